@@ -1,0 +1,45 @@
+// Package need lets a test skip when something outside the repository is
+// absent, unless TENON_REQUIRE says that it must be there.
+package need
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// A Resource is something that a fresh clone lacks, by its name in TENON_REQUIRE.
+type Resource string
+
+// The resources that TENON_REQUIRE can name, separated by commas or spaces.
+const (
+	GPU     Resource = "gpu"     // an NVIDIA GPU and its libraries
+	Data    Resource = "data"    // the folder named by TENON_TESTDATA
+	Headers Resource = "headers" // NVIDIA's headers and NVRTC, which work without a GPU
+)
+
+// Missing ends the test: it fails if r is required, and skips otherwise.
+func Missing(t testing.TB, r Resource, reason any) {
+	t.Helper()
+	names := strings.FieldsFunc(os.Getenv("TENON_REQUIRE"), func(c rune) bool { return c == ',' || c == ' ' })
+	if slices.Contains(names, string(r)) {
+		t.Fatalf("TENON_REQUIRE names %s, but: %v", r, reason)
+	}
+	t.Skipf("needs %s: %v", r, reason)
+}
+
+// DataPath returns the path of a file or folder under TENON_TESTDATA.
+func DataPath(t testing.TB, name string) string {
+	t.Helper()
+	root := os.Getenv("TENON_TESTDATA")
+	if root == "" {
+		Missing(t, Data, "TENON_TESTDATA is not set")
+	}
+	path := filepath.Join(root, name)
+	if _, err := os.Stat(path); err != nil {
+		Missing(t, Data, err)
+	}
+	return path
+}
