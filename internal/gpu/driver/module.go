@@ -1,0 +1,76 @@
+package driver
+
+import (
+	"runtime"
+	"unsafe"
+)
+
+var (
+	cuModuleLoadData    = cudaProcs.add("cuModuleLoadData")
+	cuModuleUnload      = cudaProcs.add("cuModuleUnload")
+	cuModuleGetFunction = cudaProcs.add("cuModuleGetFunction")
+	cuFuncSetAttribute  = cudaProcs.add("cuFuncSetAttribute")
+	cuLaunchKernel      = cudaProcs.add("cuLaunchKernel")
+)
+
+// A Module is machine code on a GPU.
+type Module uintptr
+
+// LoadModule loads what Compile made.
+func LoadModule(cubin []byte) (Module, error) {
+	var m Module
+	err := cuModuleLoadData.cuda(uintptr(unsafe.Pointer(&m)), uintptr(unsafe.Pointer(unsafe.SliceData(cubin))))
+	return m, err
+}
+
+// Unload frees the module and its functions.
+func (m Module) Unload() error { return cuModuleUnload.hot(uintptr(m)) }
+
+// A Function is a kernel in a module.
+type Function uintptr
+
+// Function finds a kernel that was declared extern "C".
+func (m Module) Function(name string) (Function, error) {
+	var f Function
+	err := cuModuleGetFunction.cuda(uintptr(unsafe.Pointer(&f)), uintptr(m), uintptr(unsafe.Pointer(cString(name))))
+	return f, err
+}
+
+// AllowShared lets launches of f ask for more dynamic shared memory than the usual 48 KiB.
+func (f Function) AllowShared(bytes int) error {
+	return cuFuncSetAttribute.hot(uintptr(f), funcDynamicShared, uintptr(bytes))
+}
+
+// A Dim is the size of a grid or a block in x, y and z.
+type Dim [3]int
+
+// MaxParams is the most parameters that a kernel can have.
+const MaxParams = 64
+
+// Params holds the address of each of a kernel's arguments. It must be on the heap, as they must.
+type Params [MaxParams]unsafe.Pointer
+
+// Launch queues f, and copies its arguments before it returns. It does not allocate.
+func (f Function) Launch(s Stream, grid, block *Dim, sharedBytes int, params *Params) error {
+	err := cuLaunchKernel.hot(uintptr(f),
+		uintptr(grid[0]), uintptr(grid[1]), uintptr(grid[2]),
+		uintptr(block[0]), uintptr(block[1]), uintptr(block[2]),
+		uintptr(sharedBytes), uintptr(s), heapAddress(unsafe.Pointer(params)), 0)
+	runtime.KeepAlive(params)
+	return err
+}
+
+// escape is never written; see heapAddress.
+var escape struct {
+	on bool
+	to unsafe.Pointer
+}
+
+// heapAddress returns p as an integer. The compiler must assume that p is
+// stored, so it keeps the target on the heap, where nothing moves.
+func heapAddress(p unsafe.Pointer) uintptr {
+	if escape.on {
+		escape.to = p
+	}
+	return uintptr(p)
+}

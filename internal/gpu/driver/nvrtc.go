@@ -1,0 +1,99 @@
+package driver
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"sync"
+	"unsafe"
+)
+
+var nvrtcProcs procs
+
+var (
+	nvrtcVersion           = nvrtcProcs.add("nvrtcVersion")
+	nvrtcGetErrorString    = nvrtcProcs.add("nvrtcGetErrorString")
+	nvrtcCreateProgram     = nvrtcProcs.add("nvrtcCreateProgram")
+	nvrtcDestroyProgram    = nvrtcProcs.add("nvrtcDestroyProgram")
+	nvrtcCompileProgram    = nvrtcProcs.add("nvrtcCompileProgram")
+	nvrtcGetProgramLogSize = nvrtcProcs.add("nvrtcGetProgramLogSize")
+	nvrtcGetProgramLog     = nvrtcProcs.add("nvrtcGetProgramLog")
+	nvrtcGetCUBINSize      = nvrtcProcs.add("nvrtcGetCUBINSize")
+	nvrtcGetCUBIN          = nvrtcProcs.add("nvrtcGetCUBIN")
+)
+
+// LoadNVRTC loads the compiler, which needs no GPU.
+func LoadNVRTC() (Library, error) { return loadNVRTC() }
+
+var loadNVRTC = sync.OnceValues(toolkitLibrary{
+	name:   "NVRTC",
+	file:   "libnvrtc.so",
+	wheels: map[int]string{12: "nvidia-cuda-nvrtc-cu12", 13: "'nvidia-cuda-nvrtc==13.*'"},
+	open:   openNVRTC,
+}.load)
+
+func openNVRTC(handle uintptr, path string) (Library, error) {
+	if err := nvrtcProcs.resolve(handle); err != nil {
+		return Library{}, err
+	}
+	var major, minor int32
+	if err := nvrtcVersion.nvrtc(uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor))); err != nil {
+		return Library{}, err
+	}
+	lib := Library{Path: fileOf(handle, nvrtcVersion, path), Major: int(major), Minor: int(minor)}
+	// NVRTC asks the loader for this by its bare name, which finds it only if it is loaded already.
+	builtins := "libnvrtc-builtins.so." + lib.Version()
+	if _, err := dlopen(filepath.Join(filepath.Dir(lib.Path), builtins)); err != nil {
+		if _, err := dlopen(builtins); err != nil {
+			return Library{}, fmt.Errorf("it needs %s beside it", builtins)
+		}
+	}
+	return lib, nil
+}
+
+// nvrtc calls a function of NVRTC; see proc.call.
+//
+//go:uintptrescapes
+func (p *proc) nvrtc(args ...uintptr) error {
+	if status := int32(invoke(p.addr, args...)); status != 0 {
+		return fmt.Errorf("%s: %s", p.name, returnedString(nvrtcGetErrorString.call(uintptr(status))))
+	}
+	return nil
+}
+
+// Compile turns CUDA C++ into a cubin, for the real architecture that options
+// name. The log holds warnings; an error includes it.
+func Compile(name, source string, options []string) (cubin []byte, log string, err error) {
+	if _, err := LoadNVRTC(); err != nil {
+		return nil, "", err
+	}
+	var program uintptr
+	err = nvrtcCreateProgram.nvrtc(uintptr(unsafe.Pointer(&program)),
+		uintptr(unsafe.Pointer(cString(source))), uintptr(unsafe.Pointer(cString(name))), 0, 0, 0)
+	if err != nil {
+		return nil, "", err
+	}
+	defer func() { nvrtcDestroyProgram.call(uintptr(unsafe.Pointer(&program))) }()
+
+	list := make([]*byte, len(options)+1)
+	for i, option := range options {
+		list[i] = cString(option)
+	}
+	err = nvrtcCompileProgram.nvrtc(program, uintptr(len(options)), uintptr(unsafe.Pointer(&list[0])))
+	text, _ := programOutput(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog)
+	log = strings.TrimSpace(trimNUL(text))
+	if err != nil {
+		return nil, log, fmt.Errorf("compiling %s: %w\n%s", name, err, log)
+	}
+	cubin, err = programOutput(program, nvrtcGetCUBINSize, nvrtcGetCUBIN)
+	return cubin, log, err
+}
+
+func programOutput(program uintptr, getSize, get *proc) ([]byte, error) {
+	var size int
+	if err := getSize.nvrtc(program, uintptr(unsafe.Pointer(&size))); err != nil || size == 0 {
+		return nil, err
+	}
+	output := make([]byte, size)
+	return output, get.nvrtc(program, uintptr(unsafe.Pointer(&output[0])))
+}
