@@ -66,11 +66,11 @@ type (
 )
 
 // The descriptors live in Go's memory, so that the collector frees them with
-// their plan. Each type ends with its name in the header, for the test.
+// their plan. They have grown between versions, so each has room to spare.
 type (
-	ltLayout     [8]uint64  // cublasLtMatrixLayoutOpaque_t
-	ltDesc       [32]uint64 // cublasLtMatmulDescOpaque_t
-	ltPreference [8]uint64  // cublasLtMatmulPreferenceOpaque_t
+	ltLayout     [32]uint64
+	ltDesc       [64]uint64
+	ltPreference [32]uint64
 )
 
 // An Algo is one of cuBLASLt's ways to run a product.
