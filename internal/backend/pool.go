@@ -1,0 +1,175 @@
+package backend
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"sync"
+
+	"github.com/tenon/tenon/internal/op"
+)
+
+// ErrOutOfMemory is wrapped by every error for memory that cannot be had.
+var ErrOutOfMemory = errors.New("out of memory")
+
+// A Block is memory from a pool. The zero Block stands for no bytes.
+type Block struct {
+	Ptr  Ptr
+	Size int
+}
+
+// A Pool keeps freed blocks by size, so that steady work never reaches the
+// device's allocator. It is safe for any number of goroutines.
+type Pool struct {
+	allocator Allocator
+	limit     int
+
+	mu     sync.Mutex
+	idle   map[int][]Block
+	lent   map[Ptr]int
+	stats  Stats
+	closed bool
+}
+
+// Stats counts a pool's memory, in bytes.
+type Stats struct {
+	InUse, Peak int // lent out now, and at most
+	Reserved    int // lent out or idle
+	Allocations int // calls to the device's allocator
+}
+
+// idleSlack is idle memory that a pool may keep beyond its peak use.
+const idleSlack = 64 << 20
+
+// NewPool returns a pool that reserves at most limit bytes.
+func NewPool(a Allocator, limit int) *Pool {
+	return &Pool{allocator: a, limit: limit, idle: map[int][]Block{}, lent: map[Ptr]int{}}
+}
+
+// sizeClass rounds up by at most an eighth, so that similar sizes share blocks.
+func sizeClass(bytes int) int {
+	const smallest, coarsest = 256, 32 << 20
+	return op.RoundUp(bytes, min(max(1<<bits.Len(uint(bytes))>>4, smallest), coarsest))
+}
+
+// Get returns a block of at least the given size.
+func (p *Pool) Get(bytes int) (Block, error) {
+	if bytes == 0 {
+		return Block{}, nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if bytes > p.limit {
+		return Block{}, p.noRoom(bytes)
+	}
+	size := sizeClass(bytes)
+	b, ok := pop(p.idle, size)
+	if !ok {
+		ptr, err := p.reserve(size)
+		if err != nil {
+			return Block{}, err
+		}
+		b = Block{ptr, size}
+	}
+	p.lent[b.Ptr] = size
+	p.stats.InUse += size
+	p.stats.Peak = max(p.stats.Peak, p.stats.InUse)
+	return b, nil
+}
+
+func (p *Pool) reserve(size int) (Ptr, error) {
+	if idle := p.stats.Reserved - p.stats.InUse; idle > p.stats.Peak+idleSlack || size > p.limit-p.stats.Reserved {
+		p.trim()
+	}
+	if size > p.limit-p.stats.Reserved {
+		return Ptr{}, p.noRoom(size)
+	}
+	ptr, err := p.allocator.Alloc(size)
+	if errors.Is(err, ErrOutOfMemory) {
+		p.trim()
+		if ptr, err = p.allocator.Alloc(size); errors.Is(err, ErrOutOfMemory) {
+			err = p.noRoom(size)
+		}
+	}
+	if err == nil {
+		p.stats.Reserved += size
+		p.stats.Allocations++
+	}
+	return ptr, err
+}
+
+func (p *Pool) noRoom(bytes int) error {
+	return fmt.Errorf("%w: %s more is needed, with %s of at most %s in use", ErrOutOfMemory,
+		FormatBytes(bytes), FormatBytes(p.stats.InUse), FormatBytes(p.limit))
+}
+
+// Put takes back a block on which no work is pending.
+func (p *Pool) Put(b Block) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.put(b)
+}
+
+func (p *Pool) put(b Block) {
+	if b.Size == 0 || p.closed {
+		return
+	}
+	delete(p.lent, b.Ptr)
+	p.stats.InUse -= b.Size
+	p.idle[b.Size] = append(p.idle[b.Size], b)
+}
+
+// Trim gives the idle blocks back to the device.
+func (p *Pool) Trim() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.trim()
+}
+
+func (p *Pool) trim() {
+	for _, blocks := range p.idle {
+		for _, b := range blocks {
+			p.allocator.Free(b.Ptr, b.Size)
+			p.stats.Reserved -= b.Size
+		}
+	}
+	clear(p.idle)
+}
+
+// Close frees every block, lent or not. Later calls of Put do nothing.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for ptr, size := range p.lent {
+		p.put(Block{ptr, size})
+	}
+	p.trim()
+	p.closed = true
+}
+
+// Stats returns the pool's counts.
+func (p *Pool) Stats() Stats {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.stats
+}
+
+func pop(blocks map[int][]Block, size int) (Block, bool) {
+	list := blocks[size]
+	if len(list) == 0 {
+		return Block{}, false
+	}
+	b := list[len(list)-1]
+	list[len(list)-1] = Block{}
+	blocks[size] = list[:len(list)-1]
+	return b, true
+}
+
+// FormatBytes spells a size for people.
+func FormatBytes(n int) string {
+	if n < 1<<10 {
+		return fmt.Sprintf("%d B", n)
+	}
+	unit := (bits.Len(uint(n)) - 1) / 10
+	return fmt.Sprintf("%.1f %ciB", float64(n)/float64(int(1)<<(10*unit)), " KMGTPE"[unit])
+}
