@@ -9,6 +9,7 @@ var (
 	cuModuleLoadData    = cudaProcs.add("cuModuleLoadData")
 	cuModuleUnload      = cudaProcs.add("cuModuleUnload")
 	cuModuleGetFunction = cudaProcs.add("cuModuleGetFunction")
+	cuFuncGetAttribute  = cudaProcs.add("cuFuncGetAttribute")
 	cuFuncSetAttribute  = cudaProcs.add("cuFuncSetAttribute")
 	cuLaunchKernel      = cudaProcs.add("cuLaunchKernel")
 )
@@ -36,9 +37,13 @@ func (m Module) Function(name string) (Function, error) {
 	return f, err
 }
 
-// AllowShared lets launches of f ask for more dynamic shared memory than the usual 48 KiB.
+// AllowShared lets f use this much shared memory, static and dynamic together, instead of the usual 48 KiB.
 func (f Function) AllowShared(bytes int) error {
-	return cuFuncSetAttribute.hot(uintptr(f), funcDynamicShared, uintptr(bytes))
+	var static int32
+	if err := cuFuncGetAttribute.cuda(uintptr(unsafe.Pointer(&static)), funcStaticShared, uintptr(f)); err != nil {
+		return err
+	}
+	return cuFuncSetAttribute.hot(uintptr(f), funcDynamicShared, uintptr(bytes-int(static)))
 }
 
 // A Dim is the size of a grid or a block in x, y and z.

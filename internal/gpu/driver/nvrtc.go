@@ -3,6 +3,7 @@ package driver
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"unsafe"
@@ -11,15 +12,17 @@ import (
 var nvrtcProcs procs
 
 var (
-	nvrtcVersion           = nvrtcProcs.add("nvrtcVersion")
-	nvrtcGetErrorString    = nvrtcProcs.add("nvrtcGetErrorString")
-	nvrtcCreateProgram     = nvrtcProcs.add("nvrtcCreateProgram")
-	nvrtcDestroyProgram    = nvrtcProcs.add("nvrtcDestroyProgram")
-	nvrtcCompileProgram    = nvrtcProcs.add("nvrtcCompileProgram")
-	nvrtcGetProgramLogSize = nvrtcProcs.add("nvrtcGetProgramLogSize")
-	nvrtcGetProgramLog     = nvrtcProcs.add("nvrtcGetProgramLog")
-	nvrtcGetCUBINSize      = nvrtcProcs.add("nvrtcGetCUBINSize")
-	nvrtcGetCUBIN          = nvrtcProcs.add("nvrtcGetCUBIN")
+	nvrtcVersion              = nvrtcProcs.add("nvrtcVersion")
+	nvrtcGetErrorString       = nvrtcProcs.add("nvrtcGetErrorString")
+	nvrtcCreateProgram        = nvrtcProcs.add("nvrtcCreateProgram")
+	nvrtcDestroyProgram       = nvrtcProcs.add("nvrtcDestroyProgram")
+	nvrtcCompileProgram       = nvrtcProcs.add("nvrtcCompileProgram")
+	nvrtcGetProgramLogSize    = nvrtcProcs.add("nvrtcGetProgramLogSize")
+	nvrtcGetProgramLog        = nvrtcProcs.add("nvrtcGetProgramLog")
+	nvrtcGetCUBINSize         = nvrtcProcs.add("nvrtcGetCUBINSize")
+	nvrtcGetCUBIN             = nvrtcProcs.add("nvrtcGetCUBIN")
+	nvrtcGetNumSupportedArchs = nvrtcProcs.add("nvrtcGetNumSupportedArchs")
+	nvrtcGetSupportedArchs    = nvrtcProcs.add("nvrtcGetSupportedArchs")
 )
 
 // LoadNVRTC loads the compiler, which needs no GPU.
@@ -57,6 +60,27 @@ func openNVRTC(handle uintptr, path string) (Library, error) {
 func (p *proc) nvrtc(args ...uintptr) error {
 	if status := int32(invoke(p.addr, args...)); status != 0 {
 		return fmt.Errorf("%s: %s", p.name, returnedString(nvrtcGetErrorString.call(uintptr(status))))
+	}
+	return nil
+}
+
+// CanCompile says why NVRTC cannot make code for a compute capability, if it cannot.
+func CanCompile(arch int) error {
+	lib, err := LoadNVRTC()
+	if err != nil {
+		return err
+	}
+	var count int32
+	if err := nvrtcGetNumSupportedArchs.nvrtc(uintptr(unsafe.Pointer(&count))); err != nil {
+		return err
+	}
+	archs := make([]int32, count+1)
+	if err := nvrtcGetSupportedArchs.nvrtc(uintptr(unsafe.Pointer(&archs[0]))); err != nil {
+		return err
+	}
+	if !slices.Contains(archs[:count], int32(arch)) {
+		return fmt.Errorf("NVRTC %s (%s) does not know sm_%d; install a newer one, and name its folder in TENON_CUDA_PATH",
+			lib.Version(), lib.Path, arch)
 	}
 	return nil
 }

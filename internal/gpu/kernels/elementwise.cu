@@ -1,0 +1,201 @@
+// Runs a program over operands of one shape. Elements are numbered in row-major
+// order, and a thread takes VEC neighbours at a time.
+//
+// INPUTS(X) and OUTPUTS(X) expand to X(slot, type, access) for each operand;
+// outputs take the slots from FIRST_OUTPUT to SLOTS. SCALARS(X) expands to X(i).
+#include "program.cuh"
+
+// How a thread reaches its VEC elements of an operand.
+enum Access {
+    FLAT,     // one vector, at the elements' own number
+    UNIFORM,  // one element stands for the whole operand
+    ROW,      // one vector, found by strides
+    SPLAT,    // one element, found by strides, stands for all VEC
+    EACH,     // each element is found by strides
+    STAGED,   // through shared memory, because the last axis but one is the adjacent one
+};
+
+// Bit marks a mask, whose offsets count bits.
+struct Bit { u8 byte; };
+
+#if WIDE_INDEX
+typedef u64 Index;
+struct Size {
+    u64 value;
+    INLINE u64 split(u64& n) const {
+        u64 whole = n;
+        n /= value;
+        return whole - n * value;
+    }
+};
+#else
+typedef u32 Index;
+typedef Divisor Size;
+#endif
+
+struct Shape { Size at[RANK]; };
+struct Strides { i64 at[SLOTS][RANK]; };
+
+struct Space {
+    const Shape& shape;
+    const Strides& strides;
+    void* const* data;
+    const T* scalars;
+
+    INLINE Index offset(int slot, Index i) const {
+        Index sum = 0;
+#pragma unroll
+        for (int axis = RANK - 1; axis > 0; axis--) sum += shape.at[axis].split(i) * Index(strides.at[slot][axis]);
+        return sum + i * Index(strides.at[slot][0]);
+    }
+
+    template <class S, Access ACCESS, int N> INLINE Vec<T, N> read(int slot, Index i) const {
+        const S* p = static_cast<const S*>(data[slot]);
+        Vec<T, N> v;
+        if constexpr (!same_type<S, Bit> && (ACCESS == FLAT || ACCESS == ROW)) {
+            v = convert_all<T>(load<N>(p + (ACCESS == FLAT ? i : offset(slot, i))));
+        } else {
+#pragma unroll
+            for (int j = 0; j < N; j++) {
+                Index at = ACCESS == UNIFORM ? 0 : ACCESS == FLAT ? i : offset(slot, ACCESS == EACH ? i + j : i);
+                if constexpr (!same_type<S, Bit>) v[j] = convert<T>(p[at]);
+                else v[j] = p[at / 8].byte >> (N == 8 && ACCESS != EACH ? j : at % 8) & 1;
+            }
+        }
+        return v;
+    }
+
+    template <class S, Access ACCESS, int N> INLINE void write(int slot, Index i, const Vec<T, N>& v) const {
+        S* p = static_cast<S*>(data[slot]);
+        if constexpr (same_type<S, Bit> && ACCESS == EACH) {
+            // The plan has cleared the mask.
+#pragma unroll
+            for (int j = 0; j < N; j++) {
+                Index at = offset(slot, i + j);
+                if (v[j] != T(0)) atomicOr(reinterpret_cast<u32*>(p) + at / 32, 1u << at % 32);
+            }
+        } else if constexpr (same_type<S, Bit>) {
+            // Rows are whole bytes, so there is no tail.
+            u32 byte = 0;
+#pragma unroll
+            for (int j = 0; j < N; j++) byte |= u32(v[j] != T(0)) << j;
+            p[(ACCESS == FLAT ? i : offset(slot, i)) / 8].byte = byte;
+        } else {
+            static_assert(ACCESS != EACH || N == 1, "scattered stores waste the bus unless neighbouring lanes make them");
+            store(p + (ACCESS == FLAT ? i : offset(slot, i)), convert_all<S>(v));
+        }
+    }
+
+    // finish computes the outputs from the inputs in values, and writes them.
+    template <int N> INLINE void finish(Index i, Vec<T, N> (&values)[SLOTS]) const {
+#pragma unroll
+        for (int j = 0; j < N; j++) {
+            T element[SLOTS];
+#define TAKE(slot, S, ACCESS) element[slot] = values[slot][j];
+            INPUTS(TAKE)
+            program(element, scalars, element + FIRST_OUTPUT);
+#define GIVE(slot, S, ACCESS) values[slot][j] = element[slot];
+            OUTPUTS(GIVE)
+        }
+#define WRITE(slot, S, ACCESS) write<S, ACCESS, N>(slot, i, values[slot]);
+        OUTPUTS(WRITE)
+    }
+};
+
+#define POINTER_PARAMETER(slot, S, ACCESS) void* data##slot,
+#define SCALAR_PARAMETER(i) T scalar##i,
+#define PARAMETERS                                                                \
+    INPUTS(POINTER_PARAMETER) OUTPUTS(POINTER_PARAMETER) SCALARS(SCALAR_PARAMETER) \
+    const Fault* guard, const Shape shape, const Strides strides
+
+#define POINTER(slot, S, ACCESS) data[slot] = data##slot;
+#define SCALAR(i) scalar##i,
+#define OPEN_SPACE                          \
+    if (guard && guard->raised) return;     \
+    void* data[SLOTS];                      \
+    INPUTS(POINTER) OUTPUTS(POINTER)        \
+    const T scalars[] = {SCALARS(SCALAR) 0}; \
+    const Space space{shape, strides, data, scalars};
+
+#if TILE == 0
+
+// run takes up to TIMES groups of N elements, with all their loads in flight together.
+template <int N, int TIMES> INLINE void run(const Space& space, Index first, Index end) {
+    if (first >= end) return;
+    Vec<T, N> values[TIMES][SLOTS];
+#pragma unroll
+    for (int t = 0; t < TIMES; t++) {
+        Index i = first + t * THREADS * N;
+        i = i < end ? i : first;
+#define READ(slot, S, ACCESS) values[t][slot] = space.read<S, ACCESS, N>(slot, i);
+        INPUTS(READ)
+    }
+#pragma unroll
+    for (int t = 0; t < TIMES; t++) {
+        Index i = first + t * THREADS * N;
+        if (i < end) space.finish(i, values[t]);
+    }
+}
+
+KERNEL(THREADS) elementwise(PARAMETERS, Index length) {
+    OPEN_SPACE
+    Index whole = length / VEC * VEC;
+    run<VEC, UNROLL>(space, (Index(blockIdx.x) * THREADS * UNROLL + threadIdx.x) * VEC, whole);
+    if (VEC > 1 && blockIdx.x == 0) run<1, 1>(space, whole + threadIdx.x, length);
+}
+
+#else
+
+template <class S, Access ACCESS> INLINE Vec<T, VEC> fetch(const Space& space, int slot, Index i, const S* staged) {
+    if constexpr (ACCESS == STAGED) {
+        Vec<T, VEC> v;
+#pragma unroll
+        for (int j = 0; j < VEC; j++) v[j] = convert<T>(staged[j]);
+        return v;
+    } else {
+        return space.read<S, ACCESS, VEC>(slot, i);
+    }
+}
+
+// A block takes one tile of the last two axes. It reads the STAGED inputs down
+// its columns, and everything else along its rows. VEC divides both axes.
+KERNEL(THREADS) elementwise(PARAMETERS, Divisor tiles_across, Divisor tiles_down) {
+    OPEN_SPACE
+    constexpr int LANES = TILE / VEC, LINES = THREADS / LANES, STEPS = TILE / LINES;
+    const Index rows = shape.at[RANK - 2].value, cols = shape.at[RANK - 1].value;
+    u32 outer = blockIdx.x;
+    const Index left = Index(tiles_across.split(outer)) * TILE, top = Index(tiles_down.split(outer)) * TILE;
+    const Index corner = (outer * rows + top) * cols + left;
+    const int lane = threadIdx.x % LANES * VEC, line = threadIdx.x / LANES;
+
+    // The padding spreads a column over the banks.
+#define STAGE(slot, S, ACCESS)                                                                         \
+    __shared__ S tile##slot[ACCESS == STAGED ? TILE : 1][TILE + (sizeof(S) < 4 ? 4 / sizeof(S) : 1)];  \
+    if constexpr (ACCESS == STAGED) {                                                                  \
+        const S* p = static_cast<const S*>(data[slot]) + space.offset(slot, corner);                   \
+        const Index step = strides.at[slot][RANK - 1];                                                 \
+        Vec<S, VEC> v[STEPS];                                                                          \
+        _Pragma("unroll") for (int s = 0; s < STEPS; s++) {                                            \
+            int x = line + s * LINES;                                                                  \
+            v[s] = load<VEC>(top + lane < rows && left + x < cols ? p + (x * step + lane) : p);        \
+        }                                                                                              \
+        _Pragma("unroll") for (int s = 0; s < STEPS; s++) {                                            \
+            _Pragma("unroll") for (int j = 0; j < VEC; j++) tile##slot[lane + j][line + s * LINES] = v[s][j]; \
+        }                                                                                              \
+    }
+    INPUTS(STAGE)
+    __syncthreads();
+
+    if (left + lane >= cols) return;
+#pragma unroll 4
+    for (int y = line; y < TILE; y += LINES) {
+        if (top + y >= rows) return;
+        const Index i = corner + y * cols + lane;
+        Vec<T, VEC> values[SLOTS];
+#define FETCH(slot, S, ACCESS) values[slot] = fetch<S, ACCESS>(space, slot, i, &tile##slot[ACCESS == STAGED ? y : 0][lane]);
+        INPUTS(FETCH)
+        space.finish(i, values);
+    }
+}
+
+#endif

@@ -1,0 +1,173 @@
+package gpu
+
+import (
+	"errors"
+	"time"
+	"unsafe"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/gpu/driver"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// A stream is a CUDA stream, with all that belongs to one call at a time.
+type stream struct {
+	*device
+	handle  driver.Stream
+	staging staging
+
+	// fault is the prelude's Fault, on the GPU, and report is its FaultReport, on the host.
+	fault  driver.Ptr
+	report driver.Pinned
+
+	started, ended driver.Event
+
+	// A launch keeps its per-call arguments in words, and points params at them.
+	params  driver.Params
+	words   [driver.MaxParams]uint64
+	product driver.ProductCall
+}
+
+// faultReport mirrors the prelude's FaultReport.
+type faultReport struct {
+	kind          int64
+	index, length int64
+}
+
+// faultFamilies gives the family for each of the prelude's FaultKinds.
+var faultFamilies = [...]op.Family{1: op.FamilyGather, 2: op.FamilyCrossEntropy}
+
+// The prelude's Fault is a flag and then the address of the report.
+const faultFlagBytes, faultBytes = 8, 16
+
+func (d *device) NewStream() (backend.Stream, error) {
+	s := &stream{device: d}
+	if err := d.context.Do(s.init); err != nil {
+		s.Close()
+		return nil, noteOutOfMemory(err)
+	}
+	return s, nil
+}
+
+func (s *stream) init() (err error) {
+	if s.handle, err = driver.NewStream(); err != nil {
+		return err
+	}
+	for _, e := range []*driver.Event{&s.started, &s.ended} {
+		if *e, err = driver.NewEvent(true); err != nil {
+			return err
+		}
+	}
+	if s.fault, err = driver.Alloc(faultBytes); err != nil {
+		return err
+	}
+	if s.report, err = driver.AllocPinned(int(unsafe.Sizeof(faultReport{}))); err != nil {
+		return err
+	}
+	// The report's memory first carries the Fault's initial value across.
+	copy(s.report, backend.Bytes([]uint64{0, uint64(s.report.Addr())}))
+	err = errors.Join(s.handle.Upload(s.fault, s.report[:faultBytes]), s.handle.Wait())
+	clear(s.report)
+	return err
+}
+
+func (s *stream) Enter() error { return s.context.Enter() }
+
+func (s *stream) Leave() { s.context.Leave() }
+
+func (s *stream) Upload(dst backend.Ptr, src []byte) error {
+	return s.staging.upload(s.handle, address(dst), src)
+}
+
+func (s *stream) Download(dst []byte, src backend.Ptr) error {
+	return s.staging.download(s.handle, dst, address(src))
+}
+
+func (s *stream) Sync() error {
+	if err := s.handle.Wait(); err != nil {
+		return err
+	}
+	s.staging.used = 0
+	report := (*faultReport)(unsafe.Pointer(&s.report[0]))
+	if report.kind == 0 {
+		return nil
+	}
+	bad := &op.IndexError{Family: faultFamilies[report.kind], Index: report.index, Length: report.length}
+	*report = faultReport{}
+	if err := s.handle.Fill(s.fault, 0, faultFlagBytes); err != nil {
+		return err
+	}
+	return bad
+}
+
+func (s *stream) Time(queue func() error) (time.Duration, error) {
+	if err := s.started.Record(s.handle); err != nil {
+		return 0, err
+	}
+	if err := errors.Join(queue(), s.ended.Record(s.handle), s.ended.Wait()); err != nil {
+		return 0, err
+	}
+	return s.ended.Since(s.started)
+}
+
+func (s *stream) Close() {
+	// These fail only once the context is lost, and what they free with it.
+	_ = s.context.Do(func() error {
+		if s.handle != 0 {
+			_ = s.handle.Wait()
+			_ = s.handle.Destroy()
+		}
+		destroyEvents(s.started, s.ended)
+		if s.fault != 0 {
+			_ = driver.Free(s.fault)
+		}
+		if s.report != nil {
+			_ = s.report.Free()
+		}
+		s.staging.close()
+		return nil
+	})
+	*s = stream{device: s.device}
+}
+
+func destroyEvents(events ...driver.Event) {
+	for _, e := range events {
+		if e != 0 {
+			_ = e.Destroy()
+		}
+	}
+}
+
+// A recording is a CUDA graph. It holds copies of every argument.
+type recording struct {
+	context *driver.Context
+	stream  driver.Stream
+	graph   driver.Graph
+}
+
+func (s *stream) Record(steps []backend.Step) (backend.Recording, error) {
+	if err := s.handle.BeginCapture(); err != nil {
+		return nil, err
+	}
+	var failed error
+	for i := 0; i < len(steps) && failed == nil; i++ {
+		failed = steps[i].Plan.Run(s, &steps[i].Call)
+	}
+	graph, err := s.handle.EndCapture()
+	if err != nil {
+		return nil, errors.Join(failed, noteOutOfMemory(err))
+	}
+	r := &recording{s.context, s.handle, graph}
+	if failed != nil {
+		r.Close()
+		return nil, failed
+	}
+	return r, nil
+}
+
+func (r *recording) Replay() error { return r.graph.Launch(r.stream) }
+
+func (r *recording) Close() {
+	_ = r.context.Do(r.graph.Destroy) // It fails only once the context is lost.
+	r.graph = driver.Graph{}
+}
