@@ -114,7 +114,8 @@ type OperandSet uint16
 func (s OperandSet) Has(i int) bool { return s>>i&1 != 0 }
 
 // VectorBytes is the alignment of every operand that a descriptor does not list
-// as Misaligned. Those are still aligned to their element size.
+// as Misaligned. Those are still aligned to their element size. On the host
+// nothing is listed, and algorithms take any address aligned to its element.
 const VectorBytes = 16
 
 func needFloat(t DType) error {

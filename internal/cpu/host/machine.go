@@ -1,0 +1,70 @@
+// Package host is the CPU as a back end, less its algorithms: instruction sets,
+// memory, streams and the worker pool.
+package host
+
+import (
+	"fmt"
+	"runtime"
+	"sync"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// A Machine is the CPU at one instruction set and one number of threads.
+type Machine struct {
+	ISA     ISA
+	Threads int
+
+	algorithms map[op.Family][]backend.Algorithm
+	workers    *workers
+}
+
+// New returns a machine with no algorithms.
+func New(isa ISA, threads int) *Machine {
+	return &Machine{ISA: isa, Threads: threads, algorithms: map[op.Family][]backend.Algorithm{}, workers: newWorkers(threads)}
+}
+
+// Register adds algorithms to a family's list, before the machine is used.
+func (m *Machine) Register(family op.Family, algorithms ...backend.Algorithm) {
+	m.algorithms[family] = append(m.algorithms[family], algorithms...)
+}
+
+// Algorithms implements backend.Backend.
+func (m *Machine) Algorithms(family op.Family) []backend.Algorithm { return m.algorithms[family] }
+
+// Info implements backend.Backend.
+func (m *Machine) Info() backend.Info {
+	system := thisSystem()
+	description := fmt.Sprintf("%s, %v, %d threads", system.processor, m.ISA, m.Threads)
+	return backend.Info{
+		Name: "cpu", Description: description, Host: true, Threads: m.Threads, Memory: system.memory,
+		Fingerprint: func() string { return description + " " + system.model },
+	}
+}
+
+// NewStream implements backend.Backend.
+func (m *Machine) NewStream() (backend.Stream, error) {
+	return &stream{workers: m.workers, job: newJob(m.Threads)}, nil
+}
+
+// Close implements backend.Backend.
+func (m *Machine) Close() error {
+	m.workers.stop()
+	return nil
+}
+
+// A system is what the operating system tells of the machine.
+type system struct {
+	processor string
+	model     string // tells apart processors that share a name
+	memory    int    // 0 if unknown
+}
+
+var thisSystem = sync.OnceValue(func() system {
+	s := readSystem()
+	if s.processor == "" {
+		s.processor = runtime.GOARCH
+	}
+	return s
+})

@@ -1,0 +1,54 @@
+package host
+
+import (
+	"time"
+
+	"github.com/tenon/tenon/internal/backend"
+)
+
+// A stream does its work as it is given, so there is never any to wait for.
+type stream struct {
+	workers *workers
+	job     *job
+}
+
+func (*stream) Enter() error { return nil }
+func (*stream) Leave()       {}
+func (*stream) Sync() error  { return nil }
+func (*stream) Close()       {}
+
+func (*stream) Upload(dst backend.Ptr, src []byte) error {
+	copy(backend.Slice[byte](dst, len(src)), src)
+	return nil
+}
+
+func (*stream) Download(dst []byte, src backend.Ptr) error {
+	copy(dst, backend.Slice[byte](src, len(dst)))
+	return nil
+}
+
+func (*stream) Time(queue func() error) (time.Duration, error) {
+	start := time.Now()
+	err := queue()
+	return time.Since(start), err
+}
+
+func (s *stream) Record(steps []backend.Step) (backend.Recording, error) {
+	return &recording{s, steps}, nil
+}
+
+type recording struct {
+	stream *stream
+	steps  []backend.Step
+}
+
+func (r *recording) Replay() error {
+	for i := range r.steps {
+		if err := r.steps[i].Plan.Run(r.stream, &r.steps[i].Call); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (*recording) Close() {}

@@ -1,0 +1,143 @@
+package optest
+
+import (
+	"fmt"
+
+	"pgregory.net/rapid"
+
+	"github.com/tenon/tenon/internal/op"
+)
+
+// Square returns a window with the same size, stride and padding on both axes.
+func Square(in, size, stride, pad int) op.Window {
+	both := func(v int) [2]int { return [2]int{v, v} }
+	return fit(op.Window{In: both(in), Size: both(size), Stride: both(stride), Dilation: both(1), Pad: both(pad), PadAfter: both(pad)}, false)
+}
+
+// line returns a one-dimensional window.
+func line(in, size, stride, pad int, ceil bool) op.Window {
+	return fit(op.Window{
+		In: [2]int{1, in}, Size: [2]int{1, size}, Stride: [2]int{1, stride}, Dilation: [2]int{1, 1},
+		Pad: [2]int{0, pad}, PadAfter: [2]int{0, pad},
+	}, ceil)
+}
+
+func fit(w op.Window, ceil bool) op.Window {
+	if err := w.Fit(ceil); err != nil {
+		panic(err)
+	}
+	return w
+}
+
+// Convolution describes a pass of a convolution with a row-major filter.
+func Convolution(pass op.ConvPass, t op.DType, n, in, out, groups int, w op.Window) op.Conv {
+	d := op.Conv{Pass: pass, Type: t, N: n, InChannels: in, OutChannels: out, Groups: groups, Window: w}
+	filter := op.Dense(t, out, in/groups, w.Size[0], w.Size[1])
+	d.FilterStrides = [4]int(filter.Strides[:])
+	return d
+}
+
+func convCases() []Case {
+	const x, w, y = op.ConvX, op.ConvW, op.ConvY
+	var cases []Case
+	for _, t := range Floats {
+		known := func(d op.Conv, inputs values, want ...float64) {
+			cases = append(cases, Case{Name: fmt.Sprint("known ", d), Desc: d, Inputs: inputs, Want: values{d.Result(): want}})
+		}
+		single := func(pass op.ConvPass, window op.Window) op.Conv { return Convolution(pass, t, 1, 1, 1, 1, window) }
+		for _, c := range []int{23, 24, 25} {
+			known(Convolution(op.ConvFilterGrad, t, 1, c, c, c, Square(6, 3, 2, 1)), values{x: {1}, y: {1}}, 4, 6, 6, 6, 9, 9, 6, 9, 9)
+		}
+		known(single(op.ConvFilterGrad, line(4, 3, 2, 0, false)), values{x: {1, 2, 3, 4}, y: {1}}, 1, 2, 3)
+		known(single(op.ConvInputGrad, line(4, 3, 2, 0, false)), values{w: {1}, y: {1}}, 1, 1, 1, 0)
+		everySecond := single(op.ConvForward, line(2, 2, 1, 0, false))
+		everySecond.FilterStrides[3] = 2
+		known(everySecond, values{x: {1}, w: {1, 2}}, 3)
+		known(single(op.ConvInputGrad, line(6, 3, 2, 0, false)), values{y: {1}, w: {1, 10, 100}}, 1, 10, 101, 10, 100, 0)
+		known(single(op.ConvInputGrad, line(2, 3, 1, 1, false)), values{y: {1, 2}, w: {1, 10, 100}}, 12, 120)
+	}
+	// Layers as networks have them, large enough for threads and split sums.
+	for _, s := range []struct {
+		n, in, out, groups int
+		window             op.Window
+	}{
+		{9, 1, 32, 1, Square(28, 3, 1, 1)}, {3, 32, 64, 1, Square(14, 3, 1, 1)}, {1, 130, 70, 1, Square(9, 3, 1, 1)},
+		{1, 3, 64, 1, Square(38, 7, 2, 3)}, {2, 96, 80, 1, Square(13, 1, 1, 0)}, {2, 64, 48, 1, Square(13, 1, 2, 0)},
+		{2, 72, 72, 72, Square(30, 3, 1, 1)}, {1, 40, 40, 40, Square(23, 5, 2, 2)}, {2, 32, 48, 1, Square(16, 4, 2, 1)},
+	} {
+		for pass := op.ConvForward; pass <= op.ConvFilterGrad; pass++ {
+			d := Convolution(pass, op.Float32, s.n, s.in, s.out, s.groups, s.window)
+			d.BiasGrad = pass == op.ConvFilterGrad
+			if pass == op.ConvForward {
+				d.HasBias, d.Activation = true, op.ReLU
+			}
+			cases = append(cases, Case{Desc: d})
+		}
+	}
+	return cases
+}
+
+func drawWindow(t *rapid.T, forPool, ceil bool) op.Window {
+	if oneIn(t, 4) {
+		return Square(between(t, 3, 12), 3, 1, between(t, 0, 1))
+	}
+	var w op.Window
+	for axis := range 2 {
+		w.Size[axis], w.Stride[axis], w.Dilation[axis] = between(t, 1, 4), oneOf(t, 1, 1, 2, 3), oneOf(t, 1, 1, 1, 2, 3)
+		most := 3
+		if forPool {
+			most = w.Reach(axis) / 2
+		}
+		w.Pad[axis], w.PadAfter[axis] = between(t, 0, most), between(t, 0, most)
+		w.In[axis] = max(between(t, 1, 12), w.Reach(axis)-w.Pad[axis]-w.PadAfter[axis])
+	}
+	return fit(w, ceil)
+}
+
+func drawConv(t *rapid.T) Case {
+	groups, in, out := oneOf(t, 1, 1, 1, 2, 3), size(t, 36), size(t, 70)
+	if oneIn(t, 5) {
+		groups, in, out = size(t, 70), 1, oneOf(t, 1, 1, 2)
+	}
+	window := drawWindow(t, false, false)
+	if oneIn(t, 8) {
+		window = Square(between(t, 1, 9), 1, 1, 0)
+	}
+	d := Convolution(op.ConvPass(between(t, 0, 2)), floatType(t), between(t, 1, 2), in*groups, out*groups, groups, window)
+	filter := d.WLayout()
+	filter = strided(t, d.Type, d.Pass != op.ConvFilterGrad, filter.Dims()...)
+	d.FilterStrides, d.Accumulate = [4]int(filter.Strides[:]), oneIn(t, 3)
+	if d.Pass == op.ConvFilterGrad {
+		d.BiasGrad = oneIn(t, 2)
+		d.BiasGradAccumulate = d.BiasGrad && oneIn(t, 2)
+	} else {
+		d.HasBias, d.HasResidual, d.ConstFilter = oneIn(t, 2), oneIn(t, 4), oneIn(t, 3)
+		d.Activation = oneOf(t, op.Identity, op.Identity, op.Identity, op.ReLU, op.ReLU, op.GELU, op.GELUTanh, op.SiLU)
+	}
+	d.Misaligned = misaligned(t, op.ConvOperands)
+	return Case{Desc: d}
+}
+
+func poolCases() []Case {
+	maximum := func(n, channels int, w op.Window) op.Pool {
+		return op.Pool{Type: op.Float32, N: n, Channels: channels, Window: w, Argmax: true}
+	}
+	afterReLU, backward := maximum(16, 32, Square(28, 2, 2, 0)), maximum(16, 32, Square(29, 2, 2, 0))
+	afterReLU.AfterReLU, backward.Backward = true, true
+	return []Case{
+		{Name: "ceil mode", Desc: maximum(1, 1, line(3, 2, 2, 1, true)), Inputs: values{op.PoolX: {1, 2, 3}}, Want: values{op.PoolY: {1, 3}}},
+		{Name: "ties and NaN", Desc: maximum(1, 35, Square(6, 2, 2, 0)), Inputs: values{op.PoolX: {1, 1, nan, 1, -inf, -inf, 0, -inf, -inf, -inf, -inf}}},
+		{Name: "all -Inf", Desc: maximum(1, 35, Square(4, 3, 2, 1)), Inputs: values{op.PoolX: {-inf}}},
+		{Desc: afterReLU}, {Desc: backward}, {Desc: maximum(2, 5, Square(17, 17, 1, 0))},
+		{Desc: op.Pool{Type: op.Float32, N: 2, Channels: 300, Window: Square(7, 7, 1, 0), Average: true}},
+	}
+}
+
+func drawPool(t *rapid.T) Case {
+	d := op.Pool{Type: floatType(t), N: between(t, 1, 3), Channels: size(t, 70), Window: drawWindow(t, true, oneIn(t, 3))}
+	d.Average, d.Backward, d.Misaligned = oneIn(t, 2), oneIn(t, 2), misaligned(t, 3)
+	d.CountPad = d.Average && oneIn(t, 2)
+	d.Argmax = !d.Average && (d.Backward || oneIn(t, 2))
+	d.AfterReLU = d.Argmax && !d.Backward && oneIn(t, 2)
+	return Case{Desc: d}
+}

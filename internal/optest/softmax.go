@@ -1,0 +1,68 @@
+package optest
+
+import (
+	"pgregory.net/rapid"
+
+	"github.com/tenon/tenon/internal/op"
+)
+
+func softmaxCases() []Case {
+	var cases []Case
+	for _, log := range []bool{false, true} {
+		rows := func(rows, length int) op.Softmax {
+			return op.Softmax{Type: op.Float32, Rows: rows, Length: length, Log: log}
+		}
+		cases = append(cases,
+			Case{Name: "all -Inf", Desc: rows(2, 40), Inputs: values{op.SoftmaxX: {-inf}}, Want: values{op.SoftmaxY: {nan}}},
+			Case{Name: "some -Inf", Desc: rows(3, 41), Inputs: values{op.SoftmaxX: {-inf, -inf, 1, 2}}},
+			Case{Name: "NaN and +Inf", Desc: rows(3, 3), Inputs: values{op.SoftmaxX: {1, nan, 2, 0, inf, 1, 1, 2, 3}}},
+			Case{Name: "large", Desc: rows(2, 3), Inputs: values{op.SoftmaxX: {10000, 10001, 9999, -10000, -10001, -9000}}},
+			Case{Desc: rows(3, 50257), Spread: 8}, Case{Desc: rows(2000, 128), Spread: 8})
+	}
+	return cases
+}
+
+func drawSoftmax(t *rapid.T) Case {
+	d := op.Softmax{
+		Type: floatType(t), Rows: size(t, 20), Length: size(t, oneOf(t, 70, 1500)),
+		Log: oneIn(t, 2), Backward: oneIn(t, 2), Misaligned: misaligned(t, 3),
+	}
+	if d.Backward {
+		return Case{Desc: d}
+	}
+	return Case{Desc: d, Spread: 5}
+}
+
+func crossEntropyCases() []Case {
+	const logits, labels, count = op.CrossEntropyLogits, op.CrossEntropyLabels, op.CrossEntropyCount
+	var cases []Case
+	for _, backward := range []bool{false, true} {
+		add := func(name string, rows, classes int, inputs values) {
+			inputs[count] = []float64{float64(rows)}
+			d := op.CrossEntropy{Type: op.Float32, LabelType: op.Int64, Rows: rows, Classes: classes, Backward: backward}
+			cases = append(cases, Case{Name: name, Desc: d, Inputs: inputs, Spread: 4})
+		}
+		add("ignored rows", 9, 5, values{labels: {1, op.IgnoredLabel, 4}})
+		add("all ignored", 2, 5, values{labels: {op.IgnoredLabel}})
+		add("label too large", 3, 5, values{labels: {1, 5, 4}})
+		add("label negative", 3, 5, values{labels: {1, -1, 4}})
+		add("large logits", 2, 3, values{logits: {10000, 10001, 9999, -inf, 3, 2}, labels: {0, 2}})
+		add("", 4, 50257, values{})
+		add("", 5000, 10, values{})
+	}
+	return cases
+}
+
+func drawCrossEntropy(t *rapid.T) Case {
+	d := op.CrossEntropy{
+		Type: floatType(t), LabelType: oneOf(t, op.Int32, op.Int64), Rows: size(t, 70), Classes: size(t, oneOf(t, 20, 1200)),
+		Backward: oneIn(t, 2), Misaligned: misaligned(t, 2),
+	}
+	return Case{Desc: d, Inputs: values{op.CrossEntropyCount: {float64(d.Rows)}, op.CrossEntropyLoss: {3}}, Spread: 3}
+}
+
+func randomCases() []Case {
+	return []Case{{Name: "counter past 32 bits", Desc: op.Random{Len: 100001}, Inputs: values{op.RandomState: {1<<40 + 5, 1<<32 - 7}}}}
+}
+
+func drawRandom(t *rapid.T) Case { return Case{Desc: op.Random{Len: size(t, 3000)}} }

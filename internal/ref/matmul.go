@@ -1,0 +1,62 @@
+package ref
+
+import "github.com/tenon/tenon/internal/op"
+
+func matmul(d op.MatMul, args [][]float64, scalars []float64) {
+	a, b, c, aux := args[op.MatMulA], args[op.MatMulB], args[op.MatMulC], args[op.MatMulAux]
+	sums := make([]float64, d.N)
+	for row := range d.Batches() * d.M {
+		clear(sums)
+		for k := range d.K {
+			x := a[row*d.K+k]
+			for n, y := range b[(row/d.M*d.K+k)*d.N:][:d.N] {
+				sums[n] += x * y
+			}
+		}
+		for n, v := range sums {
+			i := row*d.N + n
+			if d.Scaled {
+				v *= scalars[0]
+			}
+			v = activateWithAux(d.Epilogue, v+at(args[op.MatMulBias], n)+at(args[op.MatMulResidual], i), aux, i)
+			if d.Accumulate {
+				v += c[i]
+			}
+			c[i] = v
+		}
+	}
+	sumOverK(d, args)
+}
+
+func activateWithAux(e op.Epilogue, v float64, aux []float64, i int) float64 {
+	y, slope := Activate(e.Activation, v)
+	switch {
+	case e.Aux == op.AuxSave && e.Activation == op.ReLU:
+		aux[i] = slope
+	case e.Aux == op.AuxSave:
+		aux[i] = v
+	case e.Aux == op.AuxGrad:
+		if _, slope = Activate(e.Activation, aux[i]); slope == 0 {
+			return 0
+		}
+		return v * slope
+	}
+	return y
+}
+
+func sumOverK(d op.MatMul, args [][]float64) {
+	sum := args[op.MatMulSum]
+	if !d.SumAccumulate {
+		clear(sum)
+	}
+	switch d.Sum {
+	case op.SumA:
+		for i, v := range args[op.MatMulA] {
+			sum[i/d.K] += v
+		}
+	case op.SumB:
+		for i, v := range args[op.MatMulB] {
+			sum[i%d.N] += v
+		}
+	}
+}
