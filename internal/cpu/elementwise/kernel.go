@@ -1,0 +1,131 @@
+// Package elementwise runs elementwise programs on the CPU: as machine code made
+// at run time where it can, and through a block interpreter elsewhere. Other
+// families use its kernels for epilogues, conversions and sums.
+package elementwise
+
+import (
+	"runtime"
+	"sync"
+	"unsafe"
+	"weak"
+
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/expr"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// A Spec is all that a kernel is compiled for. Values are converted as in op.Map.
+type Spec struct {
+	Program *expr.Program
+	// Compute is Float32, Float64, Int64 or Uint64.
+	Compute op.DType
+	// Types lists the inputs and then the outputs, with Invalid for an unread
+	// input. Rows of op.Bit start on a byte and have a column stride of 1; the
+	// rest of an output row's last byte is cleared.
+	Types [op.MaxOperands]op.DType
+	// Cols is the stride between columns, in elements. 1 and 0 are fast.
+	Cols [op.MaxOperands]int
+	// Folds makes an output one element for each row, of the compute type.
+	Folds [op.MaxOperands]Fold
+	// Streaming stores past the cache. Each row of each output must then start on
+	// a multiple of StreamingAlign bytes.
+	Streaming bool
+}
+
+// StreamingAlign is the alignment that Spec.Streaming asks for.
+const StreamingAlign = 64
+
+// A Fold is a way to make one value of a row.
+type Fold uint8
+
+// The folds. FoldMax and FoldMin pass over NaN. FoldSum adds in the compute type
+// with several running sums, which is accurate for some thousands of columns.
+const (
+	NoFold Fold = iota
+	FoldSum
+	FoldMax
+	FoldMin
+)
+
+func (s *Spec) operands() int { return s.Program.Inputs + len(s.Program.Outputs) }
+
+// keepsBits reports whether the kernel only moves elements.
+func (s *Spec) keepsBits() bool {
+	return s.Program.IsCopy() && s.Types[0] == s.Types[1] && s.Types[0] != op.Bit && s.Folds[1] == NoFold
+}
+
+// A Block is a rectangle of elements. An output may be exactly an input.
+type Block struct {
+	Rows, Cols int
+	Ptr        [op.MaxOperands]unsafe.Pointer
+	RowBytes   [op.MaxOperands]int
+	Scalars    []float64
+}
+
+// A Kernel runs a Spec. Any number of goroutines may share it.
+type Kernel struct {
+	spec        Spec
+	isa         host.ISA
+	moves       bool
+	interpreter *interpreter
+}
+
+type cacheKey struct {
+	isa  host.ISA
+	spec Spec
+}
+
+// The cache holds a kernel for as long as anything else does.
+var cache = struct {
+	sync.Mutex
+	kernels map[cacheKey]weak.Pointer[Kernel]
+}{kernels: map[cacheKey]weak.Pointer[Kernel]{}}
+
+// Compile returns the kernel for a spec. Call it when planning, and keep the result.
+func Compile(isa host.ISA, s Spec) *Kernel {
+	for i := range s.Types {
+		if i >= s.operands() || i < s.Program.Inputs && !s.Program.Reads(i) {
+			s.Types[i], s.Cols[i] = op.Invalid, 0
+		}
+	}
+	key := cacheKey{min(isa, host.AVX512), s}
+	cache.Lock()
+	defer cache.Unlock()
+	if k := cache.kernels[key].Value(); k != nil {
+		return k
+	}
+	k := newKernel(key.isa, s)
+	cache.kernels[key] = weak.Make(k)
+	runtime.AddCleanup(k, forget, key)
+	return k
+}
+
+func forget(key cacheKey) {
+	cache.Lock()
+	defer cache.Unlock()
+	if cache.kernels[key].Value() == nil {
+		delete(cache.kernels, key)
+	}
+}
+
+func newKernel(isa host.ISA, s Spec) *Kernel {
+	k := &Kernel{spec: s, isa: isa, moves: s.keepsBits()}
+	k.interpreter = newInterpreter(&k.spec)
+	return k
+}
+
+// Run computes a block on the calling goroutine. It allocates nothing.
+func (k *Kernel) Run(b *Block) {
+	switch {
+	case b.Rows <= 0 || b.Cols <= 0:
+	case k.moves:
+		move(k.isa, k.spec.Types[0].Size(), b.Rows, b.Cols, k.spec.plane(b, 1), k.spec.plane(b, 0))
+	default:
+		k.interpreter.run(b)
+	}
+}
+
+// plane places operand i of a block.
+func (s *Spec) plane(b *Block, i int) plane {
+	return plane{b.Ptr[i], b.RowBytes[i], s.Cols[i] * s.Types[i].Size()}
+}

@@ -1,0 +1,46 @@
+package elementwise
+
+import (
+	"unsafe"
+
+	"github.com/tenon/tenon/internal/cpu/host"
+)
+
+// A plane is an address, with the bytes from one row and one column to the next.
+type plane struct {
+	start    unsafe.Pointer
+	row, col int
+}
+
+func (p plane) at(row, col int) unsafe.Pointer { return unsafe.Add(p.start, row*p.row+col*p.col) }
+
+func (p plane) from(row, col int) plane { return plane{p.at(row, col), p.row, p.col} }
+
+func (p plane) transposed() plane { return plane{p.start, p.col, p.row} }
+
+// move copies a rectangle of elements of the given size.
+func move(_ host.ISA, size, rows, cols int, dst, src plane) {
+	switch {
+	case dst.col == size && src.col == size && cols*size >= 16:
+		for row := range rows {
+			copy(unsafe.Slice((*byte)(dst.at(row, 0)), cols*size), unsafe.Slice((*byte)(src.at(row, 0)), cols*size))
+		}
+	case size == 1:
+		moveEach[uint8](rows, cols, dst, src)
+	case size == 2:
+		moveEach[uint16](rows, cols, dst, src)
+	case size == 4:
+		moveEach[uint32](rows, cols, dst, src)
+	default:
+		moveEach[uint64](rows, cols, dst, src)
+	}
+}
+
+func moveEach[T any](rows, cols int, dst, src plane) {
+	for row := range rows {
+		to, from := dst.at(row, 0), src.at(row, 0)
+		for col := range cols {
+			*(*T)(unsafe.Add(to, col*dst.col)) = *(*T)(unsafe.Add(from, col*src.col))
+		}
+	}
+}

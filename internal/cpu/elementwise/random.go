@@ -1,0 +1,29 @@
+package elementwise
+
+import (
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/op"
+)
+
+func planRandom(d op.Random) (*backend.Plan, error) {
+	const tileLen = 8 << 10
+	task := func(call *backend.Call, _, _, tile int) {
+		state, first := backend.Slice[uint64](call.Args[op.RandomState], 2), tile*tileLen
+		uniform(backend.Slice[float32](call.Args[op.RandomOut], d.Len)[first:min(first+tileLen, d.Len)], state[0], state[1]+uint64(first/4))
+	}
+	return &backend.Plan{Run: func(s backend.Stream, call *backend.Call) error {
+		host.For(s, op.CeilDiv(d.Len, tileLen), task, call, 0)
+		backend.Slice[uint64](call.Args[op.RandomState], 2)[1] += uint64(op.CeilDiv(d.Len, 4))
+		return nil
+	}}, nil
+}
+
+func uniform(out []float32, seed, counter uint64) {
+	for first := 0; first < len(out); first, counter = first+4, counter+1 {
+		words := op.Philox(seed, counter)
+		for i, word := range words[:min(4, len(out)-first)] {
+			out[first+i] = float32(word>>8) / (1 << 24)
+		}
+	}
+}
