@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/bits"
@@ -17,9 +18,10 @@ import (
 // Multiprocessors, SharedBytes and L2Bytes are there to plan by.
 type builder struct {
 	*device
-	// reluctant and passes go into the backend.Plan.
+	// These three go into the backend.Plan.
 	reluctant bool
 	passes    int
+	packing   *backend.Packing
 
 	steps            []step
 	scratchTop, peak int
@@ -33,6 +35,16 @@ func (b *builder) fail(err error) {
 	if b.err == nil {
 		b.err = err
 	}
+}
+
+// try keeps what plan adds, unless it refuses or fails.
+func (b *builder) try(plan func(*builder) error) error {
+	trial := *b
+	if err := cmp.Or(plan(&trial), trial.err); err != nil {
+		return err
+	}
+	*b = trial
+	return nil
 }
 
 func (b *builder) finish() (*backend.Plan, error) {
@@ -49,7 +61,7 @@ func (b *builder) finish() (*backend.Plan, error) {
 		}
 		return nil
 	}
-	return &backend.Plan{Workspace: b.peak, Reluctant: b.reluctant, Passes: b.passes, Run: run}, nil
+	return &backend.Plan{Workspace: b.peak, Reluctant: b.reluctant, Passes: b.passes, Packing: b.packing, Run: run}, nil
 }
 
 // A ref stands for an address that is known only in a call. The zero ref is a null pointer.

@@ -258,7 +258,7 @@ func (j *mapJob) kernel() kernel {
 	for i := range j.Program.Scalars {
 		fmt.Fprintf(&scalars, "X(%d) ", i)
 	}
-	ds := programDefines(j.Program, j.Compute, toHalves)
+	ds := defines{"COMPUTE": j.Compute, "PROGRAM": programCode(j.Program, j.Compute, toHalves)}
 	ds["INPUTS(X)"], ds["OUTPUTS(X)"], ds["SCALARS(X)"] = inputs.String(), outputs.String(), scalars.String()
 	ds["FIRST_OUTPUT"], ds["SLOTS"] = j.Program.Inputs, j.Count()
 	ds["RANK"], ds["WIDE_INDEX"] = j.Rank, j.wideIndex()

@@ -24,7 +24,6 @@ package gpu
 import (
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/gpu/driver"
@@ -34,16 +33,18 @@ import (
 // oldestArch is the least compute capability for which every operator has an algorithm.
 const oldestArch = 75
 
+// maxSpareStreams bounds the closed streams that a device keeps.
+const maxSpareStreams = 16
+
 // A device is one GPU. Without a context, it can plan and compile but not run.
 type device struct {
 	driver.Properties
 	ordinal int
 	context *driver.Context
 	modules onceMap[driver.Module]
+	lt      onceMap[driver.Lt] // has at most one entry
 
-	ltOnce sync.Once
-	lt     driver.Lt
-	ltErr  error
+	spareStreams chan *stream
 
 	// inspect, if not nil, sees each launch that is planned, with its machine code.
 	inspect func(k kernel, cubin []byte, args []any) error
@@ -64,7 +65,7 @@ func Open(ordinal int) (backend.Backend, error) {
 	if err := driver.CanCompile(context.Arch); err != nil {
 		return nil, err
 	}
-	return &device{Properties: context.Properties, ordinal: ordinal, context: context}, nil
+	return &device{Properties: context.Properties, ordinal: ordinal, context: context, spareStreams: make(chan *stream, maxSpareStreams)}, nil
 }
 
 // A Library is one of NVIDIA's libraries, or the reason that it cannot be used.
@@ -130,14 +131,16 @@ func (d *device) Free(p backend.Ptr, _ int) {
 func address(p backend.Ptr) driver.Ptr { return driver.Ptr(p.Offset) }
 
 func (d *device) Close() error {
+	for len(d.spareStreams) > 0 {
+		(<-d.spareStreams).destroy()
+	}
 	return d.context.Do(func() error {
 		var err error
 		for _, module := range d.modules.drain() {
 			err = errors.Join(err, module.Unload())
 		}
-		if d.lt != 0 {
-			err = errors.Join(err, d.lt.Destroy())
-			d.lt = 0
+		for _, lt := range d.lt.drain() {
+			err = errors.Join(err, lt.Destroy())
 		}
 		return err
 	})

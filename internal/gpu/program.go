@@ -16,9 +16,10 @@ var forHalves = map[expr.Op]string{
 	expr.OpSiLU:    "(a < -1e4f ? -1e4f : a) * quick_sigmoid(a)",
 }
 
-// programDefines spells p for program.cuh. toHalves says that no result is kept
-// more precisely than a half type holds it.
-func programDefines(p *expr.Program, compute op.DType, toHalves bool) defines {
+// programCode spells p as statements that go from the arrays in and scalars to
+// the array out; see program.cuh. toHalves says that no result is kept more
+// precisely than a half type holds it.
+func programCode(p *expr.Program, compute op.DType, toHalves bool) string {
 	var body strings.Builder
 	for at, in := range p.Code {
 		fmt.Fprintf(&body, "T v%d; { ", at)
@@ -46,5 +47,5 @@ func programDefines(p *expr.Program, compute op.DType, toHalves bool) defines {
 	for i, at := range p.Outputs {
 		fmt.Fprintf(&body, "out[%d] = v%d;\n", i, at)
 	}
-	return defines{"COMPUTE": compute, "PROGRAM": body.String()}
+	return body.String()
 }

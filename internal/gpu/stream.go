@@ -41,9 +41,14 @@ var faultFamilies = [...]op.Family{1: op.FamilyGather, 2: op.FamilyCrossEntropy}
 const faultFlagBytes, faultBytes = 8, 16
 
 func (d *device) NewStream() (backend.Stream, error) {
+	select {
+	case s := <-d.spareStreams:
+		return s, nil
+	default:
+	}
 	s := &stream{device: d}
 	if err := d.context.Do(s.init); err != nil {
-		s.Close()
+		s.destroy()
 		return nil, noteOutOfMemory(err)
 	}
 	return s, nil
@@ -110,7 +115,19 @@ func (s *stream) Time(queue func() error) (time.Duration, error) {
 	return s.ended.Since(s.started)
 }
 
+// Close keeps the stream for reuse, because pinned memory is slow to get, and freeing it waits for the whole GPU.
 func (s *stream) Close() {
+	if err := s.context.Do(s.Sync); err == nil {
+		select {
+		case s.spareStreams <- s:
+			return
+		default:
+		}
+	}
+	s.destroy()
+}
+
+func (s *stream) destroy() {
 	// These fail only once the context is lost, and what they free with it.
 	_ = s.context.Do(func() error {
 		if s.handle != 0 {
@@ -127,7 +144,6 @@ func (s *stream) Close() {
 		s.staging.close()
 		return nil
 	})
-	*s = stream{device: s.device}
 }
 
 func destroyEvents(events ...driver.Event) {

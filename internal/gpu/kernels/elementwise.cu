@@ -5,6 +5,8 @@
 // outputs take the slots from FIRST_OUTPUT to SLOTS. SCALARS(X) expands to X(i).
 #include "program.cuh"
 
+INLINE void program(const T* in, const T* scalars, T* out) { PROGRAM }
+
 // How a thread reaches its VEC elements of an operand.
 enum Access {
     FLAT,     // one vector, at the elements' own number

@@ -1,4 +1,4 @@
-// One element of an expr.Program; see programDefines.
+// What the code of an expr.Program uses; see programCode.
 
 typedef COMPUTE T;
 
@@ -14,5 +14,3 @@ INLINE float quick_sigmoid(float x) {
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(1.0f + e));
     return y;
 }
-
-INLINE void program(const T* in, const T* scalars, T* out) { PROGRAM }
