@@ -1,0 +1,44 @@
+package conv
+
+import "unsafe"
+
+// The generator reads this file for the kernels' arguments, so it imports
+// nothing but unsafe. Offsets and steps count bytes.
+
+// A product is c = finish(a·b), for some rows of a few whole vectors.
+//
+// Element (i, k) of a lies at a + aRows[i] + aDepth[k]. For a lanewise kernel
+// that is the start of a row of vectors, multiplied by b's lane for lane.
+type product struct {
+	rows, vectors, depth int
+
+	a             unsafe.Pointer
+	aRows, aDepth *int
+	b             unsafe.Pointer
+	bStep         int
+	c             unsafe.Pointer
+	cRows         *int
+	finish        finish
+}
+
+// A finish is the part of an epilogue that kernels apply in registers, in this order.
+type finish struct {
+	bias   unsafe.Pointer // a row of vectors, or nil
+	addend unsafe.Pointer // laid out as the destination, which it may be; or nil
+	relu   bool
+}
+
+// A transform takes a square of pixels to another, L·src·Lᵀ for a constant L,
+// in each lane of some adjacent vectors. The two squares may overlap.
+type transform struct {
+	vectors int
+
+	src            unsafe.Pointer
+	srcRow, srcCol int
+	dst            unsafe.Pointer
+	dstRow, dstCol int
+
+	// Only an output transform reads these. It stores no more than rows × cols.
+	rows, cols int
+	finish     finish
+}

@@ -1,0 +1,70 @@
+package conv
+
+import (
+	"unsafe"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/elementwise"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// A writer takes sums to the target. Kernels store there themselves when they
+// can apply the whole epilogue. Otherwise they store rows of a panel's pitch in
+// scratch memory, and flush finishes those while they are hot.
+type writer struct {
+	*problem
+	steps   extent // of the target
+	fusable bool
+	program *elementwise.Kernel
+}
+
+func (p *problem) newWriter() *writer {
+	w := &writer{problem: p, steps: p.target.steps(p.size)}
+	// Kernels have one addend, and add it before the activation.
+	w.fusable = !p.Type.IsHalf() && p.Activation <= op.ReLU && (!p.Accumulate || p.Activation == op.Identity && !p.HasResidual)
+	spec := elementwise.Spec{Program: p.Program(), Compute: p.Type.Wide()}
+	for i := range op.EpilogueInputs + 1 {
+		if i == op.EpilogueInputs || spec.Program.Reads(i) {
+			spec.Types[i], spec.Cols[i] = p.Type, 1
+		}
+	}
+	spec.Types[op.EpilogueSum] = spec.Compute
+	w.program = elementwise.Compile(p.isa, spec)
+	return w
+}
+
+// fuses reports whether kernels store a panel straight into the target.
+func (w *writer) fuses(pn *panel) bool { return w.fusable && pn.channels == pn.vectors*w.lanes }
+
+// fused returns where a kernel stores a panel of the pixel at an offset, and what it applies first.
+func (w *writer) fused(call *backend.Call, pn *panel, pixel int) (dst unsafe.Pointer, f finish) {
+	pixel += pn.first * w.size
+	dst = unsafe.Add(call.Args[w.target.operand].Host(), pixel)
+	f.relu = w.Activation == op.ReLU
+	if w.HasBias {
+		f.bias = unsafe.Add(call.Args[op.ConvBias].Host(), pn.first*w.size)
+	}
+	if w.HasResidual {
+		f.addend = unsafe.Add(call.Args[op.ConvResidual].Host(), pixel)
+	} else if w.Accumulate {
+		f.addend = dst
+	}
+	return dst, f
+}
+
+// flush finishes count rows of sums into the pixels that lie step apart from an offset.
+func (w *writer) flush(call *backend.Call, pn *panel, sums unsafe.Pointer, count, pixel, step int) {
+	pixel += pn.first * w.size
+	dst := unsafe.Add(call.Args[w.target.operand].Host(), pixel)
+	b := elementwise.Block{Rows: count, Cols: pn.channels}
+	b.Ptr[op.EpilogueSum], b.RowBytes[op.EpilogueSum] = sums, w.pitch
+	b.Ptr[op.EpilogueOld], b.RowBytes[op.EpilogueOld] = dst, step
+	b.Ptr[op.EpilogueInputs], b.RowBytes[op.EpilogueInputs] = dst, step
+	if w.HasBias {
+		b.Ptr[op.EpilogueBias] = unsafe.Add(call.Args[op.ConvBias].Host(), pn.first*w.size)
+	}
+	if w.HasResidual {
+		b.Ptr[op.EpilogueResidual], b.RowBytes[op.EpilogueResidual] = unsafe.Add(call.Args[op.ConvResidual].Host(), pixel), step
+	}
+	w.program.Run(&b)
+}

@@ -1,0 +1,201 @@
+package conv
+
+import (
+	"fmt"
+	"slices"
+	"unsafe"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/op"
+)
+
+const (
+	// The patch, one block of the packed filter and a tile's sums share the second-level cache.
+	patchBytes       = 256 << 10
+	filterBlockBytes = 128 << 10
+	tilePoints       = 384
+)
+
+// A comb is the target's positions along one axis that meet the same taps. In
+// the forward pass that is all of them. In the input gradient it is every
+// stride-th, so that a strided convolution becomes a set of small ones with no
+// multiplication by zero.
+type comb struct {
+	first, count int
+	taps         []int
+	offsets      []int // of the source pixel that each tap reads
+}
+
+// combs returns the combs of an axis, the distance between a comb's positions, and what they read.
+func (p *problem) combs(axis int) (combs []comb, spacing int, r reach) {
+	stride, dilation, pad := p.Stride[axis], p.Dilation[axis], p.Pad[axis]
+	if p.Pass == op.ConvForward {
+		r = newReach(stride, p.Size[axis], dilation, pad)
+		return []comb{{count: p.Out[axis], taps: multiples(p.Size[axis], 1), offsets: r.offsets}}, 1, r
+	}
+	r.stride = 1
+	for first := range min(stride, p.In[axis]) {
+		c := comb{first: first, count: op.CeilDiv(p.In[axis]-first, stride)}
+		for tap := p.Size[axis] - 1; tap >= 0; tap-- {
+			if at := first + pad - tap*dilation; at%stride == 0 {
+				c.taps, c.offsets = append(c.taps, tap), append(c.offsets, at/stride)
+			}
+		}
+		combs, r.offsets = append(combs, c), append(r.offsets, c.offsets...)
+	}
+	slices.Sort(r.offsets)
+	if r.offsets = slices.Compact(r.offsets); len(r.offsets) == 0 {
+		r.offsets = []int{0}
+	}
+	return combs, stride, r
+}
+
+// A phase is the small convolution of a comb of rows and a comb of columns.
+type phase struct {
+	rows, cols   *comb
+	firstRow     int   // of a packed panel
+	depth        []int // offsets in the patch of its taps and channels
+	patchPoints  []int // offsets in the patch of a tile's points
+	targetPoints []int // and in the target
+}
+
+// An imagePass is a forward pass or an input gradient, computed directly.
+type imagePass struct {
+	*writer
+	schedule
+	filter     *packedFilter
+	panelBytes int
+	patch      *patch
+	phases     []phase
+	pointSteps extent // in the target
+	blockDepth int
+	sums       region
+	sumRows    []int
+}
+
+func planImagePass(p *problem) *backend.Plan {
+	ip := &imagePass{writer: p.newWriter(), blockDepth: filterBlockBytes / p.pitch}
+	rowCombs, rowSpacing, rowReach := p.combs(0)
+	colCombs, colSpacing, colReach := p.combs(1)
+	for i := range rowCombs {
+		for j := range colCombs {
+			ip.phases = append(ip.phases, phase{rows: &rowCombs[i], cols: &colCombs[j]})
+		}
+	}
+	ip.pointSteps = extent{ip.steps[0], rowSpacing * ip.steps[1], colSpacing * ip.steps[2]}
+	ip.layOutFilter()
+
+	grid, reaches := extent{p.N, rowCombs[0].count, colCombs[0].count}, [2]reach{rowReach, colReach}
+	pixelBytes := p.source.channels * p.sumSize
+	points := fitPatch(grid, reaches, pixelBytes, tilePoints*max(1, 64/(p.Taps()*p.depth)), patchBytes)
+	work := float64(p.Taps() * p.depth * p.panels[0].vectors)
+	ip.schedule = p.newSchedule(grid, points, costModel{perPanel: 4 + 400/work, perPoint: float64(pixelBytes) / 16 / work})
+	// A lanewise kernel reads whole vectors, which must not pass the operand's end.
+	mayAlias := !p.depthwise || p.source.channels%p.lanes == 0
+	ip.patch = p.newPatch(p.source, &ip.tiling, reaches, pixelBytes, mayAlias)
+	for i := range ip.phases {
+		ip.tabulate(&ip.phases[i])
+	}
+	ip.sums, ip.sumRows = p.reserve(p.threads, ip.tile.points()*p.pitch), multiples(ip.tile.points(), p.pitch)
+	return ip.filter.plan(ip.tasks(), ip.run)
+}
+
+// layOutFilter gives each panel a row for each phase, tap and source channel, in that order.
+func (ip *imagePass) layOutFilter() {
+	var rows, taps []int
+	for i := range ip.phases {
+		ph := &ip.phases[i]
+		ph.firstRow = len(rows)
+		for _, row := range ph.rows.taps {
+			for _, col := range ph.cols.taps {
+				taps = append(taps, row*ip.Size[1]+col)
+				for channel := range ip.depth {
+					rows = append(rows, ip.tapOffset(row, col)+channel*ip.depthStride)
+				}
+			}
+		}
+	}
+	ip.panelBytes = max(len(rows), 1) * ip.pitch
+	blocks := op.CeilDiv(len(rows), packRows)
+	format := fmt.Sprint("taps ", taps, " depthwise ", ip.depthwise)
+	ip.filter = ip.newPackedFilter(format, len(ip.panels)*ip.panelBytes, len(ip.panels)*blocks, func(dst, filter unsafe.Pointer, task int) {
+		index, first := task/blocks, task%blocks*packRows
+		ip.gatherRows(unsafe.Add(dst, index*ip.panelBytes+first*ip.pitch), filter, &ip.panels[index], rows[first:min(first+packRows, len(rows))])
+	})
+}
+
+func (ip *imagePass) tabulate(ph *phase) {
+	for _, row := range ph.rows.offsets {
+		for _, col := range ph.cols.offsets {
+			tap := ip.patch.tap(row, col)
+			for channel := range ip.depth {
+				ph.depth = append(ph.depth, tap+channel*ip.sumSize)
+			}
+		}
+	}
+	size := ph.clip(&tile{size: ip.tile})
+	ph.patchPoints, ph.targetPoints = offsets(size, ip.patch.pointSteps()), offsets(size, ip.pointSteps)
+}
+
+// clip returns the part of a tile that the phase has: its combs may be one shorter than the first.
+func (ph *phase) clip(t *tile) extent {
+	return extent{t.size[0], min(t.size[1], ph.rows.count-t.origin[1]), min(t.size[2], ph.cols.count-t.origin[2])}
+}
+
+func (ip *imagePass) run(call *backend.Call, _, worker, task int) {
+	t, first, end := ip.task(task, len(ip.panels))
+	firstChannel, last := ip.panels[first].source, &ip.panels[end-1]
+	endChannel := last.source + ip.depth
+	if ip.depthwise {
+		endChannel = last.source + last.channels
+	}
+	patch := ip.patch.load(call, worker, &t, firstChannel, endChannel-firstChannel)
+	for index := first; index < end; index++ {
+		channels := unsafe.Add(patch, (ip.panels[index].source-firstChannel)*ip.sumSize)
+		for i := range ip.phases {
+			ip.runPhase(call, worker, &t, &ip.phases[i], index, channels)
+		}
+	}
+}
+
+func (ip *imagePass) runPhase(call *backend.Call, worker int, t *tile, ph *phase, index int, patch unsafe.Pointer) {
+	pn, size := &ip.panels[index], ph.clip(t)
+	if size.points() == 0 {
+		return
+	}
+	pixel := t.origin.dot(ip.pointSteps) + ph.rows.first*ip.steps[1] + ph.cols.first*ip.steps[2]
+	pr := product{
+		rows: size.points(), vectors: pn.vectors, a: patch, aRows: &ph.patchPoints[0], bStep: ip.pitch,
+		c: ip.sums.at(call, worker), cRows: &ip.sumRows[0],
+	}
+	if ip.fuses(pn) {
+		pr.c, pr.finish = ip.fused(call, pn, pixel)
+		pr.cRows = &ph.targetPoints[0]
+	}
+	if len(ph.depth) == 0 {
+		ip.kernel(pr) // No tap reaches these pixels, but they have an epilogue.
+	} else {
+		ip.sumBlocks(&pr, ph.depth, ip.filter.at(call, index*ip.panelBytes+ph.firstRow*ip.pitch))
+	}
+	if ip.fuses(pn) {
+		return
+	}
+	run, step := size[2], ip.pointSteps[2]
+	if len(ip.phases) == 1 { // The tile's pixels are adjacent.
+		run, step = size.points(), ip.steps[2]
+	}
+	for point := 0; point < size.points(); point += run {
+		ip.flush(call, pn, unsafe.Add(pr.c, point*ip.pitch), run, pixel+ph.targetPoints[point], step)
+	}
+}
+
+// sumBlocks runs a product over blocks of the filter that stay in the cache.
+func (ip *imagePass) sumBlocks(pr *product, depth []int, filter unsafe.Pointer) {
+	relu, step := pr.finish.relu, evenPart(len(depth), ip.blockDepth)
+	for k := 0; k < len(depth); k += step {
+		pr.depth, pr.aDepth, pr.b = min(step, len(depth)-k), &depth[k], unsafe.Add(filter, k*ip.pitch)
+		pr.finish.relu = relu && k+step >= len(depth)
+		ip.multiply(ip.kernel, pr)
+		pr.finish = finish{addend: pr.c}
+	}
+}

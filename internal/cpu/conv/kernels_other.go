@@ -1,0 +1,8 @@
+package conv
+
+import (
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/op"
+)
+
+func chooseKernels(_ host.ISA, sum op.DType, _ int) *kernelSet { return portableKernels[sum] }
