@@ -1,7 +1,6 @@
 package elementwise
 
 import (
-	"math"
 	"sync"
 	"unsafe"
 
@@ -87,6 +86,9 @@ func interpret[T number](it *interpreter, b *Block, scratch *[chunk]T) {
 		}
 	}
 	step := max(chunk/b.Cols, 1)
+	if s.carries(b) {
+		step = 1
+	}
 	for row := 0; row < b.Rows; row += step {
 		for col := 0; col < b.Cols; col += chunk {
 			w := window{row, col, min(step, b.Rows-row), min(chunk, b.Cols-col)}
@@ -102,7 +104,7 @@ func interpret[T number](it *interpreter, b *Block, scratch *[chunk]T) {
 				if i += s.Program.Inputs; s.Folds[i] == NoFold {
 					store(value(at, n), s.Types[i], s.plane(b, i), w)
 				} else {
-					foldRows(value(at, n), s.Folds[i], s.plane(b, i), w)
+					foldRows(value(at, n), s.Folds[i], fromFloat[T](s.Folds[i].Identity(s.Compute)), s.plane(b, i), w)
 				}
 			}
 		}
@@ -115,11 +117,11 @@ func fill[T number](values []T, v T) {
 	}
 }
 
-func foldRows[T number](values []T, fold Fold, p plane, w window) {
+func foldRows[T number](values []T, fold Fold, identity T, p plane, w window) {
 	for row := range w.rows {
 		result, x := (*T)(p.at(w.row+row, 0)), values[row*w.cols:][:w.cols]
 		if w.col == 0 {
-			*result = identity[T](fold)
+			*result = identity
 		}
 		best := *result
 		switch fold {
@@ -127,13 +129,15 @@ func foldRows[T number](values []T, fold Fold, p plane, w window) {
 			best += sum(x)
 		case FoldMax:
 			for _, v := range x {
-				if v > best {
-					best = v
-				}
+				best = max(best, v)
+			}
+		case FoldMin:
+			for _, v := range x {
+				best = min(best, v)
 			}
 		default:
 			for _, v := range x {
-				if v < best {
+				if v > best {
 					best = v
 				}
 			}
@@ -151,16 +155,4 @@ func sum[T number](x []T) T {
 		a += v
 	}
 	return (a + b) + (c + d)
-}
-
-// identity is the fold of no values.
-func identity[T number](fold Fold) T {
-	switch {
-	case fold == FoldSum || fold == FoldMax && isUnsigned[T]():
-		return 0
-	case fold == FoldMax:
-		return fromFloat[T](math.Inf(-1))
-	default:
-		return fromFloat[T](math.Inf(1))
-	}
 }

@@ -4,7 +4,9 @@
 package elementwise
 
 import (
+	"math"
 	"runtime"
+	"slices"
 	"sync"
 	"unsafe"
 	"weak"
@@ -30,22 +32,42 @@ type Spec struct {
 	// Streaming stores past the cache. Each row of each output must then start on
 	// a multiple of StreamingAlign bytes.
 	Streaming bool
+	// Prefetch names unread inputs, with a type and a column stride of 1, whose
+	// memory is drawn into the cache for a later call.
+	Prefetch op.OperandSet
 }
 
-// StreamingAlign is the alignment that Spec.Streaming asks for.
-const StreamingAlign = 64
+const (
+	// StreamingAlign is the alignment that Spec.Streaming asks for.
+	StreamingAlign = 64
+	// StreamingBytes is the size from which an output is gone from the cache before it is read.
+	StreamingBytes = 32 << 20
+)
 
 // A Fold is a way to make one value of a row.
 type Fold uint8
 
-// The folds. FoldMax and FoldMin pass over NaN. FoldSum adds in the compute type
-// with several running sums, which is accurate for some thousands of columns.
+// The folds. FoldSum adds in the compute type with several running sums, which
+// is accurate for some thousands of columns.
 const (
 	NoFold Fold = iota
 	FoldSum
 	FoldMax
 	FoldMin
+	FoldMaxNumber // FoldMax that passes over NaN, and is faster
 )
+
+// Identity is the fold of no values, before its conversion to the compute type.
+func (f Fold) Identity(compute op.DType) float64 {
+	switch {
+	case f == FoldMin:
+		return math.Inf(1)
+	case f == FoldSum || compute == op.Uint64:
+		return 0
+	default:
+		return math.Inf(-1)
+	}
+}
 
 func (s *Spec) operands() int { return s.Program.Inputs + len(s.Program.Outputs) }
 
@@ -54,7 +76,8 @@ func (s *Spec) keepsBits() bool {
 	return s.Program.IsCopy() && s.Types[0] == s.Types[1] && s.Types[0] != op.Bit && s.Folds[1] == NoFold
 }
 
-// A Block is a rectangle of elements. An output may be exactly an input.
+// A Block is a rectangle of elements. An output may be exactly an input. Rows
+// run in order, so such a pair with a RowBytes of 0 gathers a value from each row.
 type Block struct {
 	Rows, Cols int
 	Ptr        [op.MaxOperands]unsafe.Pointer
@@ -84,7 +107,7 @@ var cache = struct {
 // Compile returns the kernel for a spec. Call it when planning, and keep the result.
 func Compile(isa host.ISA, s Spec) *Kernel {
 	for i := range s.Types {
-		if i >= s.operands() || i < s.Program.Inputs && !s.Program.Reads(i) {
+		if i >= s.operands() || i < s.Program.Inputs && !s.Program.Reads(i) && !s.Prefetch.Has(i) {
 			s.Types[i], s.Cols[i] = op.Invalid, 0
 		}
 	}
@@ -128,4 +151,9 @@ func (k *Kernel) Run(b *Block) {
 // plane places operand i of a block.
 func (s *Spec) plane(b *Block, i int) plane {
 	return plane{b.Ptr[i], b.RowBytes[i], s.Cols[i] * s.Types[i].Size()}
+}
+
+// carries reports whether a row of the block may read what the row before wrote.
+func (s *Spec) carries(b *Block) bool {
+	return slices.Contains(b.RowBytes[s.Program.Inputs:s.operands()], 0)
 }
