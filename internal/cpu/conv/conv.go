@@ -20,6 +20,8 @@ func Register(m *host.Machine) {
 	}
 	m.Register(op.FamilyConv,
 		algorithm("depthwise", planDepthwise),
+		algorithm("winograd-4x4", planWinograd(4)),
+		algorithm("winograd-2x2", planWinograd(2)),
 		algorithm("indirect", planIndirect),
 	)
 }

@@ -29,5 +29,11 @@ func eachMachine(t *testing.T, test func(*testing.T, *host.Machine)) {
 }
 
 func TestSharedCases(t *testing.T) {
-	eachMachine(t, func(t *testing.T, m *host.Machine) { optest.Run(t, m, op.FamilyConv) })
+	eachMachine(t, func(t *testing.T, m *host.Machine) {
+		var mayIdle []string
+		if m.ISA == host.Generic {
+			mayIdle = []string{"winograd-4x4", "winograd-2x2"}
+		}
+		optest.Run(t, m, op.FamilyConv, mayIdle...)
+	})
 }

@@ -1,0 +1,54 @@
+//go:build !noasm
+
+package conv
+
+import (
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/op"
+)
+
+var avx512Kernels = map[op.DType]*kernelSet{
+	op.Float32: {
+		vectorBytes: 64, maxVectors: 4, multiply: multiplyFloat32AVX512, lanewise: lanewiseFloat32AVX512,
+		winograd: map[int]*winogradKernels{
+			2: {
+				winograd2InputFloat32AVX512, winograd2FilterFloat32AVX512, winograd2OutputFloat32AVX512,
+				winograd2OutputGradFloat32AVX512, winograd2FilterGradFloat32AVX512,
+			},
+			4: {
+				winograd4InputFloat32AVX512, winograd4FilterFloat32AVX512, winograd4OutputFloat32AVX512,
+				winograd4OutputGradFloat32AVX512, winograd4FilterGradFloat32AVX512,
+			},
+		},
+	},
+	op.Float64: {vectorBytes: 64, maxVectors: 4, multiply: multiplyFloat64AVX512, lanewise: lanewiseFloat64AVX512},
+}
+
+var avx2Kernels = map[op.DType]*kernelSet{
+	op.Float32: {
+		vectorBytes: 32, maxVectors: 2, multiply: multiplyFloat32AVX2, lanewise: lanewiseFloat32AVX2,
+		winograd: map[int]*winogradKernels{
+			2: {
+				winograd2InputFloat32AVX2, winograd2FilterFloat32AVX2, winograd2OutputFloat32AVX2,
+				winograd2OutputGradFloat32AVX2, winograd2FilterGradFloat32AVX2,
+			},
+			4: {
+				winograd4InputFloat32AVX2, winograd4FilterFloat32AVX2, winograd4OutputFloat32AVX2,
+				winograd4OutputGradFloat32AVX2, winograd4FilterGradFloat32AVX2,
+			},
+		},
+	},
+	op.Float64: {vectorBytes: 32, maxVectors: 2, multiply: multiplyFloat64AVX2, lanewise: lanewiseFloat64AVX2},
+}
+
+// chooseKernels takes the widest vectors, unless half of one holds all the channels.
+func chooseKernels(isa host.ISA, sum op.DType, channels int) *kernelSet {
+	switch {
+	case isa >= host.AVX512 && channels*sum.Size() > avx2Kernels[sum].vectorBytes:
+		return avx512Kernels[sum]
+	case isa >= host.AVX2:
+		return avx2Kernels[sum]
+	default:
+		return portableKernels[sum]
+	}
+}

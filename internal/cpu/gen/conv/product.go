@@ -1,0 +1,155 @@
+package main
+
+import (
+	"fmt"
+
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	. "github.com/mmcloughlin/avo/reg"
+
+	"github.com/tenon/tenon/internal/cpu/gen/vec"
+)
+
+// A product is a kernel for conv's product type. It has a loop for each width
+// and height of a block of sums, and covers the rows with the tallest that fit.
+type product struct {
+	*vec.Unit
+	name     string
+	heights  []int
+	lanewise bool
+}
+
+func (p product) emit() {
+	p.Kernel(p.name, "product")
+	widest := len(p.Registers) / 8
+	row, vectors := GP64(), vec.LoadArg("vectors")
+	XORQ(row, row)
+	for width := 1; width < widest; width++ {
+		CMPQ(vectors, U8(width))
+		JEQ(LabelRef(fmt.Sprintf("block%dx%d", p.heights[0], width)))
+	}
+	for width := widest; width >= 1; width-- {
+		for _, height := range p.heights {
+			block{p, height, width, row}.emit()
+		}
+		vec.End()
+	}
+}
+
+// A block is the sums that are in registers at once.
+type block struct {
+	product
+	height, width int
+	row           Register // the first of them
+}
+
+func (b block) label(suffix string) string {
+	return fmt.Sprintf("block%dx%d%s", b.height, b.width, suffix)
+}
+
+func (b block) sum(i, j int) Register { return b.Registers[i*b.width+j] }
+
+// spare returns a register that holds no sum.
+func (b block) spare(i int) Register { return b.Registers[b.height*b.width+i] }
+
+func (b block) emit() {
+	Label(b.label(""))
+	end := GP64()
+	LEAQ(Mem{Base: b.row, Disp: b.height}, end)
+	CMPQ(end, vec.Arg("rows"))
+	JGT(LabelRef(b.label("_done")))
+	b.start()
+	b.accumulate()
+	b.finish()
+	ADDQ(U8(b.height), b.row)
+	JMP(LabelRef(b.label("")))
+	Label(b.label("_done"))
+}
+
+// start sets the sums to the bias.
+func (b block) start() {
+	for j := range b.width {
+		b.Zero(b.sum(0, j))
+	}
+	bias := vec.LoadArg("finish", "bias")
+	vec.SkipIfNil(b.label("_biased"), bias, func() {
+		for j := range b.width {
+			b.Move(Mem{Base: bias, Disp: j * b.Bytes}, b.sum(0, j))
+		}
+	})
+	for i := 1; i < b.height; i++ {
+		for j := range b.width {
+			b.Move(b.sum(0, j), b.sum(i, j))
+		}
+	}
+}
+
+// lookUp returns the block's entries in a table of rows.
+func (b block) lookUp(table string) []Register {
+	entries, offsets := vec.LoadArg(table), make([]Register, b.height)
+	for i := range offsets {
+		offsets[i] = GP64()
+		MOVQ(Mem{Base: entries, Index: b.row, Scale: 8, Disp: 8 * i}, offsets[i])
+	}
+	return offsets
+}
+
+func (b block) accumulate() {
+	rows, a := b.lookUp("aRows"), vec.LoadArg("a")
+	for _, row := range rows {
+		ADDQ(a, row)
+	}
+	// k counts up to zero, from before the end of the table.
+	k, table := vec.LoadArg("depth"), vec.LoadArg("aDepth")
+	right, step := vec.LoadArg("b"), vec.LoadArg("bStep")
+	LEAQ(Mem{Base: table, Index: k, Scale: 8}, table)
+	NEGQ(k)
+	JZ(LabelRef(b.label("_summed")))
+	Label(b.label("_sum"))
+	offset := GP64()
+	MOVQ(Mem{Base: table, Index: k, Scale: 8}, offset)
+	for j := range b.width {
+		b.Move(Mem{Base: right, Disp: j * b.Bytes}, b.spare(j))
+	}
+	for i, row := range rows {
+		b.multiplyRow(i, Mem{Base: row, Index: offset, Scale: 1})
+	}
+	ADDQ(step, right)
+	INCQ(k)
+	JNZ(LabelRef(b.label("_sum")))
+	Label(b.label("_summed"))
+}
+
+func (b block) multiplyRow(i int, left Mem) {
+	if b.lanewise {
+		for j := range b.width {
+			b.MulAdd(left.Offset(j*b.Bytes), b.spare(j), b.sum(i, j))
+		}
+		return
+	}
+	element := b.spare(b.width + i%2)
+	b.Broadcast(left, element)
+	for j := range b.width {
+		b.MulAdd(element, b.spare(j), b.sum(i, j))
+	}
+}
+
+func (b block) finish() {
+	rows := b.lookUp("cRows")
+	each := func(base Register, do func(sum Register, at Mem)) {
+		for i, row := range rows {
+			for j := range b.width {
+				do(b.sum(i, j), Mem{Base: base, Index: row, Scale: 1, Disp: j * b.Bytes})
+			}
+		}
+	}
+	addend, c := vec.LoadArg("finish", "addend"), vec.LoadArg("c")
+	vec.SkipIfNil(b.label("_added"), addend, func() {
+		each(addend, func(sum Register, at Mem) { b.Add(at, sum, sum) })
+	})
+	vec.SkipUnless(b.label("_store"), vec.Arg("finish", "relu"), func() {
+		b.Zero(b.spare(0))
+		each(c, func(sum Register, _ Mem) { b.ReLU(sum, b.spare(0)) })
+	})
+	each(c, func(sum Register, at Mem) { b.Move(sum, at) })
+}
