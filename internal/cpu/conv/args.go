@@ -19,7 +19,29 @@ type product struct {
 	c             unsafe.Pointer
 	cRows         *int
 	finish        finish
+
+	// The kernel may prefetch from ahead, and move on by aheadStep, for each k of each block of rows.
+	ahead     uintptr
+	aheadStep int
 }
+
+// A strip is some evenly spaced pixels of a depthwise convolution that meet the same taps.
+type strip struct {
+	pixels     int
+	lastVector int // where it starts in a pixel; it may overlap the one before
+
+	src     unsafe.Pointer // the first tap of the first pixel
+	srcStep int
+	dst     unsafe.Pointer
+	dstStep int
+	filter  unsafe.Pointer
+
+	rows, cols taps // with no taps, rows.count is 0
+	finish     finish
+}
+
+// taps walks one axis of a window. The steps between rows count from the end of a row's walk.
+type taps struct{ count, srcStep, filterStep int }
 
 // A finish is the part of an epilogue that kernels apply in registers, in this order.
 type finish struct {

@@ -20,17 +20,11 @@ func Register(m *host.Machine) {
 	}
 	m.Register(op.FamilyConv,
 		algorithm("depthwise", planDepthwise),
+		algorithm("depthwise-patches", planDepthwisePatches),
 		algorithm("winograd-4x4", planWinograd(4)),
 		algorithm("winograd-2x2", planWinograd(2)),
 		algorithm("indirect", planIndirect),
 	)
-}
-
-func planDepthwise(m *host.Machine, d op.Conv) (*backend.Plan, error) {
-	if d.Groups != d.InChannels || d.Groups != d.OutChannels || d.Groups == 1 {
-		return nil, backend.Refuse("needs several groups, each with one input and one output channel")
-	}
-	return planDirect(newProblem(m, d, true)), nil
 }
 
 func planIndirect(m *host.Machine, d op.Conv) (*backend.Plan, error) {

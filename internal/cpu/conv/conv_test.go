@@ -32,7 +32,7 @@ func TestSharedCases(t *testing.T) {
 	eachMachine(t, func(t *testing.T, m *host.Machine) {
 		var mayIdle []string
 		if m.ISA == host.Generic {
-			mayIdle = []string{"winograd-4x4", "winograd-2x2"}
+			mayIdle = []string{"depthwise", "winograd-4x4", "winograd-2x2"}
 		}
 		optest.Run(t, m, op.FamilyConv, mayIdle...)
 	})

@@ -52,12 +52,12 @@ func (w *writer) fused(call *backend.Call, pn *panel, pixel int) (dst unsafe.Poi
 	return dst, f
 }
 
-// flush finishes count rows of sums into the pixels that lie step apart from an offset.
-func (w *writer) flush(call *backend.Call, pn *panel, sums unsafe.Pointer, count, pixel, step int) {
+// flush finishes count rows of sums, sumStep apart, into the pixels that lie step apart from an offset.
+func (w *writer) flush(call *backend.Call, pn *panel, sums unsafe.Pointer, sumStep, count, pixel, step int) {
 	pixel += pn.first * w.size
 	dst := unsafe.Add(call.Args[w.target.operand].Host(), pixel)
 	b := elementwise.Block{Rows: count, Cols: pn.channels}
-	b.Ptr[op.EpilogueSum], b.RowBytes[op.EpilogueSum] = sums, w.pitch
+	b.Ptr[op.EpilogueSum], b.RowBytes[op.EpilogueSum] = sums, sumStep
 	b.Ptr[op.EpilogueOld], b.RowBytes[op.EpilogueOld] = dst, step
 	b.Ptr[op.EpilogueInputs], b.RowBytes[op.EpilogueInputs] = dst, step
 	if w.HasBias {

@@ -1,7 +1,9 @@
 package conv
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -10,7 +12,7 @@ import (
 )
 
 // packRows is how many rows of a panel one task packs or unpacks.
-const packRows = 64
+const packRows = 96
 
 // A packedFilter is the filter in the form that an algorithm reads. It is made
 // in the workspace on each call, or once and for all if it is constant.
@@ -63,21 +65,36 @@ func (f *packedFilter) plan(tasks int, task host.Task) *backend.Plan {
 	return plan
 }
 
-// gatherRows fills a row of a panel for each of some offsets into the filter, padded with zeros.
-func (p *problem) gatherRows(dst, filter unsafe.Pointer, pn *panel, offsets []int) {
-	if pn.channels*p.sumSize < p.pitch {
-		clear(bytesAt(dst, 0, len(offsets)*p.pitch))
+// A move pairs a row of a panel, in bytes, with its first channel's place in the panel's part of the filter, in elements.
+type move struct{ row, at int }
+
+// sortMoves puts moves in the filter's order, so that each of its cache lines is visited once.
+func sortMoves(moves []move) {
+	slices.SortStableFunc(moves, func(a, b move) int { return cmp.Compare(a.at, b.at) })
+}
+
+// block returns the moves of one task.
+func block(moves []move, index int) []move {
+	return moves[index*packRows : min((index+1)*packRows, len(moves))]
+}
+
+// gatherRows fills rows of a panel from the filter, padded with zeros.
+func (p *problem) gatherRows(dst, filter unsafe.Pointer, pn *panel, moves []move) {
+	if used := pn.channels * p.sumSize; used < p.pitch {
+		for _, m := range moves {
+			clear(bytesAt(dst, m.row+used, p.pitch-used))
+		}
 	}
 	src := unsafe.Add(filter, pn.filter*p.size)
 	switch p.Type {
 	case op.Float32:
-		gather[float32](dst, p.pitch, src, offsets, pn.channels, p.targetStride)
+		gather[float32](dst, src, moves, pn.channels, p.targetStride)
 	case op.Float64:
-		gather[float64](dst, p.pitch, src, offsets, pn.channels, p.targetStride)
+		gather[float64](dst, src, moves, pn.channels, p.targetStride)
 	case op.Float16:
-		gatherHalves(dst, p.pitch, src, offsets, pn.channels, p.targetStride, op.FromFloat16)
+		gatherHalves(dst, src, moves, pn.channels, p.targetStride, op.FromFloat16)
 	default:
-		gatherHalves(dst, p.pitch, src, offsets, pn.channels, p.targetStride, op.FromBFloat16)
+		gatherHalves(dst, src, moves, pn.channels, p.targetStride, op.FromBFloat16)
 	}
 }
 
@@ -86,62 +103,94 @@ func element[T any](p unsafe.Pointer, i int) *T {
 	return (*T)(unsafe.Add(p, i*int(unsafe.Sizeof(zero))))
 }
 
-// gather takes four channels at a time. More streams than that would collide in
-// the cache when the stride between channels is a power of two.
-func gather[T float](dst unsafe.Pointer, pitch int, src unsafe.Pointer, offsets []int, channels, stride int) {
+// gather takes four channels at a time. Many more streams than that would
+// collide in the cache when the stride between channels is a power of two.
+func gather[T float](rows, filter unsafe.Pointer, moves []move, channels, stride int) {
+	if stride == 1 {
+		for _, m := range moves {
+			copy(unsafe.Slice((*T)(unsafe.Add(rows, m.row)), channels), unsafe.Slice(element[T](filter, m.at), channels))
+		}
+		return
+	}
 	c := 0
 	for ; c+4 <= channels; c += 4 {
-		column, from := unsafe.Pointer(element[T](dst, c)), unsafe.Pointer(element[T](src, c*stride))
-		for row, at := range offsets {
-			to := (*[4]T)(unsafe.Add(column, row*pitch))
-			to[0], to[1] = *element[T](from, at), *element[T](from, at+stride)
-			to[2], to[3] = *element[T](from, at+2*stride), *element[T](from, at+3*stride)
+		column, f0, f1, f2, f3 := fourChannels[T](rows, filter, c, stride)
+		for _, m := range moves {
+			to := (*[4]T)(unsafe.Add(column, m.row))
+			to[0], to[1], to[2], to[3] = *element[T](f0, m.at), *element[T](f1, m.at), *element[T](f2, m.at), *element[T](f3, m.at)
 		}
 	}
 	for ; c < channels; c++ {
-		for row, at := range offsets {
-			*element[T](unsafe.Add(dst, row*pitch), c) = *element[T](src, at+c*stride)
+		for _, m := range moves {
+			*element[T](unsafe.Add(rows, m.row), c) = *element[T](filter, m.at+c*stride)
 		}
 	}
 }
 
-func gatherHalves(dst unsafe.Pointer, pitch int, src unsafe.Pointer, offsets []int, channels, stride int, widen func(uint16) float32) {
+// fourChannels returns where channel c lies in the first row, and where it and the next three lie in the filter.
+func fourChannels[T float](rows, filter unsafe.Pointer, c, stride int) (column, f0, f1, f2, f3 unsafe.Pointer) {
+	at := func(c int) unsafe.Pointer { return unsafe.Pointer(element[T](filter, c*stride)) }
+	return unsafe.Pointer(element[T](rows, c)), at(c), at(c + 1), at(c + 2), at(c + 3)
+}
+
+func gatherHalves(rows, filter unsafe.Pointer, moves []move, channels, stride int, widen func(uint16) float32) {
 	for c := range channels {
-		for row, at := range offsets {
-			*element[float32](unsafe.Add(dst, row*pitch), c) = widen(*element[uint16](src, at+c*stride))
+		for _, m := range moves {
+			*element[float32](unsafe.Add(rows, m.row), c) = widen(*element[uint16](filter, m.at+c*stride))
 		}
 	}
 }
 
 // scatterRows is the reverse of gatherRows, into any operand whose channels lie stride apart.
-func (p *problem) scatterRows(dst, rows unsafe.Pointer, offsets []int, channels, stride int, accumulate bool) {
+func (p *problem) scatterRows(dst, rows unsafe.Pointer, moves []move, channels, stride int, accumulate bool) {
 	switch p.Type {
 	case op.Float32:
-		scatter[float32](dst, rows, p.pitch, offsets, channels, stride, accumulate)
+		scatter[float32](dst, rows, moves, channels, stride, accumulate)
 	case op.Float64:
-		scatter[float64](dst, rows, p.pitch, offsets, channels, stride, accumulate)
+		scatter[float64](dst, rows, moves, channels, stride, accumulate)
+	case op.Float16:
+		scatterHalves(dst, rows, moves, channels, stride, accumulate, op.FromFloat16, op.ToFloat16)
 	default:
-		for c := range channels {
-			for row, at := range offsets {
-				to, v := unsafe.Add(dst, (at+c*stride)*p.size), *element[float32](unsafe.Add(rows, row*p.pitch), c)
-				if accumulate {
-					v += float32(p.Type.Load(to))
-				}
-				p.Type.Store(to, float64(v))
+		scatterHalves(dst, rows, moves, channels, stride, accumulate, op.FromBFloat16, op.ToBFloat16)
+	}
+}
+
+func scatter[T float](dst, rows unsafe.Pointer, moves []move, channels, stride int, accumulate bool) {
+	c := 0
+	for ; c+4 <= channels; c += 4 {
+		column, f0, f1, f2, f3 := fourChannels[T](rows, dst, c, stride)
+		for _, m := range moves {
+			from := (*[4]T)(unsafe.Add(column, m.row))
+			t0, t1, t2, t3 := element[T](f0, m.at), element[T](f1, m.at), element[T](f2, m.at), element[T](f3, m.at)
+			if accumulate {
+				*t0, *t1, *t2, *t3 = *t0+from[0], *t1+from[1], *t2+from[2], *t3+from[3]
+			} else {
+				*t0, *t1, *t2, *t3 = from[0], from[1], from[2], from[3]
 			}
+		}
+	}
+	for ; c < channels; c++ {
+		for _, m := range moves {
+			to, v := element[T](dst, m.at+c*stride), *element[T](unsafe.Add(rows, m.row), c)
+			if accumulate {
+				v += *to
+			}
+			*to = v
 		}
 	}
 }
 
-func scatter[T float](dst, rows unsafe.Pointer, pitch int, offsets []int, channels, stride int, accumulate bool) {
+func scatterHalves(
+	dst, rows unsafe.Pointer, moves []move, channels, stride int, accumulate bool,
+	widen func(uint16) float32, narrow func(float32) uint16,
+) {
 	for c := range channels {
-		column, to := unsafe.Pointer(element[T](rows, c)), unsafe.Pointer(element[T](dst, c*stride))
-		for row, at := range offsets {
-			v := *(*T)(unsafe.Add(column, row*pitch))
+		for _, m := range moves {
+			to, v := element[uint16](dst, m.at+c*stride), *element[float32](unsafe.Add(rows, m.row), c)
 			if accumulate {
-				v += *element[T](to, at)
+				v += widen(*to)
 			}
-			*element[T](to, at) = v
+			*to = narrow(v)
 		}
 	}
 }

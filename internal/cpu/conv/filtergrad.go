@@ -32,14 +32,18 @@ func planFilterGrad(p *problem) *backend.Plan {
 	g.x = p.newPatch(p.source, &g.tiling, reaches, pitch, false)
 	pixel := newReach(1, 1, 1, 0)
 	g.y = p.newPatch(p.target, &g.tiling, [2]reach{pixel, pixel}, p.pitch, p.target.channels*p.sumSize == p.pitch && len(p.panels) == 1)
-	for channel := range blockDepth {
-		for _, row := range reaches[0].offsets {
-			for _, col := range reaches[1].offsets {
-				g.patchRows = append(g.patchRows, g.x.tap(row, col)+channel*p.sumSize)
+	// Neighbouring rows take neighbouring channels, which share a cache line.
+	// Each table lists those that the last block has first.
+	shared := p.depth - (g.blocks-1)*blockDepth
+	for _, channels := range [][2]int{{0, shared}, {shared, blockDepth}} {
+		for tap := range p.Taps() {
+			at := g.x.tap(reaches[0].offsets[tap/p.Size[1]], reaches[1].offsets[tap%p.Size[1]])
+			for channel := channels[0]; channel < channels[1]; channel++ {
+				g.patchRows, g.sumRows = append(g.patchRows, at+channel*p.sumSize), append(g.sumRows, (channel*p.Taps()+tap)*p.pitch)
 			}
 		}
 	}
-	g.patchPoints, g.sumRows = offsets(g.tile, g.x.pointSteps()), multiples(len(g.patchRows), p.pitch)
+	g.patchPoints = offsets(g.tile, g.x.pointSteps())
 	return g.plan(g.run)
 }
 

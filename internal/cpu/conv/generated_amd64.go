@@ -8,17 +8,25 @@ func multiplyFloat32AVX512(p product)
 
 func lanewiseFloat32AVX512(p product)
 
+func slideFloat32AVX512(p strip)
+
 func multiplyFloat32AVX2(p product)
 
 func lanewiseFloat32AVX2(p product)
+
+func slideFloat32AVX2(p strip)
 
 func multiplyFloat64AVX512(p product)
 
 func lanewiseFloat64AVX512(p product)
 
+func slideFloat64AVX512(p strip)
+
 func multiplyFloat64AVX2(p product)
 
 func lanewiseFloat64AVX2(p product)
+
+func slideFloat64AVX2(p strip)
 
 func winograd2InputFloat32AVX512(p transform)
 

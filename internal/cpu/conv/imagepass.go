@@ -102,7 +102,8 @@ func planImagePass(p *problem) *backend.Plan {
 
 // layOutFilter gives each panel a row for each phase, tap and source channel, in that order.
 func (ip *imagePass) layOutFilter() {
-	var rows, taps []int
+	var rows []move
+	var taps []int
 	for i := range ip.phases {
 		ph := &ip.phases[i]
 		ph.firstRow = len(rows)
@@ -110,17 +111,18 @@ func (ip *imagePass) layOutFilter() {
 			for _, col := range ph.cols.taps {
 				taps = append(taps, row*ip.Size[1]+col)
 				for channel := range ip.depth {
-					rows = append(rows, ip.tapOffset(row, col)+channel*ip.depthStride)
+					rows = append(rows, move{len(rows) * ip.pitch, ip.tapOffset(row, col) + channel*ip.depthStride})
 				}
 			}
 		}
 	}
+	sortMoves(rows)
 	ip.panelBytes = max(len(rows), 1) * ip.pitch
 	blocks := op.CeilDiv(len(rows), packRows)
 	format := fmt.Sprint("taps ", taps, " depthwise ", ip.depthwise)
 	ip.filter = ip.newPackedFilter(format, len(ip.panels)*ip.panelBytes, len(ip.panels)*blocks, func(dst, filter unsafe.Pointer, task int) {
-		index, first := task/blocks, task%blocks*packRows
-		ip.gatherRows(unsafe.Add(dst, index*ip.panelBytes+first*ip.pitch), filter, &ip.panels[index], rows[first:min(first+packRows, len(rows))])
+		index := task / blocks
+		ip.gatherRows(unsafe.Add(dst, index*ip.panelBytes), filter, &ip.panels[index], block(rows, task%blocks))
 	})
 }
 
@@ -185,7 +187,7 @@ func (ip *imagePass) runPhase(call *backend.Call, worker int, t *tile, ph *phase
 		run, step = size.points(), ip.steps[2]
 	}
 	for point := 0; point < size.points(); point += run {
-		ip.flush(call, pn, unsafe.Add(pr.c, point*ip.pitch), run, pixel+ph.targetPoints[point], step)
+		ip.flush(call, pn, unsafe.Add(pr.c, point*ip.pitch), ip.pitch, run, pixel+ph.targetPoints[point], step)
 	}
 }
 
@@ -195,6 +197,7 @@ func (ip *imagePass) sumBlocks(pr *product, depth []int, filter unsafe.Pointer) 
 	for k := 0; k < len(depth); k += step {
 		pr.depth, pr.aDepth, pr.b = min(step, len(depth)-k), &depth[k], unsafe.Add(filter, k*ip.pitch)
 		pr.finish.relu = relu && k+step >= len(depth)
+		pr.prefetch(pr.b, pr.depth*ip.pitch, pr.depth*ip.pitch)
 		ip.multiply(ip.kernel, pr)
 		pr.finish = finish{addend: pr.c}
 	}

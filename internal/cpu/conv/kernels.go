@@ -12,6 +12,7 @@ type kernelSet struct {
 	maxVectors  int // in a row of a product
 	multiply    func(product)
 	lanewise    func(product)
+	slide       func(strip)              // may be nil
 	winograd    map[int]*winogradKernels // by the side of an output tile
 }
 

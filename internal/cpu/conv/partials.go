@@ -22,7 +22,8 @@ type partials struct {
 	tiling
 	blockDepth, blocks int
 	splits             int
-	rows               []int // the offset in the filter of each row
+	rows               []move // in the filter's order
+	biasRow            []move
 	panelBytes         int
 	memory             region
 	one                unsafe.Pointer
@@ -42,9 +43,11 @@ func (p *problem) newPartials(grid extent, points, blockDepth int) *partials {
 	ps := &partials{problem: p, blockDepth: blockDepth, blocks: op.CeilDiv(p.depth, blockDepth)}
 	for channel := range p.depth {
 		for tap := range p.Taps() {
-			ps.rows = append(ps.rows, channel*p.depthStride+p.tapOffset(tap/p.Size[1], tap%p.Size[1]))
+			ps.rows = append(ps.rows, move{len(ps.rows) * p.pitch, channel*p.depthStride + p.tapOffset(tap/p.Size[1], tap%p.Size[1])})
 		}
 	}
+	sortMoves(ps.rows)
+	ps.biasRow = []move{{row: len(ps.rows) * p.pitch}}
 	ps.panelBytes = (len(ps.rows) + 1) * p.pitch
 	splitBytes := len(p.panels) * ps.panelBytes
 	ps.splits = 1
@@ -60,7 +63,7 @@ func (p *problem) newPartials(grid extent, points, blockDepth int) *partials {
 	ps.tiling = newTiling(grid, min(points, op.CeilDiv(grid.points(), ps.splits)))
 	ps.splits = min(ps.splits, ps.tiles())
 	ps.memory = p.reserve(ps.splits, splitBytes)
-	ps.one, ps.zeros = unsafe.Pointer(new(float64)), make([]int, max(ps.splits, ps.tile.points(), packRows))
+	ps.one, ps.zeros = unsafe.Pointer(new(float64)), make([]int, max(ps.splits, ps.tile.points()))
 	p.Type.Wide().Store(ps.one, 1)
 	return ps
 }
@@ -76,7 +79,7 @@ func (ps *partials) job(call *backend.Call, task int) job {
 	sums := unsafe.Add(ps.memory.at(call, split), index*ps.panelBytes)
 	j.sums = unsafe.Add(sums, j.firstChannel*ps.Taps()*ps.pitch)
 	if ps.BiasGrad && block == 0 {
-		j.biasSums = unsafe.Add(sums, len(ps.rows)*ps.pitch)
+		j.biasSums = unsafe.Add(sums, ps.biasRow[0].row)
 	}
 	return j
 }
@@ -88,7 +91,7 @@ func (ps *partials) addRows(dst, src unsafe.Pointer, rows, step, vectors int, ac
 	if accumulate {
 		pr.finish.addend = dst
 	}
-	ps.kernels.multiply(pr)
+	ps.multiply(ps.kernels.multiply, &pr)
 }
 
 // plan returns the plan that runs every job and then gathers their sums.
@@ -103,22 +106,16 @@ func (ps *partials) plan(runJob host.Task) *backend.Plan {
 
 func (ps *partials) reduce(call *backend.Call, _, _, task int) {
 	blocks := op.CeilDiv(len(ps.rows), packRows)
-	index, first := task/blocks, task%blocks*packRows
-	pn, rows := &ps.panels[index], ps.rows[first:min(first+packRows, len(ps.rows))]
-	filter := unsafe.Add(call.Args[op.ConvW].Host(), pn.filter*ps.size)
-	ps.scatterRows(filter, ps.total(call, index, first, len(rows)), rows, pn.channels, ps.targetStride, ps.Accumulate)
-	if ps.BiasGrad && first == 0 {
-		bias := unsafe.Add(call.Args[op.ConvBias].Host(), pn.first*ps.size)
-		ps.scatterRows(bias, ps.total(call, index, len(ps.rows), 1), ps.zeros[:1], pn.channels, 1, ps.BiasGradAccumulate)
+	pn, sums := &ps.panels[task/blocks], unsafe.Add(ps.memory.at(call, 0), task/blocks*ps.panelBytes)
+	store := func(operand, first int, rows []move, stride int, accumulate bool) {
+		for i := 0; i < len(rows) && ps.splits > 1; i++ {
+			row := unsafe.Add(sums, rows[i].row)
+			ps.addRows(row, row, ps.splits, ps.memory.step, pn.vectors, false)
+		}
+		ps.scatterRows(unsafe.Add(call.Args[operand].Host(), first*ps.size), sums, rows, pn.channels, stride, accumulate)
 	}
-}
-
-// total adds some rows of a panel over all splits, into the first split.
-func (ps *partials) total(call *backend.Call, index, first, rows int) unsafe.Pointer {
-	sums := unsafe.Add(ps.memory.at(call, 0), index*ps.panelBytes+first*ps.pitch)
-	for row := 0; row < rows && ps.splits > 1; row++ {
-		at := unsafe.Add(sums, row*ps.pitch)
-		ps.addRows(at, at, ps.splits, ps.memory.step, ps.panels[index].vectors, false)
+	store(op.ConvW, pn.filter, block(ps.rows, task%blocks), ps.targetStride, ps.Accumulate)
+	if ps.BiasGrad && task%blocks == 0 {
+		store(op.ConvBias, pn.first, ps.biasRow, 1, ps.BiasGradAccumulate)
 	}
-	return sums
 }

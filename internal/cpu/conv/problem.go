@@ -115,6 +115,9 @@ func (p *problem) tapOffset(row, col int) int { return row*p.FilterStrides[2] + 
 
 // multiply runs a product in calls that are short enough.
 func (p *problem) multiply(kernel func(product), all *product) {
+	if all.ahead == 0 {
+		all.ahead = uintptr(all.b) // Prefetching an unmapped address is slow.
+	}
 	work := all.depth * all.vectors
 	if all.rows*work <= callWork {
 		kernel(*all)
@@ -125,7 +128,13 @@ func (p *problem) multiply(kernel func(product), all *product) {
 	for i := 0; i < all.rows; i += step {
 		part.rows, part.aRows, part.cRows = min(step, all.rows-i), &aRows[i], &cRows[i]
 		kernel(part)
+		part.ahead += uintptr(step / kernelRows * part.depth * part.aheadStep)
 	}
+}
+
+// prefetch has the product fetch some bytes as it goes, which start at an offset from p and need not exist.
+func (pr *product) prefetch(p unsafe.Pointer, offset, bytes int) {
+	pr.ahead, pr.aheadStep = uintptr(p)+uintptr(offset), min(op.CeilDiv(bytes, op.CeilDiv(pr.rows, kernelRows)*pr.depth), cacheLine)
 }
 
 // A region is a part of the workspace, or an array of equal parts.

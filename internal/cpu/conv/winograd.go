@@ -143,27 +143,25 @@ func planWinogradPass(w *winograd) *backend.Plan {
 // layOutFilter gives each panel its planes, with a row for each source channel.
 // A task gathers the nine taps into the first nine planes, and transforms them in place.
 func (wp *winogradPass) layOutFilter() {
-	var taps [9][]int
-	for tap := range taps {
-		from := tap
-		if wp.Pass == op.ConvInputGrad {
-			from = 8 - tap
-		}
-		for channel := range wp.depth {
-			taps[tap] = append(taps[tap], wp.tapOffset(from/3, from%3)+channel*wp.depthStride)
-		}
-	}
 	const blockDepth = 8
 	plane, blocks := spreadPitch(wp.depth*wp.pitch), op.CeilDiv(wp.depth, blockDepth)
+	var moves []move
+	for channel := range blockDepth {
+		for tap := range 9 {
+			to := tap
+			if wp.Pass == op.ConvInputGrad {
+				to = 8 - tap
+			}
+			moves = append(moves, move{to*plane + channel*wp.pitch, wp.tapOffset(tap/3, tap%3) + channel*wp.depthStride})
+		}
+	}
 	pack := func(dst, filter unsafe.Pointer, task int) {
 		index, first := task/blocks, task%blocks*blockDepth
-		end := min(first+blockDepth, wp.depth)
+		channels := min(blockDepth, wp.depth-first)
 		rows := unsafe.Add(dst, index*wp.planes()*plane+first*wp.pitch)
-		for tap, channels := range taps {
-			wp.gatherRows(unsafe.Add(rows, tap*plane), filter, &wp.panels[index], channels[first:end])
-		}
+		wp.gatherRows(rows, unsafe.Add(filter, first*wp.depthStride*wp.size), &wp.panels[index], moves[:9*channels])
 		wp.transforms.filter(transform{
-			vectors: (end - first) * wp.panels[0].vectors,
+			vectors: channels * wp.panels[0].vectors,
 			src:     rows, srcRow: 3 * plane, srcCol: plane, dst: rows, dstRow: wp.span * plane, dstCol: plane,
 		})
 	}
@@ -182,6 +180,7 @@ func (wp *winogradPass) run(call *backend.Call, _, worker, task int) {
 		for plane := range wp.planes() {
 			pr.a, pr.c = unsafe.Add(inputs, plane*wp.inputs.plane), unsafe.Add(sums, plane*wp.sums.plane)
 			pr.b = wp.filter.at(call, (index*wp.planes()+plane)*wp.filterPlane)
+			pr.prefetch(pr.b, wp.filterPlane, wp.filterPlane)
 			wp.multiply(wp.kernel, &pr)
 		}
 		for row := range t.size[0] * t.size[1] {
@@ -212,6 +211,6 @@ func (wp *winogradPass) storeCells(call *backend.Call, worker int, pn *panel, su
 		wp.transforms.output(t)
 	}
 	for row := 0; row < t.rows && !fused; row++ {
-		wp.out.flush(call, pn, unsafe.Add(scratch, row*t.dstRow), cols, pixel+row*steps[1], steps[2])
+		wp.out.flush(call, pn, unsafe.Add(scratch, row*t.dstRow), wp.pitch, cols, pixel+row*steps[1], steps[2])
 	}
 }

@@ -55,7 +55,8 @@ func (g *winogradGrad) run(call *backend.Call, _, worker, task int) {
 			if index > j.firstTile {
 				pr.finish.addend = pr.c
 			}
-			g.kernel(pr)
+			pr.prefetch(pr.b, g.gradients.plane, g.gradients.plane)
+			g.multiply(g.kernel, &pr)
 		}
 		if j.biasSums != nil {
 			// The second row of A is all ones, so plane (1, 1) holds each cell's plain sum.

@@ -1,7 +1,6 @@
 // Package pool computes maximum and average pooling, and their gradients, on the CPU.
 //
-// Both directions gather: each pixel of the result reads its taps and is written
-// once. Pixels whose windows are clipped alike form strips, so kernels meet no edge.
+// Both directions gather: each pixel of the result reads its taps and is written once.
 package pool
 
 import (
@@ -10,6 +9,7 @@ import (
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/elementwise"
 	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/cpu/sweep"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -63,22 +63,26 @@ func plan(isa host.ISA, d *op.Pool) *backend.Plan {
 	case !d.Average:
 		kernel = kernels.maximum
 	case d.Backward:
-		if rows, cols := scalingAxis(d, 0), scalingAxis(d, 1); len(rows.runs) == 1 && len(cols.runs) == 1 {
-			divisors = [2]int{rows.runs[0].divisor, cols.runs[0].divisor}
+		rows, cols := sweep.Scaling(&d.Window, 0, d.Divisor), sweep.Scaling(&d.Window, 1, d.Divisor)
+		if len(rows.Runs) == 1 && len(cols.Runs) == 1 {
+			divisors = [2]int{rows.Runs[0].Divisor, cols.Runs[0].Divisor}
 		} else { // The divisors differ, so they cannot wait until after the sum.
 			scaled := reserve(srcSize)
-			stages, src = append(stages, newSweep(d, kernel, src, scaled, srcSize, srcSize, rows, cols)), scaled
+			stages, src = append(stages, newPass(d, kernel, src, scaled, rows, cols)), scaled
 		}
 	}
-	var axes [2]axis
+	var axes [2]sweep.Axis
 	for i := range axes {
-		if d.Backward {
-			axes[i] = backwardAxis(d, i, divisors[i])
-		} else {
-			axes[i] = forwardAxis(d, i)
+		switch {
+		case d.Backward:
+			axes[i] = sweep.Backward(&d.Window, i, divisors[i])
+		case d.Average:
+			axes[i] = sweep.Forward(&d.Window, i, d.Divisor)
+		default:
+			axes[i] = sweep.Forward(&d.Window, i, nil)
 		}
 	}
-	stages = append(stages, newSweep(d, kernel, src, dst, srcSize, dstSize, axes[0], axes[1]))
+	stages = append(stages, newPass(d, kernel, src, dst, axes[0], axes[1]))
 
 	if d.Type.IsHalf() {
 		stages = append(stages, convert(isa, dst, result, op.Float32, d.Type, elements(dstSize)))

@@ -14,6 +14,7 @@ func main() {
 	for _, u := range []*vec.Unit{vec.Float32AVX512, vec.Float32AVX2, vec.Float64AVX512, vec.Float64AVX2} {
 		product{Unit: u, name: "multiply", heights: []int{6, 4, 3, 2, 1}}.emit()
 		product{Unit: u, name: "lanewise", heights: []int{6, 3, 1}, lanewise: true}.emit()
+		emitSlide(u)
 	}
 	for _, u := range []*vec.Unit{vec.Float32AVX512, vec.Float32AVX2} {
 		for _, w := range winograds {

@@ -22,7 +22,7 @@ type product struct {
 func (p product) emit() {
 	p.Kernel(p.name, "product")
 	widest := len(p.Registers) / 8
-	row, vectors := GP64(), vec.LoadArg("vectors")
+	row, ahead, vectors := GP64(), vec.LoadArg("ahead"), vec.LoadArg("vectors")
 	XORQ(row, row)
 	for width := 1; width < widest; width++ {
 		CMPQ(vectors, U8(width))
@@ -30,7 +30,7 @@ func (p product) emit() {
 	}
 	for width := widest; width >= 1; width-- {
 		for _, height := range p.heights {
-			block{p, height, width, row}.emit()
+			block{p, height, width, row, ahead}.emit()
 		}
 		vec.End()
 	}
@@ -41,6 +41,7 @@ type block struct {
 	product
 	height, width int
 	row           Register // the first of them
+	ahead         Register
 }
 
 func (b block) label(suffix string) string {
@@ -113,6 +114,10 @@ func (b block) accumulate() {
 	}
 	for i, row := range rows {
 		b.multiplyRow(i, Mem{Base: row, Index: offset, Scale: 1})
+	}
+	if !b.lanewise && b.width > 1 {
+		PREFETCHT1(Mem{Base: b.ahead})
+		ADDQ(vec.Arg("aheadStep"), b.ahead)
 	}
 	ADDQ(step, right)
 	INCQ(k)
