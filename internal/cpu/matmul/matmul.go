@@ -1,71 +1,152 @@
 // Package matmul holds the CPU's algorithms for op.MatMul.
+//
+// Every algorithm cuts the product into cells (grid.go) that workers compute
+// alone, with no packed memory in common and so no waiting for each other. A
+// cell is computed by tile kernels (tiled.go) or by dot products (dotted.go),
+// and its sums go through the epilogue while they are in registers or in cache
+// (output.go). The order of each sum depends on the plan only.
 package matmul
 
 import (
-	"unsafe"
-
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 )
 
+// A method is a way to compute cells.
+type method struct {
+	name string
+	// orient returns the product, or its transpose, as the method is best given it.
+	orient func(*product) *product
+	plan   func(x *product, slices, threads int) (*plan, error)
+	// suits reports whether it is likely to beat the methods after it.
+	suits func(*product) bool
+}
+
+var methods = []method{
+	{"skinny-dot", fewRowsFirst((*product).transposed), planDotted, suitsDots},
+	{"small", adjacentOutput, planSmall, suitsSmall},
+	{"skinny-stream", fewRowsFirst((*product).transposedForTiles), planStreamed, suitsStreaming},
+	{"blocked", adjacentOutput, planBlocked, func(*product) bool { return true }},
+}
+
 // Register adds the algorithms to a machine.
 func Register(m *host.Machine) {
-	m.Register(op.FamilyMatMul, backend.For("blocked", func(d op.MatMul) (*backend.Plan, error) {
-		program := d.Program()
-		row := func(call *backend.Call, _, _, tile int) {
-			batch, i := tile/d.M, tile%d.M
-			at := func(arg int, x *op.Matrix, r, c int) unsafe.Pointer {
-				return unsafe.Add(call.Args[arg].Host(), (d.BatchOffset(x, batch)+r*x.Row+c*x.Col)*x.Type.Size())
+	add := func(name string, build func(x *product) (*backend.Plan, error)) {
+		m.Register(op.FamilyMatMul, backend.For(name, func(d op.MatMul) (*backend.Plan, error) {
+			x := newProduct(m.ISA, &d)
+			switch {
+			case d.M > 0 && d.N > 0 && d.Batches() > 0:
+				return build(x)
+			case name == "blocked":
+				return sumAlone(x), nil
+			default:
+				return nil, backend.Refuse("needs a C that is not empty")
 			}
-			for j := range d.N {
-				var in [op.EpilogueInputs]float64
-				var out [2]float64
-				for k := range d.K {
-					in[op.EpilogueSum] += d.A.Type.Load(at(op.MatMulA, &d.A, i, k)) * d.B.Type.Load(at(op.MatMulB, &d.B, k, j))
-				}
-				if d.HasBias {
-					in[op.EpilogueBias] = d.BiasType.Load(call.Args[op.MatMulBias].Add(j * d.BiasType.Size()).Host())
-				}
-				if d.HasResidual {
-					in[op.EpilogueResidual] = d.Residual.Type.Load(at(op.MatMulResidual, &d.Residual, i, j))
-				}
-				if d.Accumulate {
-					in[op.EpilogueOld] = d.C.Type.Load(at(op.MatMulC, &d.C, i, j))
-				}
-				aux, index := call.Args[op.MatMulAux], tile*d.AuxStride()+j
-				if d.Aux == op.AuxGrad && d.AuxType == op.Bit {
-					in[op.EpilogueAux] = float64(*(*byte)(aux.Add(index / 8).Host()) >> (index % 8) & 1)
-				} else if d.Aux == op.AuxGrad {
-					in[op.EpilogueAux] = d.AuxType.Load(aux.Add(index * d.AuxType.Size()).Host())
-				}
-				program.Eval(out[:], in[:], call.Scalars)
-				d.C.Type.Store(at(op.MatMulC, &d.C, i, j), out[0])
-				if d.Aux == op.AuxSave && d.AuxType == op.Bit {
-					b := (*byte)(aux.Add(index / 8).Host())
-					*b = *b&^(1<<(index%8)) | byte(out[1])<<(index%8)
-				} else if d.Aux == op.AuxSave {
-					d.AuxType.Store(aux.Add(index*d.AuxType.Size()).Host(), out[1])
-				}
+		}))
+	}
+	add("split-k", func(x *product) (*backend.Plan, error) { return buildSplit(x, m.Threads) })
+	for _, method := range methods {
+		add(method.name, func(x *product) (*backend.Plan, error) {
+			x = method.orient(x)
+			p, err := method.plan(x, 1, m.Threads)
+			if err != nil {
+				return nil, err
+			}
+			built := p.build()
+			built.Reluctant = !method.suits(x)
+			return built, nil
+		})
+	}
+	add("unfused", func(x *product) (*backend.Plan, error) { return buildUnfused(x, m.Threads) })
+}
+
+// planBest plans with the first method that suits the product. The last one suits all.
+func planBest(x *product, slices, threads int) *plan {
+	for i := 0; ; i++ {
+		if oriented := methods[i].orient(x); methods[i].suits(oriented) {
+			if p, err := methods[i].plan(oriented, slices, threads); err == nil {
+				return p
 			}
 		}
-		return &backend.Plan{Passes: 1, Run: func(s backend.Stream, call *backend.Call) error {
-			host.For(s, d.Batches()*d.M, row, call, 0)
-			for i := range d.SumLen() {
-				x, arg, along, across := &d.A, op.MatMulA, d.A.Col, d.A.Row
-				if d.Sum == op.SumB {
-					x, arg, along, across = &d.B, op.MatMulB, d.B.Row, d.B.Col
-				}
-				out, sum := call.Args[op.MatMulSum].Add(i*d.SumType.Size()).Host(), 0.0
-				for k := range d.K {
-					sum += x.Type.Load(call.Args[arg].Add((i*across + k*along) * x.Type.Size()).Host())
-				}
-				if d.SumAccumulate {
-					sum += d.SumType.Load(out)
-				}
-				d.SumType.Store(out, sum)
-			}
-			return nil
-		}}, nil
-	}))
+	}
+}
+
+// buildSplit gives the threads slices of K, for outputs that are too small to share well.
+func buildSplit(x *product, threads int) (*backend.Plan, error) {
+	const leastDepth, longestSlice, mostSums = 4 * sliceUnit, 1 << 18, 1 << 20
+	switch {
+	case x.k < leastDepth:
+		return nil, backend.Refuse("needs K of at least %d", leastDepth)
+	case x.matrices()*x.m*x.n > mostSums:
+		return nil, backend.Refuse("needs a C of at most %d elements", mostSums)
+	}
+	// Try fewer slices too: with many threads, cutting C as well saves adding up.
+	var best *plan
+	for share := max(threads, 2); share >= 2; share /= 2 {
+		p := planBest(x, op.RoundUp(op.CeilDiv(x.k, longestSlice), share), threads)
+		if p.stage(); best == nil || p.ticks < best.ticks {
+			best = p
+		}
+	}
+	built := best.build()
+	built.Reluctant = best.ticks > 0.98*planBest(x, 1, threads).ticks
+	return built, nil
+}
+
+// buildUnfused writes the plain product to the workspace, and then sweeps it into C.
+func buildUnfused(x *product, threads int) (*backend.Plan, error) {
+	if x.Epilogue == (op.Epilogue{}) {
+		return nil, backend.Refuse("needs an epilogue")
+	}
+	p := planBest(x, 1, threads)
+	p.stage()
+	built := p.build()
+	built.Passes, built.Reluctant = 2, true
+	return built, nil
+}
+
+// adjacentOutput transposes a product whose C is stored column by column.
+func adjacentOutput(x *product) *product {
+	if t := x.transposedForTiles(); t != nil && !x.c.rowsAdjacent() && t.c.rowsAdjacent() && t.n > 1 && !x.canPrepack() {
+		return t
+	}
+	return x
+}
+
+// fewRowsFirst makes A the smaller operand, where it can.
+func fewRowsFirst(transposed func(*product) *product) func(*product) *product {
+	return func(x *product) *product {
+		if t := transposed(x); t != nil && x.n < x.m {
+			return t
+		}
+		return x
+	}
+}
+
+// suitsDots weighs adding across lanes against packing B, or against tiles with idle lanes.
+func suitsDots(x *product) bool {
+	k := x.kernels
+	switch {
+	case x.flipped:
+		return x.m*(x.k/k.lanes()+4) < k.words(x.k)*2/3
+	case x.canPrepack():
+		return x.m*k.group <= 2
+	default:
+		return x.m*k.group <= 16 && x.m*16 <= x.k
+	}
+}
+
+// suitsSmall holds where B stays in L1, or is read too few times to be worth packing.
+func suitsSmall(x *product) bool {
+	const l1Bytes = 32 << 10
+	narrow := x.n <= x.kernels.lanes()/2 && x.m > 4*x.kernels.lanes() && !x.a.rowsAdjacent()
+	return !narrow && (x.k*x.b.row <= l1Bytes || x.k*x.n*x.kernels.word <= l1Bytes && x.m <= 24 && !x.canPrepack())
+}
+
+func suitsStreaming(x *product) bool {
+	if x.flipped {
+		return x.m <= x.kernels.lanes()*3/4
+	}
+	return x.m <= 18 && !x.canPrepack()
 }

@@ -1,6 +1,7 @@
 package matmul
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/tenon/tenon/internal/cpu/host"
@@ -8,8 +9,25 @@ import (
 	"github.com/tenon/tenon/internal/optest"
 )
 
-func TestCases(t *testing.T) {
-	m := host.New(host.Generic, 3)
+func newMachine(t testing.TB, isa host.ISA, threads int) *host.Machine {
+	m := host.New(isa, threads)
+	t.Cleanup(func() { _ = m.Close() })
 	Register(m)
-	optest.Run(t, m, op.FamilyMatMul)
+	return m
+}
+
+// onEveryLevel runs a test with three threads at each level, and with one at the highest.
+func onEveryLevel(t *testing.T, test func(*testing.T, *host.Machine)) {
+	levels := host.Supported()
+	run := func(isa host.ISA, threads int) {
+		t.Run(fmt.Sprint(isa, "-", threads), func(t *testing.T) { test(t, newMachine(t, isa, threads)) })
+	}
+	for _, isa := range levels {
+		run(isa, 3)
+	}
+	run(levels[len(levels)-1], 1)
+}
+
+func TestCases(t *testing.T) {
+	onEveryLevel(t, func(t *testing.T, m *host.Machine) { optest.Run(t, m, op.FamilyMatMul) })
 }

@@ -1,0 +1,182 @@
+package main
+
+import (
+	"fmt"
+
+	. "github.com/mmcloughlin/avo/operand"
+	. "github.com/mmcloughlin/avo/reg"
+)
+
+const tileRows = 6
+
+func (g *generator) tiles() {
+	arithmetics := []arithmetic{fma32, fma64, pairs16}
+	if g.unit == avx512 {
+		arithmetics = append(arithmetics, quads8, pairsBF16)
+	}
+	for _, a := range arithmetics {
+		g.table("tiles"+a.name+g.name, "strip", tileRows, g.tileVectors, func(rows, vectors int) string {
+			name := fmt.Sprintf("tile%s%s_%dx%d", a.name, g.name, rows, vectors)
+			return g.function(name, "strip", tile{g, a, rows, vectors}.write)
+		})
+	}
+}
+
+// A tile is a kernel that keeps rows × vectors sums in registers.
+type tile struct {
+	*generator
+	math          arithmetic
+	rows, vectors int
+}
+
+// The general registers of a tile's loops.
+var (
+	a0, a3, aRow, aStep   = RSI, RDI, RBX, RCX
+	b, bStep, bAhead      = RDX, R8, R9
+	steps                 = R10
+	next0, next3, nextRow = R11, R12, R13
+	column                = R14 // in bytes of sums
+)
+
+func (t tile) sum(row, vector int) Physical { return t.vector(row*t.vectors + vector) }
+
+func (t tile) eachSum(do func(sum Physical)) {
+	for i := range t.rows * t.vectors {
+		do(t.vector(i))
+	}
+}
+
+func (t tile) write() {
+	t.MOVQ(t.field("column"), column)
+	t.Label("tile")
+	t.MOVQ(t.field("a"), a0)
+	t.MOVQ(t.field("aRow"), aRow)
+	t.MOVQ(t.field("aStep"), aStep)
+	t.threeRowsOn(a0, aRow, a3)
+	t.MOVQ(t.field("b"), b)
+	t.ADDQ(t.field("bOffset"), b)
+	t.MOVQ(t.field("bStep"), bStep)
+	t.MOVQ(t.field("bAhead"), bAhead)
+	t.MOVQ(t.field("steps"), steps)
+	t.eachSum(t.zero)
+	t.TESTQ(steps, steps)
+	t.JEQ(LabelRef("summed"))
+	t.prefetchOutput()
+	if t.math.plain {
+		t.unless("ragged", "whole")
+		t.loadEdge()
+		t.loop("edge", true)
+		t.JMP(LabelRef("summed"))
+		t.Label("whole")
+	}
+	if t.rows == tileRows {
+		t.unrolledLoop()
+	}
+	t.loop("step", false)
+	t.Label("summed")
+	t.epilogue()
+	t.MOVQ(t.field("bPanel"), b)
+	t.ADDQ(b, t.field("bOffset"))
+	t.ADDQ(U32(t.vectors*t.bytes), column)
+	t.DECQ(t.field("tiles"))
+	t.JNE(LabelRef("tile"))
+	t.MOVQ(column, t.field("column"))
+}
+
+func (t tile) prefetchOutput() {
+	t.when("coldOutput", func() {
+		t.MOVQ(t.field("c"), next0)
+		for range t.rows {
+			for line := 0; line < t.vectors*t.bytes; line += 64 {
+				t.PREFETCHT0(Mem{Base: next0, Index: column, Scale: 1, Disp: line})
+			}
+			t.ADDQ(t.field("cRow"), next0)
+		}
+	})
+}
+
+// unrolledLoop takes as many steps at a time as there are rows, and in each step
+// prefetches from one row of the next strip. It needs adjacent words in A.
+func (t tile) unrolledLoop() {
+	t.CMPQ(aStep, U8(t.math.size))
+	t.JNE(LabelRef("step"))
+	t.SUBQ(U8(tileRows), steps)
+	t.JLT(LabelRef("rest"))
+	t.MOVQ(t.field("next"), next0)
+	t.MOVQ(t.field("nextRow"), nextRow)
+	t.threeRowsOn(next0, nextRow, next3)
+	t.Label("unrolled")
+	for i := range tileRows {
+		t.step(i*t.math.size, false)
+		t.PREFETCHT1(rowAt(i, nextRow, next0, next3))
+	}
+	t.ADDQ(U8(tileRows*t.math.size), a0)
+	t.ADDQ(U8(tileRows*t.math.size), a3)
+	t.ADDQ(t.field("nextStep"), next0)
+	t.ADDQ(t.field("nextStep"), next3)
+	t.SUBQ(U8(tileRows), steps)
+	t.JGE(LabelRef("unrolled"))
+	t.Label("rest")
+	t.ADDQ(U8(tileRows), steps)
+	t.JEQ(LabelRef("summed"))
+}
+
+func (t tile) loop(label string, ragged bool) {
+	t.Label(label)
+	t.step(0, ragged)
+	t.ADDQ(aStep, a0)
+	if t.rows > 3 {
+		t.ADDQ(aStep, a3)
+	}
+	t.DECQ(steps)
+	t.JNE(LabelRef(label))
+}
+
+// step multiplies a column of A by a row of B.
+func (t tile) step(aOffset int, ragged bool) {
+	bVector := func(i int) Physical { return t.spare(1 + i) }
+	for i := range t.vectors {
+		if from := (Mem{Base: b, Disp: i * t.bytes}); ragged && i == t.vectors-1 {
+			t.loadMasked(from, bVector(i))
+		} else {
+			t.load(from, bVector(i))
+		}
+	}
+	for row := range t.rows {
+		word := t.spare(1 + t.vectors)
+		t.math.broadcast(t.Context, rowAt(row, aRow, a0, a3).Offset(aOffset), word)
+		for i := range t.vectors {
+			t.math.multiply(t.generator, word, bVector(i), t.sum(row, i))
+		}
+	}
+	for line := 0; line < t.vectors*t.bytes; line += 64 {
+		t.PREFETCHT0(Mem{Base: b, Index: bAhead, Scale: 1, Disp: line})
+	}
+	t.ADDQ(bStep, b)
+}
+
+// loadEdge prepares the mask for the last vector of each row. It counts in
+// 32-bit lanes for every type.
+func (t tile) loadEdge() {
+	t.MOVQ(t.field("edge"), next0)
+	t.load(Mem{Base: next0}, t.spare(0))
+	if t.unit == avx512 {
+		t.VPMOVD2M(t.spare(0), K1)
+	}
+}
+
+func (t tile) loadMasked(from Mem, to Physical) {
+	if t.unit == avx512 {
+		t.VMOVUPS_Z(from, K1, to)
+	} else {
+		t.VMASKMOVPS(from, t.spare(0), to)
+	}
+}
+
+func (t tile) storeMasked(from Physical, to Mem) {
+	if t.unit == avx512 {
+		t.VMOVUPS(from, K1, to)
+	} else {
+		t.VMASKMOVPS(from, t.spare(0), to)
+	}
+}

@@ -1,0 +1,155 @@
+package matmul
+
+import (
+	"unsafe"
+
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// A kernelSet multiplies one pair of input types at one level of instructions.
+//
+// Its kernels work on words, which have the size of a sum and hold one, two or
+// four elements that are neighbours along K. Each step adds to a tile of sums
+// the products of a column of A's words and a row of B's.
+type kernelSet struct {
+	name  string   // of the packed form of B
+	sum   op.DType // float32, float64 or int32
+	word  int      // bytes
+	group int      // elements in a word
+	a, b  *format
+	*vectorUnit
+	tiles     [][]func(*strip) // by rows and by vectors, each less one
+	transpose func(*move)
+	// ones is a vector of words whose product with an operand sums it over K.
+	ones unsafe.Pointer
+	// offset says that A's format adds 128 to each element. Each panel of B then
+	// carries its product with a row of 128s, to be taken away again.
+	offset bool
+}
+
+// A vectorUnit is the block sizes, and the features, of one level of instructions.
+type vectorUnit struct {
+	vectorBytes int
+	depth       int  // most words that one run of a kernel adds up; it also bounds the rounding error
+	blockBytes  int  // of packed B, which should stay in the L2 cache
+	masks       bool // whether float32 tiles save and apply ReLU masks
+}
+
+func (k *kernelSet) lanes() int      { return k.vectorBytes / k.word }
+func (k *kernelSet) tileRows() int   { return len(k.tiles) }
+func (k *kernelSet) tileCols() int   { return len(k.tiles[0]) * k.lanes() }
+func (k *kernelSet) words(n int) int { return op.CeilDiv(n, k.group) }
+
+// readsInPlace reports whether the kernels can read an operand of any depth unpacked.
+func (k *kernelSet) readsInPlace() bool { return k.group == 1 && k.b.native }
+
+func kernelsFor(isa host.ISA, a op.DType) *kernelSet {
+	if isa == host.Generic {
+		return portableKernels[a]
+	}
+	return vectorKernels(isa, a)
+}
+
+// A strip is the argument of a tile kernel: some tiles side by side. Strides are in bytes.
+type strip struct {
+	a           unsafe.Pointer
+	aRow, aStep int
+	// A tile's panel of B is at b + bOffset, and its offset row at offsets + bOffset.
+	b, offsets    unsafe.Pointer
+	bStep, bPanel int
+	steps         int
+	// The kernel prefetches B bAhead bytes on, and the next strip of A. It moves
+	// next by nextStep for as many steps as a tile has rows.
+	bAhead            int
+	next              uintptr
+	nextRow, nextStep int
+
+	// The kernel counts tiles down, and moves bOffset and column, in bytes of sums, along.
+	tiles, bOffset, column int
+	// The last vector of a row has lastLanes lanes, and edge points to their mask.
+	lastLanes int
+	edge      unsafe.Pointer
+
+	flags                                           uint32
+	alpha32                                         float32
+	alpha64                                         float64
+	c, partial, bias, residual, mask                unsafe.Pointer
+	cRow, partialRow, biasRow, residualRow, maskRow int
+}
+
+// The flags of a strip. Those that change the sums are in the order of their work.
+const (
+	removeOffset = 1 << iota
+	addPartial
+	scale
+	addBias
+	addResidual
+	saveMask
+	rectify
+	applyMask
+	addOld
+	ragged     // the last vector is not whole
+	coldOutput // c is worth prefetching
+
+	anyFinish = ragged - addPartial
+)
+
+const widestVector = 64
+
+// ramp is a vector of set bits and then one of clear bits.
+var ramp = func() (r [2 * widestVector]byte) {
+	for i := range widestVector {
+		r[i] = 0xff
+	}
+	return r
+}()
+
+// leading returns a vector whose first bytes are set.
+func leading(bytes int) unsafe.Pointer { return unsafe.Pointer(&ramp[widestVector-bytes]) }
+
+// repeated returns a vector full of v.
+func repeated[T any](v T) unsafe.Pointer {
+	vector := make([]T, widestVector/unsafe.Sizeof(v))
+	for i := range vector {
+		vector[i] = v
+	}
+	return unsafe.Pointer(&vector[0])
+}
+
+// A span is a number of columns, cut into whole tiles and a narrower one.
+type span struct {
+	tiles              int
+	vectors, lastLanes int // of the narrower tile
+}
+
+func (k *kernelSet) span(cols int) span {
+	rest := cols % k.tileCols()
+	vectors := op.CeilDiv(rest, k.lanes())
+	return span{cols / k.tileCols(), vectors, rest - (vectors-1)*k.lanes()}
+}
+
+// run computes a strip of at most tileRows rows.
+func (k *kernelSet) run(s *strip, rows int, cols span) {
+	kernels := k.tiles[rows-1]
+	s.bOffset, s.column = 0, 0
+	if cols.tiles > 0 {
+		s.tiles, s.edge = cols.tiles, leading(widestVector)
+		kernels[len(kernels)-1](onStack(s))
+	}
+	if cols.vectors > 0 {
+		s.tiles, s.lastLanes, s.edge = 1, cols.lastLanes, leading(cols.lastLanes*k.word)
+		if cols.lastLanes*k.word < k.vectorBytes {
+			s.flags |= ragged
+		}
+		kernels[cols.vectors-1](onStack(s))
+		s.flags &^= ragged
+	}
+}
+
+// onStack hides p from escape analysis, which must assume that a function value
+// keeps its argument. No kernel does.
+func onStack[T any](p *T) *T {
+	address := uintptr(unsafe.Pointer(p))
+	return *(**T)(unsafe.Pointer(&address))
+}

@@ -1,0 +1,99 @@
+//go:build !noasm
+
+package matmul
+
+import (
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// Processors with AVX2 alone have 256 or 512 KiB of L2; those with AVX-512, 1 MiB or more.
+var (
+	unitAVX2   = &vectorUnit{vectorBytes: 32, depth: 384, blockBytes: 192 << 10, masks: true}
+	unitAVX512 = &vectorUnit{vectorBytes: 64, depth: 512, blockBytes: 512 << 10, masks: true}
+)
+
+// The formats. A mover's vector is 32 bytes of its output.
+var (
+	formatF32  = copied[float32](copier(4))
+	formatF64  = copied[float64](copier(8))
+	widenedF16 = widened(widenFloat16, mover{widenF16AVX2, 8, 1})
+	// Without BF16 instructions, and in dot products.
+	widenedBF16 = widened(widenBFloat16, mover{widenBF16AVX2, 8, 1})
+	pairedBF16  = copied[uint16](mover{weavePairsAVX2, 8, 1})
+	pairedI8    = &format{size: 1, packed: 2, convert: cast[int8, int16], along: mover{widenI8AVX2, 16, 1}, across: mover{weaveI8PairsAVX2, 8, 1}}
+	pairedU8    = &format{size: 1, packed: 2, convert: cast[uint8, int16], along: mover{widenU8AVX2, 16, 1}, across: mover{weaveU8PairsAVX2, 8, 1}}
+	quads       = copied[uint8](mover{weaveQuadsAVX2, 8, 1})
+	offsetQuads = &format{size: 1, packed: 1, convert: addOffset, along: mover{flipBytesAVX2, 32, 1}, across: mover{weaveFlippedQuadsAVX2, 8, 1}}
+)
+
+func copier(size int) mover { return mover{copyBytesAVX2, 32 / size, size} }
+
+func copied[T element](across mover) *format {
+	f := *unchanged[T]()
+	f.along, f.across = copier(f.size), across
+	return &f
+}
+
+func widened(convert converter, m mover) *format {
+	return &format{size: 2, packed: 4, convert: convert, along: m, across: m}
+}
+
+func byLevel[T any](isa host.ISA, avx2, avx512 T) T {
+	if isa == host.AVX2 {
+		return avx2
+	}
+	return avx512
+}
+
+// wideFormat is how a type is read where no instruction multiplies it as it is.
+func wideFormat(t op.DType) *format {
+	return [...]*format{
+		op.Float32: formatF32, op.Float64: formatF64, op.Float16: widenedF16, op.BFloat16: widenedBF16,
+		op.Int8: pairedI8, op.Uint8: pairedU8,
+	}[t]
+}
+
+var onesBF16, offsets = repeated(op.ToBFloat16(1)), repeated(uint8(128))
+
+func vectorKernels(isa host.ISA, a op.DType) *kernelSet {
+	k := &kernelSet{
+		name: "words", sum: op.Float32, word: 4, group: 1, a: wideFormat(a), b: wideFormat(a), ones: onesF32,
+		vectorUnit: byLevel(isa, unitAVX2, unitAVX512),
+		tiles:      byLevel(isa, tilesF32AVX2, tilesF32AVX512),
+		transpose:  byLevel(isa, transpose32AVX2, transpose32AVX512),
+	}
+	switch {
+	case a == op.Float64:
+		k.sum, k.word, k.ones = op.Float64, 8, onesF64
+		k.tiles, k.transpose = byLevel(isa, tilesF64AVX2, tilesF64AVX512), byLevel(isa, transpose64AVX2, transpose64AVX512)
+	case a == op.BFloat16 && isa >= host.AVX512BF16:
+		k.name, k.group, k.a, k.b, k.tiles, k.ones = "pairs", 2, pairedBF16, pairedBF16, tilesBF16AVX512, onesBF16
+	case !a.IsFloat() && isa >= host.AVX512VNNI:
+		k.name, k.sum, k.group, k.a, k.b, k.tiles, k.ones = "quads", op.Int32, 4, quads, quads, tilesU8AVX512, offsets
+		if a == op.Int8 { // The instruction takes one operand unsigned.
+			k.name, k.a, k.offset = "quads-offset", offsetQuads, true
+		}
+	case !a.IsFloat():
+		k.name, k.sum, k.group, k.b, k.tiles = "pairs", op.Int32, 2, pairedI8, byLevel(isa, tilesI16AVX2, tilesI16AVX512)
+	}
+	return k
+}
+
+func vectorDots(isa host.ISA, a, b op.DType) *dotSet {
+	return &dotSet{a: wideFormat(a), kernels: [...][][]func(*dots){
+		op.Float32:  byLevel(isa, dotsF32AVX2, dotsF32AVX512),
+		op.Float64:  byLevel(isa, dotsF64AVX2, dotsF64AVX512),
+		op.Float16:  byLevel(isa, dotsF16AVX2, dotsF16AVX512),
+		op.BFloat16: byLevel(isa, dotsBF16AVX2, dotsBF16AVX512),
+		op.Int8:     byLevel(isa, dotsI8AVX2, dotsI8AVX512),
+		op.Uint8:    byLevel(isa, dotsU8AVX2, dotsU8AVX512),
+	}[b]}
+}
+
+// addOffset makes int8 unsigned, by adding 128.
+func addOffset(to, from run, n int) {
+	for i := range n {
+		*(*uint8)(to.at(i)) = *(*uint8)(from.at(i)) ^ 0x80
+	}
+}

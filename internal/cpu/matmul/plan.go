@@ -1,0 +1,127 @@
+package matmul
+
+import (
+	"unsafe"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// A plan computes a product cell by cell.
+type plan struct {
+	*product
+	grid
+	// threads is 1, or all of the machine's.
+	threads, machineThreads int
+	ticks                   float64 // the estimated time
+	epilogue                epilogue
+	// One of these computes the cells.
+	tiled  *tiled
+	dotted *dotted
+	// staged, if not nil, takes the sums in place of the output, and finishes them in a second round.
+	staged *staged
+
+	cellsPerTask int
+	shared       arena // the workspace, before the workers' parts
+	scratch      arena // each worker's part
+	totals       int   // in shared: for each slice, the operand that is summed over K, in float64
+}
+
+// An arena hands out offsets.
+type arena int
+
+func (a *arena) take(bytes int) int {
+	offset := int(*a)
+	*a += arena(op.RoundUp(bytes, cacheLine))
+	return offset
+}
+
+// spread shares the grid among threads.
+func (p *plan) spread(c costs, threads int) {
+	p.threads, p.machineThreads = p.grid.spread(c, threads), threads
+	p.ticks = p.grid.ticks(c, p.threads)
+}
+
+// groupCells makes tasks of cells that are too small to claim singly.
+func (p *plan) groupCells(c costs) {
+	p.cellsPerTask = p.cells()
+	if p.threads > 1 {
+		p.cellsPerTask = min(int(taskTicks/p.cellTicks(c))+1, op.CeilDiv(p.cells(), p.threads))
+	}
+}
+
+// build makes the plan ready to run.
+func (p *plan) build() *backend.Plan {
+	p.epilogue = newEpilogue(p.product)
+	p.totals = p.shared.take(p.slices.parts * p.sumLen() * 8)
+	built := &backend.Plan{Passes: 1}
+	if p.tiled != nil {
+		p.tiled.reserve(p)
+		if p.tiled.source == prepacked {
+			built.Packing = p.prepacking(p.machineThreads)
+		}
+	} else {
+		p.dotted.reserve(p)
+	}
+	built.Workspace = int(p.shared) + p.threads*int(p.scratch)
+	compute, sweep := host.Task(p.computeCells), host.Task(p.finishStaged)
+	tasks := op.CeilDiv(p.cells(), p.cellsPerTask)
+	built.Run = func(s backend.Stream, call *backend.Call) error {
+		if p.tiled != nil && p.tiled.source == kept {
+			for worker := range p.threads {
+				*p.tiled.keptFor(p.scratchOf(call, worker)) = keptColumns{}
+			}
+		}
+		host.For(s, tasks, compute, call, 0)
+		if p.staged != nil {
+			host.For(s, p.staged.tasks, sweep, call, 0)
+		}
+		if p.sum != op.SumNone {
+			p.storeSum(call)
+		}
+		return nil
+	}
+	return built
+}
+
+func (p *plan) scratchOf(call *backend.Call, worker int) backend.Ptr {
+	return call.Workspace.Add(int(p.shared) + worker*int(p.scratch))
+}
+
+func (p *plan) computeCells(call *backend.Call, _, worker, task int) {
+	w := work{plan: p, call: call, scratch: p.scratchOf(call, worker)}
+	for index, end := task*p.cellsPerTask, min((task+1)*p.cellsPerTask, p.cells()); index < end; index++ {
+		w.cell = p.cell(index)
+		if p.staged != nil {
+			w.out.c = p.staged.sums(p, call, w.cell.batch, w.slice).from(w.i, w.j)
+		} else {
+			w.out.bind(p, call, w.cell.batch, w.i, w.j)
+		}
+		if p.tiled != nil {
+			w.multiplyTiles()
+		} else {
+			w.multiplyDots()
+		}
+	}
+}
+
+// A work is one worker's state on one cell.
+type work struct {
+	plan    *plan
+	call    *backend.Call
+	scratch backend.Ptr
+	cell
+	out output
+}
+
+func (w *work) buffer(offset int) unsafe.Pointer { return w.scratch.Add(offset).Host() }
+
+// rowsOfA and columnsOfB return the cell's lines, for depth elements from k on in its slice.
+func (w *work) rowsOfA(k, depth int) block {
+	return block{w.plan.view(w.call, &w.plan.a, w.batch).from(w.i, w.k+k), w.rows, depth}
+}
+
+func (w *work) columnsOfB(k, depth int) block {
+	return block{w.plan.view(w.call, &w.plan.b, w.batch).from(w.k+k, w.j).transposed(), w.cols, depth}
+}
