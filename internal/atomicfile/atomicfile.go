@@ -14,7 +14,7 @@ import (
 
 // Write replaces the file at path with what fill writes. It follows a symbolic
 // link and keeps the permissions of the file that it replaces.
-func Write(path string, fill func(io.Writer) error) (err error) {
+func Write(path string, fill func(io.Writer) error) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
@@ -27,11 +27,9 @@ func Write(path string, fill func(io.Writer) error) (err error) {
 	if err != nil {
 		return &fs.PathError{Op: "write", Path: path, Err: errors.Unwrap(err)}
 	}
-	defer func() {
-		if err != nil {
-			_ = f.Close()
-			_ = os.Remove(temporary)
-		}
+	defer func() { // After the rename, these find nothing to do.
+		_ = f.Close()
+		_ = os.Remove(temporary)
 	}()
 	if statErr == nil {
 		_ = f.Chmod(old.Mode().Perm()) // Some file systems have no permissions.

@@ -1,7 +1,6 @@
 package op
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/tenon/tenon/internal/expr"
@@ -109,7 +108,7 @@ func (m Map) Operands() []Operand {
 // Validate implements Desc.
 func (m Map) Validate() error {
 	if name := m.Program.FloatOnly(); name != "" && !m.Compute.IsFloat() {
-		return errors.New(name + " needs a float type")
+		return TypeError(name + " needs a float type")
 	}
 	return nil
 }

@@ -210,17 +210,17 @@ func (d *MatMul) validateFloat() error {
 	fits := func(t DType) bool { return t == in || t == out }
 	switch {
 	case d.B.Type != in:
-		return fmt.Errorf("the operands must have one type, not %v and %v", in, d.B.Type)
+		return typeErrorf("the operands must have one type, not %v and %v", in, d.B.Type)
 	case out != in && out != in.Wide():
-		return fmt.Errorf("a product of %v cannot give %v", in, out)
+		return typeErrorf("a product of %v cannot give %v", in, out)
 	case d.HasBias && !fits(d.BiasType):
-		return fmt.Errorf("the bias must be %v, not %v", out, d.BiasType)
+		return typeErrorf("the bias must be %v, not %v", out, d.BiasType)
 	case d.HasResidual && !fits(d.Residual.Type):
-		return fmt.Errorf("the residual must be %v, not %v", out, d.Residual.Type)
+		return typeErrorf("the residual must be %v, not %v", out, d.Residual.Type)
 	case d.Aux != AuxNone && d.Activation != ReLU && !fits(d.AuxType):
-		return fmt.Errorf("the saved input must be %v, not %v", out, d.AuxType)
+		return typeErrorf("the saved input must be %v, not %v", out, d.AuxType)
 	case d.Sum != SumNone && !fits(d.SumType) && d.SumType != in.Wide():
-		return fmt.Errorf("the sum must be %v, not %v", out, d.SumType)
+		return typeErrorf("the sum must be %v, not %v", out, d.SumType)
 	case d.Sum != SumNone && d.BatchRank > 0:
 		return errors.New("a sum over K needs single matrices, not a batch")
 	}
@@ -234,11 +234,11 @@ func (d *MatMul) validateInteger() error {
 	}
 	switch {
 	case d.A.Type != Int8 && d.A.Type != Uint8 || d.B.Type != Int8:
-		return fmt.Errorf("the operands must have one float type, or be int8 or uint8 times int8, not %v and %v", d.A.Type, d.B.Type)
+		return typeErrorf("the operands must have one float type, or be int8 or uint8 times int8, not %v and %v", d.A.Type, d.B.Type)
 	case d.C.Type != Int32:
-		return fmt.Errorf("an integer product gives int32, not %v", d.C.Type)
+		return typeErrorf("an integer product gives int32, not %v", d.C.Type)
 	case d.HasBias && d.BiasType != Int32, d.HasResidual && d.Residual.Type != Int32:
-		return errors.New("the bias and the residual of an integer product must be int32")
+		return TypeError("the bias and the residual of an integer product must be int32")
 	case d.Scaled || d.Activation > ReLU || d.Aux != AuxNone || d.Sum != SumNone:
 		return errors.New("an integer product can only fuse a bias, a residual and ReLU")
 	case d.K > math.MaxInt32/largestTerm:

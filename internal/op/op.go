@@ -118,16 +118,23 @@ func (s OperandSet) Has(i int) bool { return s>>i&1 != 0 }
 // nothing is listed, and algorithms take any address aligned to its element.
 const VectorBytes = 16
 
+// A TypeError is a broken rule about element types.
+type TypeError string
+
+func (e TypeError) Error() string { return string(e) }
+
+func typeErrorf(format string, args ...any) error { return TypeError(fmt.Sprintf(format, args...)) }
+
 func needFloat(t DType) error {
 	if !t.IsFloat() {
-		return fmt.Errorf("the type must be a float type, not %v", t)
+		return typeErrorf("the type must be a float type, not %v", t)
 	}
 	return nil
 }
 
 func needIndex(t DType) error {
 	if t != Int32 && t != Int64 {
-		return fmt.Errorf("indices must be int32 or int64, not %v", t)
+		return typeErrorf("indices must be int32 or int64, not %v", t)
 	}
 	return nil
 }

@@ -26,9 +26,8 @@ func (w *Window) Source(axis, out, tap int) (int, bool) {
 	return at, at >= 0 && at < w.In[axis]
 }
 
-// Fit checks the other fields and sets Out. With ceil, a last window may hang
-// over the padding, as long as it starts before the end of the input.
-func (w *Window) Fit(ceil bool) error {
+// Check refuses sizes, strides, dilations and paddings that are out of range.
+func (w *Window) Check() error {
 	for axis := range 2 {
 		for _, field := range [...]struct {
 			name         string
@@ -41,6 +40,14 @@ func (w *Window) Fit(ceil bool) error {
 				return fmt.Errorf("%s must be from %d to 2³¹−1, not %d", field.name, field.least, field.value)
 			}
 		}
+	}
+	return nil
+}
+
+// Fit sets Out from the other fields, which have passed Check. With ceil, a last
+// window may hang over the padding, as long as it starts before the end of the input.
+func (w *Window) Fit(ceil bool) error {
+	for axis := range 2 {
 		padded := w.In[axis] + w.Pad[axis] + w.PadAfter[axis]
 		room := padded - w.Reach(axis)
 		if ceil {

@@ -1,0 +1,207 @@
+package tenon
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu"
+	"github.com/tenon/tenon/internal/gpu"
+	"github.com/tenon/tenon/internal/tune"
+)
+
+// A Device is the CPU or one GPU, with its memory and its plans. It is safe for
+// any number of goroutines. Tensors of two Devices never mix, even on one chip.
+type Device struct {
+	backend   backend.Backend
+	info      backend.Info
+	pool      *backend.Pool
+	planner   *tune.Planner
+	policy    Policy
+	whyNotGPU error
+	// keptFrees counts calls of Free on kept tensors, so that a long Do knows
+	// when to look for memory that only its own leases still hold.
+	keptFrees atomic.Uint64
+
+	mu         sync.Mutex
+	idle       []*run
+	active     int
+	closed     bool
+	recordings map[backend.Recording]struct{}
+}
+
+// A DeviceOption changes how [Open] sets a device up.
+type DeviceOption func(*deviceSettings)
+
+type deviceSettings struct {
+	threads, memoryLimit int
+	policy               Policy
+}
+
+// WithThreads sets how many threads share one operator on the CPU. The
+// default, or 0, is GOMAXPROCS.
+func WithThreads(n int) DeviceOption { return func(d *deviceSettings) { d.threads = n } }
+
+// WithMemoryLimit caps the bytes that the device may reserve. The default, or
+// 0, is all that the GPU, the machine or its container has.
+func WithMemoryLimit(bytes int) DeviceOption {
+	return func(d *deviceSettings) { d.memoryLimit = bytes }
+}
+
+// WithPolicy sets the policy that each scope starts with. The default is the
+// zero Policy, with the tuning that TENON_TUNE names.
+func WithPolicy(p Policy) DeviceOption { return func(d *deviceSettings) { d.policy = p } }
+
+// maxThreads keeps a mistaken count from exhausting the process.
+const maxThreads = 4096
+
+// Open opens "cpu", "cuda" (the first GPU), "cuda:N", or "auto", which takes
+// the first GPU if it works and the CPU otherwise.
+func Open(name string, options ...DeviceOption) (*Device, error) {
+	settings, err := settle(options)
+	if err != nil {
+		return nil, &Error{Op: "Open", Kind: ErrArgument, Err: err}
+	}
+	ordinal, ok := parseDeviceName(name)
+	if !ok {
+		return nil, &Error{Op: "Open", Kind: ErrArgument, Err: fmt.Errorf(`no device is called %q; use "auto", "cpu", "cuda" or "cuda:N"`, name)}
+	}
+	d := &Device{policy: settings.policy.clone(), recordings: map[backend.Recording]struct{}{}}
+	if name != "cpu" {
+		d.backend, err = gpu.Open(ordinal)
+	}
+	if name == "cpu" || name == "auto" && err != nil {
+		d.whyNotGPU = err
+		d.backend, err = cpu.Open(cmp.Or(settings.threads, runtime.GOMAXPROCS(0)))
+	}
+	if err != nil {
+		return nil, &Error{Op: "Open", Operands: []string{name}, Kind: ErrDevice, Err: err}
+	}
+	d.info = d.backend.Info()
+	d.pool = backend.NewPool(d.backend, cmp.Or(settings.memoryLimit, d.info.Memory, math.MaxInt/2))
+	d.planner = tune.NewPlanner(d.backend, d.pool)
+	return d, nil
+}
+
+func settle(options []DeviceOption) (settings deviceSettings, err error) {
+	if settings.policy.Tuning, err = tuningFromEnvironment(); err != nil {
+		return settings, err
+	}
+	for _, option := range options {
+		option(&settings)
+	}
+	switch {
+	case settings.threads < 0 || settings.threads > maxThreads:
+		return settings, fmt.Errorf("the number of threads must be from 0 to %d, not %d", maxThreads, settings.threads)
+	case settings.memoryLimit < 0:
+		return settings, fmt.Errorf("the memory limit is negative: %d", settings.memoryLimit)
+	}
+	settings.memoryLimit = min(settings.memoryLimit, math.MaxInt/2)
+	return settings, settings.policy.validate()
+}
+
+func parseDeviceName(name string) (ordinal int, ok bool) {
+	if number, found := strings.CutPrefix(name, "cuda:"); found {
+		ordinal, err := strconv.Atoi(number)
+		return ordinal, err == nil && ordinal >= 0
+	}
+	return 0, name == "auto" || name == "cpu" || name == "cuda"
+}
+
+// Name is "cpu" or "cuda:N".
+func (d *Device) Name() string { return d.info.Name }
+
+// Description names the hardware and, for the CPU, the instruction set and the threads.
+func (d *Device) Description() string { return d.info.Description }
+
+// WhyNotGPU says why "auto" took the CPU. It is nil for any other device.
+func (d *Device) WhyNotGPU() error { return d.whyNotGPU }
+
+// MemoryStats counts a device's memory.
+type MemoryStats struct {
+	InUse       int // bytes held by tensors, graphs and running scopes
+	Peak        int // the most that InUse has been
+	Reserved    int // InUse, and the bytes kept for reuse
+	Allocations int // how often the device itself was asked for memory
+}
+
+// Memory returns the device's counts.
+func (d *Device) Memory() MemoryStats { return MemoryStats(d.pool.Stats()) }
+
+// Close frees all of the device's tensors and stops its threads. If scopes are
+// still running, they finish first, and the last of them does it.
+func (d *Device) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		return nil
+	}
+	d.closed = true
+	return d.shutDownIfIdle()
+}
+
+func (d *Device) shutDownIfIdle() error {
+	if !d.closed || d.active > 0 {
+		return nil
+	}
+	for recording := range d.recordings {
+		recording.Close()
+	}
+	for _, r := range d.idle {
+		r.stream.Close()
+	}
+	d.idle, d.recordings = nil, nil
+	d.pool.Close()
+	return d.backend.Close()
+}
+
+// acquire returns the most recently used run, whose memory and graphs are warm.
+func (d *Device) acquire() (*run, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		return nil, &Error{Op: "Do", Kind: ErrFreed, Err: errors.New("the device is closed")}
+	}
+	if len(d.idle) == 0 {
+		stream, err := d.backend.NewStream()
+		if err != nil {
+			return nil, classify("Do", err)
+		}
+		d.idle = append(d.idle, newRun(d, stream))
+	}
+	r := d.idle[len(d.idle)-1]
+	d.idle = d.idle[:len(d.idle)-1]
+	d.active++
+	return r, nil
+}
+
+func (d *Device) release(r *run) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.idle = append(d.idle, r)
+	d.active--
+	_ = d.shutDownIfIdle() // Close has returned, and this scope's work is done.
+}
+
+// adoptRecording makes sure that a recording is closed once, before the back end is.
+func (d *Device) adoptRecording(r backend.Recording) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.recordings[r] = struct{}{}
+}
+
+func (d *Device) closeRecording(r backend.Recording) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if _, open := d.recordings[r]; open {
+		delete(d.recordings, r)
+		r.Close()
+	}
+}

@@ -1,0 +1,136 @@
+// Digits trains a small convolutional network to read handwritten digits.
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"time"
+
+	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/nn"
+)
+
+type network struct {
+	Conv1, Conv2 *nn.Conv2D
+	FC1, FC2     *nn.Linear
+}
+
+func newNetwork(s *tenon.Scope, random *rand.Rand, side int) *network {
+	return &network{
+		Conv1: nn.NewConv2D(s, random, nn.ConvConfig{In: 1, Out: 32, Kernel: 3, Padding: 1}),
+		Conv2: nn.NewConv2D(s, random, nn.ConvConfig{In: 32, Out: 64, Kernel: 3, Padding: 1}),
+		FC1:   nn.NewLinear(s, random, 64*(side/4)*(side/4), 128),
+		FC2:   nn.NewLinear(s, random, 128, 10),
+	}
+}
+
+func (n *network) forward(s *tenon.Scope, x *tenon.Tensor) *tenon.Tensor {
+	x = s.MaxPool2D(n.Conv1.Forward(s, x, tenon.ReLU), 2, 2)
+	x = s.MaxPool2D(n.Conv2.Forward(s, x, tenon.ReLU), 2, 2)
+	x = s.Gate(n.FC1.Forward(s, s.Reshape(x, x.Dim(0), -1)))
+	return n.FC2.Forward(s, x)
+}
+
+const batchSize = 64
+
+// train continues from wherever the optimiser stands, and returns how many images it saw.
+func train(s *tenon.Scope, net *network, opt *nn.AdamW, data digits, o options, out io.Writer) (seen int) {
+	images, labels := data.tensors(s)
+	count := min(batchSize, len(data.labels))
+
+	// One step is recorded once, and then replayed for each batch of indices.
+	step := s.Capture(func(s *tenon.Scope, in ...*tenon.Tensor) []*tenon.Tensor {
+		loss := s.CrossEntropy(net.forward(s, s.Gather(images, in[0], 0)), s.Gather(labels, in[0], 0))
+		s.Backward(loss)
+		opt.Step(s)
+		return []*tenon.Tensor{loss}
+	}, s.Zeros(tenon.Int64, count))
+	defer step.Free()
+
+	batches := len(data.labels) / count
+	for epoch := opt.Steps(s) / batches; epoch < o.epochs; epoch++ {
+		s.Nested(func(s *tenon.Scope) { // Its tensors are freed when the epoch ends.
+			order := tenon.FromSlice(s, rand.New(rand.NewPCG(o.seed, uint64(epoch)+1)).Perm(len(data.labels)))
+			total := s.Zeros(tenon.Float32)
+			for i := range batches {
+				total = s.Add(total, s.Replay(step, s.Slice(order, 0, i*count, (i+1)*count))[0])
+			}
+			fmt.Fprintf(out, "epoch %2d/%d  loss %.4f\n", epoch+1, o.epochs, s.Item(total)/float64(batches))
+		})
+		seen += batches * count
+	}
+	return seen
+}
+
+func predict(s *tenon.Scope, net *network, data digits) (guesses []int) {
+	images, _ := data.tensors(s)
+	for start := 0; start < len(data.labels); start += 500 {
+		s.Infer(func(s *tenon.Scope) {
+			logits := net.forward(s, s.Slice(images, 0, start, min(start+500, len(data.labels))))
+			guesses = append(guesses, tenon.ToSlice[int](s, s.ArgMax(logits, 1))...)
+		})
+	}
+	return guesses
+}
+
+func run(ctx context.Context, o options, out io.Writer) error {
+	training, heldOut, err := loadDigits(o.mnist)
+	if err != nil {
+		return err
+	}
+	dev, err := tenon.Open(o.device)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = dev.Close() }()
+	fmt.Fprintf(out, "training on %d images, on %s (%s)\n", len(training.labels), dev.Name(), dev.Description())
+
+	return dev.Do(ctx, func(s *tenon.Scope) error {
+		net := newNetwork(s, rand.New(rand.NewPCG(o.seed, 0)), training.side)
+		opt := nn.NewAdamW(s, net, 1e-3)
+		if o.resume != "" {
+			if err := nn.Load(s, o.resume, net, opt); err != nil {
+				return err
+			}
+		}
+		start := time.Now()
+		seen := train(s, net, opt, training, o, out)
+		seconds := time.Since(start).Seconds()
+
+		guesses := predict(s, net, heldOut)
+		accuracy := heldOut.accuracy(guesses)
+		fmt.Fprintf(out, "accuracy %.2f%% on %d held-out images; trained in %.2f s, %.0f images/s\n",
+			100*accuracy, len(guesses), seconds, float64(seen)/seconds)
+		var saveErr, drawErr error
+		if o.checkpoint != "" {
+			saveErr = nn.Save(s, o.checkpoint, net, opt)
+		}
+		if o.png != "" {
+			drawErr = writePicture(o.png, heldOut, guesses)
+		}
+		if err := cmp.Or(saveErr, drawErr); err != nil || !o.json {
+			return err
+		}
+		return json.NewEncoder(out).Encode(map[string]any{"accuracy": accuracy, "seconds": seconds, "device": dev.Name()})
+	})
+}
+
+func main() {
+	o, err := parseOptions(flag.CommandLine, os.Args[1:])
+	if err == nil {
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+		err = run(ctx, o, os.Stdout)
+		stop()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "digits:", err)
+		os.Exit(1)
+	}
+}

@@ -1,0 +1,34 @@
+package tenon
+
+import "github.com/tenon/tenon/internal/hook"
+
+func init() {
+	hook.Step = func(s any, name string, updates []hook.Update, parameters []any) {
+		s.(*Scope).step(name, updates, parameters)
+	}
+	hook.Timings = func(d any) int { return d.(*Device).planner.Timings() }
+}
+
+// step claims everything first, so that nothing can refuse once a weight has changed.
+func (s *Scope) step(name string, updates []hook.Update, parameters []any) {
+	s.begin(name)
+	operands := make([][]*Tensor, len(updates))
+	for i, u := range updates {
+		for _, t := range append(u.Inputs[:len(u.Inputs):len(u.Inputs)], u.Outputs...) {
+			s.admit(t.(*Tensor))
+			operands[i] = append(operands[i], t.(*Tensor))
+		}
+		for _, t := range operands[i][len(u.Inputs):] {
+			s.use(t.mem, writing)
+		}
+	}
+	for _, p := range parameters {
+		s.claimGrad(s.parameterOf(p.(*Tensor)), writing)
+	}
+	for i, u := range updates {
+		s.runGuardedMap(u.Program, u.Scalars, true, operands[i])
+	}
+	for _, p := range parameters {
+		p.(*Tensor).param.pending = false
+	}
+}

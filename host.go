@@ -1,0 +1,126 @@
+package tenon
+
+import (
+	"math"
+	"slices"
+	"unsafe"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// Sizes and Go's int are taken to be 64 bits wide. This fails to compile elsewhere.
+const _ = uint(math.MaxInt - math.MaxInt64)
+
+// FromSlice copies data, in row-major order, into a new tensor. One size may be
+// −1, to be worked out. With no shape, the tensor is a vector.
+func FromSlice[T Element](s *Scope, data []T, shape ...int) *Tensor {
+	m := s.begin("FromSlice")
+	return s.end(m, s.upload(s.layoutFor(typeOf[T](), len(data), shape), backend.Bytes(data)))
+}
+
+// Wrap is [FromSlice] without the copy, for the CPU: the tensor is the slice's
+// memory. Do not change the slice while an operator or a gradient still needs it.
+func Wrap[T Element](s *Scope, data []T, shape ...int) *Tensor {
+	s.begin("Wrap")
+	if !s.run.device.info.Host {
+		s.fail(ErrMixed, "a Go slice cannot be memory of %s; use FromSlice", s.run.device.Name())
+	}
+	l := s.layoutFor(typeOf[T](), len(data), shape)
+	mem := s.newStorage()
+	mem.ptr, mem.wrapped = backend.HostPtr(data), true
+	return s.own(&Tensor{layout: l, mem: mem})
+}
+
+// FromBytes copies little-endian elements, in row-major order, into a new tensor.
+func FromBytes(s *Scope, t DType, data []byte, shape []int) *Tensor {
+	m := s.begin("FromBytes")
+	l := s.dense(s.elementType(t), shape)
+	if l.Bytes() != len(data) {
+		s.fail(ErrShape, "%v takes %d bytes, not %d", l, l.Bytes(), len(data))
+	}
+	if t == Bool { // Any byte but 0 is true.
+		l.Type = op.Uint8
+		return s.end(m, s.copyOf(s.upload(l, data), op.Dense(op.Bool, shape...)))
+	}
+	return s.end(m, s.upload(l, data))
+}
+
+func (s *Scope) layoutFor(t op.DType, elements int, shape []int) op.Layout {
+	if len(shape) == 0 {
+		return op.Dense(t, elements)
+	}
+	return s.fitShape(t, elements, shape)
+}
+
+// fitShape returns the row-major layout of a shape that must hold so many elements.
+func (s *Scope) fitShape(t op.DType, elements int, shape []int) op.Layout {
+	s.checkRank(len(shape))
+	var room op.Dims
+	sizes := append(room[:0], shape...)
+	if open := slices.Index(sizes, -1); open >= 0 {
+		sizes[open] = 1
+		s.checkSize(t, sizes)
+		if rest := op.Product(sizes); rest > 0 {
+			sizes[open] = elements / rest
+		} else {
+			s.fail(ErrShape, "the size −1 cannot be worked out beside a size 0")
+		}
+	}
+	l := s.dense(t, sizes)
+	if l.Len() != elements {
+		s.fail(ErrShape, "%d elements do not fit the shape %v", elements, slices.Clone(shape))
+	}
+	return l
+}
+
+func (s *Scope) upload(l op.Layout, data []byte) *Tensor {
+	t := s.own(&Tensor{layout: l, mem: s.allocateNow(len(data))})
+	if len(data) > 0 {
+		s.check(s.run.stream.Upload(t.ptr(), data))
+	}
+	if s.run.recorder != nil {
+		return s.copyOf(t, l) // Each replay starts from the same values, whatever it writes.
+	}
+	return t
+}
+
+// ToSlice waits for t and returns a copy of its elements in row-major order. T must be t's type.
+func ToSlice[T Element](s *Scope, t *Tensor) []T {
+	m := s.begin("ToSlice", t)
+	if want := typeOf[T](); t.layout.Type != want {
+		s.fail(ErrType, "the tensor is %v, not %v; use Cast", t.layout.Type, want)
+	}
+	defer s.end(m)
+	return download[T](s, t, t.Len())
+}
+
+// ToBytes waits for t and returns a copy of its elements, little-endian, in row-major order.
+func ToBytes(s *Scope, t *Tensor) []byte {
+	defer s.end(s.begin("ToBytes", t))
+	return download[byte](s, t, t.Len()*t.layout.Type.Size())
+}
+
+// Item waits for t, which has one element of any type, and returns it.
+func (s *Scope) Item(t *Tensor) float64 {
+	defer s.end(s.begin("Item", t))
+	if t.Len() != 1 {
+		s.fail(ErrShape, "the tensor must have one element, not %d", t.Len())
+	}
+	var element [1]uint64
+	copy(backend.Bytes(element[:]), download[byte](s, t, t.layout.Type.Size()))
+	return t.layout.Type.Load(unsafe.Pointer(&element))
+}
+
+func download[T any](s *Scope, t *Tensor, length int) []T {
+	s.notWhileCapturing("a tensor cannot be read during capture, as it has no values yet; return it as an output")
+	if !t.layout.IsDense() {
+		t = s.copyOf(t, op.Dense(t.layout.Type, t.layout.Dims()...))
+	}
+	data := make([]T, length)
+	if length > 0 {
+		s.check(s.run.stream.Download(backend.Bytes(data), t.ptr()))
+	}
+	s.check(s.run.sync())
+	return data
+}

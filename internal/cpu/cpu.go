@@ -1,0 +1,29 @@
+// Package cpu puts the CPU back end together from its families of algorithms.
+package cpu
+
+import (
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/conv"
+	"github.com/tenon/tenon/internal/cpu/elementwise"
+	"github.com/tenon/tenon/internal/cpu/gather"
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/cpu/matmul"
+	"github.com/tenon/tenon/internal/cpu/pool"
+	"github.com/tenon/tenon/internal/cpu/reduce"
+)
+
+// Open returns the CPU, at the best instruction set that TENON_ISA allows.
+func Open(threads int) (backend.Backend, error) {
+	isa, err := host.ChooseISA()
+	if err != nil {
+		return nil, err
+	}
+	m := host.New(isa, threads)
+	elementwise.Register(m)
+	matmul.Register(m)
+	conv.Register(m)
+	pool.Register(m)
+	gather.Register(m)
+	reduce.Register(m)
+	return m, nil
+}

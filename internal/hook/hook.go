@@ -1,0 +1,20 @@
+// Package hook lets tenon's other packages reach what the root package does not
+// export. The root package imports this one, so its types appear here as any.
+package hook
+
+import "github.com/tenon/tenon/internal/expr"
+
+// An Update runs a program over tensors and writes the results in place. Inputs
+// broadcast to the outputs' shape, and may be the outputs themselves.
+type Update struct {
+	Program         *expr.Program
+	Scalars         []float64
+	Inputs, Outputs []any // *tenon.Tensor
+}
+
+// Step applies the updates and clears the parameters' gradients, all or nothing:
+// it is not cancelled midway, and does nothing after a bad index on the device.
+var Step func(scope any, name string, updates []Update, parameters []any)
+
+// Timings returns the number of problems that a device has timed.
+var Timings func(device any) int

@@ -1,0 +1,118 @@
+package tenon
+
+import (
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/op"
+	"github.com/tenon/tenon/internal/tune"
+)
+
+// arguments are the tensors of one launch, by their place in the descriptor.
+type arguments struct {
+	tensors   [op.MaxOperands]*Tensor
+	count     int
+	writes    op.OperandSet
+	scalars   []float64
+	algorithm string // forced for this launch alone
+}
+
+// set places t, which may be nil, as an operand that is read and maybe written.
+func (a *arguments) set(position int, t *Tensor, written bool) {
+	a.tensors[position], a.count = t, max(a.count, position+1)
+	if written && t != nil {
+		a.writes |= 1 << position
+	}
+}
+
+func (s *Scope) misaligned(a *arguments) (set op.OperandSet) {
+	if s.run.device.info.Host {
+		return 0
+	}
+	for i, t := range a.tensors[:a.count] {
+		if t != nil && t.offset%op.VectorBytes != 0 {
+			set |= 1 << i
+		}
+	}
+	return set
+}
+
+// launch finds the plan for a descriptor, and runs or records it. Every refusal
+// comes before anything is written.
+func launch[D op.Desc](s *Scope, d *D, family op.Family, a *arguments) {
+	r := s.run
+	plan, err := tune.Lookup(r.device.planner, d, s.policy.request(family, a.algorithm))
+	s.check(err)
+	for i, t := range a.tensors[:a.count] {
+		if a.writes.Has(i) {
+			s.use(t.mem, writing)
+		}
+	}
+	if r.recorder != nil {
+		s.record(s.describe(*d, plan), plan, a)
+	} else {
+		s.runPlan(plan, a)
+		if r.trace != nil {
+			*r.trace = append(*r.trace, s.describe(*d, plan))
+		}
+	}
+}
+
+func (a *arguments) noteWrites() {
+	for i, t := range a.tensors[:a.count] {
+		if a.writes.Has(i) {
+			t.mem.version++
+		}
+	}
+}
+
+func (s *Scope) runPlan(plan *backend.Plan, a *arguments) {
+	r := s.run
+	clear(r.args[:])
+	for i, t := range a.tensors[:a.count] {
+		if t != nil {
+			r.args[i] = t.ptr()
+		}
+	}
+	if packing := plan.Packing; packing != nil {
+		r.args[packing.Operand] = s.packed(a.tensors[packing.Operand], packing)
+	}
+	var workspace backend.Block
+	if plan.Workspace > 0 {
+		workspace = s.block(plan.Workspace)
+	}
+	if r.lateError != nil {
+		r.memory.Put(workspace)
+		s.check(r.sync())
+	}
+	a.noteWrites()
+	r.call = backend.Call{Args: r.args[:a.count], Scalars: append(r.call.Scalars[:0], a.scalars...), Workspace: workspace.Ptr}
+	err := plan.Run(r.stream, &r.call)
+	r.memory.Put(workspace)
+	s.check(err)
+}
+
+// checkDestination refuses to write to dst where the result would depend on the
+// order of the writes.
+func (s *Scope) checkDestination(dst *Tensor, inputs ...*Tensor) {
+	if dst.layout.RepeatsElements() {
+		s.fail(ErrArgument, "the destination is a broadcast view, whose elements share memory")
+	}
+	for _, in := range inputs {
+		if in != nil && overlaps(dst, in) {
+			s.fail(ErrArgument, "the destination overlaps another operand")
+		}
+	}
+}
+
+func overlaps(a, b *Tensor) bool {
+	if a.mem != b.mem && !(a.mem.wrapped && b.mem.wrapped) {
+		return false
+	}
+	return op.Overlap(&a.layout, &b.layout, int(b.ptr().Address()-a.ptr().Address()))
+}
+
+// validate checks a descriptor that will not be launched, as it has no work.
+func (s *Scope) validate(d op.Desc) {
+	if err := d.Validate(); err != nil {
+		s.check(tune.InvalidError{Err: err})
+	}
+}

@@ -1,0 +1,137 @@
+package nn
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/tenon/tenon"
+)
+
+// Tensors returns every tensor in a model, by name. It looks through pointers,
+// interfaces, structs (unexported fields too), slices, arrays and maps.
+//
+// A name is the path to the tensor, joined by dots, as in PyTorch:
+// Blocks[2].FC1.Weight is "blocks.2.fc1.weight". A field's part is its name in
+// snake_case, unless a tag such as `nn:"proj"` gives another; `nn:"-"` leaves a
+// field out, and an embedded struct adds no part. A tensor that is shared
+// appears under each of its names.
+func Tensors(model any) map[string]*tenon.Tensor {
+	w := walker{found: map[string]*tenon.Tensor{}, onPath: map[visit]bool{}}
+	w.walk(reflect.ValueOf(model), "")
+	return w.found
+}
+
+// Parameters returns a model's trainable tensors, each once, in the order of their names.
+func Parameters(model any) []*tenon.Tensor {
+	_, parameters := namedParameters(model)
+	return parameters
+}
+
+func namedParameters(model any) (names []string, parameters []*tenon.Tensor) {
+	tensors, seen := Tensors(model), map[*tenon.Tensor]bool{}
+	for _, name := range slices.Sorted(maps.Keys(tensors)) {
+		if t := tensors[name]; t.IsParameter() && !seen[t] {
+			names, parameters, seen[t] = append(names, name), append(parameters, t), true
+		}
+	}
+	return names, parameters
+}
+
+var (
+	tensorType = reflect.TypeFor[*tenon.Tensor]()
+	corePath   = tensorType.Elem().PkgPath()
+)
+
+type walker struct {
+	found  map[string]*tenon.Tensor
+	onPath map[visit]bool // so that a cycle ends
+}
+
+type visit struct {
+	address uintptr
+	of      reflect.Type
+}
+
+func (w *walker) walk(v reflect.Value, path string) {
+	if !v.IsValid() || !mayHoldTensors(v.Type()) {
+		return
+	}
+	if kind := v.Kind(); kind == reflect.Pointer || kind == reflect.Map || kind == reflect.Slice {
+		here := visit{v.Pointer(), v.Type()}
+		if v.IsNil() || w.onPath[here] {
+			return
+		}
+		w.onPath[here] = true
+		defer delete(w.onPath, here)
+	}
+	switch v.Kind() {
+	case reflect.Pointer, reflect.Interface:
+		if v.Type() == tensorType {
+			w.add(path, (*tenon.Tensor)(v.UnsafePointer()))
+		} else {
+			w.walk(v.Elem(), path)
+		}
+	case reflect.Slice, reflect.Array:
+		for i := range v.Len() {
+			w.walk(v.Index(i), join(path, strconv.Itoa(i)))
+		}
+	case reflect.Map:
+		for key, value := range v.Seq2() {
+			w.walk(value, join(path, fmt.Sprint(key)))
+		}
+	case reflect.Struct:
+		for field, value := range v.Fields() {
+			if part := fieldPart(field); part != "-" {
+				w.walk(value, join(path, part))
+			}
+		}
+	}
+}
+
+func (w *walker) add(name string, t *tenon.Tensor) {
+	if other := w.found[name]; other != nil && other != t {
+		fail("Tensors", tenon.ErrArgument, "two tensors of the model are called %q; give one an `nn` tag", name)
+	}
+	w.found[name] = t
+}
+
+// mayHoldTensors skips plain data, and the insides of devices, scopes and graphs.
+func mayHoldTensors(t reflect.Type) bool {
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return t.Elem().Kind() > reflect.Complex128 && t.Elem().Kind() != reflect.String
+	case reflect.Struct, reflect.Interface:
+		return t.PkgPath() != corePath && t.PkgPath() != "context"
+	default:
+		return false
+	}
+}
+
+func fieldPart(f reflect.StructField) string {
+	if tag := f.Tag.Get("nn"); tag != "" || f.Anonymous && f.Type != tensorType {
+		return tag
+	}
+	var b strings.Builder
+	name := []rune(f.Name)
+	for i, r := range name {
+		// A word starts after a small letter or a digit, or at the last capital of a run: QKVProj.
+		if i > 0 && unicode.IsUpper(r) && name[i-1] != '_' && (!unicode.IsUpper(name[i-1]) || i+1 < len(name) && unicode.IsLower(name[i+1])) {
+			b.WriteByte('_')
+		}
+		b.WriteRune(unicode.ToLower(r))
+	}
+	return b.String()
+}
+
+func join(path, part string) string {
+	if path == "" || part == "" {
+		return cmp.Or(path, part)
+	}
+	return path + "." + part
+}

@@ -1,0 +1,207 @@
+package tenon
+
+import (
+	"math/bits"
+
+	"github.com/tenon/tenon/internal/op"
+)
+
+// An Option changes what an operator does. Each operator lists those that it
+// takes; any other, or one given twice, is an error.
+type Option interface {
+	apply(*settings) optionSet
+}
+
+// An Activation is a function that a product or a convolution applies to its
+// result while that is still in registers. It is an [Option].
+type Activation uint8
+
+// The activations. The choice of algorithm never changes which form of GELU is used.
+const (
+	Identity = Activation(op.Identity)
+	ReLU     = Activation(op.ReLU)
+	GELU     = Activation(op.GELU)
+	GELUTanh = Activation(op.GELUTanh)
+	SiLU     = Activation(op.SiLU)
+)
+
+func (a Activation) String() string { return op.Activation(a).String() }
+
+func (a Activation) apply(s *settings) optionSet {
+	s.activation = op.Activation(a)
+	return optActivation
+}
+
+// Bias adds a vector, with a value for each column, to a product.
+func Bias(b *Tensor) Option { return option{optBias, func(s *settings) { s.bias = b }} }
+
+// Residual adds a tensor that broadcasts to the result, before the activation.
+func Residual(r *Tensor) Option { return option{optResidual, func(s *settings) { s.residual = r }} }
+
+// Alpha scales a product, before anything is added to it.
+func Alpha(alpha float64) Option { return option{optAlpha, func(s *settings) { s.alpha = alpha }} }
+
+// OutputType gives a product of a half type a [Float32] result.
+func OutputType(t DType) Option { return option{optOutputType, func(s *settings) { s.outputType = t }} }
+
+// Into overwrites c with a product, without reading it, and returns c.
+func Into(c *Tensor) Option { return option{optInto, func(s *settings) { s.into = c }} }
+
+// AddTo adds a product, after its activation, to c, and returns c.
+func AddTo(c *Tensor) Option {
+	return option{optInto, func(s *settings) { s.into, s.accumulate = c, true }}
+}
+
+// Save also stores what the activation's gradient needs, for [Derivative]. For
+// ReLU that is a [Uint8] mask: bit n%8 of byte n/8 in each row is set unless
+// the activation's input was 0 or less, and rows are padded to 16 bytes. For the
+// others it is that input.
+func Save(saved **Tensor) Option { return option{optSave, func(s *settings) { s.save = saved }} }
+
+// Derivative multiplies a product by an activation's derivative, from what
+// [Save] stored, in place of applying an activation.
+func Derivative(a Activation, saved *Tensor) Option {
+	return option{optDerivative, func(s *settings) { s.derivative, s.saved = op.Activation(a), saved }}
+}
+
+// SumA also writes the first operand, summed over K, to a vector of length M: the
+// gradient of a bias. With [AddTo], it adds to the vector.
+func SumA(sum *Tensor) Option {
+	return option{optSum, func(s *settings) { s.sumOf, s.sum = op.SumA, sum }}
+}
+
+// SumB is [SumA] for the second operand, and a vector of length N.
+func SumB(sum *Tensor) Option {
+	return option{optSum, func(s *settings) { s.sumOf, s.sum = op.SumB, sum }}
+}
+
+// Stride sets a window's step: one value, or one for each spatial axis.
+func Stride(steps ...int) Option { return option{optStride, func(s *settings) { s.stride = steps }} }
+
+// Dilation sets the distance between a window's taps: one value, or one for each spatial axis.
+func Dilation(steps ...int) Option {
+	return option{optDilation, func(s *settings) { s.dilation = steps }}
+}
+
+// Padding pads the input: one value; one for each spatial axis; or, as in ONNX,
+// the start of each axis and then the end of each (top, left, bottom, right).
+func Padding(sizes ...int) Option { return option{optPadding, func(s *settings) { s.padding = sizes }} }
+
+// OutputPadding lengthens the end of a transposed convolution's result: one
+// value, or one for each spatial axis.
+func OutputPadding(sizes ...int) Option {
+	return option{optOutputPadding, func(s *settings) { s.outputPadding = sizes }}
+}
+
+// Groups splits a convolution's channels into groups that do not meet.
+func Groups(n int) Option { return option{optGroups, func(s *settings) { s.groups = n }} }
+
+// CeilMode lets a last pooling window hang over the end of the input.
+func CeilMode() Option { return option{name: optCeilMode} }
+
+// ExcludePadding makes average pooling divide by the number of real inputs alone.
+func ExcludePadding() Option { return option{name: optExcludePadding} }
+
+// WrapNegative makes a gather add the axis's length to a negative index, once.
+func WrapNegative() Option { return option{name: optWrapNegative} }
+
+// MatchOuter gives each position before a gather's axis a list of indices of its own.
+func MatchOuter() Option { return option{name: optMatchOuter} }
+
+// Shift sets what [Scope.Gate] subtracts.
+func Shift(shift float64) Option { return option{optShift, func(s *settings) { s.shift = shift }} }
+
+// Algorithm forces an algorithm for this call, but not for its gradient; see
+// [Policy] for that, and [Scope.Explain] for the names.
+func Algorithm(name string) Option {
+	return option{optAlgorithm, func(s *settings) { s.algorithm = name }}
+}
+
+type optionSet uint32
+
+const (
+	optActivation optionSet = 1 << iota
+	optBias
+	optResidual
+	optAlpha
+	optOutputType
+	optInto
+	optSave
+	optDerivative
+	optSum
+	optStride
+	optDilation
+	optPadding
+	optOutputPadding
+	optGroups
+	optCeilMode
+	optExcludePadding
+	optWrapNegative
+	optMatchOuter
+	optShift
+	optAlgorithm
+)
+
+var optionNames = [...]string{
+	"an activation", "Bias", "Residual", "Alpha", "OutputType", "Into or AddTo", "Save", "Derivative", "SumA or SumB", "Stride", "Dilation",
+	"Padding", "OutputPadding", "Groups", "CeilMode", "ExcludePadding", "WrapNegative", "MatchOuter", "Shift", "Algorithm",
+}
+
+func (set optionSet) String() string { return optionNames[bits.TrailingZeros32(uint32(set))] }
+
+type option struct {
+	name optionSet
+	set  func(*settings)
+}
+
+func (o option) apply(s *settings) optionSet {
+	if o.set != nil {
+		o.set(s)
+	}
+	return o.name
+}
+
+// settings is the sum of a call's options.
+type settings struct {
+	given                            optionSet
+	activation, derivative           op.Activation
+	bias, residual, into, saved, sum *Tensor
+	save                             **Tensor
+	sumOf                            op.SumOf
+	accumulate                       bool
+	alpha, shift                     float64
+	outputType                       DType
+	stride, dilation                 []int
+	padding, outputPadding           []int
+	groups                           int
+	algorithm                        string
+}
+
+func (o *settings) has(set optionSet) bool { return o.given&set != 0 }
+
+// settle reads a call's options. The result is good until the next operator.
+func (s *Scope) settle(options []Option, allowed optionSet) *settings {
+	o := &s.run.settings
+	*o = settings{alpha: 1, shift: 0.5, groups: 1}
+	for _, option := range options {
+		if option == nil {
+			continue
+		}
+		switch name := option.apply(o); {
+		case name&allowed == 0:
+			s.fail(ErrArgument, "it does not take %v as an option", name)
+		case o.has(name):
+			s.fail(ErrArgument, "%v is given twice", name)
+		default:
+			o.given |= name
+		}
+	}
+	if max(o.activation, o.derivative) > op.SiLU {
+		s.fail(ErrArgument, "%v is not an activation", max(o.activation, o.derivative))
+	}
+	if o.has(optInto) && o.into == nil || o.has(optSave) && o.save == nil || o.has(optDerivative) && o.saved == nil || o.has(optSum) && o.sum == nil {
+		s.fail(ErrArgument, "an option's tensor is nil")
+	}
+	s.optional(o.bias, o.residual, o.into, o.saved, o.sum)
+	return o
+}

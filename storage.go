@@ -1,0 +1,166 @@
+package tenon
+
+import (
+	"runtime"
+	"sync/atomic"
+
+	"github.com/tenon/tenon/internal/backend"
+)
+
+// A storage is the memory behind tensors. It is never reused for other memory,
+// so a stale handle cannot reach another tensor's data.
+type storage struct {
+	device *Device
+	ptr    backend.Ptr
+	block  backend.Block // zero for a wrapped slice, and during capture
+	refs   atomic.Int32  // handles, leases and graphs
+	// version moves on with every write, for packed copies and the tape.
+	version uint64
+	wrapped bool
+	viewed  bool           // a user holds, or held, a second handle on private memory
+	planned *plannedBuffer // set during capture, where memory comes later
+	shared  *sharing       // set once it can outlive its Do
+}
+
+// sharing is the state of a storage that many runs may reach.
+type sharing struct {
+	users   atomic.Int32 // readers, or writerOnly
+	holding *holding
+	cleanup runtime.Cleanup
+}
+
+const writerOnly = -1
+
+// A lease is a run's claim on a shared storage, which lasts until its Do ends,
+// as only then is the device known to be done with it.
+type lease uint8
+
+const (
+	reading lease = iota + 1
+	writing
+)
+
+func (s *Scope) newStorage() *storage {
+	mem := &storage{device: s.run.device}
+	mem.refs.Store(1)
+	return mem
+}
+
+// allocate returns memory or, during capture, the promise of it.
+func (s *Scope) allocate(bytes int) *storage {
+	if rec := s.run.recorder; rec != nil {
+		mem := s.newStorage()
+		mem.planned = rec.newBuffer(bytes)
+		return mem
+	}
+	return s.allocateNow(bytes)
+}
+
+func (s *Scope) allocateNow(bytes int) *storage {
+	mem := s.newStorage()
+	mem.block = s.block(bytes)
+	mem.ptr = mem.block.Ptr
+	return mem
+}
+
+func (s *Scope) block(bytes int) backend.Block {
+	block, err := s.run.memory.Get(bytes)
+	s.check(err)
+	return block
+}
+
+// retain adds a reference, unless the last one is gone.
+func retain(refs *atomic.Int32) bool {
+	for n := refs.Load(); n > 0; n = refs.Load() {
+		if refs.CompareAndSwap(n, n+1) {
+			return true
+		}
+	}
+	return false
+}
+
+// release drops a reference, on behalf of a run or of nobody. Every run that
+// uses the memory holds one, so at the last only r can still have work on it.
+func (mem *storage) release(r *run) {
+	if mem.refs.Add(-1) > 0 {
+		return
+	}
+	put := mem.device.pool.Put
+	if r != nil {
+		put = r.memory.Put
+	}
+	if mem.shared == nil {
+		put(mem.block)
+	} else {
+		mem.shared.cleanup.Stop()
+		mem.shared.holding.free(put)
+	}
+	mem.ptr, mem.block = backend.Ptr{}, backend.Block{}
+}
+
+// share opens a run's private storage to others, from the end of its Do.
+func (r *run) share(mem *storage) {
+	if mem.shared != nil {
+		return
+	}
+	pool, holding := r.device.pool, &holding{block: mem.block}
+	mem.shared = &sharing{holding: holding}
+	mem.shared.cleanup = runtime.AddCleanup(mem, holding.free, pool.Put)
+	mem.shared.users.Store(writerOnly)
+	mem.refs.Add(1)
+	r.leases[mem] = writing
+}
+
+// use claims a storage for the rest of the Do.
+func (s *Scope) use(mem *storage, want lease) {
+	if mem.shared == nil {
+		return
+	}
+	held := s.run.leases[mem]
+	if held >= want {
+		return
+	}
+	users := &mem.shared.users
+	if held == 0 {
+		if !retain(&mem.refs) {
+			s.fail(ErrFreed, "a tensor was freed")
+		}
+		for n := users.Load(); n == writerOnly || !users.CompareAndSwap(n, n+1); n = users.Load() {
+			if n == writerOnly {
+				mem.release(nil)
+				s.fail(ErrBusy, "another Do that is still running has written to the tensor")
+			}
+		}
+		s.run.leases[mem] = reading
+	}
+	if want == writing {
+		if !users.CompareAndSwap(1, writerOnly) {
+			s.fail(ErrBusy, "the tensor cannot be written while another Do reads it")
+		}
+		s.run.leases[mem] = writing
+	}
+}
+
+func (r *run) endLease(mem *storage) {
+	if r.leases[mem] == writing {
+		mem.shared.users.Store(0)
+	} else {
+		mem.shared.users.Add(-1)
+	}
+	delete(r.leases, mem)
+	mem.release(r)
+}
+
+// endLonelyLeases frees the memory of kept tensors that were freed during a long Do.
+func (r *run) endLonelyLeases() {
+	frees := r.device.keptFrees.Load()
+	if frees == r.seenFrees {
+		return
+	}
+	r.seenFrees = frees
+	for mem := range r.leases {
+		if mem.refs.Load() == 1 {
+			r.endLease(mem)
+		}
+	}
+}

@@ -1,0 +1,243 @@
+package tenon
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/tenon/tenon/internal/op"
+)
+
+// A node is the record of one operator on the tape. It lives while its result's
+// handle or a later node needs it, so a dropped branch frees what it saved.
+type node struct {
+	run      *run
+	name     string
+	sequence uint64
+	refs     int
+	layout   op.Layout // of the result's gradient
+	inputs   []target
+	saved    []savedTensor
+	// backward hands the result's gradient on. It is nil once it has run.
+	backward func(s *Scope, dy *Tensor)
+
+	// permutation marks a permuted view, whose gradient can be its input's own memory.
+	permutation []int
+	// activation is set where the result came out of a fused activation.
+	activation *fusedActivation
+
+	// While Backward runs:
+	grad      *Tensor
+	consumers int
+}
+
+// A target is where an input's gradient goes: an earlier node, a parameter, or nowhere.
+type target struct {
+	node   *node
+	param  *parameter
+	layout *op.Layout
+}
+
+func (t target) wanted() bool { return t.layout != nil }
+
+type savedTensor struct {
+	*Tensor
+	version uint64
+}
+
+// targetOf returns where t's gradient would go. t may be nil.
+func (s *Scope) targetOf(t *Tensor) target {
+	if t == nil || !s.taping {
+		return target{}
+	}
+	if t.param != nil {
+		return target{param: t.param, layout: &t.param.grad.layout}
+	}
+	if n := s.historyOf(t); n != nil {
+		return target{node: n, layout: &n.layout}
+	}
+	return target{}
+}
+
+func (s *Scope) historyOf(t *Tensor) *node {
+	if n := t.node.Load(); n != nil && n.run == s.run {
+		return n
+	}
+	return nil
+}
+
+func (s *Scope) needOffTape(dst *Tensor) {
+	if s.historyOf(dst) != nil {
+		s.fail(ErrGradient, "the destination is on the tape, which would not see the write; Detach it, or make it under Infer")
+	}
+}
+
+// tracks reports whether a gradient is wanted for any of the tensors, which may be nil.
+func (s *Scope) tracks(tensors ...*Tensor) bool {
+	for _, t := range tensors {
+		if s.targetOf(t).wanted() {
+			return true
+		}
+	}
+	return false
+}
+
+// track puts y on the tape as made from the inputs, and returns its node for
+// the caller to complete. It returns nil if no gradient is wanted.
+func (s *Scope) track(y *Tensor, inputs ...*Tensor) *node {
+	if !y.layout.Type.IsFloat() || !s.tracks(inputs...) {
+		return nil
+	}
+	r := s.run
+	r.sequence++
+	n := &node{
+		run: r, name: r.opName, sequence: r.sequence, refs: 1,
+		layout: y.layout.Packed(y.layout.Type), inputs: make([]target, len(inputs)),
+	}
+	for i, t := range inputs {
+		if n.inputs[i] = s.targetOf(t); n.inputs[i].node != nil {
+			n.inputs[i].node.refs++
+		}
+	}
+	y.node.Store(n)
+	return n
+}
+
+// save keeps t's memory for the backward pass, and returns a handle on it.
+func (n *node) save(t *Tensor) *Tensor {
+	saved := t.handle(t.layout)
+	n.saved = append(n.saved, savedTensor{saved, t.mem.version})
+	return saved
+}
+
+// saveIf is save where the tensor is only needed for some gradients.
+func (n *node) saveIf(needed bool, t *Tensor) *Tensor {
+	if !needed {
+		return nil
+	}
+	return n.save(t)
+}
+
+// forget takes t off the run's tape.
+func (r *run) forget(t *Tensor) {
+	if n := t.node.Load(); n != nil && n.run == r {
+		t.node.Store(nil)
+		n.release()
+	}
+}
+
+func (n *node) release() {
+	for unneeded := []*node{n}; len(unneeded) > 0; {
+		n, unneeded = unneeded[len(unneeded)-1], unneeded[:len(unneeded)-1]
+		if n.refs--; n.refs > 0 {
+			continue
+		}
+		for _, in := range n.inputs {
+			if in.node != nil {
+				unneeded = append(unneeded, in.node)
+			}
+		}
+		n.inputs = nil
+		n.spend()
+	}
+}
+
+// spend frees what the node holds for its backward pass.
+func (n *node) spend() {
+	for _, t := range n.saved {
+		n.run.drop(t.Tensor)
+	}
+	if n.grad != nil {
+		n.run.drop(n.grad)
+	}
+	n.saved, n.grad, n.backward, n.activation = nil, nil, nil, nil
+}
+
+// Backward adds the gradient of loss, which has one element, to that of each
+// parameter that it depends on. It frees what the tape saved as it goes, so
+// each result can be differentiated once.
+func (s *Scope) Backward(loss *Tensor) {
+	m := s.begin("Backward", loss)
+	if loss.Len() != 1 {
+		s.fail(ErrShape, "the loss must have one element, not %d; reduce it, or use BackwardFrom", loss.Len())
+	}
+	s.needFloat(loss)
+	s.backward(loss, s.full(loss.layout.Packed(loss.layout.Type), 1))
+	s.end(m)
+}
+
+// BackwardFrom is [Scope.Backward] for a result y of any shape, whose own gradient is dy.
+func (s *Scope) BackwardFrom(y, dy *Tensor) {
+	s.begin("BackwardFrom", y, dy)
+	s.sameType(y, dy)
+	if !slices.Equal(y.layout.Dims(), dy.layout.Dims()) {
+		s.fail(ErrShape, "a gradient must have the shape of its tensor")
+	}
+	s.backward(y, dy)
+}
+
+func (s *Scope) backward(y, dy *Tensor) {
+	root := s.targetOf(y)
+	if !root.wanted() {
+		s.fail(ErrGradient, "the tensor depends on no parameter, or was made or differentiated under Infer")
+	}
+	nodes := s.history(root.node)
+	s.nested(false, func(s *Scope) {
+		s.give(root, dy)
+		for _, n := range nodes {
+			if n.grad != nil {
+				m := s.begin(n.name + " gradient")
+				n.backward(s, n.grad)
+				s.end(m)
+			}
+			n.spend()
+		}
+	})
+	for _, n := range nodes {
+		inputs := n.inputs
+		n.inputs = nil
+		for _, in := range inputs {
+			if in.node != nil {
+				in.node.release()
+			}
+		}
+	}
+}
+
+// history checks the nodes that root depends on, counts their consumers, and
+// returns them from the last made to the first.
+func (s *Scope) history(root *node) []*node {
+	if root == nil {
+		return nil
+	}
+	root.consumers = 0
+	nodes, seen := []*node{root}, map[*node]bool{root: true}
+	for i := 0; i < len(nodes); i++ {
+		s.checkDifferentiable(nodes[i])
+		for _, in := range nodes[i].inputs {
+			if in.node == nil {
+				continue
+			}
+			if !seen[in.node] {
+				seen[in.node], in.node.consumers = true, 0
+				nodes = append(nodes, in.node)
+			}
+			in.node.consumers++
+		}
+	}
+	slices.SortFunc(nodes, func(a, b *node) int { return cmp.Compare(b.sequence, a.sequence) })
+	return nodes
+}
+
+func (s *Scope) checkDifferentiable(n *node) {
+	if n.backward == nil {
+		s.fail(ErrGradient, "an earlier Backward has already passed through this %s; compute it again, or Detach it", n.name)
+	}
+	if rec := s.run.recorder; rec != nil && n.sequence <= rec.firstSequence {
+		s.fail(ErrCapture, "the gradient would flow into a %s made before the capture; Detach it", n.name)
+	}
+	for _, t := range n.saved {
+		if t.version != t.mem.version {
+			s.fail(ErrGradient, "%s needs %v for its gradient, but that was written to since", n.name, t.Tensor)
+		}
+	}
+}

@@ -1,0 +1,208 @@
+package tenon
+
+import (
+	"slices"
+
+	"github.com/tenon/tenon/internal/op"
+)
+
+// Reshape returns x's elements, in row-major order, under another shape. One
+// size may be −1, to be worked out. It is a view where strides allow, and a copy otherwise.
+func (s *Scope) Reshape(x *Tensor, shape ...int) *Tensor {
+	m := s.begin("Reshape", x)
+	l := s.fitShape(x.layout.Type, x.Len(), shape)
+	return s.endView(m, x, s.reshape(x, l.Dims()...))
+}
+
+// Unsqueeze returns a view of x with a new axis of size 1 at the given place.
+func (s *Scope) Unsqueeze(x *Tensor, axis int) *Tensor {
+	m := s.begin("Unsqueeze", x)
+	s.checkRank(x.Rank() + 1)
+	return s.endView(m, x, s.unsqueeze(x, s.axis(axis, x.Rank()+1)))
+}
+
+// Transpose returns a view of x with two axes exchanged.
+func (s *Scope) Transpose(x *Tensor, a, b int) *Tensor {
+	m := s.begin("Transpose", x)
+	return s.endView(m, x, s.transpose(x, s.axis(a, x.Rank()), s.axis(b, x.Rank())))
+}
+
+// Permute returns a view of x whose axis i is x's axis order[i].
+func (s *Scope) Permute(x *Tensor, order ...int) *Tensor {
+	m := s.begin("Permute", x)
+	resolved := s.distinctAxes(order, x.Rank())
+	if len(resolved) != x.Rank() {
+		s.fail(ErrShape, "the order %v must name each of the %d axes", order, x.Rank())
+	}
+	return s.endView(m, x, s.permute(x, resolved))
+}
+
+// Slice returns a view of the positions from start up to, but without, end
+// along an axis. As in Go, bounds outside the axis are an error.
+func (s *Scope) Slice(x *Tensor, axis, start, end int) *Tensor {
+	m := s.begin("Slice", x)
+	return s.endView(m, x, s.slice(x, s.axis(axis, x.Rank()), start, end, 1))
+}
+
+// SliceStep is [Scope.Slice] taking every step-th position, for a positive step.
+func (s *Scope) SliceStep(x *Tensor, axis, start, end, step int) *Tensor {
+	m := s.begin("SliceStep", x)
+	return s.endView(m, x, s.slice(x, s.axis(axis, x.Rank()), start, end, step))
+}
+
+// Broadcast returns a view of x repeated to the given shape.
+func (s *Scope) Broadcast(x *Tensor, shape ...int) *Tensor {
+	m := s.begin("Broadcast", x)
+	full := s.dense(x.layout.Type, shape)
+	y := s.alias(x, s.broadcastTo(x, full.Dims()))
+	if n := s.track(y, x); n != nil {
+		n.backward = func(s *Scope, dy *Tensor) { s.give(n.inputs[0], dy) }
+	}
+	return s.endView(m, x, y)
+}
+
+// Detach returns a view of x through which no gradient flows.
+func (s *Scope) Detach(x *Tensor) *Tensor {
+	return s.endView(s.begin("Detach", x), x, s.alias(x, x.layout))
+}
+
+// Contiguous returns x in row-major order with no gaps: a view if it already is, and a copy otherwise.
+func (s *Scope) Contiguous(x *Tensor) *Tensor {
+	m := s.begin("Contiguous", x)
+	return s.endView(m, x, s.contiguous(x))
+}
+
+// ChannelsLast is [Scope.Contiguous] for an [N, C, H, W] tensor stored as NHWC.
+// Convolution and pooling work in this order, and convert any other.
+func (s *Scope) ChannelsLast(x *Tensor) *Tensor {
+	m := s.begin("ChannelsLast", x)
+	s.needRank(x, "the tensor", "[N, C, H, W]", 4)
+	return s.endView(m, x, s.channelsLast(x))
+}
+
+// endView ends an operator that may return x's memory. The result is always a
+// handle of its own, so that freeing it never frees x.
+func (s *Scope) endView(m mark, x, y *Tensor) *Tensor {
+	if y == x {
+		y = s.reshapeView(x, x.layout)
+	}
+	if y.mem == x.mem && x.mem.shared == nil {
+		x.mem.viewed = true
+	}
+	return s.end(m, y)
+}
+
+func (s *Scope) needRank(t *Tensor, role, form string, rank int) {
+	if t.Rank() != rank {
+		s.fail(ErrShape, "%s must be %s, not %v", role, form, t.Shape())
+	}
+}
+
+func (s *Scope) distinctAxes(axes []int, rank int) []int {
+	resolved := make([]int, 0, len(axes))
+	for _, axis := range axes {
+		if axis = s.axis(axis, rank); slices.Contains(resolved, axis) {
+			s.fail(ErrShape, "axis %d is named twice", axis)
+		}
+		resolved = append(resolved, axis)
+	}
+	return resolved
+}
+
+func (s *Scope) broadcastTo(x *Tensor, shape []int) op.Layout {
+	l, ok := x.layout.Broadcast(shape)
+	if !ok {
+		s.fail(ErrShape, "the shape %v does not broadcast to %v", x.Shape(), slices.Clone(shape))
+	}
+	return l
+}
+
+// conform returns x if it has the layout l, and otherwise a copy that does.
+func (s *Scope) conform(x *Tensor, l op.Layout) *Tensor {
+	if x.layout.Type == l.Type && x.layout.SamePlaces(&l) {
+		return x
+	}
+	y := s.copyOf(x, l)
+	if n := s.track(y, x); n != nil {
+		n.backward = func(s *Scope, dy *Tensor) { s.give(n.inputs[0], dy) }
+	}
+	return y
+}
+
+func (s *Scope) contiguous(x *Tensor) *Tensor {
+	return s.conform(x, op.Dense(x.layout.Type, x.layout.Dims()...))
+}
+
+func (s *Scope) channelsLast(x *Tensor) *Tensor {
+	shape := &x.layout.Shape
+	return s.conform(x, op.ChannelsLast(x.layout.Type, shape[0], shape[1], shape[2], shape[3]))
+}
+
+func (s *Scope) reshape(x *Tensor, shape ...int) *Tensor {
+	l, ok := x.layout.Reshape(shape)
+	if !ok {
+		x, l = s.contiguous(x), op.Dense(x.layout.Type, shape...)
+	}
+	return s.reshapeView(x, l)
+}
+
+func (s *Scope) reshapeView(x *Tensor, l op.Layout) *Tensor {
+	y := s.alias(x, l)
+	if n := s.track(y, x); n != nil {
+		n.backward = func(s *Scope, dy *Tensor) { s.give(n.inputs[0], s.reshape(dy, n.inputs[0].layout.Dims()...)) }
+	}
+	return y
+}
+
+func (s *Scope) unsqueeze(x *Tensor, axis int) *Tensor {
+	return s.reshape(x, slices.Insert(x.Shape(), axis, 1)...)
+}
+
+func (s *Scope) squeeze(x *Tensor, axis int) *Tensor {
+	return s.reshape(x, slices.Delete(x.Shape(), axis, axis+1)...)
+}
+
+func (s *Scope) transpose(x *Tensor, a, b int) *Tensor {
+	order := op.Dims{0, 1, 2, 3, 4, 5, 6, 7}
+	order[a], order[b] = b, a
+	return s.permute(x, order[:x.Rank()])
+}
+
+func (s *Scope) permute(x *Tensor, order []int) *Tensor {
+	y := s.alias(x, x.layout.Permute(order...))
+	if n := s.track(y, x); n != nil {
+		n.permutation = slices.Clone(order)
+		n.backward = func(s *Scope, dy *Tensor) { s.give(n.inputs[0], s.permute(dy, inverse(n.permutation))) }
+	}
+	return y
+}
+
+func inverse(order []int) []int {
+	back := make([]int, len(order))
+	for i, axis := range order {
+		back[axis] = i
+	}
+	return back
+}
+
+func (s *Scope) slice(x *Tensor, axis, start, end, step int) *Tensor {
+	l := x.layout
+	if start < 0 || end < start || end > l.Shape[axis] {
+		s.fail(ErrShape, "the range %d to %d is outside axis %d, of length %d", start, end, axis, l.Shape[axis])
+	}
+	if step < 1 {
+		s.fail(ErrArgument, "the step must be positive, not %d", step)
+	}
+	step = min(step, max(end-start, 1))
+	l.Shape[axis], l.Strides[axis] = op.CeilDiv(end-start, step), l.Strides[axis]*step
+	y := s.alias(x, l)
+	if l.Len() > 0 {
+		y.offset += start * x.layout.Strides[axis] * l.Type.Size()
+	}
+	if n := s.track(y, x); n != nil {
+		n.backward = func(s *Scope, dy *Tensor) {
+			s.addInto(s.slice(s.zeroedGradBuffer(n.inputs[0]), axis, start, end, step), dy)
+		}
+	}
+	return y
+}
