@@ -1,6 +1,10 @@
 package expr
 
-import "math"
+import (
+	"math"
+
+	"github.com/tenon/tenon/internal/vector"
+)
 
 // An Op is a leaf or a primitive.
 type Op uint8
@@ -47,6 +51,8 @@ type Row struct {
 	Uint func(a, b, c uint64) uint64
 	// CUDA is an expression in the variables a, b and c of the compute type T.
 	CUDA string
+	// CPU adds the primitive's vector instructions, in the builder's lane type.
+	CPU cpuCode
 	// Grad gives the gradient of each argument in x from the result y and its
 	// gradient dy. A nil Grad, or a nil entry, stands for zero.
 	Grad func(x []*Expr, y, dy *Expr) []*Expr
@@ -106,34 +112,41 @@ func init() {
 		OpConst:  {Name: "const"},
 		OpAdd: {
 			Name: "add", Arity: 2, Float: add[float64], Int: add[int64], Uint: add[uint64], CUDA: "a + b",
+			CPU:  instruction(vector.Add),
 			Grad: func(_ []*Expr, _, dy *Expr) []*Expr { return grads(dy, dy) },
 		},
 		OpSub: {
 			Name: "sub", Arity: 2, Float: sub[float64], Int: sub[int64], Uint: sub[uint64], CUDA: "a - b",
+			CPU:  instruction(vector.Sub),
 			Grad: func(_ []*Expr, _, dy *Expr) []*Expr { return grads(dy, dy.Then(OpNeg)) },
 		},
 		OpMul: {
 			Name: "mul", Arity: 2, Float: mul[float64], Int: mul[int64], Uint: mul[uint64], CUDA: "a * b",
+			CPU:  instruction(vector.Mul),
 			Grad: func(x []*Expr, _, dy *Expr) []*Expr { return grads(dy.Mul(x[1]), dy.Mul(x[0])) },
 		},
 		OpDiv: {
 			Name: "div", Arity: 2, Float: func(a, b, _ float64) float64 { return a / b }, CUDA: "a / b",
+			CPU: instruction(vector.Div),
 			Grad: func(x []*Expr, y, dy *Expr) []*Expr {
 				return grads(dy.Div(x[1]), dy.Div(x[1]).Mul(y).Then(OpNeg))
 			},
 		},
 		OpNeg: {
 			Name: "neg", Arity: 1, Float: neg[float64], Int: neg[int64], Uint: neg[uint64], CUDA: "-a",
+			CPU:  function((*vector.Builder).Neg),
 			Grad: func(_ []*Expr, _, dy *Expr) []*Expr { return grads(dy.Then(OpNeg)) },
 		},
 		OpAbs: {
 			Name: "abs", Arity: 1, Float: unary(math.Abs), Int: abs[int64], Uint: abs[uint64], CUDA: "a <= T(0) ? T(0) - a : a",
+			CPU: function((*vector.Builder).Abs),
 			Grad: func(x []*Expr, _, dy *Expr) []*Expr {
 				return grads(dy.Mul(Apply(OpLess, zero, x[0]).Sub(Apply(OpLess, x[0], zero))))
 			},
 		},
 		OpMax: {
 			Name: "max", Arity: 2, Float: larger[float64], Int: larger[int64], Uint: larger[uint64], CUDA: "a > b || a != a ? a : b",
+			CPU: extreme(vector.Max),
 			Grad: func(x []*Expr, _, dy *Expr) []*Expr {
 				a, b := x[0], x[1]
 				return grads(toWinner(a, b, Apply(OpLess, a, b), dy), toWinner(a, b, Apply(OpLess, b, a), dy))
@@ -141,49 +154,69 @@ func init() {
 		},
 		OpMin: {
 			Name: "min", Arity: 2, Float: smaller[float64], Int: smaller[int64], Uint: smaller[uint64], CUDA: "a < b || a != a ? a : b",
+			CPU: extreme(vector.Min),
 			Grad: func(x []*Expr, _, dy *Expr) []*Expr {
 				a, b := x[0], x[1]
 				return grads(toWinner(a, b, Apply(OpLess, b, a), dy), toWinner(a, b, Apply(OpLess, a, b), dy))
 			},
 		},
-		OpLess:      {Name: "lt", Arity: 2, Float: less[float64], Int: less[int64], Uint: less[uint64], CUDA: "T(a < b)"},
-		OpLessEqual: {Name: "le", Arity: 2, Float: lessEqual[float64], Int: lessEqual[int64], Uint: lessEqual[uint64], CUDA: "T(a <= b)"},
-		OpEqual:     {Name: "eq", Arity: 2, Float: equal[float64], Int: equal[int64], Uint: equal[uint64], CUDA: "T(a == b)"},
+		OpLess: {
+			Name: "lt", Arity: 2, Float: less[float64], Int: less[int64], Uint: less[uint64], CUDA: "T(a < b)",
+			CPU: comparison(vector.Less),
+		},
+		OpLessEqual: {
+			Name: "le", Arity: 2, Float: lessEqual[float64], Int: lessEqual[int64], Uint: lessEqual[uint64], CUDA: "T(a <= b)",
+			CPU: comparison(vector.LessEqual),
+		},
+		OpEqual: {
+			Name: "eq", Arity: 2, Float: equal[float64], Int: equal[int64], Uint: equal[uint64], CUDA: "T(a == b)",
+			CPU: comparison(vector.Equal),
+		},
 		OpSelect: {
 			Name: "select", Arity: 3, Float: pick[float64], Int: pick[int64], Uint: pick[uint64], CUDA: "a != T(0) ? b : c",
+			CPU: func(v *vector.Builder, a, b, c vector.Value) vector.Value {
+				return v.If(a, vector.NotEqual, v.Const(0), b, c)
+			},
 			Grad: func(x []*Expr, _, dy *Expr) []*Expr {
 				return grads(nil, Select(x[0], dy, zero), Select(x[0], zero, dy))
 			},
 		},
 		OpSqrt: {
 			Name: "sqrt", Arity: 1, Float: unary(math.Sqrt), CUDA: "sqrt(a)",
+			CPU:  instruction(vector.Sqrt),
 			Grad: func(_ []*Expr, y, dy *Expr) []*Expr { return grads(dy.Div(y.Times(2))) },
 		},
 		OpExp: {
 			Name: "exp", Arity: 1, Float: unary(math.Exp), CUDA: "exp(a)",
+			CPU:  function((*vector.Builder).Exp),
 			Grad: func(_ []*Expr, y, dy *Expr) []*Expr { return grads(dy.Mul(y)) },
 		},
 		OpLog: {
 			Name: "log", Arity: 1, Float: unary(math.Log), CUDA: "log(a)",
+			CPU:  function((*vector.Builder).Log),
 			Grad: func(x []*Expr, _, dy *Expr) []*Expr { return grads(dy.Div(x[0])) },
 		},
 		OpTanh: {
 			Name: "tanh", Arity: 1, Float: unary(math.Tanh), CUDA: "tanh(a)",
+			CPU:  function((*vector.Builder).Tanh),
 			Grad: func(_ []*Expr, y, dy *Expr) []*Expr { return grads(dy.Mul(one.Sub(y.Mul(y)))) },
 		},
 		OpErf: {
 			Name: "erf", Arity: 1, Float: unary(math.Erf), CUDA: "erf(a)",
+			CPU: function((*vector.Builder).Erf),
 			Grad: func(x []*Expr, _, dy *Expr) []*Expr {
 				return grads(dy.Mul(x[0].Mul(x[0]).Then(OpNeg).Then(OpExp).Times(2 / math.SqrtPi)))
 			},
 		},
 		OpSigmoid: {
 			Name: "sigmoid", Arity: 1, Float: unary(sigmoid), CUDA: "T(1) / (T(1) + exp(-a))",
+			CPU:  function((*vector.Builder).Sigmoid),
 			Grad: func(_ []*Expr, y, dy *Expr) []*Expr { return grads(dy.Mul(y.Mul(one.Sub(y)))) },
 		},
 		OpSiLU: {
 			Name: "silu", Arity: 1, Float: unary(func(x float64) float64 { return max(x, -saturated) * sigmoid(x) }),
 			CUDA: "(a < T(-1e4) ? T(-1e4) : a) / (T(1) + exp(-a))",
+			CPU:  function((*vector.Builder).SiLU),
 			Grad: func(x []*Expr, _, dy *Expr) []*Expr {
 				c := Apply(OpMin, Apply(OpMax, x[0], Const(-saturated)), Const(saturated))
 				s := c.Then(OpSigmoid)
@@ -192,6 +225,9 @@ func init() {
 		},
 		OpReLU: {
 			Name: "relu", Arity: 1, Float: relu[float64], Int: relu[int64], Uint: relu[uint64], CUDA: "a <= T(0) ? T(0) : a",
+			CPU: func(v *vector.Builder, a, _, _ vector.Value) vector.Value {
+				return v.If(a, vector.LessEqual, v.Const(0), v.Const(0), a)
+			},
 			Grad: func(x []*Expr, _, dy *Expr) []*Expr {
 				return grads(Select(Apply(OpLessEqual, x[0], zero), zero, dy))
 			},

@@ -8,10 +8,10 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"unsafe"
 	"weak"
 
 	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/cpu/jit"
 	"github.com/tenon/tenon/internal/expr"
 	"github.com/tenon/tenon/internal/op"
 )
@@ -30,7 +30,7 @@ type Spec struct {
 	// Folds makes an output one element for each row, of the compute type.
 	Folds [op.MaxOperands]Fold
 	// Streaming stores past the cache. Each row of each output must then start on
-	// a multiple of StreamingAlign bytes.
+	// a multiple of StreamingAlign bytes, and Fence must follow the last block.
 	Streaming bool
 	// Prefetch names unread inputs, with a type and a column stride of 1, whose
 	// memory is drawn into the cache for a later call.
@@ -76,21 +76,18 @@ func (s *Spec) keepsBits() bool {
 	return s.Program.IsCopy() && s.Types[0] == s.Types[1] && s.Types[0] != op.Bit && s.Folds[1] == NoFold
 }
 
-// A Block is a rectangle of elements. An output may be exactly an input. Rows
-// run in order, so such a pair with a RowBytes of 0 gathers a value from each row.
-type Block struct {
-	Rows, Cols int
-	Ptr        [op.MaxOperands]unsafe.Pointer
-	RowBytes   [op.MaxOperands]int
-	Scalars    []float64
-}
+// A Block is a rectangle of elements: Rows, Cols, each operand's Ptr and RowBytes, and the Scalars.
+type Block = jit.Block
 
 // A Kernel runs a Spec. Any number of goroutines may share it.
 type Kernel struct {
-	spec        Spec
-	isa         host.ISA
+	spec Spec
+	isa  host.ISA
+	// A kernel moves elements, or has machine code, or else is interpreted, and can say why.
 	moves       bool
+	native      *native
 	interpreter *interpreter
+	whyNot      error
 }
 
 type cacheKey struct {
@@ -132,8 +129,13 @@ func forget(key cacheKey) {
 }
 
 func newKernel(isa host.ISA, s Spec) *Kernel {
-	k := &Kernel{spec: s, isa: isa, moves: s.keepsBits()}
-	k.interpreter = newInterpreter(&k.spec)
+	k := &Kernel{spec: s, isa: isa}
+	if k.moves = s.keepsBits() && (s.Cols[0] > 1 || s.Cols[1] != 1 || s.Types[0].Size() < 4); k.moves {
+		return k
+	}
+	if k.native, k.whyNot = newNative(isa, s); k.whyNot != nil {
+		k.native, k.moves, k.interpreter = nil, s.keepsBits(), newInterpreter(&s)
+	}
 	return k
 }
 
@@ -141,12 +143,17 @@ func newKernel(isa host.ISA, s Spec) *Kernel {
 func (k *Kernel) Run(b *Block) {
 	switch {
 	case b.Rows <= 0 || b.Cols <= 0:
+	case k.native != nil:
+		k.native.run(b)
 	case k.moves:
 		move(k.isa, k.spec.Types[0].Size(), b.Rows, b.Cols, k.spec.plane(b, 1), k.spec.plane(b, 0))
 	default:
 		k.interpreter.run(b)
 	}
 }
+
+// Fence makes what streaming kernels stored on this goroutine visible to others.
+func Fence() { jit.Fence() }
 
 // plane places operand i of a block.
 func (s *Spec) plane(b *Block, i int) plane {

@@ -1,6 +1,7 @@
 package elementwise
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -10,9 +11,18 @@ import (
 
 // Register adds the algorithms for op.Map and op.Random.
 func Register(m *host.Machine) {
-	m.Register(op.FamilyMap,
-		backend.For("interpreted", func(d op.Map) (*backend.Plan, error) { return newMapPlan(host.Generic, &d).plan(), nil }))
-	m.Register(op.FamilyRandom, backend.For("philox", planRandom))
+	compiled := func(d op.Map) (*backend.Plan, error) {
+		p := newMapPlan(m.ISA, &d)
+		if p.kernel.whyNot != nil {
+			return nil, backend.Refusal(p.kernel.whyNot.Error())
+		}
+		return p.plan(), nil
+	}
+	if m.ISA > host.Generic {
+		m.Register(op.FamilyMap, backend.For("compiled", compiled))
+	}
+	m.Register(op.FamilyMap, backend.For("interpreted", func(d op.Map) (*backend.Plan, error) { return newMapPlan(host.Generic, &d).plan(), nil }))
+	m.Register(op.FamilyRandom, backend.For("philox", func(d op.Random) (*backend.Plan, error) { return planRandom(m.ISA, d), nil }))
 }
 
 const (
@@ -20,6 +30,8 @@ const (
 	tileElements = 16 << 10
 	// transposedCols keeps both sides of a transposition in the cache.
 	transposedCols = 128
+	// leastPeeledCols makes the partial cache lines at the ends of a streamed row rare.
+	leastPeeledCols = 512
 )
 
 // An axis is a length, with each operand's stride along it in bytes.
@@ -31,6 +43,7 @@ type axis struct {
 // A mapPlan sees a Map as planes of rows and columns, and cuts them into tiles.
 type mapPlan struct {
 	kernel     *Kernel
+	streaming  *Kernel // only for outputs far larger than the cache
 	operands   int
 	outer      []axis // these number the planes, fastest first
 	rows, cols axis
@@ -61,6 +74,9 @@ func newMapPlan(isa host.ISA, d *op.Map) *mapPlan {
 		}
 	}
 	p.kernel = Compile(isa, spec)
+	if spec.Streaming = p.mayStream(d); spec.Streaming {
+		p.streaming = Compile(isa, spec)
+	}
 
 	widest := tileElements
 	if transposes {
@@ -123,6 +139,42 @@ func (p *mapPlan) runTile(call *backend.Call, _, _, tile int) {
 				b.Ptr[j] = unsafe.Add(b.Ptr[j], index*a.bytes[j])
 			}
 		}
-		p.kernel.Run(&b)
+		if p.streaming == nil || !p.stream(b) {
+			p.kernel.Run(&b)
+		}
 	}
+}
+
+func (p *mapPlan) mayStream(d *op.Map) bool {
+	if p.kernel.native == nil || p.kernel.native.staged != nil {
+		return false
+	}
+	bytes := 0
+	for j := d.Program.Inputs; j < p.operands; j++ {
+		if bytes += d.Len() * d.Types[j].Size(); p.rows.bytes[j]%StreamingAlign != 0 && p.cols.length < tileElements {
+			return false
+		}
+	}
+	return bytes >= StreamingBytes
+}
+
+// stream runs a block with stores that pass the cache, after the columns up to
+// the first whole cache line. It reports whether the addresses allow that.
+func (p *mapPlan) stream(b Block) bool {
+	inputs, head := p.kernel.spec.Program.Inputs, b
+	head.Cols = int(-uintptr(b.Ptr[inputs])%StreamingAlign) / p.cols.bytes[inputs]
+	if b.Cols -= head.Cols; b.Cols <= 0 || head.Cols > 0 && b.Cols < leastPeeledCols {
+		return false
+	}
+	for j := range p.operands {
+		b.Ptr[j] = unsafe.Add(b.Ptr[j], head.Cols*p.cols.bytes[j])
+		// An output in place is in the cache already.
+		if j >= inputs && (uintptr(b.Ptr[j])%StreamingAlign != 0 || slices.Contains(b.Ptr[:inputs], b.Ptr[j])) {
+			return false
+		}
+	}
+	p.kernel.Run(&head)
+	p.streaming.Run(&b)
+	Fence()
+	return true
 }

@@ -19,12 +19,17 @@ func (p plane) from(row, col int) plane { return plane{p.at(row, col), p.row, p.
 func (p plane) transposed() plane { return plane{p.start, p.col, p.row} }
 
 // move copies a rectangle of elements of the given size.
-func move(_ host.ISA, size, rows, cols int, dst, src plane) {
+func move(isa host.ISA, size, rows, cols int, dst, src plane) {
+	transposes := dst.col == size && src.row == size && src.col != size
 	switch {
 	case dst.col == size && src.col == size && cols*size >= 16:
 		for row := range rows {
 			copy(unsafe.Slice((*byte)(dst.at(row, 0)), cols*size), unsafe.Slice((*byte)(src.at(row, 0)), cols*size))
 		}
+	case transposes && transposeFast(isa, size, rows, cols, dst, src):
+	case src.col == size && dst.row == size && transposeFast(isa, size, cols, rows, dst.transposed(), src.transposed()):
+	case cols < 8 && rows > cols: // A short inner loop is mostly overhead.
+		move(isa, size, cols, rows, dst.transposed(), src.transposed())
 	case size == 1:
 		moveEach[uint8](rows, cols, dst, src)
 	case size == 2:

@@ -83,6 +83,7 @@ func (c *copier[I]) copyList(out, data unsafe.Pointer, list []I, bytes int) bool
 	kernel := c.cached
 	if c.streaming.Kernel != nil && uintptr(out)%elementwise.StreamingAlign == 0 {
 		kernel = c.streaming
+		defer elementwise.Fence()
 	}
 	if kernel.Kernel == nil {
 		for at := range list {

@@ -9,9 +9,22 @@ import (
 )
 
 func TestCases(t *testing.T) {
-	m := host.New(host.Generic, 3)
-	Register(m)
-	optest.Run(t, m, op.FamilyReduce)
-	optest.Run(t, m, op.FamilySoftmax)
-	optest.Run(t, m, op.FamilyCrossEntropy)
+	eachMachine(t, func(t *testing.T, m *host.Machine) {
+		optest.Run(t, m, op.FamilyReduce)
+		optest.Run(t, m, op.FamilySoftmax)
+		optest.Run(t, m, op.FamilyCrossEntropy)
+	})
+}
+
+// eachMachine runs a test at every level of instructions that has kernels of its own.
+func eachMachine(t *testing.T, test func(*testing.T, *host.Machine)) {
+	for _, isa := range host.Supported() {
+		if isa <= host.AVX512 {
+			t.Run(isa.String(), func(t *testing.T) {
+				m := host.New(isa, 3)
+				Register(m)
+				test(t, m)
+			})
+		}
+	}
 }

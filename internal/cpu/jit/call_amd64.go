@@ -1,0 +1,11 @@
+//go:build !noasm
+
+package jit
+
+import "unsafe"
+
+//go:noescape
+func call(entry unsafe.Pointer, b *Block, scalars unsafe.Pointer)
+
+// Fence makes the stores of a streaming loop visible to other threads.
+func Fence()

@@ -1,0 +1,100 @@
+// Package jit turns a loop of vector instructions into machine code at run time.
+//
+// Register allocation and the shape of the loops are the same for every CPU; a
+// target only encodes. The code's memory is writable and then executable, never both.
+package jit
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"unsafe"
+
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/op"
+	"github.com/tenon/tenon/internal/vector"
+)
+
+// A Loop computes vector instructions for each element of a Block.
+type Loop struct {
+	*vector.Builder
+	// Operands is indexed as Block.Ptr is.
+	Operands [op.MaxOperands]Operand
+	Outputs  []Output
+	// Streaming stores past the cache, to rows that start on a cache line. Call Fence afterwards.
+	Streaming bool
+}
+
+// An Operand is a row of adjacent elements, or one element for each row.
+//
+// A load converts to the lane type. A store takes what needs no more rounding
+// than the CPU's own: from float lanes, an integer must fit an int32, and a
+// bfloat16 is the low bits of the lane.
+type Operand struct {
+	Type   op.DType
+	Single bool
+	// Prefetch fetches the memory into the cache, though no instruction reads it.
+	Prefetch bool
+}
+
+// An Output is a value to store, after all of an element's loads.
+type Output struct {
+	Operand int
+	Value   vector.Value
+	Fold    *Fold
+}
+
+// A Fold makes one element of the lane type from a row. The value to fold is a
+// Within instruction, whose second argument is the fold of no values.
+type Fold struct {
+	Op      vector.Op // Add, Max or Min
+	NaNWins bool
+}
+
+// A Block is a rectangle of elements. An output may be exactly an input. Rows
+// run in order, so such a pair with a RowBytes of 0 gathers a value from each row.
+type Block struct {
+	Rows, Cols int
+	Ptr        [op.MaxOperands]unsafe.Pointer
+	RowBytes   [op.MaxOperands]int
+	Scalars    []float64
+}
+
+// NewLoop returns an empty loop.
+func NewLoop(isa host.ISA, lane vector.Lane) *Loop {
+	return &Loop{Builder: vector.NewBuilder(lane, isa >= host.AVX512)}
+}
+
+// A Func is a compiled loop.
+type Func struct{ entry unsafe.Pointer }
+
+// frameBytes is the stack memory that call gives the code, aligned to slotBytes.
+const (
+	frameBytes = 8192
+	slotBytes  = 64
+)
+
+// Compile returns the code for a loop, or the reason why there is none.
+func Compile(isa host.ISA, l *Loop) (*Func, error) {
+	if isa == host.Generic {
+		return nil, errors.New("needs vector instructions")
+	}
+	code, err := generate(newX86(isa, l), l)
+	if err != nil {
+		return nil, err
+	}
+	memory, err := mapExecutable(code)
+	if err != nil {
+		return nil, fmt.Errorf("needs executable memory: %w", err)
+	}
+	f := &Func{unsafe.Pointer(&memory[0])}
+	runtime.AddCleanup(f, unmap, memory)
+	return f, nil
+}
+
+// Run computes a block that is not empty. Scalars are float64 for float lanes,
+// and else of the lane type. It cannot be preempted.
+func (f *Func) Run(b *Block, scalars unsafe.Pointer) {
+	call(f.entry, b, scalars)
+	runtime.KeepAlive(f)
+}
