@@ -1,0 +1,59 @@
+// Cross-entropy of logits against labels.
+
+#include "index.cuh"
+#include "row.cuh"
+
+// read_label gives -1 for a row that takes no part.
+INLINE i64 read_label(const Row& row, const void* labels, int wide, Fault* fault) {
+    if (row.length == 0) return -1;
+    i64 label = read_index(labels, wide, row.index);
+    if (within(label, row.length)) return label;
+    if (label != IGNORED_LABEL && row.lane == 0) fault->raise(BAD_LABEL, label, row.length);
+    return -1;
+}
+
+struct Tally {
+    double loss, rows;
+
+    // conclude adds up the block's tallies. A block that is alone has the answer; others leave their share.
+    INLINE void conclude(Tally* shares, T* mean, double* count) const {
+        Tally whole = {group_sum(loss, blockDim.x), group_sum(rows, blockDim.x)};
+        if (threadIdx.x != 0) return;
+        if (gridDim.x > 1) {
+            shares[blockIdx.x] = whole;
+        } else {
+            *mean = convert<T>(whole.loss / whole.rows);
+            *count = whole.rows;
+        }
+    }
+};
+
+KERNEL(MOST_THREADS) cross_entropy(const T* logits, const void* labels, T* loss, double* count, Tally* shares, Fault* fault,
+                                   i64 rows, i64 classes, int lanes, int wide_labels, i64 turns) {
+    Tally tally = {};
+    for (i64 turn = blockIdx.x; turn < turns; turn += gridDim.x) {
+        Row row(turn, rows, classes, lanes);
+        i64 label = read_label(row, labels, wide_labels, fault);
+        Exponentials e(row, logits);
+        if (label < 0 || row.lane != 0) continue;
+        tally.loss += e.largest - widen(logits[row.start + label]) + log(e.sum);
+        tally.rows++;
+    }
+    tally.conclude(shares, loss, count);
+}
+
+KERNEL(MOST_THREADS) cross_entropy_conclude(const Tally* shares, T* loss, double* count, int blocks) {
+    Tally tally = {};
+    for (int i = threadIdx.x; i < blocks; i += blockDim.x) tally.loss += shares[i].loss, tally.rows += shares[i].rows;
+    tally.conclude(nullptr, loss, count);
+}
+
+KERNEL(MOST_THREADS) cross_entropy_grad(const T* logits, const void* labels, const T* loss_grad, const double* count, T* grad,
+                                        Fault* fault, i64 rows, i64 classes, int lanes, int wide_labels) {
+    Row row(blockIdx.x, rows, classes, lanes);
+    Real weight = widen(*loss_grad) / Real(*count);
+    i64 label = read_label(row, labels, wide_labels, fault);
+    Exponentials e(row, logits);
+    Real largest = e.largest, scale = 1 / e.sum;
+    e.map(row, logits, grad, [=](Real v, i64 at) { return label < 0 ? 0 : (exp(v - largest) * scale - (at == label)) * weight; });
+}
