@@ -130,6 +130,15 @@ func (v scalar) store(word *uint64, c *backend.Call) {
 	v.as.Store(unsafe.Pointer(word), c.Scalars[v.index])
 }
 
+// A tensorMap stands for the TensorMap of hopper.cuh that describes a tensor at an address.
+type tensorMap struct {
+	at     ref
+	tiling *driver.Tiling
+}
+
+// maxTensorMaps is the most that one kernel can take.
+const maxTensorMaps = 4
+
 // A grid is the shape of a launch. In blocks and threads, y and z may be left 0, for 1.
 type grid struct {
 	blocks, threads driver.Dim
@@ -148,7 +157,7 @@ func blocksOf(threads, n int) grid {
 // grid beyond the GPU's limits makes the algorithm refuse. An argument is
 //
 //   - a ref, for a pointer;
-//   - a scalar;
+//   - a scalar, or a tensorMap;
 //   - an int, for an int or an i64;
 //   - any other value without pointers, for a parameter of the same size and
 //     layout: a float32, a divisor, a struct of such fields (where an int is an i64);
@@ -198,6 +207,7 @@ type launch struct {
 type argument struct {
 	constant unsafe.Pointer
 	scalar   scalar
+	tiling   *driver.Tiling // of a tensor at ref
 	ref      ref
 }
 
@@ -205,6 +215,8 @@ func newArgument(arg any) argument {
 	switch v := arg.(type) {
 	case ref:
 		return argument{ref: v}
+	case tensorMap:
+		return argument{tiling: v.tiling, ref: v.at}
 	case scalar:
 		return argument{scalar: v}
 	}
@@ -219,6 +231,7 @@ func newArgument(arg any) argument {
 }
 
 func (l *launch) queue(s *stream, c *backend.Call) error {
+	maps := s.tensorMaps[:]
 	for i := range l.args {
 		arg, word := &l.args[i], &s.words[i]
 		s.params[i] = unsafe.Pointer(word)
@@ -227,6 +240,11 @@ func (l *launch) queue(s *stream, c *backend.Call) error {
 			s.params[i] = arg.constant
 		case arg.scalar.as != op.Invalid:
 			arg.scalar.store(word, c)
+		case arg.tiling != nil:
+			if err := maps[0].Encode(arg.tiling, arg.ref.address(s, c)); err != nil {
+				return err
+			}
+			s.params[i], maps = maps[0].Pointer(), maps[1:]
 		default:
 			*word = uint64(arg.ref.address(s, c))
 		}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -17,7 +18,7 @@ import (
 
 // problemsToCompile lists the problems of every family's tests.
 func problemsToCompile() (problems []op.Desc) {
-	cases := append(ownMapCases(), ownProductCases()...)
+	cases := slices.Concat(ownMapCases(), ownProductCases(), wgmmaCases(), ownKernelCases())
 	for _, family := range op.Families {
 		cases = append(cases, optest.Cases(family)...)
 	}

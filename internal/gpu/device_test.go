@@ -45,6 +45,8 @@ func planningDevice(t testing.TB, arch int) *device {
 
 // parameterSizes reads the sizes of a kernel's parameters from the notes in its cubin.
 func parameterSizes(cubin []byte, name string) (map[int]int, error) {
+	cubin = bytes.Clone(cubin)
+	binary.LittleEndian.PutUint32(cubin[20:], uint32(elf.EV_CURRENT)) // CUDA 12 puts its own version there.
 	file, err := elf.NewFile(bytes.NewReader(cubin))
 	if err != nil {
 		return nil, err
@@ -83,6 +85,8 @@ func checkArguments(k kernel, cubin []byte, args []any) error {
 		switch v := arg.(type) {
 		case ref:
 			size = 8
+		case tensorMap:
+			size = driver.TensorMapBytes
 		case scalar:
 			size = v.as.Size()
 		case int:

@@ -33,10 +33,9 @@ func ownMapCases() (cases []optest.Case) {
 	return cases
 }
 
-func TestElementwiseVectors(t *testing.T) { checkAll(t, ownMapCases()) }
+func TestElementwiseVectors(t *testing.T) { checkAll(t, openGPU(t), ownMapCases()) }
 
-func checkAll(t *testing.T, cases []optest.Case) {
-	d := openGPU(t)
+func checkAll(t *testing.T, d backend.Backend, cases []optest.Case) {
 	for _, c := range cases {
 		t.Run(c.String(), func(t *testing.T) {
 			t.Parallel()

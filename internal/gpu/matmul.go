@@ -10,7 +10,12 @@ import (
 
 func init() {
 	register(
-		productAlgorithm("cublaslt", ltChoice{}.plan),
+		productAlgorithm("cublaslt", func(b *builder, p product) error {
+			b.reluctant = wgmmaPays(b.device, &p)
+			return ltChoice{}.plan(b, p)
+		}),
+		productAlgorithm("wgmma", planWgmma(0)),
+		productAlgorithm("wgmma-2", planWgmma(1)),
 		productAlgorithm("cublaslt-fused", ltChoice{fusion: fuseMost}.plan),
 		productAlgorithm("cublaslt-unfused", ltChoice{fusion: fuseLeast}.plan),
 	)
@@ -33,23 +38,6 @@ func productAlgorithm(name string, plan func(*builder, product) error) deviceAlg
 	return algorithm(name, func(b *builder, d op.MatMul) error {
 		return plan(b, product{d, [op.MatMulOperands]ref(operands(op.MatMulOperands))})
 	})
-}
-
-// matmul adds a valid product to another family's plan, by the first algorithm
-// that takes it. The refs follow d's operands, as far as it has any.
-func (b *builder) matmul(d op.MatMul, refs ...ref) {
-	p := product{MatMul: d}
-	copy(p.refs[:], refs)
-	p.ConstB = false // Packing is for the plan's own operands.
-	p.Normalize()
-	defer b.releaseTo(b.scratchTop)
-	passes := b.passes
-	err := b.try(func(b *builder) error { return ltChoice{}.plan(b, p) })
-	if isRefusal(err) {
-		err = planTiledProduct(b, p)
-	}
-	b.fail(err)
-	b.passes = passes
 }
 
 func isRefusal(err error) bool { return errors.As(err, new(backend.Refusal)) }

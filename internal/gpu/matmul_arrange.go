@@ -111,7 +111,7 @@ func (b *builder) arrange(p *product, route ltRoute) error {
 			p.K = op.RoundUp(p.K, op.VectorBytes/p.A.Type.Size())
 		}
 		if route.split == splitProduct {
-			p.N = op.RoundUp(p.N, op.VectorBytes/p.sumType().Size())
+			p.N = op.RoundUp(p.N, op.VectorBytes/p.A.Type.Size())
 		}
 		moveA, moveB = moveA || p.K != original.K, moveB || p.K != original.K || p.N != original.N
 	}

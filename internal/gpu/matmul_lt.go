@@ -3,6 +3,7 @@ package gpu
 import (
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/expr"
+	"github.com/tenon/tenon/internal/gpu/driver"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -51,7 +52,7 @@ func (c ltChoice) plan(b *builder, p product) error {
 		return backend.Refuse("needs a bias, an activation or a sum")
 	}
 	var err error
-	for _, route := range c.routes(b, &p) {
+	for _, route := range c.routes(&p) {
 		// The first suggestion settles the route, so that every rank refers to the same list.
 		first, before := c, *b
 		first.rank = 0
@@ -67,7 +68,7 @@ func (c ltChoice) plan(b *builder, p product) error {
 }
 
 // routes lists the ways to run p, best first.
-func (c ltChoice) routes(b *builder, p *product) (routes []ltRoute) {
+func (c ltChoice) routes(p *product) (routes []ltRoute) {
 	splits := []split{splitNowhere, splitActivation, splitProduct}
 	fuseSum := p.Sum != op.SumNone
 	switch c.fusion {
@@ -76,8 +77,9 @@ func (c ltChoice) routes(b *builder, p *product) (routes []ltRoute) {
 			splits = splits[1:]
 		}
 	case fuseBest:
-		fuseSum = fuseSum && sumPaysInLt(b, p)
-		if !activationPaysInLt(b, p) {
+		// For a sum or a gradient, cuBLASLt mostly launches a second kernel too. Ours is the quicker for half types.
+		fuseSum = fuseSum && !p.A.Type.IsHalf()
+		if p.A.Type.IsHalf() && p.Aux == op.AuxGrad && (p.Activation == op.ReLU || !c.fusesGELUGrad()) {
 			splits = splits[1:]
 		}
 	}
@@ -96,9 +98,17 @@ func (c ltChoice) routes(b *builder, p *product) (routes []ltRoute) {
 	return routes
 }
 
-func activationPaysInLt(_ *builder, p *product) bool { return p.Aux != op.AuxGrad }
+// fusesGELUGrad reports whether cuBLASLt is known to have a quick kernel for that epilogue: version 13 has, given a workspace.
+func (c ltChoice) fusesGELUGrad() bool {
+	lib, err := driver.LoadLt()
+	return err == nil && lib.Major >= 13 && !c.noWorkspace
+}
 
-func sumPaysInLt(_ *builder, _ *product) bool { return false }
+// ltPasses counts cuBLASLt's kernels for p. For some epilogues it launches a second one of its own.
+func ltPasses(p *product) int {
+	return 1 + oneIf(p.Sum != op.SumNone || p.Activation == op.ReLU && p.Aux == op.AuxGrad ||
+		p.Activation == op.GELUTanh && !p.A.Type.IsHalf())
+}
 
 // paddingPays reports whether copies that align the operands cost less than
 // cuBLASLt's kernels for unaligned ones lose, which is most of the tensor cores' speed.
@@ -109,7 +119,8 @@ func paddingPays(p *product) bool {
 
 // follow adds one route's steps to the plan, or refuses.
 func (c ltChoice) follow(b *builder, p product, route ltRoute) error {
-	core := p // what cuBLASLt computes
+	core := p                                  // what cuBLASLt computes
+	core.ConstB = p.ConstB && p.Sum != op.SumB // The sum reads B as the caller laid it out.
 	if !route.sum {
 		core.Sum = op.SumNone
 	}
@@ -143,7 +154,7 @@ func (c ltChoice) follow(b *builder, p product, route ltRoute) error {
 	if err := b.callLt(core, c); err != nil {
 		return err
 	}
-	b.passes++
+	b.passes += ltPasses(&core)
 	if route.split != splitNowhere {
 		sums := core.view(op.MatMulC)
 		sums.Shape = p.view(op.MatMulC).Shape

@@ -54,7 +54,6 @@ func (p *product) ltEpilogue() (driver.Epilogue, error) {
 	e, ok := map[key]driver.Epilogue{
 		{op.Identity, op.AuxNone}: 0,
 		{op.ReLU, op.AuxNone}:     driver.EpilogueReLU,
-		{op.ReLU, op.AuxSave}:     driver.EpilogueReLUSave,
 		{op.ReLU, op.AuxGrad}:     driver.EpilogueReLUGrad,
 		{op.GELUTanh, op.AuxNone}: driver.EpilogueGELU,
 		{op.GELUTanh, op.AuxSave}: driver.EpilogueGELUSave,
@@ -64,6 +63,10 @@ func (p *product) ltEpilogue() (driver.Epilogue, error) {
 		e |= driver.EpilogueBias
 	}
 	switch {
+	case p.Activation == op.ReLU && p.Aux == op.AuxSave:
+		return 0, backend.Refuse("sets ReLU's mask at exactly 0, where the gradient must be 0")
+	case p.Activation == op.GELUTanh && p.A.Type == op.Float64:
+		return 0, backend.Refuse("has GELU to float32's precision only")
 	case !ok:
 		return 0, backend.Refuse("has no epilogue for %v", p.Activation)
 	case p.Accumulate && (p.HasResidual || p.Activation != op.Identity):

@@ -3,6 +3,7 @@ package gpu
 import (
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -15,6 +16,8 @@ const (
 	modePlain    = 1
 	modeBias     = 4
 	modeBiasReLU = 6
+	modeGELUSave = 9
+	modeGELUGrad = 11
 	modeSumA     = 12
 )
 
@@ -54,7 +57,7 @@ func ownProductCases() (cases []optest.Case) {
 	return cases
 }
 
-func TestMatMulAtSize(t *testing.T) { checkAll(t, ownProductCases()) }
+func TestMatMulAtSize(t *testing.T) { checkAll(t, openGPU(t), ownProductCases()) }
 
 func TestReLUHandsNaNOn(t *testing.T) {
 	var cases []optest.Case
@@ -64,7 +67,38 @@ func TestReLUHandsNaNOn(t *testing.T) {
 			cases = append(cases, optest.Case{Desc: d, Inputs: map[int][]float64{op.MatMulA: {math.NaN()}}})
 		}
 	}
-	checkAll(t, cases)
+	checkAll(t, openGPU(t), cases)
+}
+
+// The sum must read B as the caller laid it out, even where the product could use a packed copy.
+func TestSumOfARearrangedConstant(t *testing.T) {
+	checkAll(t, openGPU(t), []optest.Case{{Desc: optest.Finish(optest.Product(op.Float32, 5, 90, 4), func(d *op.MatMul) {
+		d.B.Row, d.B.Col, d.ConstB, d.Sum = 180, 2, true, op.SumB
+	})}})
+}
+
+func TestProductPast31Bits(t *testing.T) {
+	const m, n, k, period = 1<<16 + 8, 1 << 15, 8, 7
+	r := newRig(t)
+	d := layerProduct(op.BFloat16, m, n, k, modePlain)
+	var rows []uint16
+	for i := range period * k {
+		rows = append(rows, op.ToBFloat16(float32(1+i/k)))
+	}
+	a, b, c := r.alloc(2*m*k), r.alloc(2*k*n), r.alloc(2*m*n)
+	r.repeat(a, 2*m*k, backend.Bytes(rows))
+	r.repeat(b, 2*k*n, backend.Bytes(rows[:k]))
+	got := make([]uint16, n)
+	for _, plan := range r.plans(d) {
+		r.must(r.handle.Fill(address(c), 0xff, 2*m*n))
+		r.must(plan.Run(r.stream, &backend.Call{Args: []backend.Ptr{a, b, c}, Workspace: r.alloc(plan.Workspace)}))
+		for _, row := range []int{0, 1<<15 + 1, 1<<16 - 1, 1 << 16, m - 1} {
+			r.must(r.Download(backend.Bytes(got), c.Add(2*row*n)))
+			if want := op.ToBFloat16(float32(k * (1 + row%period))); slices.Min(got) != want || slices.Max(got) != want {
+				t.Errorf("%s: row %d has bits from %#x to %#x, want %#x", plan.Algorithm, row, slices.Min(got), slices.Max(got), want)
+			}
+		}
+	}
 }
 
 // Each pass is at least one kernel. cuBLASLt may split K, and so may a sum,
@@ -79,7 +113,6 @@ func TestPassesMatchLaunches(t *testing.T) {
 				if kernels < plan.Passes || kernels > plan.Passes+oneIf(plan.Workspace > 0) {
 					t.Errorf("%v %s, %s: %d passes take %d kernels", dtype, mode.Name, plan.Algorithm, plan.Passes, kernels)
 				}
-				t.Logf("%v %s, %s: %d passes, %d kernels, %d bytes", dtype, mode.Name, plan.Algorithm, plan.Passes, kernels, plan.Workspace)
 			}
 		}
 	}
@@ -94,6 +127,24 @@ func BenchmarkMatMul(b *testing.B) {
 	}
 	run("bfloat16-odd", layerProduct(op.BFloat16, 4095, 4097, 4099, modePlain))
 	benchmarkPlans(b, "float32-2048", layerProduct(op.Float32, 2048, 2048, 2048, modePlain))
+}
+
+// BenchmarkMLP times the six products of a two-layer MLP's forward and backward passes, as the heuristic plans them.
+func BenchmarkMLP(b *testing.B) {
+	const rows, narrow, wide = 8192, 768, 3072
+	r := newRig(b)
+	var steps []backend.Step
+	for _, p := range [][4]int{
+		{rows, wide, narrow, modeGELUSave}, {rows, narrow, wide, modeBias},
+		{narrow, wide, rows, modeSumA}, {rows, wide, narrow, modeGELUGrad},
+		{wide, narrow, rows, modeSumA}, {rows, narrow, wide, modePlain},
+	} {
+		d := layerProduct(op.BFloat16, p[0], p[1], p[2], p[3])
+		plans := r.plans(d)
+		plan := plans[slices.IndexFunc(plans, func(p *backend.Plan) bool { return !p.Reluctant })]
+		steps = append(steps, backend.Step{Plan: plan, Call: r.randomCall(d, plan.Workspace)})
+	}
+	timeGraph(b, r, slices.Repeat(steps, 4), 4)
 }
 
 // BenchmarkLayer times the fused modes at the sizes of a transformer's MLP, and of a small classifier.

@@ -133,6 +133,11 @@ func benchmarkPlan(b *testing.B, plan *backend.Plan, calls []backend.Call, bytes
 	for i := range steps {
 		steps[i] = backend.Step{Plan: plan, Call: calls[i%len(calls)]}
 	}
+	b.ReportMetric(float64(bytes)/timeGraph(b, r, steps, len(steps)), "GB/s")
+}
+
+// timeGraph reports the median nanoseconds of one of the repeats that steps holds.
+func timeGraph(b *testing.B, r rig, steps []backend.Step, repeats int) float64 {
 	graph := r.record(steps...)
 	var times []time.Duration
 	for b.Loop() {
@@ -142,7 +147,7 @@ func benchmarkPlan(b *testing.B, plan *backend.Plan, calls []backend.Call, bytes
 		times = append(times, elapsed)
 	}
 	slices.Sort(times)
-	median := float64(times[len(times)/2]) / float64(len(steps))
+	median := float64(times[len(times)/2]) / float64(repeats)
 	b.ReportMetric(median, "ns/op")
-	b.ReportMetric(float64(bytes)/median, "GB/s")
+	return median
 }

@@ -1,10 +1,14 @@
 package gpu
 
-import "github.com/tenon/tenon/internal/gpu/driver"
+import (
+	"runtime"
+	"sync"
 
-// stagingBytes is the size of each half: large enough to hide the cost of a
-// call, and small enough to stay in the host's caches.
-const stagingBytes = 2 << 20
+	"github.com/tenon/tenon/internal/gpu/driver"
+)
+
+// stagingBytes is the size of each half, which is enough to hide the cost of a call.
+const stagingBytes = 4 << 20
 
 // staging carries one stream's copies through pinned memory. The host works on
 // one half while the bus works on the other. It allocates on first use.
@@ -37,6 +41,21 @@ func (st *staging) close() {
 	}
 }
 
+// copyOnCores shares a large copy between a few cores, because one alone is far slower than the bus.
+func copyOnCores(dst, src []byte) {
+	const piece = 1 << 20
+	if len(src) < 2*piece || runtime.GOMAXPROCS(0) == 1 {
+		copy(dst, src)
+		return
+	}
+	var group sync.WaitGroup
+	for at := piece; at < len(src); at += piece {
+		group.Go(func() { copy(dst[at:], src[at:min(at+piece, len(src))]) })
+	}
+	copy(dst, src[:piece])
+	group.Wait()
+}
+
 // swap leaves the current half to the bus, and waits until the other is free.
 func (st *staging) swap(s driver.Stream) error {
 	if err := st.done[st.current].Record(s); err != nil {
@@ -58,7 +77,7 @@ func (st *staging) upload(s driver.Stream, dst driver.Ptr, src []byte) error {
 			}
 		}
 		chunk := st.half(st.current)[st.used:][:n]
-		copy(chunk, src)
+		copyOnCores(chunk, src[:n])
 		if err := s.Upload(dst, chunk); err != nil {
 			return err
 		}
@@ -84,7 +103,7 @@ func (st *staging) download(s driver.Stream, dst []byte, src driver.Ptr) error {
 			if err := st.done[1-st.current].Wait(); err != nil {
 				return err
 			}
-			copy(dst[queued-len(pending):], pending)
+			copyOnCores(dst[queued-len(pending):], pending)
 		}
 		if queued+len(chunk) < len(dst) {
 			if err := st.done[st.current].Record(s); err != nil {
@@ -97,7 +116,7 @@ func (st *staging) download(s driver.Stream, dst []byte, src driver.Ptr) error {
 	if err := s.Wait(); err != nil {
 		return err
 	}
-	copy(dst[len(dst)-len(pending):], pending)
+	copyOnCores(dst[len(dst)-len(pending):], pending)
 	st.used = 0
 	return nil
 }

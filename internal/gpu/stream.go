@@ -23,9 +23,10 @@ type stream struct {
 	started, ended driver.Event
 
 	// A launch keeps its per-call arguments in words, and points params at them.
-	params  driver.Params
-	words   [driver.MaxParams]uint64
-	product driver.ProductCall
+	params     driver.Params
+	words      [driver.MaxParams]uint64
+	tensorMaps [maxTensorMaps]driver.TensorMap
+	product    driver.ProductCall
 }
 
 // faultReport mirrors the prelude's FaultReport.

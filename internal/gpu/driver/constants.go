@@ -38,6 +38,15 @@ const (
 	nodeKernel         = 0 // CU_GRAPH_NODE_TYPE_KERNEL
 )
 
+// Choices for a tensor map.
+const (
+	tensorMapUint16         = 1 // CU_TENSOR_MAP_DATA_TYPE_UINT16
+	tensorMapNotInterleaved = 0 // CU_TENSOR_MAP_INTERLEAVE_NONE
+	tensorMapSwizzle128     = 3 // CU_TENSOR_MAP_SWIZZLE_128B
+	tensorMapFetch128       = 2 // CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+	tensorMapFillZeros      = 0 // CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE
+)
+
 // The element types of cuBLASLt.
 const (
 	Float32  DataType = 0  // CUDA_R_32F
@@ -62,7 +71,6 @@ const (
 	EpilogueReLU     Epilogue = 2   // CUBLASLT_EPILOGUE_RELU
 	EpilogueBias     Epilogue = 4   // CUBLASLT_EPILOGUE_BIAS
 	EpilogueGELU     Epilogue = 32  // CUBLASLT_EPILOGUE_GELU
-	EpilogueReLUSave Epilogue = 130 // CUBLASLT_EPILOGUE_RELU_AUX
 	EpilogueReLUGrad Epilogue = 136 // CUBLASLT_EPILOGUE_DRELU
 	EpilogueGELUSave Epilogue = 160 // CUBLASLT_EPILOGUE_GELU_AUX
 	EpilogueGELUGrad Epilogue = 192 // CUBLASLT_EPILOGUE_DGELU

@@ -85,6 +85,8 @@ func layoutChecks() []string {
 	const result = "cublasLtMatmulHeuristicResult_t"
 	return []string{
 		fmt.Sprint("sizeof(CUdeviceptr) == ", unsafe.Sizeof(Ptr(0))),
+		fmt.Sprint("sizeof(CUtensorMap) == ", TensorMapBytes),
+		fmt.Sprint("alignof(CUtensorMap) <= ", TensorMapBytes),
 		fmt.Sprint("sizeof(CUresult) == ", unsafe.Sizeof(Result(0))),
 		fmt.Sprint("sizeof(cublasLtMatrixLayoutOpaque_t) <= ", unsafe.Sizeof(ltLayout{})),
 		fmt.Sprint("sizeof(cublasLtMatmulDescOpaque_t) <= ", unsafe.Sizeof(ltDesc{})),
