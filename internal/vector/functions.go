@@ -5,6 +5,7 @@ import "math"
 // polynomials are the fitted parts of the functions, lowest power first.
 type polynomials struct {
 	exp      []float64 // (eʳ − 1 − r) / r², for |r| ≤ ln 2 / 2
+	decay    []float64 // (e⁻ʳ − 1) / r, there too, with a term less
 	log      []float64 // (2 atanh(s)/s − 2) / s², as a function of s²
 	erf      []float64 // ln erfc(x) / x, up to erfLimit
 	erfLimit float64   // where erf rounds to 1
@@ -44,6 +45,9 @@ func (b *Builder) scale(x, n Value) Value {
 	}
 	half := b.Do(MulAdd, n, b.Const(0.5), b.rounder())
 	rest := b.Do(Add, n, b.Do(Add, b.Do(Sub, b.rounder(), half), b.rounder()))
+	if x == b.Const(1) {
+		return b.Do(Mul, b.powerOfTwo(half), b.powerOfTwo(rest))
+	}
 	return b.Do(Mul, b.Do(Mul, x, b.powerOfTwo(half)), b.powerOfTwo(rest))
 }
 
@@ -73,23 +77,12 @@ func (b *Builder) reduce(x Value) (r, n, rounded Value) {
 	return b.Do(MulAdd, n, b.Const(-low), b.Do(MulAdd, n, b.Const(-high), x)), n, rounded
 }
 
-// splitExp gives eˣ as m·2ⁿ.
-func (b *Builder) splitExp(x Value) (m, n Value) {
-	r, n, _ := b.reduce(x)
-	return b.polynomial(r, append([]float64{1, 1}, b.format().exp...)), n
-}
-
 // expMinusOne is eˣ − 1, for x from −80 to 0.
 func (b *Builder) expMinusOne(x Value) Value {
 	r, _, rounded := b.reduce(x)
 	small := b.Do(MulAdd, b.Do(Mul, b.polynomial(r, b.format().exp), r), r, r)
 	power := b.powerOfTwo(rounded)
 	return b.Do(MulAdd, small, power, b.Do(Sub, power, b.Const(1)))
-}
-
-// below is −|x|, held at lowest. It hands NaN on.
-func (b *Builder) below(x Value, lowest float64) Value {
-	return b.Do(Max, b.Const(lowest), b.Do(Or, x, b.Bits(b.signBit())))
 }
 
 func (b *Builder) withSignOf(x, magnitude Value) Value {
@@ -99,26 +92,33 @@ func (b *Builder) withSignOf(x, magnitude Value) Value {
 // Exp is eˣ.
 func (b *Builder) Exp(x Value) Value {
 	f := b.format()
-	return b.scale(b.splitExp(b.Do(Min, b.Const(f.expHighest), b.Do(Max, b.Const(f.expLowest), x))))
+	r, n, _ := b.reduce(b.Do(Min, b.Const(f.expHighest), b.Do(Max, b.Const(f.expLowest), x)))
+	return b.scale(b.polynomial(r, append([]float64{1, 1}, f.exp...)), n)
 }
 
-// Sigmoid is 1 / (1 + e⁻ˣ). For negative x it is eˣ / (1 + eˣ), which cannot overflow.
+// Sigmoid is 1 / (1 + e⁻ˣ).
 func (b *Builder) Sigmoid(x Value) Value {
-	e, one := b.scale(b.splitExp(b.below(x, b.format().expLowest))), b.Const(1)
-	return b.Do(Div, b.If(x, Less, b.Const(0), e, one), b.Do(Add, e, one))
+	return b.timesSigmoid(b.Const(1), b.Do(Max, b.Const(b.format().expLowest), x))
 }
 
-// SiLU is x·Sigmoid(x). It multiplies before it scales, as eˣ alone may be denormal.
+// SiLU is x·Sigmoid(x).
 func (b *Builder) SiLU(x Value) Value {
-	held := b.below(x, b.format().expLowest)
-	m, n := b.splitExp(held)
-	numerator := b.If(x, Less, b.Const(0), b.scale(b.Do(Mul, held, m), n), x)
-	return b.Do(Div, numerator, b.Do(Add, b.scale(m, n), b.Const(1)))
+	held := b.Do(Max, b.Const(b.format().expLowest), x)
+	return b.timesSigmoid(held, held)
+}
+
+// timesSigmoid is y / (1 + e⁻ˣ), as 2ⁿ·y / (2ⁿ + e⁻ʳ). In that form nothing
+// overflows, and only the last step can give a denormal.
+func (b *Builder) timesSigmoid(y, x Value) Value {
+	const saturated = 40
+	r, n, _ := b.reduce(b.Do(Min, b.Const(saturated), x))
+	decay := b.polynomial(r, append([]float64{1}, b.format().decay...))
+	return b.scale(b.Do(Div, y, b.Do(Add, decay, b.scale(b.Const(1), n))), n)
 }
 
 // Tanh is the hyperbolic tangent: with e = exp(−2|x|) − 1, its size is −e / (e + 2).
 func (b *Builder) Tanh(x Value) Value {
-	held := b.below(x, -20)
+	held := b.Do(Max, b.Const(-20), b.Do(Or, x, b.Bits(b.signBit())))
 	e := b.expMinusOne(b.Do(Add, held, held))
 	return b.withSignOf(x, b.Do(Div, e, b.Do(Add, e, b.Const(2))))
 }

@@ -35,6 +35,8 @@ type Spec struct {
 	// Prefetch names unread inputs, with a type and a column stride of 1, whose
 	// memory is drawn into the cache for a later call.
 	Prefetch op.OperandSet
+	// ReadAhead prefetches each dense input that many bytes on.
+	ReadAhead int
 }
 
 const (

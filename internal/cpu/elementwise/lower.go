@@ -19,6 +19,9 @@ func lower(isa host.ISA, s *Spec) *jit.Loop {
 	for i := range s.operands() {
 		single := i < s.Program.Inputs && s.Cols[i] == 0 && s.Types[i] != op.Bit || s.Folds[i] != NoFold
 		l.Operands[i] = jit.Operand{Type: s.Types[i], Single: single, Prefetch: s.Prefetch.Has(i)}
+		if s.ReadAhead > 0 && i < s.Program.Inputs && s.Program.Reads(i) && s.Cols[i] == 1 && s.Types[i] != op.Bit {
+			l.Operands[i].Prefetch, l.Operands[i].Ahead = true, s.ReadAhead
+		}
 	}
 	constant := func(v float64) vector.Value {
 		if s.Compute.IsFloat() {

@@ -32,6 +32,7 @@ const (
 	transposedCols = 128
 	// leastPeeledCols makes the partial cache lines at the ends of a streamed row rare.
 	leastPeeledCols = 512
+	readAhead       = 1024
 )
 
 // An axis is a length, with each operand's stride along it in bytes.
@@ -75,6 +76,7 @@ func newMapPlan(isa host.ISA, d *op.Map) *mapPlan {
 	}
 	p.kernel = Compile(isa, spec)
 	if spec.Streaming = p.mayStream(d); spec.Streaming {
+		spec.ReadAhead = readAhead
 		p.streaming = Compile(isa, spec)
 	}
 

@@ -33,8 +33,9 @@ type Loop struct {
 type Operand struct {
 	Type   op.DType
 	Single bool
-	// Prefetch fetches the memory into the cache, though no instruction reads it.
+	// Prefetch draws into the cache the memory that is Ahead bytes further on.
 	Prefetch bool
+	Ahead    int
 }
 
 // An Output is a value to store, after all of an element's loads.
@@ -72,6 +73,7 @@ type Func struct{ entry unsafe.Pointer }
 const (
 	frameBytes = 8192
 	slotBytes  = 64
+	cacheLine  = 64
 )
 
 // Compile returns the code for a loop, or the reason why there is none.

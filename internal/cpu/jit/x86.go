@@ -80,7 +80,7 @@ func (x *x86) check() error {
 		stored |= 1 << out.Operand
 	}
 	for i, o := range x.loop.Operands {
-		if o.Type != op.Invalid && !o.Prefetch && !x.converts(o.Type, stored.Has(i)) {
+		if o.Type != op.Invalid && !x.converts(o.Type, stored.Has(i)) {
 			return fmt.Errorf("has no instruction between %v and the compute type", o.Type)
 		}
 	}

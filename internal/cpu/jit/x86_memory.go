@@ -26,8 +26,10 @@ func (x *x86) address(i int, at column) operand {
 }
 
 func (x *x86) prefetch(i int, at column) {
-	if at.vectors*x.lanes()*x.loop.Operands[i].Type.Size()%slotBytes == 0 {
-		x.general("prefetcht0", x.address(i, at), 0)
+	if o := x.loop.Operands[i]; at.vectors*x.lanes()*o.Type.Size()%cacheLine == 0 {
+		line := x.address(i, at)
+		line.offset += o.Ahead
+		x.general("prefetcht0", line, 0)
 	}
 }
 
