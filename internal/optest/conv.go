@@ -64,6 +64,7 @@ func convCases() []Case {
 		{9, 1, 32, 1, Square(28, 3, 1, 1)}, {3, 32, 64, 1, Square(14, 3, 1, 1)}, {1, 130, 70, 1, Square(9, 3, 1, 1)},
 		{1, 3, 64, 1, Square(38, 7, 2, 3)}, {2, 96, 80, 1, Square(13, 1, 1, 0)}, {2, 64, 48, 1, Square(13, 1, 2, 0)},
 		{2, 72, 72, 72, Square(30, 3, 1, 1)}, {1, 40, 40, 40, Square(23, 5, 2, 2)}, {2, 32, 48, 1, Square(16, 4, 2, 1)},
+		{2, 76, 76, 19, Square(11, 3, 1, 1)},
 	} {
 		for pass := op.ConvForward; pass <= op.ConvFilterGrad; pass++ {
 			d := Convolution(pass, op.Float32, s.n, s.in, s.out, s.groups, s.window)
