@@ -8,7 +8,8 @@ import "unsafe"
 // A product is c = finish(a·b), for some rows of a few whole vectors.
 //
 // Element (i, k) of a lies at a + aRows[i] + aDepth[k]. For a lanewise kernel
-// that is the start of a row of vectors, multiplied by b's lane for lane.
+// that is the start of a row of vectors, multiplied by b's lane for lane. A
+// grouped kernel first gives each lane the value of the lane that groupStarts names.
 type product struct {
 	rows, vectors, depth int
 
@@ -19,6 +20,7 @@ type product struct {
 	c             unsafe.Pointer
 	cRows         *int
 	finish        finish
+	groupStarts   *int32
 
 	// The kernel may prefetch from ahead, and move on by aheadStep, for each k of each block of rows.
 	ahead     uintptr
@@ -63,4 +65,14 @@ type transform struct {
 	// Only an output transform reads these. It stores no more than rows × cols.
 	rows, cols int
 	finish     finish
+}
+
+// A rowCopy moves some rows, each of at least one vector.
+type rowCopy struct {
+	rows, bytes int
+
+	src     unsafe.Pointer
+	srcStep int
+	dst     unsafe.Pointer
+	dstStep int
 }

@@ -1,13 +1,9 @@
 package conv
 
 import (
-	"math/rand/v2"
-	"runtime"
 	"testing"
-	"time"
 
-	"github.com/tenon/tenon/internal/backend"
-	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/cpu/cputest"
 	"github.com/tenon/tenon/internal/op"
 	"github.com/tenon/tenon/internal/optest"
 )
@@ -46,95 +42,28 @@ var benchmarkLayers = []layer{
 	{"expand56", 1, 64, 256, 1, optest.Square(56, 1, 1, 0)},
 	{"reduce14", 1, 1024, 256, 1, optest.Square(14, 1, 1, 0)},
 	{"expand7", 1, 512, 2048, 1, optest.Square(7, 1, 1, 0)},
-	{"grouped", 1, 128, 128, 32, optest.Square(56, 3, 1, 1)},
+	{"grouped8", 1, 256, 256, 32, optest.Square(28, 3, 1, 1)},
+	{"grouped4", 1, 128, 128, 32, optest.Square(56, 3, 1, 1)},
 }
 
-// BenchmarkConv times every algorithm that takes a layer. The heuristic's choice reports chosen=1.
+// BenchmarkConv times every algorithm that takes a layer.
 func BenchmarkConv(b *testing.B) {
-	isa, err := host.ChooseISA()
-	if err != nil {
-		b.Fatal(err)
-	}
-	m := newMachine(b, isa, runtime.GOMAXPROCS(0))
-	for _, l := range benchmarkLayers {
-		constant := l.pass(op.ConvForward, op.Float32)
-		constant.ConstFilter = true
-		benchmarkPass(b, m, l.name+"/constant", constant)
-		for pass, name := range []string{"forward", "input-grad", "filter-grad"} {
-			benchmarkPass(b, m, l.name+"/"+name, l.pass(op.ConvPass(pass), op.Float32))
-		}
-		for _, t := range []op.DType{op.Float64, op.BFloat16} {
-			benchmarkPass(b, m, l.name+"/"+t.String(), l.pass(op.ConvForward, t))
-		}
-	}
-}
-
-func benchmarkPass(b *testing.B, m *host.Machine, name string, d op.Conv) {
-	b.Run(name, func(b *testing.B) {
-		chosen := choose(m, d).Algorithm
-		for _, algorithm := range m.Algorithms(op.FamilyConv) {
-			plan, err := algorithm.Plan(d)
-			if err != nil {
-				continue
+	for _, name := range algorithmNames() {
+		m := cputest.Best(b, only(name))
+		benchmark := func(label string, d op.Conv) {
+			if choose(m, d) != nil {
+				cputest.Benchmark(b, m, label+"/"+name, d)
 			}
-			b.Run(algorithm.Name, func(b *testing.B) {
-				run := prepare(b, m, d, plan)
-				fastest := time.Hour // says more than the mean on a shared machine
-				for b.Loop() {
-					start := time.Now()
-					run()
-					fastest = min(fastest, time.Since(start))
-				}
-				flops := 2 * d.N * d.Out[0] * d.Out[1] * d.Taps() * d.InChannels / d.Groups * d.OutChannels
-				b.ReportMetric(float64(flops)/float64(fastest), "best-GFLOP/s")
-				b.ReportMetric(float64(fastest), "best-ns")
-				if algorithm.Name == chosen {
-					b.ReportMetric(1, "chosen")
-				}
-			})
 		}
-	})
-}
-
-// choose returns the first plan that is not reluctant.
-func choose(m *host.Machine, d op.Conv) *backend.Plan {
-	for _, algorithm := range m.Algorithms(op.FamilyConv) {
-		if plan, err := algorithm.Plan(d); err == nil && !plan.Reluctant {
-			return plan
+		for _, l := range benchmarkLayers {
+			for pass, label := range []string{"forward", "input-grad", "filter-grad"} {
+				benchmark(l.name+"/"+label, l.pass(op.ConvPass(pass), op.Float32))
+			}
+			for _, t := range optest.Floats {
+				d := l.pass(op.ConvForward, t)
+				d.ConstFilter = true
+				benchmark(l.name+"/constant-"+t.String(), d)
+			}
 		}
 	}
-	return nil
-}
-
-// prepare returns a warm run of a plan on random data.
-func prepare(t testing.TB, m *host.Machine, d op.Desc, plan *backend.Plan) func() {
-	check := func(err error) {
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	alloc := func(bytes int) backend.Ptr {
-		p, err := m.Alloc(bytes)
-		check(err)
-		t.Cleanup(func() { m.Free(p, bytes) })
-		return p
-	}
-	stream, err := m.NewStream()
-	check(err)
-	call := &backend.Call{Workspace: alloc(plan.Workspace)}
-	for _, o := range d.Operands() {
-		p := alloc(o.Bytes())
-		for at := 0; at < o.Bytes(); at += o.Type.Size() {
-			o.Type.Store(p.Add(at).Host(), 2*rand.Float64()-1)
-		}
-		call.Args = append(call.Args, p)
-	}
-	if packing := plan.Packing; packing != nil {
-		packed := alloc(packing.Bytes)
-		check(packing.Run(stream, packed, call.Args[packing.Operand]))
-		call.Args[packing.Operand] = packed
-	}
-	run := func() { check(plan.Run(stream, call)) }
-	run()
-	return run
 }

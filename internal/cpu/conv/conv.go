@@ -15,19 +15,41 @@ import (
 
 // Register adds the convolution algorithms to a machine.
 func Register(m *host.Machine) {
-	algorithm := func(name string, plan func(*host.Machine, op.Conv) (*backend.Plan, error)) backend.Algorithm {
+	m.Register(op.FamilyConv, (&machine{m, serverBlocking}).algorithms()...)
+}
+
+type machine struct {
+	*host.Machine
+	blocking
+}
+
+func (m *machine) algorithms() []backend.Algorithm {
+	algorithm := func(name string, plan func(*machine, op.Conv) (*backend.Plan, error)) backend.Algorithm {
 		return backend.For(name, func(d op.Conv) (*backend.Plan, error) { return plan(m, d) })
 	}
-	m.Register(op.FamilyConv,
+	return []backend.Algorithm{
 		algorithm("depthwise", planDepthwise),
 		algorithm("depthwise-patches", planDepthwisePatches),
+		algorithm("narrow-groups", planNarrowGroups),
 		algorithm("winograd-4x4", planWinograd(4)),
 		algorithm("winograd-2x2", planWinograd(2)),
 		algorithm("indirect", planIndirect),
-	)
+	}
 }
 
-func planIndirect(m *host.Machine, d op.Conv) (*backend.Plan, error) {
+// planNarrowGroups fills each vector with several groups, where planIndirect would leave most lanes empty.
+func planNarrowGroups(m *machine, d op.Conv) (*backend.Plan, error) {
+	p := newProblem(m, d, true)
+	switch {
+	case p.kernels.grouped == nil:
+		return nil, backend.Refuse("has no kernel for %v on %v", d.Type, m.ISA)
+	case d.Groups == 1 || d.InChannels != d.OutChannels || p.depth == 1 || p.depth >= p.lanes || p.lanes%p.depth != 0:
+		return nil, backend.Refuse("needs several groups of as many inputs as outputs, a power of two from 2 to %d", p.lanes/2)
+	}
+	return planDirect(p), nil
+}
+
+func planIndirect(m *machine, d op.Conv) (*backend.Plan, error) {
 	return planDirect(newProblem(m, d, false)), nil
 }
 

@@ -1,39 +1,152 @@
 package conv
 
 import (
-	"fmt"
+	"math"
+	"slices"
 	"testing"
 
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/cputest"
 	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 	"github.com/tenon/tenon/internal/optest"
 )
 
-func newMachine(t testing.TB, isa host.ISA, threads int) *host.Machine {
-	m := host.New(isa, threads)
-	Register(m)
-	t.Cleanup(func() { _ = m.Close() })
-	return m
+var passes = []op.ConvPass{op.ConvForward, op.ConvInputGrad, op.ConvFilterGrad}
+
+func algorithmNames() (names []string) {
+	for _, algorithm := range new(machine).algorithms() {
+		names = append(names, algorithm.Name)
+	}
+	return names
 }
 
-// eachMachine runs a test at every level that has kernels of its own, and on one thread at the highest.
-func eachMachine(t *testing.T, test func(*testing.T, *host.Machine)) {
-	levels := host.Supported()
-	run := func(isa host.ISA, threads int) {
-		t.Run(fmt.Sprintf("%v/%d", isa, threads), func(t *testing.T) { test(t, newMachine(t, isa, threads)) })
+// only registers a single algorithm, which is then never reluctant.
+func only(name string) func(*host.Machine) {
+	return func(m *host.Machine) {
+		algorithm := (&machine{m, serverBlocking}).algorithms()[slices.Index(algorithmNames(), name)]
+		m.Register(op.FamilyConv, backend.For(name, func(d op.Conv) (*backend.Plan, error) {
+			plan, err := algorithm.Plan(d)
+			if err == nil {
+				plan.Reluctant = false
+			}
+			return plan, err
+		}))
 	}
-	for _, isa := range levels[:min(len(levels), int(host.AVX512)+1)] {
-		run(isa, 3)
+}
+
+// choose returns the heuristic's plan, if there is one.
+func choose(m *host.Machine, d op.Conv) *backend.Plan {
+	for _, algorithm := range m.Algorithms(op.FamilyConv) {
+		if plan, err := algorithm.Plan(d); err == nil && !plan.Reluctant {
+			return plan
+		}
 	}
-	run(levels[len(levels)-1], 1)
+	return nil
+}
+
+func checkAll(t *testing.T, m *host.Machine, cases []optest.Case) {
+	for _, c := range cases {
+		t.Run(c.String(), func(t *testing.T) {
+			t.Parallel()
+			optest.Check(t, m, c)
+		})
+	}
 }
 
 func TestSharedCases(t *testing.T) {
-	eachMachine(t, func(t *testing.T, m *host.Machine) {
+	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) {
 		var mayIdle []string
 		if m.ISA == host.Generic {
-			mayIdle = []string{"depthwise", "winograd-4x4", "winograd-2x2"}
+			mayIdle = []string{"depthwise", "narrow-groups", "winograd-4x4", "winograd-2x2"}
 		}
 		optest.Run(t, m, op.FamilyConv, mayIdle...)
 	})
+}
+
+func TestLayersAtFullSize(t *testing.T) {
+	var cases []optest.Case
+	for _, l := range []layer{
+		{"", 1, 64, 64, 1, optest.Square(30, 3, 1, 1)},
+		{"", 1, 144, 144, 144, optest.Square(56, 3, 1, 1)},
+		{"", 1, 260, 130, 1, optest.Square(6, 3, 1, 1)},
+		{"", 1, 1300, 80, 1, optest.Square(9, 1, 1, 0)},
+	} {
+		for _, pass := range passes {
+			cases = append(cases, optest.Case{Desc: l.pass(pass, op.Float32)})
+		}
+	}
+	checkAll(t, cputest.Best(t, Register), cases)
+}
+
+// A NaN must pass through ReLU, and reach no other group. Winograd is exempt: it may spread one over a cell.
+func TestNaNStaysInItsWindowAndGroup(t *testing.T) {
+	for _, name := range []string{"depthwise", "depthwise-patches", "narrow-groups", "indirect"} {
+		cputest.EachMachine(t, only(name), func(t *testing.T, m *host.Machine) {
+			for _, groups := range []int{1, 8, 32} {
+				d := layer{"", 1, 32, 32, groups, optest.Square(6, 3, 1, 1)}.pass(op.ConvForward, op.Float32)
+				x := slices.Repeat([]float64{0.25}, 32*6*6)
+				x[5*6*6+7] = math.NaN()
+				if choose(m, d) != nil {
+					optest.Check(t, m, optest.Case{Desc: d, Inputs: map[int][]float64{op.ConvX: x}})
+				}
+			}
+		})
+	}
+}
+
+func TestWarmRunAllocatesNothing(t *testing.T) {
+	for _, name := range algorithmNames() {
+		m := cputest.Best(t, only(name))
+		for _, groups := range []int{1, 10, 40} {
+			for _, pass := range passes {
+				for _, dtype := range []op.DType{op.Float32, op.BFloat16} {
+					if d := (layer{"", 2, 40, 40, groups, optest.Square(20, 3, 1, 1)}).pass(pass, dtype); choose(m, d) != nil {
+						cputest.NewRig(t, m, d).CheckNoAllocation()
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestWorkspaceIsSmallWhateverTheImages(t *testing.T) {
+	atrous := optest.Square(65, 3, 1, 36)
+	atrous.Dilation, atrous.Out = [2]int{36, 36}, atrous.In
+	m := cputest.Machine(t, slices.Max(host.Supported()), 2, Register)
+	for _, l := range []layer{
+		{"batch", 1 << 20, 32, 64, 1, optest.Square(14, 3, 1, 1)},
+		{"image", 1, 32, 64, 1, optest.Square(1<<14, 3, 1, 1)},
+		{"strided", 64, 3, 64, 1, optest.Square(1024, 7, 2, 3)},
+		{"depthwise", 64, 96, 96, 96, optest.Square(1024, 3, 1, 1)},
+		{"atrous", 16, 256, 64, 1, atrous},
+	} {
+		for _, pass := range passes {
+			d := l.pass(pass, op.Float32)
+			for _, algorithm := range m.Algorithms(op.FamilyConv) {
+				if plan, err := algorithm.Plan(d); err == nil && !plan.Reluctant && plan.Workspace > 6<<20 {
+					t.Errorf("%s needs %d bytes for %v", algorithm.Name, plan.Workspace, d)
+				}
+			}
+		}
+	}
+}
+
+func TestHeuristic(t *testing.T) {
+	if !slices.Contains(host.Supported(), host.AVX2) {
+		t.Skip("portable code has little to choose from")
+	}
+	m := cputest.Machine(t, slices.Max(host.Supported()), 2, Register)
+	for _, want := range []layer{
+		{"indirect", 128, 1, 32, 1, optest.Square(28, 3, 1, 1)},
+		{"winograd-4x4", 128, 32, 64, 1, optest.Square(14, 3, 1, 1)},
+		{"indirect", 1, 512, 512, 1, optest.Square(2, 3, 1, 1)},
+		{"depthwise", 1, 144, 144, 144, optest.Square(56, 3, 1, 1)},
+		{"narrow-groups", 1, 128, 128, 32, optest.Square(56, 3, 1, 1)},
+	} {
+		d := want.pass(op.ConvForward, op.Float32)
+		if got := choose(m, d).Algorithm; got != want.name {
+			t.Errorf("%v takes %s, want %s", d, got, want.name)
+		}
+	}
 }

@@ -4,15 +4,12 @@ import (
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
-	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/cpu/sweep"
 	"github.com/tenon/tenon/internal/op"
 )
 
-const (
-	slidePixels = 8        // that the kernel holds in registers
-	slideWork   = 16 << 10 // vector multiplications in a task
-)
+// slidePixels is how many pixels the kernel holds in registers.
+const slidePixels = 8
 
 var errNotDepthwise = backend.Refusal("needs several groups, each with one input and one output channel")
 
@@ -21,7 +18,7 @@ func isDepthwise(d *op.Conv) bool {
 }
 
 // planDepthwisePatches takes every depthwise problem, through patches.
-func planDepthwisePatches(m *host.Machine, d op.Conv) (*backend.Plan, error) {
+func planDepthwisePatches(m *machine, d op.Conv) (*backend.Plan, error) {
 	if !isDepthwise(&d) {
 		return nil, errNotDepthwise
 	}
@@ -37,7 +34,7 @@ type slidingPass struct {
 	filter *packedFilter // a row of all channels for each tap
 }
 
-func planDepthwise(m *host.Machine, d op.Conv) (*backend.Plan, error) {
+func planDepthwise(m *machine, d op.Conv) (*backend.Plan, error) {
 	if !isDepthwise(&d) {
 		return nil, errNotDepthwise
 	}
@@ -59,7 +56,7 @@ func planDepthwise(m *host.Machine, d op.Conv) (*backend.Plan, error) {
 	if d.Pass == op.ConvInputGrad {
 		rows, cols = sweep.Backward(&p.Window, 0, 0), sweep.Backward(&p.Window, 1, 0)
 	}
-	sp.sweep = sweep.New(p.N, rows, cols, slideWork*p.lanes/d.Groups, slidePixels)
+	sp.sweep = sweep.New(p.N, rows, cols, p.slideWork*p.lanes/d.Groups, slidePixels)
 	var moves []move
 	for tap := range p.Taps() {
 		moves = append(moves, move{tap * p.pitch, p.tapOffset(tap/p.Size[1], tap%p.Size[1])})

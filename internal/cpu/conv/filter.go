@@ -85,16 +85,22 @@ func (p *problem) gatherRows(dst, filter unsafe.Pointer, pn *panel, moves []move
 			clear(bytesAt(dst, m.row+used, p.pitch-used))
 		}
 	}
-	src := unsafe.Add(filter, pn.filter*p.size)
-	switch p.Type {
-	case op.Float32:
-		gather[float32](dst, src, moves, pn.channels, p.targetStride)
-	case op.Float64:
-		gather[float64](dst, src, moves, pn.channels, p.targetStride)
-	case op.Float16:
-		gatherHalves(dst, src, moves, pn.channels, p.targetStride, op.FromFloat16)
-	default:
-		gatherHalves(dst, src, moves, pn.channels, p.targetStride, op.FromBFloat16)
+	run := pn.channels // of evenly spaced channels
+	if p.lanewise && p.depth > 1 && p.Pass == op.ConvInputGrad {
+		run = p.depth
+	}
+	for c := 0; c < pn.channels; c += run {
+		rows, src := unsafe.Add(dst, c*p.sumSize), unsafe.Add(filter, (pn.filter+c*p.FilterStrides[0])*p.size)
+		switch p.Type {
+		case op.Float32:
+			gather[float32](rows, src, moves, run, p.targetStride)
+		case op.Float64:
+			gather[float64](rows, src, moves, run, p.targetStride)
+		case op.Float16:
+			gatherHalves(rows, src, moves, run, p.targetStride, op.FromFloat16)
+		default:
+			gatherHalves(rows, src, moves, run, p.targetStride, op.FromBFloat16)
+		}
 	}
 }
 

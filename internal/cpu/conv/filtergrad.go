@@ -2,12 +2,6 @@ package conv
 
 import "github.com/tenon/tenon/internal/backend"
 
-const (
-	// A tile of Y's gradient is read once for every few rows of sums, so it should stay in the first-level cache.
-	gradientTileBytes = 24 << 10
-	gradientRows      = 576 // of sums in a job
-)
-
 // A filterGrad is a filter gradient, computed directly.
 type filterGrad struct {
 	*partials
@@ -22,16 +16,18 @@ func planFilterGrad(p *problem) *backend.Plan {
 	for axis := range reaches {
 		reaches[axis] = newReach(p.Stride[axis], p.Size[axis], p.Dilation[axis], p.Pad[axis])
 	}
-	blockDepth := evenPart(p.depth, gradientRows/p.Taps())
+	blockDepth := evenPart(p.depth, p.gradientRows/p.Taps())
 	pitch := spreadPitch(blockDepth * p.sumSize)
-	if p.depthwise {
-		pitch = p.pitch
+	if p.lanewise {
+		blockDepth, pitch = p.depth, p.pitch
 	}
 	grid := extent{p.N, p.Out[0], p.Out[1]}
-	g := &filterGrad{partials: p.newPartials(grid, fitPatch(grid, reaches, pitch, gradientTileBytes/p.pitch, patchBytes), blockDepth)}
+	g := &filterGrad{partials: p.newPartials(grid, fitPatch(grid, reaches, pitch, p.gradientTileBytes/p.pitch, p.patchBytes), blockDepth)}
 	g.x = p.newPatch(p.source, &g.tiling, reaches, pitch, false)
 	pixel := newReach(1, 1, 1, 0)
-	g.y = p.newPatch(p.target, &g.tiling, [2]reach{pixel, pixel}, p.pitch, p.target.channels*p.sumSize == p.pitch && len(p.panels) == 1)
+	// A panel of a wider Y is copied if it is read many times, lest its rows collide in the cache.
+	mayAlias := p.target.channels/p.Groups%p.lanes == 0 && len(p.panels) == 1 || p.lanewise && p.target.channels%p.lanes == 0
+	g.y = p.newPatch(p.target, &g.tiling, [2]reach{pixel, pixel}, p.pitch, mayAlias)
 	// Neighbouring rows take neighbouring channels, which share a cache line.
 	// Each table lists those that the last block has first.
 	shared := p.depth - (g.blocks-1)*blockDepth
@@ -59,22 +55,25 @@ func spreadPitch(bytes int) int {
 func (g *filterGrad) run(call *backend.Call, _, worker, task int) {
 	j := g.job(call, task)
 	channels := j.channels
-	if g.depthwise {
+	if g.lanewise {
 		channels = j.panel.channels
 	}
 	pr := product{
 		rows: j.channels * g.Taps(), vectors: j.vectors,
-		aRows: &g.patchRows[0], aDepth: &g.patchPoints[0], bStep: g.pitch, c: j.sums, cRows: &g.sumRows[0],
+		aRows: &g.patchRows[0], aDepth: &g.patchPoints[0], bStep: g.y.steps[2], c: j.sums, cRows: &g.sumRows[0],
 	}
 	for index := j.firstTile; index < j.endTile; index++ {
 		t := g.at(index)
 		pr.depth = t.size.points()
 		pr.a = g.x.load(call, worker, &t, j.source+j.firstChannel, channels)
 		pr.b = g.y.load(call, worker, &t, j.first, j.panel.channels)
+		if g.y.inPlace {
+			pr.prefetch(stretchAt(pr.b, pr.depth*pr.bStep).next())
+		}
 		g.multiply(g.kernel, &pr)
 		pr.finish.addend = j.sums
 		if j.biasSums != nil {
-			g.addRows(j.biasSums, pr.b, pr.depth, g.pitch, j.vectors, index > j.firstTile)
+			g.addRows(j.biasSums, pr.b, pr.depth, pr.bStep, j.vectors, index > j.firstTile)
 		}
 	}
 }

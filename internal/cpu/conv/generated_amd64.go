@@ -28,6 +28,10 @@ func lanewiseFloat64AVX2(p product)
 
 func slideFloat64AVX2(p strip)
 
+func groupedFloat32AVX512(p product)
+
+func copyRowsFloat32AVX512(p rowCopy)
+
 func winograd2InputFloat32AVX512(p transform)
 
 func winograd2FilterFloat32AVX512(p transform)
@@ -47,6 +51,10 @@ func winograd4OutputFloat32AVX512(p transform)
 func winograd4OutputGradFloat32AVX512(p transform)
 
 func winograd4FilterGradFloat32AVX512(p transform)
+
+func groupedFloat32AVX2(p product)
+
+func copyRowsFloat32AVX2(p rowCopy)
 
 func winograd2InputFloat32AVX2(p transform)
 

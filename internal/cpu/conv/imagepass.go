@@ -9,13 +9,6 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-const (
-	// The patch, one block of the packed filter and a tile's sums share the second-level cache.
-	patchBytes       = 256 << 10
-	filterBlockBytes = 128 << 10
-	tilePoints       = 384
-)
-
 // A comb is the target's positions along one axis that meet the same taps. In
 // the forward pass that is all of them. In the input gradient it is every
 // stride-th, so that a strided convolution becomes a set of small ones with no
@@ -74,7 +67,7 @@ type imagePass struct {
 }
 
 func planImagePass(p *problem) *backend.Plan {
-	ip := &imagePass{writer: p.newWriter(), blockDepth: filterBlockBytes / p.pitch}
+	ip := &imagePass{writer: p.newWriter(), blockDepth: p.filterBlockBytes / p.pitch}
 	rowCombs, rowSpacing, rowReach := p.combs(0)
 	colCombs, colSpacing, colReach := p.combs(1)
 	for i := range rowCombs {
@@ -87,16 +80,22 @@ func planImagePass(p *problem) *backend.Plan {
 
 	grid, reaches := extent{p.N, rowCombs[0].count, colCombs[0].count}, [2]reach{rowReach, colReach}
 	pixelBytes := p.source.channels * p.sumSize
-	points := fitPatch(grid, reaches, pixelBytes, tilePoints*max(1, 64/(p.Taps()*p.depth)), patchBytes)
+	if p.Groups > 1 { // Kernels walk down the pixels of a few channels.
+		pixelBytes = spreadPitch(pixelBytes)
+	}
+	// Shallow sums need more points to make a task worth its overhead.
+	points := fitPatch(grid, reaches, pixelBytes, ip.tilePoints*min(max(1, 64/(p.Taps()*p.depth)), 4), ip.patchBytes)
 	work := float64(p.Taps() * p.depth * p.panels[0].vectors)
 	ip.schedule = p.newSchedule(grid, points, costModel{perPanel: 4 + 400/work, perPoint: float64(pixelBytes) / 16 / work})
 	// A lanewise kernel reads whole vectors, which must not pass the operand's end.
-	mayAlias := !p.depthwise || p.source.channels%p.lanes == 0
+	mayAlias := !p.lanewise || p.depth == 1 && p.source.channels%p.lanes == 0
 	ip.patch = p.newPatch(p.source, &ip.tiling, reaches, pixelBytes, mayAlias)
 	for i := range ip.phases {
 		ip.tabulate(&ip.phases[i])
 	}
-	ip.sums, ip.sumRows = p.reserve(p.threads, ip.tile.points()*p.pitch), multiples(ip.tile.points(), p.pitch)
+	if !ip.fuses(&p.panels[len(p.panels)-1]) { // If any panel is ragged, the last is.
+		ip.sums, ip.sumRows = p.reserve(p.threads, ip.tile.points()*p.pitch), multiples(ip.tile.points(), p.pitch)
+	}
 	return ip.filter.plan(ip.tasks(), ip.run)
 }
 
@@ -119,7 +118,7 @@ func (ip *imagePass) layOutFilter() {
 	sortMoves(rows)
 	ip.panelBytes = max(len(rows), 1) * ip.pitch
 	blocks := op.CeilDiv(len(rows), packRows)
-	format := fmt.Sprint("taps ", taps, " depthwise ", ip.depthwise)
+	format := fmt.Sprint("taps ", taps, " lanewise ", ip.lanewise)
 	ip.filter = ip.newPackedFilter(format, len(ip.panels)*ip.panelBytes, len(ip.panels)*blocks, func(dst, filter unsafe.Pointer, task int) {
 		index := task / blocks
 		ip.gatherRows(unsafe.Add(dst, index*ip.panelBytes), filter, &ip.panels[index], block(rows, task%blocks))
@@ -148,7 +147,7 @@ func (ip *imagePass) run(call *backend.Call, _, worker, task int) {
 	t, first, end := ip.task(task, len(ip.panels))
 	firstChannel, last := ip.panels[first].source, &ip.panels[end-1]
 	endChannel := last.source + ip.depth
-	if ip.depthwise {
+	if ip.lanewise {
 		endChannel = last.source + last.channels
 	}
 	patch := ip.patch.load(call, worker, &t, firstChannel, endChannel-firstChannel)
@@ -166,16 +165,15 @@ func (ip *imagePass) runPhase(call *backend.Call, worker int, t *tile, ph *phase
 		return
 	}
 	pixel := t.origin.dot(ip.pointSteps) + ph.rows.first*ip.steps[1] + ph.cols.first*ip.steps[2]
-	pr := product{
-		rows: size.points(), vectors: pn.vectors, a: patch, aRows: &ph.patchPoints[0], bStep: ip.pitch,
-		c: ip.sums.at(call, worker), cRows: &ip.sumRows[0],
-	}
+	pr := product{rows: size.points(), vectors: pn.vectors, a: patch, aRows: &ph.patchPoints[0], bStep: ip.pitch}
 	if ip.fuses(pn) {
 		pr.c, pr.finish = ip.fused(call, pn, pixel)
 		pr.cRows = &ph.targetPoints[0]
+	} else {
+		pr.c, pr.cRows = ip.sums.at(call, worker), &ip.sumRows[0]
 	}
 	if len(ph.depth) == 0 {
-		ip.kernel(pr) // No tap reaches these pixels, but they have an epilogue.
+		ip.multiply(ip.kernel, &pr) // No tap reaches these pixels, but they have an epilogue.
 	} else {
 		ip.sumBlocks(&pr, ph.depth, ip.filter.at(call, index*ip.panelBytes+ph.firstRow*ip.pitch))
 	}
@@ -197,7 +195,9 @@ func (ip *imagePass) sumBlocks(pr *product, depth []int, filter unsafe.Pointer) 
 	for k := 0; k < len(depth); k += step {
 		pr.depth, pr.aDepth, pr.b = min(step, len(depth)-k), &depth[k], unsafe.Add(filter, k*ip.pitch)
 		pr.finish.relu = relu && k+step >= len(depth)
-		pr.prefetch(pr.b, pr.depth*ip.pitch, pr.depth*ip.pitch)
+		if ip.filter.bytes > ip.cachedFilterBytes/2 {
+			pr.prefetch(stretchAt(pr.b, pr.depth*ip.pitch).next())
+		}
 		ip.multiply(ip.kernel, pr)
 		pr.finish = finish{addend: pr.c}
 	}

@@ -8,12 +8,15 @@ import (
 
 // A kernelSet is the code for one instruction set and one type of sum.
 type kernelSet struct {
-	vectorBytes int
-	maxVectors  int // in a row of a product
-	multiply    func(product)
-	lanewise    func(product)
-	slide       func(strip)              // may be nil
-	winograd    map[int]*winogradKernels // by the side of an output tile
+	vectorBytes        int
+	maxVectors         int // in a row of a product
+	multiply, lanewise func(product)
+
+	// The rest may be missing.
+	grouped  func(product)
+	slide    func(strip)
+	copyRows func(rowCopy)
+	winograd map[int]*winogradKernels // by the side of an output tile
 }
 
 // winogradKernels are the transforms of Y = Aᵀ[(G·w·Gᵀ) ⊙ (Bᵀ·x·B)]A.

@@ -9,7 +9,8 @@ import (
 
 var avx512Kernels = map[op.DType]*kernelSet{
 	op.Float32: {
-		vectorBytes: 64, maxVectors: 4, multiply: multiplyFloat32AVX512, lanewise: lanewiseFloat32AVX512, slide: slideFloat32AVX512,
+		vectorBytes: 64, maxVectors: 4, copyRows: copyRowsFloat32AVX512,
+		multiply: multiplyFloat32AVX512, lanewise: lanewiseFloat32AVX512, grouped: groupedFloat32AVX512, slide: slideFloat32AVX512,
 		winograd: map[int]*winogradKernels{
 			2: {
 				winograd2InputFloat32AVX512, winograd2FilterFloat32AVX512, winograd2OutputFloat32AVX512,
@@ -21,12 +22,16 @@ var avx512Kernels = map[op.DType]*kernelSet{
 			},
 		},
 	},
-	op.Float64: {vectorBytes: 64, maxVectors: 4, multiply: multiplyFloat64AVX512, lanewise: lanewiseFloat64AVX512, slide: slideFloat64AVX512},
+	op.Float64: {
+		vectorBytes: 64, maxVectors: 4, copyRows: copyRowsFloat32AVX512,
+		multiply: multiplyFloat64AVX512, lanewise: lanewiseFloat64AVX512, slide: slideFloat64AVX512,
+	},
 }
 
 var avx2Kernels = map[op.DType]*kernelSet{
 	op.Float32: {
-		vectorBytes: 32, maxVectors: 2, multiply: multiplyFloat32AVX2, lanewise: lanewiseFloat32AVX2, slide: slideFloat32AVX2,
+		vectorBytes: 32, maxVectors: 2, copyRows: copyRowsFloat32AVX2,
+		multiply: multiplyFloat32AVX2, lanewise: lanewiseFloat32AVX2, grouped: groupedFloat32AVX2, slide: slideFloat32AVX2,
 		winograd: map[int]*winogradKernels{
 			2: {
 				winograd2InputFloat32AVX2, winograd2FilterFloat32AVX2, winograd2OutputFloat32AVX2,
@@ -38,7 +43,10 @@ var avx2Kernels = map[op.DType]*kernelSet{
 			},
 		},
 	},
-	op.Float64: {vectorBytes: 32, maxVectors: 2, multiply: multiplyFloat64AVX2, lanewise: lanewiseFloat64AVX2, slide: slideFloat64AVX2},
+	op.Float64: {
+		vectorBytes: 32, maxVectors: 2, copyRows: copyRowsFloat32AVX2,
+		multiply: multiplyFloat64AVX2, lanewise: lanewiseFloat64AVX2, slide: slideFloat64AVX2,
+	},
 }
 
 // chooseKernels takes the widest vectors, unless half of one holds all the channels.

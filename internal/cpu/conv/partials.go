@@ -8,9 +8,6 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-// partialBytes is the memory for each thread that partial sums may take just to even out the load.
-const partialBytes = 512 << 10
-
 // partials shares out a filter gradient. A job sums a fixed run of tiles, a
 // split, for one panel and one block of source channels. The splits are then
 // added in order, so that the result does not depend on which worker did what.
@@ -56,7 +53,7 @@ func (p *problem) newPartials(grid extent, points, blockDepth int) *partials {
 		if jobs*ps.splits%p.threads != 0 {
 			ps.splits = op.CeilDiv(4*p.threads, jobs)
 		}
-		for ps.jobs() < 4*p.threads && 2*ps.splits*splitBytes <= partialBytes*p.threads && 2*ps.splits*4*points <= grid.points() {
+		for ps.jobs() < 4*p.threads && 2*ps.splits*splitBytes <= p.partialBytes*p.threads && 2*ps.splits*4*points <= grid.points() {
 			ps.splits *= 2
 		}
 	}

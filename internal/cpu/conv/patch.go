@@ -69,6 +69,7 @@ type patch struct {
 	axes    [2]patchAxis
 	steps   extent // between images, rows of slots, and slots
 	sumSize int
+	kernels *kernelSet
 	widen   *elementwise.Kernel // for half types
 	inPlace bool                // the operand serves as it is
 	memory  region
@@ -77,7 +78,7 @@ type patch struct {
 // newPatch lays out a patch with pitch bytes for each pixel. If mayAlias holds
 // and there is nothing to pad or convert, it is only a view of the operand.
 func (p *problem) newPatch(of images, t *tiling, reaches [2]reach, pitch int, mayAlias bool) *patch {
-	pa := &patch{images: of, size: p.size, sumSize: p.sumSize, from: of.steps(p.size), inPlace: mayAlias && !p.Type.IsHalf()}
+	pa := &patch{images: of, size: p.size, sumSize: p.sumSize, kernels: p.kernels, from: of.steps(p.size), inPlace: mayAlias && !p.Type.IsHalf()}
 	for axis, r := range reaches {
 		pa.inPlace = pa.inPlace && r.offsets[0] >= 0 && r.offsets[0]+r.span(t.grid[1+axis]) <= of.size[axis]
 	}
@@ -136,6 +137,9 @@ func (pa *patch) load(call *backend.Call, worker int, t *tile, firstChannel, cha
 
 func (pa *patch) loadRow(dst, src unsafe.Pointer, left, channels int) {
 	cols, pitch := &pa.axes[1], pa.steps[2]
+	if bytes := channels * pa.sumSize; bytes < pitch && bytes%pa.kernels.vectorBytes != 0 {
+		clear(bytesAt(dst, 0, pa.steps[1])) // Kernels compute on the spare lanes, and stray subnormals are slow.
+	}
 	for run, start := range cols.starts {
 		// Slots from first to end lie within the row.
 		first, end := max(-left-start, 0), max(pa.images.size[1]-left-start, 0)
@@ -163,6 +167,10 @@ func (pa *patch) copyPixels(dst, src unsafe.Pointer, pixels, channels int) {
 		block.Ptr[0], block.RowBytes[0] = src, srcPitch
 		block.Ptr[1], block.RowBytes[1] = dst, pitch
 		pa.widen.Run(&block)
+		return
+	}
+	if pixels > 1 && pa.kernels.copyRows != nil && channels*pa.size >= pa.kernels.vectorBytes {
+		pa.kernels.copyRows(rowCopy{rows: pixels, bytes: channels * pa.size, src: src, srcStep: srcPitch, dst: dst, dstStep: pitch})
 		return
 	}
 	for i := range pixels {

@@ -8,13 +8,7 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-const (
-	cacheLine = 64
-	// inlineWork is the number of vector multiplications below which threads cost more than they save.
-	inlineWork = 16 << 10
-	// callWork bounds the vector multiplications of one call to assembly, which cannot be preempted.
-	callWork = 400 << 10
-)
+const cacheLine = 64
 
 // An images is a channels-last operand.
 type images struct {
@@ -36,6 +30,7 @@ type panel struct {
 // is X and the target Y, but for the input gradient.
 type problem struct {
 	op.Conv
+	blocking
 	isa     host.ISA
 	threads int // 1 for small work
 
@@ -44,7 +39,8 @@ type problem struct {
 	// The filter's strides along the source's and the target's channels.
 	depthStride, targetStride int
 
-	depthwise      bool
+	lanewise       bool // vectors span groups, and lanes meet different source channels
+	groupStarts    []int32
 	kernels        *kernelSet
 	kernel         func(product)
 	size, sumSize  int // bytes in an element of an operand, and in a sum
@@ -54,26 +50,26 @@ type problem struct {
 	workspaceBytes int
 }
 
-func newProblem(m *host.Machine, d op.Conv, depthwise bool) *problem {
+func newProblem(m *machine, d op.Conv, lanewise bool) *problem {
 	if d.Taps() == 1 && d.Stride == [2]int{1, 1} && d.Pad == [2]int{} && d.In == d.Out {
 		// Pixels are independent, so tiles need not follow rows or images.
 		d.In = [2]int{1, d.N * d.In[0] * d.In[1]}
 		d.N, d.Out = 1, d.In
 	}
 	p := &problem{
-		Conv: d, isa: m.ISA, threads: m.Threads, depthwise: depthwise, size: d.Type.Size(), sumSize: d.Type.Wide().Size(),
+		Conv: d, blocking: m.blocking, isa: m.ISA, threads: m.Threads, lanewise: lanewise, size: d.Type.Size(), sumSize: d.Type.Wide().Size(),
 		source: images{op.ConvX, d.In, d.InChannels}, depthStride: d.FilterStrides[1],
 		target: images{op.ConvY, d.Out, d.OutChannels}, targetStride: d.FilterStrides[0],
 	}
 	if d.Pass == op.ConvInputGrad {
 		p.source, p.target = p.target, p.source
-		if !depthwise {
+		if !lanewise || !isDepthwise(&d) {
 			p.depthStride, p.targetStride = p.targetStride, p.depthStride
 		}
 	}
 	p.depth = p.source.channels / d.Groups
 	p.cutPanels()
-	if d.N*d.Out[0]*d.Out[1]*d.Taps()*p.depth*len(p.panels)*p.panels[0].vectors < inlineWork {
+	if d.N*d.Out[0]*d.Out[1]*d.Taps()*p.depth*len(p.panels)*p.panels[0].vectors < p.inlineWork {
 		p.threads = 1
 	}
 	return p
@@ -81,14 +77,20 @@ func newProblem(m *host.Machine, d op.Conv, depthwise bool) *problem {
 
 func (p *problem) cutPanels() {
 	groups := p.Groups
-	if p.depthwise {
+	if p.lanewise {
 		groups = 1
 	}
 	perGroup := p.target.channels / groups
 	p.kernels = chooseKernels(p.isa, p.Type.Wide(), perGroup)
 	p.kernel, p.lanes = p.kernels.multiply, p.kernels.vectorBytes/p.sumSize
-	if p.depthwise {
+	if p.lanewise {
 		p.kernel = p.kernels.lanewise
+	}
+	if p.lanewise && p.depth > 1 {
+		p.kernel = p.kernels.grouped
+		for lane := range p.lanes {
+			p.groupStarts = append(p.groupStarts, int32(lane/p.depth*p.depth))
+		}
 	}
 	width := evenPart(op.CeilDiv(perGroup, p.lanes), p.kernels.maxVectors) * p.lanes
 	p.pitch = width * p.sumSize
@@ -99,8 +101,8 @@ func (p *problem) cutPanels() {
 				first: group*perGroup + first, channels: channels, vectors: op.CeilDiv(channels, p.lanes), source: group * p.depth,
 				filter: group*(p.OutChannels/p.Groups)*p.FilterStrides[0] + first*p.targetStride,
 			}
-			if p.depthwise {
-				next.source = first
+			if p.lanewise {
+				next.source, next.filter = first, first*p.FilterStrides[0]
 			}
 			p.panels = append(p.panels, next)
 		}
@@ -118,23 +120,19 @@ func (p *problem) multiply(kernel func(product), all *product) {
 	if all.ahead == 0 {
 		all.ahead = uintptr(all.b) // Prefetching an unmapped address is slow.
 	}
+	all.groupStarts = unsafe.SliceData(p.groupStarts)
 	work := all.depth * all.vectors
-	if all.rows*work <= callWork {
+	if all.rows*work <= p.callWork {
 		kernel(*all)
 		return
 	}
 	aRows, cRows := unsafe.Slice(all.aRows, all.rows), unsafe.Slice(all.cRows, all.rows)
-	part, step := *all, op.RoundUp(callWork/work+1, kernelRows)
+	part, step := *all, op.RoundUp(p.callWork/work+1, kernelRows)
 	for i := 0; i < all.rows; i += step {
 		part.rows, part.aRows, part.cRows = min(step, all.rows-i), &aRows[i], &cRows[i]
 		kernel(part)
 		part.ahead += uintptr(step / kernelRows * part.depth * part.aheadStep)
 	}
-}
-
-// prefetch has the product fetch some bytes as it goes, which start at an offset from p and need not exist.
-func (pr *product) prefetch(p unsafe.Pointer, offset, bytes int) {
-	pr.ahead, pr.aheadStep = uintptr(p)+uintptr(offset), min(op.CeilDiv(bytes, op.CeilDiv(pr.rows, kernelRows)*pr.depth), cacheLine)
 }
 
 // A region is a part of the workspace, or an array of equal parts.

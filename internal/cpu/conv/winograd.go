@@ -5,17 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
-	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
-)
-
-var (
-	// winogradBytes is the room for a tile's transformed source and sums, in the second-level cache.
-	winogradBytes = 320 << 10
-	// cachedFilterBytes is the largest transformed filter that stays there beside them.
-	cachedFilterBytes = 640 << 10
-	// A larger filter streams in once for each tile, which needs this many cells to hide that.
-	streamingCells = 36
 )
 
 // A winograd cuts a 3×3 convolution's result into square cells. It transforms
@@ -30,8 +20,8 @@ type winograd struct {
 	reaches    [2]reach
 }
 
-func planWinograd(side int) func(*host.Machine, op.Conv) (*backend.Plan, error) {
-	return func(m *host.Machine, d op.Conv) (*backend.Plan, error) {
+func planWinograd(side int) func(*machine, op.Conv) (*backend.Plan, error) {
+	return func(m *machine, d op.Conv) (*backend.Plan, error) {
 		if ones := [2]int{1, 1}; d.Size != [2]int{3, 3} || d.Stride != ones || d.Dilation != ones || d.Groups != 1 {
 			return nil, backend.Refuse("needs a 3×3 filter with no stride, dilation or groups")
 		}
@@ -72,14 +62,21 @@ func (w *winograd) wins() bool {
 // cost estimates the time, in vector multiplications. Transforms and traffic
 // are priced by the vector of a plane.
 func (w *winograd) cost() float64 {
-	const transformCost, streamCost, filterCost = 8, 3, 8
+	const transformCost, filterCost = 8, 12
 	sourceVectors, targetVectors := op.CeilDiv(w.depth, w.lanes), op.CeilDiv(w.target.channels, w.lanes)
 	filter := w.depth * targetVectors
 	cost := float64(w.cells.points()) * float64(filter+transformCost*(sourceVectors+targetVectors))
-	if w.planes()*filter*w.kernels.vectorBytes > cachedFilterBytes {
-		cost += float64(streamCost * filter * op.CeilDiv(w.cells.points(), streamingCells))
+	if bytes := w.planes() * filter * w.kernels.vectorBytes; bytes > w.cachedFilterBytes && w.Pass != op.ConvFilterGrad {
+		streamCost := 4
+		if bytes > 16<<20 { // It comes from memory, not from the last cache.
+			streamCost = 16
+		}
+		cost += float64(streamCost * filter * op.CeilDiv(w.cells.points(), w.streamingCells))
 	}
-	if !w.ConstFilter {
+	switch {
+	case w.Pass == op.ConvFilterGrad:
+		cost += float64(transformCost * filter)
+	case !w.ConstFilter:
 		cost += float64(filterCost * filter)
 	}
 	return cost * float64(w.planes())
@@ -127,10 +124,10 @@ func planWinogradPass(w *winograd) *backend.Plan {
 	wp := &winogradPass{winograd: w, out: w.newWriter()}
 	wp.layOutFilter()
 	inputPitch := op.RoundUp(w.depth, w.lanes) * w.sumSize
-	cells := max(winogradBytes/(w.planes()*(inputPitch+w.pitch)), 2*kernelRows)
+	cells := max(w.winogradBytes/(w.planes()*(inputPitch+w.pitch)), 2*kernelRows)
 	model := costModel{perPanel: 1, perPoint: 0.4 / float64(w.panels[0].vectors)}
-	if wp.filter.bytes > cachedFilterBytes {
-		cells, model.perPanel = max(cells, streamingCells), 4
+	if wp.filter.bytes > w.cachedFilterBytes {
+		cells, model.perPanel = max(cells, w.streamingCells), 4
 	}
 	wp.schedule = w.newSchedule(w.cells, cells, model)
 	wp.patch = w.newPatch(w.source, &wp.tiling, w.reaches, w.depth*w.sumSize, false)
@@ -175,12 +172,17 @@ func (wp *winogradPass) run(call *backend.Call, _, worker, task int) {
 	patch := wp.patch.load(call, worker, &t, 0, wp.depth)
 	wp.transformCells(wp.transforms.input, &wp.inputs, inputs, wp.patch, patch, wp.patchCells[:cells], wp.depth)
 	pr := product{rows: cells, depth: wp.depth, aRows: &wp.inputs.rows[0], aDepth: &wp.channels[0], bStep: wp.pitch, cRows: &wp.sums.rows[0]}
+	source, target := wp.under(call, &wp.source, &t), wp.under(call, &wp.target, &t)
 	for index := first; index < end; index++ {
 		pr.vectors = wp.panels[index].vectors
 		for plane := range wp.planes() {
 			pr.a, pr.c = unsafe.Add(inputs, plane*wp.inputs.plane), unsafe.Add(sums, plane*wp.sums.plane)
 			pr.b = wp.filter.at(call, (index*wp.planes()+plane)*wp.filterPlane)
-			pr.prefetch(pr.b, wp.filterPlane, wp.filterPlane)
+			if wp.filter.bytes > wp.cachedFilterBytes {
+				pr.prefetch(stretchAt(pr.b, wp.filterPlane).next())
+			} else {
+				pr.prefetch(partOfTwo(target, source.next(), (index-first)*wp.planes()+plane, (end-first)*wp.planes()))
+			}
 			wp.multiply(wp.kernel, &pr)
 		}
 		for row := range t.size[0] * t.size[1] {

@@ -7,12 +7,6 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-// A job's sums, and a tile's planes, share the second-level cache.
-var (
-	winogradGradDepth = 64
-	winogradGradCells = 32
-)
-
 // A winogradGrad is the filter gradient Gᵀ[Σ (Bᵀ·x·B) ⊙ (A·dy·Aᵀ)]G, summed over the cells.
 type winogradGrad struct {
 	*winograd
@@ -24,8 +18,8 @@ type winogradGrad struct {
 }
 
 func planWinogradGrad(w *winograd) *backend.Plan {
-	blockDepth := evenPart(op.CeilDiv(w.depth, w.lanes), winogradGradDepth/w.lanes) * w.lanes
-	g := &winogradGrad{winograd: w, jobs: w.newPartials(w.cells, winogradGradCells, blockDepth)}
+	blockDepth := evenPart(op.CeilDiv(w.depth, w.lanes), w.winogradGradDepth/w.lanes) * w.lanes
+	g := &winogradGrad{winograd: w, jobs: w.newPartials(w.cells, w.winogradGradCells, blockDepth)}
 	t, cell := &g.jobs.tiling, newReach(w.side, w.side, 1, 0)
 	g.x = w.newPatch(w.source, t, w.reaches, min(blockDepth, w.depth)*w.sumSize, false)
 	g.y = w.newPatch(w.target, t, [2]reach{cell, cell}, w.pitch, w.target.channels%w.lanes == 0)
@@ -55,7 +49,7 @@ func (g *winogradGrad) run(call *backend.Call, _, worker, task int) {
 			if index > j.firstTile {
 				pr.finish.addend = pr.c
 			}
-			pr.prefetch(pr.b, g.gradients.plane, g.gradients.plane)
+			pr.prefetch(stretchAt(pr.b, g.gradients.plane).next())
 			g.multiply(g.kernel, &pr)
 		}
 		if j.biasSums != nil {

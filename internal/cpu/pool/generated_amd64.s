@@ -146,15 +146,16 @@ TEXT ·averageFloat32AVX512(SB), $0-136
 	MOVQ         p_src+16(FP), AX
 	MOVQ         p_dst+32(FP), CX
 	MOVQ         p_argmax+48(FP), DX
-	VMOVSD       p_divisor+128(FP), X1
-	VCVTSD2SS    X1, X1, X1
-	VBROADCASTSS X1, Z1
+	VMOVSD       p_divisor+128(FP), X2
+	VCVTSD2SS    X2, X2, X2
+	VBROADCASTSS X2, Z2
+	VXORPS       X1, X1, X1
 	MOVQ         p_firstTap+104(FP), DX
-	VPBROADCASTD DX, Z2
-	MOVQ         p_rows_tapStep+72(FP), DX
 	VPBROADCASTD DX, Z3
-	MOVQ         p_cols_tapStep+96(FP), DX
+	MOVQ         p_rows_tapStep+72(FP), DX
 	VPBROADCASTD DX, Z4
+	MOVQ         p_cols_tapStep+96(FP), DX
+	VPBROADCASTD DX, Z5
 	MOVQ         p_channels+8(FP), DI
 	XORQ         DX, DX
 	XORQ         BX, BX
@@ -168,8 +169,8 @@ vector:
 	ADDQ    $0x10, SI
 	CMPQ    SI, DI
 	CMOVQGT DI, SI
-	VMOVUPS Z2, Z5
-	VMOVUPS Z2, Z6
+	VMOVUPS Z3, Z6
+	VMOVUPS Z3, Z7
 	VXORPS  X0, X0, X0
 	LEAQ    (DX)(SI*1), R9
 	MOVQ    p_rows_count+56(FP), R11
@@ -179,18 +180,20 @@ row:
 	MOVQ p_cols_count+80(FP), R12
 
 tap:
-	VADDPS  (AX)(R10*4), Z0, Z0
+	VADDPS  (AX)(R10*4), Z1, Z1
 	ADDQ    p_cols_srcStep+88(FP), R10
-	VPADDD  Z4, Z6, Z6
+	VPADDD  Z5, Z7, Z7
 	DECQ    R12
 	JNZ     tap
+	VADDPS  Z1, Z0, Z0
+	VXORPS  X1, X1, X1
 	ADDQ    p_rows_srcStep+64(FP), R9
-	VPADDD  Z3, Z5, Z5
-	VMOVUPS Z5, Z6
+	VPADDD  Z4, Z6, Z6
+	VMOVUPS Z6, Z7
 	DECQ    R11
 	JNZ     row
 	LEAQ    (BX)(SI*1), R9
-	VDIVPS  Z1, Z0, Z0
+	VDIVPS  Z2, Z0, Z0
 	VMOVUPS Z0, (CX)(R9*4)
 	CMPQ    SI, DI
 	JLT     vector
@@ -357,18 +360,19 @@ TEXT ·averageFloat32AVX2(SB), $0-136
 	MOVQ         p_src+16(FP), AX
 	MOVQ         p_dst+32(FP), CX
 	MOVQ         p_argmax+48(FP), DX
-	VMOVSD       p_divisor+128(FP), X1
-	VCVTSD2SS    X1, X1, X1
-	VBROADCASTSS X1, Y1
+	VMOVSD       p_divisor+128(FP), X2
+	VCVTSD2SS    X2, X2, X2
+	VBROADCASTSS X2, Y2
+	VXORPS       X1, X1, X1
 	MOVQ         p_firstTap+104(FP), DX
-	VMOVD        DX, X2
-	VPBROADCASTD X2, Y2
-	MOVQ         p_rows_tapStep+72(FP), DX
 	VMOVD        DX, X3
 	VPBROADCASTD X3, Y3
-	MOVQ         p_cols_tapStep+96(FP), DX
+	MOVQ         p_rows_tapStep+72(FP), DX
 	VMOVD        DX, X4
 	VPBROADCASTD X4, Y4
+	MOVQ         p_cols_tapStep+96(FP), DX
+	VMOVD        DX, X5
+	VPBROADCASTD X5, Y5
 	MOVQ         p_channels+8(FP), DI
 	XORQ         DX, DX
 	XORQ         BX, BX
@@ -382,8 +386,8 @@ vector:
 	ADDQ    $0x08, SI
 	CMPQ    SI, DI
 	CMOVQGT DI, SI
-	VMOVUPS Y2, Y5
-	VMOVUPS Y2, Y6
+	VMOVUPS Y3, Y6
+	VMOVUPS Y3, Y7
 	VXORPS  X0, X0, X0
 	LEAQ    (DX)(SI*1), R9
 	MOVQ    p_rows_count+56(FP), R11
@@ -393,18 +397,20 @@ row:
 	MOVQ p_cols_count+80(FP), R12
 
 tap:
-	VADDPS  (AX)(R10*4), Y0, Y0
+	VADDPS  (AX)(R10*4), Y1, Y1
 	ADDQ    p_cols_srcStep+88(FP), R10
-	VPADDD  Y4, Y6, Y6
+	VPADDD  Y5, Y7, Y7
 	DECQ    R12
 	JNZ     tap
+	VADDPS  Y1, Y0, Y0
+	VXORPS  X1, X1, X1
 	ADDQ    p_rows_srcStep+64(FP), R9
-	VPADDD  Y3, Y5, Y5
-	VMOVUPS Y5, Y6
+	VPADDD  Y4, Y6, Y6
+	VMOVUPS Y6, Y7
 	DECQ    R11
 	JNZ     row
 	LEAQ    (BX)(SI*1), R9
-	VDIVPS  Y1, Y0, Y0
+	VDIVPS  Y2, Y0, Y0
 	VMOVUPS Y0, (CX)(R9*4)
 	CMPQ    SI, DI
 	JLT     vector

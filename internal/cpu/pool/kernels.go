@@ -90,17 +90,22 @@ func routePortable[T float, N number](s strip) {
 	}
 }
 
+// averagePortable sums a few channels at a time in float64, which keeps a large window accurate.
 func averagePortable[T float](s strip) {
+	const block = 16
 	for i := range s.pixels {
-		sums := pixel[T](s.dst, i*s.dstStep, s.channels)
-		clear(sums)
-		s.each(i, func(at, _ int) {
-			for c, v := range pixel[T](s.src, at, s.channels) {
-				sums[c] += v
+		for first := 0; first < s.channels; first += block {
+			var all [block]float64
+			sums := all[:min(block, s.channels-first)]
+			s.each(i, func(at, _ int) {
+				for c, v := range pixel[T](s.src, at+first, len(sums)) {
+					sums[c] += float64(v)
+				}
+			})
+			averages := pixel[T](s.dst, i*s.dstStep+first, len(sums))
+			for c, sum := range sums {
+				averages[c] = T(sum / s.divisor)
 			}
-		})
-		for c := range sums {
-			sums[c] /= T(s.divisor)
 		}
 	}
 }

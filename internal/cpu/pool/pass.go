@@ -18,35 +18,44 @@ type pass struct {
 	sweep    *sweep.Sweep
 	kernel   func(strip)
 	src, dst buffer
+	// A large window's channels are cut into blocks. The last takes the remainder too, so each fills a vector.
+	blocks, blockChannels int
 }
 
 func newPass(d *op.Pool, kernel func(strip), src, dst buffer, rows, cols sweep.Axis) stage {
-	p := &pass{d, sweep.New(d.N, rows, cols, taskElements/d.Channels, 1), kernel, src, dst}
-	return stage{p.sweep.Tasks(), p.run}
+	p := &pass{Pool: d, kernel: kernel, src: src, dst: dst}
+	p.blockChannels = min(op.RoundUp(op.CeilDiv(taskElements, rows.MostTaps()*cols.MostTaps()), 64), d.Channels)
+	p.blocks, p.sweep = d.Channels/p.blockChannels, sweep.New(d.N, rows, cols, max(taskElements/p.blockChannels, 1), 1)
+	return stage{p.sweep.Tasks() * p.blocks, p.run}
 }
 
 func (p *pass) run(call *backend.Call, _, _, task int) {
-	pixelBytes, argmaxBytes := p.Channels*p.Type.Wide().Size(), p.Channels*p.ArgmaxType().Size()
+	first, channels := task%p.blocks*p.blockChannels, p.blockChannels
+	if task%p.blocks == p.blocks-1 {
+		channels = p.Channels - first
+	}
+	size, argmaxSize := p.Type.Wide().Size(), p.ArgmaxType().Size()
 	src, dst, rows, cols := p.src.at(call), p.dst.at(call), &p.sweep.Rows, &p.sweep.Cols
 	s := strip{
-		channels: p.Channels, srcStep: cols.SrcStep * p.Channels, dstStep: cols.DstStep * p.Channels,
+		channels: channels, srcStep: cols.SrcStep * p.Channels, dstStep: cols.DstStep * p.Channels,
 		rows:  taps{srcStep: rows.TapSrcStep * cols.SrcSize * p.Channels, tapStep: rows.TapStep * p.Size[1]},
 		cols:  taps{srcStep: cols.TapSrcStep * p.Channels, tapStep: cols.TapStep},
 		noTap: p.Taps(), afterReLU: p.AfterReLU,
 	}
-	p.sweep.Each(task, func(from, to int, row, col *sweep.Run) {
-		s.pixels, s.dst = col.Count, unsafe.Add(dst, to*pixelBytes)
+	p.sweep.Each(task/p.blocks, func(from, to int, row, col *sweep.Run) {
+		from, to = from*p.Channels+first, to*p.Channels+first
+		s.pixels, s.dst = col.Count, unsafe.Add(dst, to*size)
 		if p.Argmax && !p.Backward {
-			s.argmax = unsafe.Add(call.Args[op.PoolArgmax].Host(), to*argmaxBytes)
+			s.argmax = unsafe.Add(call.Args[op.PoolArgmax].Host(), to*argmaxSize)
 		}
 		if row.Taps == 0 || col.Taps == 0 {
 			p.fillEmpty(&s)
 			return
 		}
 		if p.Argmax && p.Backward {
-			s.argmax = unsafe.Add(call.Args[op.PoolArgmax].Host(), from*argmaxBytes)
+			s.argmax = unsafe.Add(call.Args[op.PoolArgmax].Host(), from*argmaxSize)
 		}
-		s.src, s.rows.count, s.cols.count = unsafe.Add(src, from*pixelBytes), row.Taps, col.Taps
+		s.src, s.rows.count, s.cols.count = unsafe.Add(src, from*size), row.Taps, col.Taps
 		s.firstTap, s.divisor = row.FirstTap*p.Size[1]+col.FirstTap, float64(row.Divisor*col.Divisor)
 		p.kernel(s)
 	})
@@ -58,10 +67,10 @@ func (p *pass) fillEmpty(s *strip) {
 	for i := range s.pixels {
 		at := i * s.dstStep
 		if p.Average || p.Backward {
-			clear(pixel[byte](s.dst, at*sum.Size(), p.Channels*sum.Size()))
+			clear(pixel[byte](s.dst, at*sum.Size(), s.channels*sum.Size()))
 			continue
 		}
-		for c := range p.Channels {
+		for c := range s.channels {
 			sum.Store(unsafe.Add(s.dst, (at+c)*sum.Size()), math.Inf(-1))
 			if p.Argmax {
 				argmax.StoreInt(unsafe.Add(s.argmax, (at+c)*argmax.Size()), int64(s.noTap))

@@ -97,7 +97,8 @@ func (a *Axis) cut(most int) (pieces []Run) {
 	return pieces
 }
 
-func (a *Axis) mostTaps() int {
+// MostTaps is the most taps that any position has, and at least 1.
+func (a *Axis) MostTaps() int {
 	most := 1
 	for _, r := range a.Runs {
 		most = max(most, r.Taps)

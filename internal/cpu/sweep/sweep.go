@@ -21,7 +21,7 @@ type Sweep struct {
 // New returns a sweep whose tasks visit about taskTaps taps each. No strip has
 // more, unless it is only stripPixels long.
 func New(images int, rows, cols Axis, taskTaps, stripPixels int) *Sweep {
-	taps := rows.mostTaps() * cols.mostTaps()
+	taps := rows.MostTaps() * cols.MostTaps()
 	s := &Sweep{Rows: rows, Cols: cols, rows: rows.cut(1), pieces: cols.cut(op.RoundUp(max(taskTaps/taps, 1), stripPixels))}
 	for _, runs := range [][]Run{s.rows, s.pieces} {
 		slices.SortFunc(runs, func(a, b Run) int { return cmp.Compare(a.First, b.First) })

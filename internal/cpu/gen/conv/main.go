@@ -13,10 +13,12 @@ func main() {
 	vec.Begin("../../conv/args.go")
 	for _, u := range []*vec.Unit{vec.Float32AVX512, vec.Float32AVX2, vec.Float64AVX512, vec.Float64AVX2} {
 		product{Unit: u, name: "multiply", heights: []int{6, 4, 3, 2, 1}}.emit()
-		product{Unit: u, name: "lanewise", heights: []int{6, 3, 1}, lanewise: true}.emit()
+		product{Unit: u, name: "lanewise", heights: []int{6, 3, 1}, left: lanewise}.emit()
 		emitSlide(u)
 	}
 	for _, u := range []*vec.Unit{vec.Float32AVX512, vec.Float32AVX2} {
+		product{Unit: u, name: "grouped", heights: []int{6, 3, 1}, left: grouped}.emit()
+		emitCopy(u)
 		for _, w := range winograds {
 			w.emit(u)
 		}

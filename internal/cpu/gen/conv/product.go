@@ -14,16 +14,28 @@ import (
 // and height of a block of sums, and covers the rows with the tallest that fit.
 type product struct {
 	*vec.Unit
-	name     string
-	heights  []int
-	lanewise bool
+	name    string
+	heights []int
+	left    leftKind
 }
+
+// A leftKind is the way that a product's left operand becomes vectors.
+type leftKind int
+
+const (
+	broadcast leftKind = iota // one element serves a whole row
+	lanewise                  // each lane has its own
+	grouped                   // each lane takes the first of its group
+)
 
 func (p product) emit() {
 	p.Kernel(p.name, "product")
 	widest := len(p.Registers) / 8
 	row, ahead, vectors := GP64(), vec.LoadArg("ahead"), vec.LoadArg("vectors")
 	XORQ(row, row)
+	if p.left == grouped {
+		p.Move(Mem{Base: vec.LoadArg("groupStarts")}, p.groupStarts())
+	}
 	for width := 1; width < widest; width++ {
 		CMPQ(vectors, U8(width))
 		JEQ(LabelRef(fmt.Sprintf("block%dx%d", p.heights[0], width)))
@@ -35,6 +47,8 @@ func (p product) emit() {
 		vec.End()
 	}
 }
+
+func (p product) groupStarts() Register { return p.Registers[len(p.Registers)-1] }
 
 // A block is the sums that are in registers at once.
 type block struct {
@@ -115,7 +129,7 @@ func (b block) accumulate() {
 	for i, row := range rows {
 		b.multiplyRow(i, Mem{Base: row, Index: offset, Scale: 1})
 	}
-	if !b.lanewise && b.width > 1 {
+	if b.left == broadcast && b.width > 1 {
 		PREFETCHT1(Mem{Base: b.ahead})
 		ADDQ(vec.Arg("aheadStep"), b.ahead)
 	}
@@ -126,16 +140,18 @@ func (b block) accumulate() {
 }
 
 func (b block) multiplyRow(i int, left Mem) {
-	if b.lanewise {
-		for j := range b.width {
-			b.MulAdd(left.Offset(j*b.Bytes), b.spare(j), b.sum(i, j))
-		}
-		return
-	}
-	element := b.spare(b.width + i%2)
-	b.Broadcast(left, element)
+	element := b.spare(b.width)
 	for j := range b.width {
-		b.MulAdd(element, b.spare(j), b.sum(i, j))
+		var factor Op = element
+		switch {
+		case b.left == lanewise:
+			factor = left.Offset(j * b.Bytes)
+		case b.left == grouped:
+			VPERMPS(left.Offset(j*b.Bytes), b.groupStarts(), element)
+		case j == 0:
+			b.Broadcast(left, element)
+		}
+		b.MulAdd(factor, b.spare(j), b.sum(i, j))
 	}
 }
 

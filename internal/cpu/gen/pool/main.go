@@ -67,7 +67,7 @@ func sum(a, b Register) Register {
 // walk emits the loops over pixels, vectors and taps. Its callbacks get the
 // element of the source or the result. The last vector of a pixel ends with the
 // channels, and so may repeat some: that needs no mask, and is harmless.
-func (k *kernel) walk(start func(), visit, finish func(at Register)) {
+func (k *kernel) walk(start func(), visit func(at Register), endRow func(), finish func(at Register)) {
 	first, rowStep, colStep := k.splatArg("firstTap"), k.splatArg("rows", "tapStep"), k.splatArg("cols", "tapStep")
 	rowTap := k.take()
 	k.tap = k.take()
@@ -92,6 +92,7 @@ func (k *kernel) walk(start func(), visit, finish func(at Register)) {
 				ADDQ(vec.Arg("cols", "srcStep"), at)
 				VPADDD(colStep, k.tap, k.tap)
 			})
+			endRow()
 			ADDQ(vec.Arg("rows", "srcStep"), row)
 			VPADDD(rowStep, rowTap, rowTap)
 			k.Move(rowTap, k.tap)
@@ -142,7 +143,7 @@ func (k *kernel) maximum() {
 		}
 		k.choose(wins, value, best)
 		k.choose(wins, k.tap, winner)
-	}, func(at Register) {
+	}, func() {}, func(at Register) {
 		k.Move(best, floats(k.dst, at))
 		vec.SkipIfNil("stored", k.argmax, func() {
 			vec.SkipUnless("record", vec.Arg("afterReLU"), func() {
@@ -178,15 +179,20 @@ func (k *kernel) route() {
 			VANDPS(floats(k.src, at), won, won)
 			k.Add(won, total, total)
 		}
-	}, func(at Register) { k.Move(total, floats(k.dst, at)) })
+	}, func() {}, func(at Register) { k.Move(total, floats(k.dst, at)) })
 }
 
+// average sums each row apart, which keeps a large window accurate.
 func (k *kernel) average() {
-	total, divisor := k.take(), k.take()
+	total, row, divisor := k.take(), k.take(), k.take()
 	VMOVSD(vec.Arg("divisor"), vec.Low(divisor))
 	VCVTSD2SS(vec.Low(divisor), vec.Low(divisor), vec.Low(divisor))
 	k.Broadcast(vec.Low(divisor), divisor)
-	k.walk(func() { k.Zero(total) }, func(at Register) { k.Add(floats(k.src, at), total, total) }, func(at Register) {
+	k.Zero(row)
+	k.walk(func() { k.Zero(total) }, func(at Register) { k.Add(floats(k.src, at), row, row) }, func() {
+		k.Add(row, total, total)
+		k.Zero(row)
+	}, func(at Register) {
 		k.Div(divisor, total, total)
 		k.Move(total, floats(k.dst, at))
 	})
