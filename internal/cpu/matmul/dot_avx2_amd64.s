@@ -6,11 +6,12 @@
 #include "textflag.h"
 
 // func dotF32AVX2_1x1(x *dots)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, FMA3
 TEXT ·dotF32AVX2_1x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -22,10 +23,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 
@@ -33,13 +30,10 @@ step:
 	VMOVUPS     (SI), Y12
 	VMOVUPS     (DX), Y13
 	VFMADD231PS Y13, Y12, Y0
-	PREFETCHT0  (R14)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -60,15 +54,17 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPS       X15, X0, X0
 	VHADDPS      X0, X0, X0
 	VHADDPS      X0, X0, X0
 	VMOVSS       (SI), X15
-	VADDPS       X15, X0, X0
-	VMOVSS       X0, (SI)
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*1), R11
+	ADDQ         dots_bCol+0(AX), R11
 	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
@@ -76,11 +72,12 @@ summed:
 	RET
 
 // func dotF32AVX2_1x4(x *dots)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, FMA3
 TEXT ·dotF32AVX2_1x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -92,10 +89,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -112,16 +105,10 @@ step:
 	VFMADD231PS Y13, Y12, Y2
 	VMOVUPS     (R8), Y13
 	VFMADD231PS Y13, Y12, Y3
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -151,6 +138,8 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPS       X15, X0, X0
 	VEXTRACTF128 $0x01, Y1, X15
@@ -162,23 +151,36 @@ summed:
 	VHADDPS      X1, X0, X0
 	VHADDPS      X3, X2, X2
 	VHADDPS      X2, X0, X0
-	VMOVUPS      (SI), X15
-	VADDPS       X15, X0, X0
-	VMOVUPS      X0, (SI)
+	VMOVSS       (SI), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*1), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*2), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (DI), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*4), R11
-	ADDQ         $0x10, R12
+	ADDQ         dots_bCol+0(AX), R11
+	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
 	VZEROUPPER
 	RET
 
 // func dotF32AVX2_2x1(x *dots)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, FMA3
 TEXT ·dotF32AVX2_2x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -190,10 +192,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -204,13 +202,10 @@ step:
 	VMOVUPS     (DX), Y13
 	VFMADD231PS Y13, Y12, Y0
 	VFMADD231PS Y13, Y11, Y1
-	PREFETCHT0  (R14)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -234,23 +229,27 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPS       X15, X0, X0
 	VHADDPS      X0, X0, X0
 	VHADDPS      X0, X0, X0
 	VMOVSS       (SI), X15
-	VADDPS       X15, X0, X0
-	VMOVSS       X0, (SI)
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y1, X15
 	VADDPS       X15, X1, X1
 	VHADDPS      X1, X1, X1
 	VHADDPS      X1, X1, X1
 	VMOVSS       (SI), X15
-	VADDPS       X15, X1, X1
-	VMOVSS       X1, (SI)
+	VADDPS       X1, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*1), R11
+	ADDQ         dots_bCol+0(AX), R11
 	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
@@ -258,11 +257,12 @@ summed:
 	RET
 
 // func dotF32AVX2_2x4(x *dots)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, FMA3
 TEXT ·dotF32AVX2_2x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -274,10 +274,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -303,16 +299,10 @@ step:
 	VMOVUPS     (R8), Y13
 	VFMADD231PS Y13, Y12, Y3
 	VFMADD231PS Y13, Y11, Y7
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -348,6 +338,8 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPS       X15, X0, X0
 	VEXTRACTF128 $0x01, Y1, X15
@@ -359,10 +351,24 @@ summed:
 	VHADDPS      X1, X0, X0
 	VHADDPS      X3, X2, X2
 	VHADDPS      X2, X0, X0
-	VMOVUPS      (SI), X15
-	VADDPS       X15, X0, X0
-	VMOVUPS      X0, (SI)
+	VMOVSS       (SI), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*1), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*2), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (DI), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y4, X15
 	VADDPS       X15, X4, X4
 	VEXTRACTF128 $0x01, Y5, X15
@@ -374,23 +380,36 @@ summed:
 	VHADDPS      X5, X4, X4
 	VHADDPS      X7, X6, X6
 	VHADDPS      X6, X4, X4
-	VMOVUPS      (SI), X15
-	VADDPS       X15, X4, X4
-	VMOVUPS      X4, (SI)
+	VMOVSS       (SI), X15
+	VADDPS       X4, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (SI)(R14*1), X15
+	VADDPS       X4, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (SI)(R14*2), X15
+	VADDPS       X4, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (DI), X15
+	VADDPS       X4, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*4), R11
-	ADDQ         $0x10, R12
+	ADDQ         dots_bCol+0(AX), R11
+	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
 	VZEROUPPER
 	RET
 
 // func dotF64AVX2_1x1(x *dots)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, FMA3
 TEXT ·dotF64AVX2_1x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -402,10 +421,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 
@@ -413,13 +428,10 @@ step:
 	VMOVUPS     (SI), Y12
 	VMOVUPS     (DX), Y13
 	VFMADD231PD Y13, Y12, Y0
-	PREFETCHT0  (R14)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x04, R10
 	CMPQ        R10, $0x04
 	JGE         step
@@ -440,14 +452,16 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPD       X15, X0, X0
 	VHADDPD      X0, X0, X0
 	VMOVSD       (SI), X15
-	VADDPD       X15, X0, X0
-	VMOVSD       X0, (SI)
+	VADDPD       X0, X15, X15
+	VMOVSD       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*1), R11
+	ADDQ         dots_bCol+0(AX), R11
 	ADDQ         $0x08, R12
 	DECQ         R13
 	JNE          group
@@ -455,11 +469,12 @@ summed:
 	RET
 
 // func dotF64AVX2_1x4(x *dots)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, FMA3
 TEXT ·dotF64AVX2_1x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -471,10 +486,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -491,16 +502,10 @@ step:
 	VFMADD231PD Y13, Y12, Y2
 	VMOVUPS     (R8), Y13
 	VFMADD231PD Y13, Y12, Y3
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x04, R10
 	CMPQ        R10, $0x04
 	JGE         step
@@ -530,6 +535,8 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPD       X15, X0, X0
 	VEXTRACTF128 $0x01, Y1, X15
@@ -540,26 +547,35 @@ summed:
 	VADDPD       X15, X3, X3
 	VHADDPD      X1, X0, X0
 	VHADDPD      X3, X2, X2
-	VMOVUPS      (SI), X15
-	VADDPD       X15, X0, X0
-	VMOVUPS      X0, (SI)
-	VMOVUPS      16(SI), X15
-	VADDPD       X15, X2, X2
-	VMOVUPS      X2, 16(SI)
+	VMOVSD       (SI), X15
+	VADDPD       X0, X15, X15
+	VMOVSD       X15, (SI)
+	VPSRLDQ      $0x08, X0, X0
+	VMOVSD       (SI)(R14*1), X15
+	VADDPD       X0, X15, X15
+	VMOVSD       X15, (SI)(R14*1)
+	VMOVSD       (SI)(R14*2), X15
+	VADDPD       X2, X15, X15
+	VMOVSD       X15, (SI)(R14*2)
+	VPSRLDQ      $0x08, X2, X2
+	VMOVSD       (DI), X15
+	VADDPD       X2, X15, X15
+	VMOVSD       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*4), R11
-	ADDQ         $0x20, R12
+	ADDQ         dots_bCol+0(AX), R11
+	ADDQ         $0x08, R12
 	DECQ         R13
 	JNE          group
 	VZEROUPPER
 	RET
 
 // func dotF64AVX2_2x1(x *dots)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, FMA3
 TEXT ·dotF64AVX2_2x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -571,10 +587,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -585,13 +597,10 @@ step:
 	VMOVUPS     (DX), Y13
 	VFMADD231PD Y13, Y12, Y0
 	VFMADD231PD Y13, Y11, Y1
-	PREFETCHT0  (R14)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x04, R10
 	CMPQ        R10, $0x04
 	JGE         step
@@ -615,21 +624,25 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPD       X15, X0, X0
 	VHADDPD      X0, X0, X0
 	VMOVSD       (SI), X15
-	VADDPD       X15, X0, X0
-	VMOVSD       X0, (SI)
+	VADDPD       X0, X15, X15
+	VMOVSD       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y1, X15
 	VADDPD       X15, X1, X1
 	VHADDPD      X1, X1, X1
 	VMOVSD       (SI), X15
-	VADDPD       X15, X1, X1
-	VMOVSD       X1, (SI)
+	VADDPD       X1, X15, X15
+	VMOVSD       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*1), R11
+	ADDQ         dots_bCol+0(AX), R11
 	ADDQ         $0x08, R12
 	DECQ         R13
 	JNE          group
@@ -637,11 +650,12 @@ summed:
 	RET
 
 // func dotF64AVX2_2x4(x *dots)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, FMA3
 TEXT ·dotF64AVX2_2x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -653,10 +667,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -682,16 +692,10 @@ step:
 	VMOVUPS     (R8), Y13
 	VFMADD231PD Y13, Y12, Y3
 	VFMADD231PD Y13, Y11, Y7
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x04, R10
 	CMPQ        R10, $0x04
 	JGE         step
@@ -727,6 +731,8 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPD       X15, X0, X0
 	VEXTRACTF128 $0x01, Y1, X15
@@ -737,13 +743,23 @@ summed:
 	VADDPD       X15, X3, X3
 	VHADDPD      X1, X0, X0
 	VHADDPD      X3, X2, X2
-	VMOVUPS      (SI), X15
-	VADDPD       X15, X0, X0
-	VMOVUPS      X0, (SI)
-	VMOVUPS      16(SI), X15
-	VADDPD       X15, X2, X2
-	VMOVUPS      X2, 16(SI)
+	VMOVSD       (SI), X15
+	VADDPD       X0, X15, X15
+	VMOVSD       X15, (SI)
+	VPSRLDQ      $0x08, X0, X0
+	VMOVSD       (SI)(R14*1), X15
+	VADDPD       X0, X15, X15
+	VMOVSD       X15, (SI)(R14*1)
+	VMOVSD       (SI)(R14*2), X15
+	VADDPD       X2, X15, X15
+	VMOVSD       X15, (SI)(R14*2)
+	VPSRLDQ      $0x08, X2, X2
+	VMOVSD       (DI), X15
+	VADDPD       X2, X15, X15
+	VMOVSD       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y4, X15
 	VADDPD       X15, X4, X4
 	VEXTRACTF128 $0x01, Y5, X15
@@ -754,26 +770,35 @@ summed:
 	VADDPD       X15, X7, X7
 	VHADDPD      X5, X4, X4
 	VHADDPD      X7, X6, X6
-	VMOVUPS      (SI), X15
-	VADDPD       X15, X4, X4
-	VMOVUPS      X4, (SI)
-	VMOVUPS      16(SI), X15
-	VADDPD       X15, X6, X6
-	VMOVUPS      X6, 16(SI)
+	VMOVSD       (SI), X15
+	VADDPD       X4, X15, X15
+	VMOVSD       X15, (SI)
+	VPSRLDQ      $0x08, X4, X4
+	VMOVSD       (SI)(R14*1), X15
+	VADDPD       X4, X15, X15
+	VMOVSD       X15, (SI)(R14*1)
+	VMOVSD       (SI)(R14*2), X15
+	VADDPD       X6, X15, X15
+	VMOVSD       X15, (SI)(R14*2)
+	VPSRLDQ      $0x08, X6, X6
+	VMOVSD       (DI), X15
+	VADDPD       X6, X15, X15
+	VMOVSD       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*4), R11
-	ADDQ         $0x20, R12
+	ADDQ         dots_bCol+0(AX), R11
+	ADDQ         $0x08, R12
 	DECQ         R13
 	JNE          group
 	VZEROUPPER
 	RET
 
 // func dotF16AVX2_1x1(x *dots)
-// Requires: AVX, AVX2, F16C, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3
 TEXT ·dotF16AVX2_1x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -785,10 +810,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 
@@ -796,13 +817,10 @@ step:
 	VMOVUPS     (SI), Y12
 	VCVTPH2PS   (DX), Y13
 	VFMADD231PS Y13, Y12, Y0
-	PREFETCHT0  (R14)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x10, DX
 	ADDQ        $0x10, R8
-	ADDQ        $0x10, R14
-	ADDQ        $0x10, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -823,15 +841,17 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPS       X15, X0, X0
 	VHADDPS      X0, X0, X0
 	VHADDPS      X0, X0, X0
 	VMOVSS       (SI), X15
-	VADDPS       X15, X0, X0
-	VMOVSS       X0, (SI)
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*1), R11
+	ADDQ         dots_bCol+0(AX), R11
 	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
@@ -839,11 +859,12 @@ summed:
 	RET
 
 // func dotF16AVX2_1x4(x *dots)
-// Requires: AVX, AVX2, F16C, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3
 TEXT ·dotF16AVX2_1x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -855,10 +876,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -875,16 +892,10 @@ step:
 	VFMADD231PS Y13, Y12, Y2
 	VCVTPH2PS   (R8), Y13
 	VFMADD231PS Y13, Y12, Y3
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x10, DX
 	ADDQ        $0x10, R8
-	ADDQ        $0x10, R14
-	ADDQ        $0x10, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -914,6 +925,8 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPS       X15, X0, X0
 	VEXTRACTF128 $0x01, Y1, X15
@@ -925,23 +938,36 @@ summed:
 	VHADDPS      X1, X0, X0
 	VHADDPS      X3, X2, X2
 	VHADDPS      X2, X0, X0
-	VMOVUPS      (SI), X15
-	VADDPS       X15, X0, X0
-	VMOVUPS      X0, (SI)
+	VMOVSS       (SI), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*1), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*2), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (DI), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*4), R11
-	ADDQ         $0x10, R12
+	ADDQ         dots_bCol+0(AX), R11
+	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
 	VZEROUPPER
 	RET
 
 // func dotF16AVX2_2x1(x *dots)
-// Requires: AVX, AVX2, F16C, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3
 TEXT ·dotF16AVX2_2x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -953,10 +979,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -967,13 +989,10 @@ step:
 	VCVTPH2PS   (DX), Y13
 	VFMADD231PS Y13, Y12, Y0
 	VFMADD231PS Y13, Y11, Y1
-	PREFETCHT0  (R14)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x10, DX
 	ADDQ        $0x10, R8
-	ADDQ        $0x10, R14
-	ADDQ        $0x10, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -997,23 +1016,27 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPS       X15, X0, X0
 	VHADDPS      X0, X0, X0
 	VHADDPS      X0, X0, X0
 	VMOVSS       (SI), X15
-	VADDPS       X15, X0, X0
-	VMOVSS       X0, (SI)
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y1, X15
 	VADDPS       X15, X1, X1
 	VHADDPS      X1, X1, X1
 	VHADDPS      X1, X1, X1
 	VMOVSS       (SI), X15
-	VADDPS       X15, X1, X1
-	VMOVSS       X1, (SI)
+	VADDPS       X1, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*1), R11
+	ADDQ         dots_bCol+0(AX), R11
 	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
@@ -1021,11 +1044,12 @@ summed:
 	RET
 
 // func dotF16AVX2_2x4(x *dots)
-// Requires: AVX, AVX2, F16C, FMA3, MMX+
+// Requires: AVX, AVX2, F16C, FMA3
 TEXT ·dotF16AVX2_2x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1037,10 +1061,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -1066,16 +1086,10 @@ step:
 	VCVTPH2PS   (R8), Y13
 	VFMADD231PS Y13, Y12, Y3
 	VFMADD231PS Y13, Y11, Y7
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x10, DX
 	ADDQ        $0x10, R8
-	ADDQ        $0x10, R14
-	ADDQ        $0x10, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -1111,6 +1125,8 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPS       X15, X0, X0
 	VEXTRACTF128 $0x01, Y1, X15
@@ -1122,10 +1138,24 @@ summed:
 	VHADDPS      X1, X0, X0
 	VHADDPS      X3, X2, X2
 	VHADDPS      X2, X0, X0
-	VMOVUPS      (SI), X15
-	VADDPS       X15, X0, X0
-	VMOVUPS      X0, (SI)
+	VMOVSS       (SI), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*1), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*2), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (DI), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y4, X15
 	VADDPS       X15, X4, X4
 	VEXTRACTF128 $0x01, Y5, X15
@@ -1137,23 +1167,36 @@ summed:
 	VHADDPS      X5, X4, X4
 	VHADDPS      X7, X6, X6
 	VHADDPS      X6, X4, X4
-	VMOVUPS      (SI), X15
-	VADDPS       X15, X4, X4
-	VMOVUPS      X4, (SI)
+	VMOVSS       (SI), X15
+	VADDPS       X4, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (SI)(R14*1), X15
+	VADDPS       X4, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (SI)(R14*2), X15
+	VADDPS       X4, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (DI), X15
+	VADDPS       X4, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*4), R11
-	ADDQ         $0x10, R12
+	ADDQ         dots_bCol+0(AX), R11
+	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
 	VZEROUPPER
 	RET
 
 // func dotBF16AVX2_1x1(x *dots)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, FMA3
 TEXT ·dotBF16AVX2_1x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1165,10 +1208,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 
@@ -1177,13 +1216,10 @@ step:
 	VPMOVZXWD   (DX), Y13
 	VPSLLD      $0x10, Y13, Y13
 	VFMADD231PS Y13, Y12, Y0
-	PREFETCHT0  (R14)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x10, DX
 	ADDQ        $0x10, R8
-	ADDQ        $0x10, R14
-	ADDQ        $0x10, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -1205,15 +1241,17 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPS       X15, X0, X0
 	VHADDPS      X0, X0, X0
 	VHADDPS      X0, X0, X0
 	VMOVSS       (SI), X15
-	VADDPS       X15, X0, X0
-	VMOVSS       X0, (SI)
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*1), R11
+	ADDQ         dots_bCol+0(AX), R11
 	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
@@ -1221,11 +1259,12 @@ summed:
 	RET
 
 // func dotBF16AVX2_1x4(x *dots)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, FMA3
 TEXT ·dotBF16AVX2_1x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1237,10 +1276,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -1261,16 +1296,10 @@ step:
 	VPMOVZXWD   (R8), Y13
 	VPSLLD      $0x10, Y13, Y13
 	VFMADD231PS Y13, Y12, Y3
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x10, DX
 	ADDQ        $0x10, R8
-	ADDQ        $0x10, R14
-	ADDQ        $0x10, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -1304,6 +1333,8 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPS       X15, X0, X0
 	VEXTRACTF128 $0x01, Y1, X15
@@ -1315,23 +1346,36 @@ summed:
 	VHADDPS      X1, X0, X0
 	VHADDPS      X3, X2, X2
 	VHADDPS      X2, X0, X0
-	VMOVUPS      (SI), X15
-	VADDPS       X15, X0, X0
-	VMOVUPS      X0, (SI)
+	VMOVSS       (SI), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*1), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*2), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (DI), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*4), R11
-	ADDQ         $0x10, R12
+	ADDQ         dots_bCol+0(AX), R11
+	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
 	VZEROUPPER
 	RET
 
 // func dotBF16AVX2_2x1(x *dots)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, FMA3
 TEXT ·dotBF16AVX2_2x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1343,10 +1387,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -1358,13 +1398,10 @@ step:
 	VPSLLD      $0x10, Y13, Y13
 	VFMADD231PS Y13, Y12, Y0
 	VFMADD231PS Y13, Y11, Y1
-	PREFETCHT0  (R14)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x10, DX
 	ADDQ        $0x10, R8
-	ADDQ        $0x10, R14
-	ADDQ        $0x10, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -1389,23 +1426,27 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPS       X15, X0, X0
 	VHADDPS      X0, X0, X0
 	VHADDPS      X0, X0, X0
 	VMOVSS       (SI), X15
-	VADDPS       X15, X0, X0
-	VMOVSS       X0, (SI)
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y1, X15
 	VADDPS       X15, X1, X1
 	VHADDPS      X1, X1, X1
 	VHADDPS      X1, X1, X1
 	VMOVSS       (SI), X15
-	VADDPS       X15, X1, X1
-	VMOVSS       X1, (SI)
+	VADDPS       X1, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*1), R11
+	ADDQ         dots_bCol+0(AX), R11
 	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
@@ -1413,11 +1454,12 @@ summed:
 	RET
 
 // func dotBF16AVX2_2x4(x *dots)
-// Requires: AVX, AVX2, FMA3, MMX+
+// Requires: AVX, AVX2, FMA3
 TEXT ·dotBF16AVX2_2x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1429,10 +1471,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -1462,16 +1500,10 @@ step:
 	VPSLLD      $0x10, Y13, Y13
 	VFMADD231PS Y13, Y12, Y3
 	VFMADD231PS Y13, Y11, Y7
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x20, SI
 	ADDQ        $0x20, DI
 	ADDQ        $0x10, DX
 	ADDQ        $0x10, R8
-	ADDQ        $0x10, R14
-	ADDQ        $0x10, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -1511,6 +1543,8 @@ step:
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VADDPS       X15, X0, X0
 	VEXTRACTF128 $0x01, Y1, X15
@@ -1522,10 +1556,24 @@ summed:
 	VHADDPS      X1, X0, X0
 	VHADDPS      X3, X2, X2
 	VHADDPS      X2, X0, X0
-	VMOVUPS      (SI), X15
-	VADDPS       X15, X0, X0
-	VMOVUPS      X0, (SI)
+	VMOVSS       (SI), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*1), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*2), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (DI), X15
+	VADDPS       X0, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y4, X15
 	VADDPS       X15, X4, X4
 	VEXTRACTF128 $0x01, Y5, X15
@@ -1537,23 +1585,36 @@ summed:
 	VHADDPS      X5, X4, X4
 	VHADDPS      X7, X6, X6
 	VHADDPS      X6, X4, X4
-	VMOVUPS      (SI), X15
-	VADDPS       X15, X4, X4
-	VMOVUPS      X4, (SI)
+	VMOVSS       (SI), X15
+	VADDPS       X4, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (SI)(R14*1), X15
+	VADDPS       X4, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (SI)(R14*2), X15
+	VADDPS       X4, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (DI), X15
+	VADDPS       X4, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*4), R11
-	ADDQ         $0x10, R12
+	ADDQ         dots_bCol+0(AX), R11
+	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
 	VZEROUPPER
 	RET
 
 // func dotI8AVX2_1x1(x *dots)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·dotI8AVX2_1x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1565,55 +1626,50 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 
 step:
-	VMOVUPS    (SI), Y12
-	VPMOVSXBW  (DX), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
-	PREFETCHT0 (R14)
-	ADDQ       $0x20, SI
-	ADDQ       $0x20, DI
-	ADDQ       $0x10, DX
-	ADDQ       $0x10, R8
-	ADDQ       $0x10, R14
-	ADDQ       $0x10, CX
-	SUBQ       $0x10, R10
-	CMPQ       R10, $0x10
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x10, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Y14
-	VMOVUPS    (SI), Y12
-	VANDNPS    Y12, Y14, Y12
-	VPMOVSXBW  (DX), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
+	VMOVUPS   (SI), Y12
+	VPMOVSXBW (DX), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
+	ADDQ      $0x20, SI
+	ADDQ      $0x20, DI
+	ADDQ      $0x10, DX
+	ADDQ      $0x10, R8
+	SUBQ      $0x10, R10
+	CMPQ      R10, $0x10
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x10, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Y14
+	VMOVUPS   (SI), Y12
+	VANDNPS   Y12, Y14, Y12
+	VPMOVSXBW (DX), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VPADDD       X15, X0, X0
 	VPHADDD      X0, X0, X0
 	VPHADDD      X0, X0, X0
 	VMOVSS       (SI), X15
-	VPADDD       X15, X0, X0
-	VMOVSS       X0, (SI)
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*1), R11
+	ADDQ         dots_bCol+0(AX), R11
 	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
@@ -1621,11 +1677,12 @@ summed:
 	RET
 
 // func dotI8AVX2_1x4(x *dots)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·dotI8AVX2_1x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1637,10 +1694,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -1648,62 +1701,58 @@ group:
 	VPXOR Y3, Y3, Y3
 
 step:
-	VMOVUPS    (SI), Y12
-	VPMOVSXBW  (DX), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
-	VPMOVSXBW  (DX)(R9*1), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y1, Y1
-	VPMOVSXBW  (DX)(R9*2), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y2, Y2
-	VPMOVSXBW  (R8), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y3, Y3
-	PREFETCHT0 (R14)
-	PREFETCHT0 (R14)(R9*1)
-	PREFETCHT0 (R14)(R9*2)
-	PREFETCHT0 (CX)
-	ADDQ       $0x20, SI
-	ADDQ       $0x20, DI
-	ADDQ       $0x10, DX
-	ADDQ       $0x10, R8
-	ADDQ       $0x10, R14
-	ADDQ       $0x10, CX
-	SUBQ       $0x10, R10
-	CMPQ       R10, $0x10
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x10, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Y14
-	VMOVUPS    (SI), Y12
-	VANDNPS    Y12, Y14, Y12
-	VPMOVSXBW  (DX), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
-	VPMOVSXBW  (DX)(R9*1), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y1, Y1
-	VPMOVSXBW  (DX)(R9*2), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y2, Y2
-	VPMOVSXBW  (R8), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y3, Y3
+	VMOVUPS   (SI), Y12
+	VPMOVSXBW (DX), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
+	VPMOVSXBW (DX)(R9*1), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y1, Y1
+	VPMOVSXBW (DX)(R9*2), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y2, Y2
+	VPMOVSXBW (R8), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y3, Y3
+	ADDQ      $0x20, SI
+	ADDQ      $0x20, DI
+	ADDQ      $0x10, DX
+	ADDQ      $0x10, R8
+	SUBQ      $0x10, R10
+	CMPQ      R10, $0x10
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x10, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Y14
+	VMOVUPS   (SI), Y12
+	VANDNPS   Y12, Y14, Y12
+	VPMOVSXBW (DX), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
+	VPMOVSXBW (DX)(R9*1), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y1, Y1
+	VPMOVSXBW (DX)(R9*2), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y2, Y2
+	VPMOVSXBW (R8), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y3, Y3
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VPADDD       X15, X0, X0
 	VEXTRACTF128 $0x01, Y1, X15
@@ -1715,23 +1764,36 @@ summed:
 	VPHADDD      X1, X0, X0
 	VPHADDD      X3, X2, X2
 	VPHADDD      X2, X0, X0
-	VMOVUPS      (SI), X15
-	VPADDD       X15, X0, X0
-	VMOVUPS      X0, (SI)
+	VMOVSS       (SI), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*1), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*2), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (DI), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*4), R11
-	ADDQ         $0x10, R12
+	ADDQ         dots_bCol+0(AX), R11
+	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
 	VZEROUPPER
 	RET
 
 // func dotI8AVX2_2x1(x *dots)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·dotI8AVX2_2x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1743,71 +1805,68 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
 
 step:
-	VMOVUPS    (SI), Y12
-	VMOVUPS    (SI)(BX*1), Y11
-	VPMOVSXBW  (DX), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y1, Y1
-	PREFETCHT0 (R14)
-	ADDQ       $0x20, SI
-	ADDQ       $0x20, DI
-	ADDQ       $0x10, DX
-	ADDQ       $0x10, R8
-	ADDQ       $0x10, R14
-	ADDQ       $0x10, CX
-	SUBQ       $0x10, R10
-	CMPQ       R10, $0x10
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x10, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Y14
-	VMOVUPS    (SI), Y12
-	VANDNPS    Y12, Y14, Y12
-	VMOVUPS    (SI)(BX*1), Y11
-	VANDNPS    Y11, Y14, Y11
-	VPMOVSXBW  (DX), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y1, Y1
+	VMOVUPS   (SI), Y12
+	VMOVUPS   (SI)(BX*1), Y11
+	VPMOVSXBW (DX), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y1, Y1
+	ADDQ      $0x20, SI
+	ADDQ      $0x20, DI
+	ADDQ      $0x10, DX
+	ADDQ      $0x10, R8
+	SUBQ      $0x10, R10
+	CMPQ      R10, $0x10
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x10, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Y14
+	VMOVUPS   (SI), Y12
+	VANDNPS   Y12, Y14, Y12
+	VMOVUPS   (SI)(BX*1), Y11
+	VANDNPS   Y11, Y14, Y11
+	VPMOVSXBW (DX), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y1, Y1
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VPADDD       X15, X0, X0
 	VPHADDD      X0, X0, X0
 	VPHADDD      X0, X0, X0
 	VMOVSS       (SI), X15
-	VPADDD       X15, X0, X0
-	VMOVSS       X0, (SI)
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y1, X15
 	VPADDD       X15, X1, X1
 	VPHADDD      X1, X1, X1
 	VPHADDD      X1, X1, X1
 	VMOVSS       (SI), X15
-	VPADDD       X15, X1, X1
-	VMOVSS       X1, (SI)
+	VPADDD       X1, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*1), R11
+	ADDQ         dots_bCol+0(AX), R11
 	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
@@ -1815,11 +1874,12 @@ summed:
 	RET
 
 // func dotI8AVX2_2x4(x *dots)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·dotI8AVX2_2x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1831,10 +1891,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -1846,81 +1902,77 @@ group:
 	VPXOR Y7, Y7, Y7
 
 step:
-	VMOVUPS    (SI), Y12
-	VMOVUPS    (SI)(BX*1), Y11
-	VPMOVSXBW  (DX), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y4, Y4
-	VPMOVSXBW  (DX)(R9*1), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y1, Y1
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y5, Y5
-	VPMOVSXBW  (DX)(R9*2), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y2, Y2
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y6, Y6
-	VPMOVSXBW  (R8), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y3, Y3
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y7, Y7
-	PREFETCHT0 (R14)
-	PREFETCHT0 (R14)(R9*1)
-	PREFETCHT0 (R14)(R9*2)
-	PREFETCHT0 (CX)
-	ADDQ       $0x20, SI
-	ADDQ       $0x20, DI
-	ADDQ       $0x10, DX
-	ADDQ       $0x10, R8
-	ADDQ       $0x10, R14
-	ADDQ       $0x10, CX
-	SUBQ       $0x10, R10
-	CMPQ       R10, $0x10
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x10, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Y14
-	VMOVUPS    (SI), Y12
-	VANDNPS    Y12, Y14, Y12
-	VMOVUPS    (SI)(BX*1), Y11
-	VANDNPS    Y11, Y14, Y11
-	VPMOVSXBW  (DX), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y4, Y4
-	VPMOVSXBW  (DX)(R9*1), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y1, Y1
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y5, Y5
-	VPMOVSXBW  (DX)(R9*2), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y2, Y2
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y6, Y6
-	VPMOVSXBW  (R8), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y3, Y3
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y7, Y7
+	VMOVUPS   (SI), Y12
+	VMOVUPS   (SI)(BX*1), Y11
+	VPMOVSXBW (DX), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y4, Y4
+	VPMOVSXBW (DX)(R9*1), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y1, Y1
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y5, Y5
+	VPMOVSXBW (DX)(R9*2), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y2, Y2
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y6, Y6
+	VPMOVSXBW (R8), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y3, Y3
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y7, Y7
+	ADDQ      $0x20, SI
+	ADDQ      $0x20, DI
+	ADDQ      $0x10, DX
+	ADDQ      $0x10, R8
+	SUBQ      $0x10, R10
+	CMPQ      R10, $0x10
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x10, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Y14
+	VMOVUPS   (SI), Y12
+	VANDNPS   Y12, Y14, Y12
+	VMOVUPS   (SI)(BX*1), Y11
+	VANDNPS   Y11, Y14, Y11
+	VPMOVSXBW (DX), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y4, Y4
+	VPMOVSXBW (DX)(R9*1), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y1, Y1
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y5, Y5
+	VPMOVSXBW (DX)(R9*2), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y2, Y2
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y6, Y6
+	VPMOVSXBW (R8), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y3, Y3
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y7, Y7
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VPADDD       X15, X0, X0
 	VEXTRACTF128 $0x01, Y1, X15
@@ -1932,10 +1984,24 @@ summed:
 	VPHADDD      X1, X0, X0
 	VPHADDD      X3, X2, X2
 	VPHADDD      X2, X0, X0
-	VMOVUPS      (SI), X15
-	VPADDD       X15, X0, X0
-	VMOVUPS      X0, (SI)
+	VMOVSS       (SI), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*1), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*2), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (DI), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y4, X15
 	VPADDD       X15, X4, X4
 	VEXTRACTF128 $0x01, Y5, X15
@@ -1947,23 +2013,36 @@ summed:
 	VPHADDD      X5, X4, X4
 	VPHADDD      X7, X6, X6
 	VPHADDD      X6, X4, X4
-	VMOVUPS      (SI), X15
-	VPADDD       X15, X4, X4
-	VMOVUPS      X4, (SI)
+	VMOVSS       (SI), X15
+	VPADDD       X4, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (SI)(R14*1), X15
+	VPADDD       X4, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (SI)(R14*2), X15
+	VPADDD       X4, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (DI), X15
+	VPADDD       X4, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*4), R11
-	ADDQ         $0x10, R12
+	ADDQ         dots_bCol+0(AX), R11
+	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
 	VZEROUPPER
 	RET
 
 // func dotU8AVX2_1x1(x *dots)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·dotU8AVX2_1x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1975,55 +2054,50 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 
 step:
-	VMOVUPS    (SI), Y12
-	VPMOVZXBW  (DX), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
-	PREFETCHT0 (R14)
-	ADDQ       $0x20, SI
-	ADDQ       $0x20, DI
-	ADDQ       $0x10, DX
-	ADDQ       $0x10, R8
-	ADDQ       $0x10, R14
-	ADDQ       $0x10, CX
-	SUBQ       $0x10, R10
-	CMPQ       R10, $0x10
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x10, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Y14
-	VMOVUPS    (SI), Y12
-	VANDNPS    Y12, Y14, Y12
-	VPMOVZXBW  (DX), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
+	VMOVUPS   (SI), Y12
+	VPMOVZXBW (DX), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
+	ADDQ      $0x20, SI
+	ADDQ      $0x20, DI
+	ADDQ      $0x10, DX
+	ADDQ      $0x10, R8
+	SUBQ      $0x10, R10
+	CMPQ      R10, $0x10
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x10, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Y14
+	VMOVUPS   (SI), Y12
+	VANDNPS   Y12, Y14, Y12
+	VPMOVZXBW (DX), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VPADDD       X15, X0, X0
 	VPHADDD      X0, X0, X0
 	VPHADDD      X0, X0, X0
 	VMOVSS       (SI), X15
-	VPADDD       X15, X0, X0
-	VMOVSS       X0, (SI)
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*1), R11
+	ADDQ         dots_bCol+0(AX), R11
 	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
@@ -2031,11 +2105,12 @@ summed:
 	RET
 
 // func dotU8AVX2_1x4(x *dots)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·dotU8AVX2_1x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -2047,10 +2122,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -2058,62 +2129,58 @@ group:
 	VPXOR Y3, Y3, Y3
 
 step:
-	VMOVUPS    (SI), Y12
-	VPMOVZXBW  (DX), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
-	VPMOVZXBW  (DX)(R9*1), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y1, Y1
-	VPMOVZXBW  (DX)(R9*2), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y2, Y2
-	VPMOVZXBW  (R8), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y3, Y3
-	PREFETCHT0 (R14)
-	PREFETCHT0 (R14)(R9*1)
-	PREFETCHT0 (R14)(R9*2)
-	PREFETCHT0 (CX)
-	ADDQ       $0x20, SI
-	ADDQ       $0x20, DI
-	ADDQ       $0x10, DX
-	ADDQ       $0x10, R8
-	ADDQ       $0x10, R14
-	ADDQ       $0x10, CX
-	SUBQ       $0x10, R10
-	CMPQ       R10, $0x10
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x10, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Y14
-	VMOVUPS    (SI), Y12
-	VANDNPS    Y12, Y14, Y12
-	VPMOVZXBW  (DX), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
-	VPMOVZXBW  (DX)(R9*1), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y1, Y1
-	VPMOVZXBW  (DX)(R9*2), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y2, Y2
-	VPMOVZXBW  (R8), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y3, Y3
+	VMOVUPS   (SI), Y12
+	VPMOVZXBW (DX), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
+	VPMOVZXBW (DX)(R9*1), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y1, Y1
+	VPMOVZXBW (DX)(R9*2), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y2, Y2
+	VPMOVZXBW (R8), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y3, Y3
+	ADDQ      $0x20, SI
+	ADDQ      $0x20, DI
+	ADDQ      $0x10, DX
+	ADDQ      $0x10, R8
+	SUBQ      $0x10, R10
+	CMPQ      R10, $0x10
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x10, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Y14
+	VMOVUPS   (SI), Y12
+	VANDNPS   Y12, Y14, Y12
+	VPMOVZXBW (DX), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
+	VPMOVZXBW (DX)(R9*1), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y1, Y1
+	VPMOVZXBW (DX)(R9*2), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y2, Y2
+	VPMOVZXBW (R8), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y3, Y3
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VPADDD       X15, X0, X0
 	VEXTRACTF128 $0x01, Y1, X15
@@ -2125,23 +2192,36 @@ summed:
 	VPHADDD      X1, X0, X0
 	VPHADDD      X3, X2, X2
 	VPHADDD      X2, X0, X0
-	VMOVUPS      (SI), X15
-	VPADDD       X15, X0, X0
-	VMOVUPS      X0, (SI)
+	VMOVSS       (SI), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*1), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*2), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (DI), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*4), R11
-	ADDQ         $0x10, R12
+	ADDQ         dots_bCol+0(AX), R11
+	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
 	VZEROUPPER
 	RET
 
 // func dotU8AVX2_2x1(x *dots)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·dotU8AVX2_2x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -2153,71 +2233,68 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
 
 step:
-	VMOVUPS    (SI), Y12
-	VMOVUPS    (SI)(BX*1), Y11
-	VPMOVZXBW  (DX), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y1, Y1
-	PREFETCHT0 (R14)
-	ADDQ       $0x20, SI
-	ADDQ       $0x20, DI
-	ADDQ       $0x10, DX
-	ADDQ       $0x10, R8
-	ADDQ       $0x10, R14
-	ADDQ       $0x10, CX
-	SUBQ       $0x10, R10
-	CMPQ       R10, $0x10
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x10, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Y14
-	VMOVUPS    (SI), Y12
-	VANDNPS    Y12, Y14, Y12
-	VMOVUPS    (SI)(BX*1), Y11
-	VANDNPS    Y11, Y14, Y11
-	VPMOVZXBW  (DX), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y1, Y1
+	VMOVUPS   (SI), Y12
+	VMOVUPS   (SI)(BX*1), Y11
+	VPMOVZXBW (DX), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y1, Y1
+	ADDQ      $0x20, SI
+	ADDQ      $0x20, DI
+	ADDQ      $0x10, DX
+	ADDQ      $0x10, R8
+	SUBQ      $0x10, R10
+	CMPQ      R10, $0x10
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x10, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Y14
+	VMOVUPS   (SI), Y12
+	VANDNPS   Y12, Y14, Y12
+	VMOVUPS   (SI)(BX*1), Y11
+	VANDNPS   Y11, Y14, Y11
+	VPMOVZXBW (DX), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y1, Y1
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VPADDD       X15, X0, X0
 	VPHADDD      X0, X0, X0
 	VPHADDD      X0, X0, X0
 	VMOVSS       (SI), X15
-	VPADDD       X15, X0, X0
-	VMOVSS       X0, (SI)
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y1, X15
 	VPADDD       X15, X1, X1
 	VPHADDD      X1, X1, X1
 	VPHADDD      X1, X1, X1
 	VMOVSS       (SI), X15
-	VPADDD       X15, X1, X1
-	VMOVSS       X1, (SI)
+	VPADDD       X1, X15, X15
+	VMOVSS       X15, (SI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*1), R11
+	ADDQ         dots_bCol+0(AX), R11
 	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
@@ -2225,11 +2302,12 @@ summed:
 	RET
 
 // func dotU8AVX2_2x4(x *dots)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·dotU8AVX2_2x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -2241,10 +2319,6 @@ group:
 	MOVQ  R11, DX
 	LEAQ  (DX)(R9*2), R8
 	ADDQ  R9, R8
-	MOVQ  dots_ahead+0(AX), R14
-	ADDQ  DX, R14
-	LEAQ  (R14)(R9*2), CX
-	ADDQ  R9, CX
 	MOVQ  dots_length+0(AX), R10
 	VPXOR Y0, Y0, Y0
 	VPXOR Y1, Y1, Y1
@@ -2256,81 +2330,77 @@ group:
 	VPXOR Y7, Y7, Y7
 
 step:
-	VMOVUPS    (SI), Y12
-	VMOVUPS    (SI)(BX*1), Y11
-	VPMOVZXBW  (DX), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y4, Y4
-	VPMOVZXBW  (DX)(R9*1), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y1, Y1
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y5, Y5
-	VPMOVZXBW  (DX)(R9*2), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y2, Y2
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y6, Y6
-	VPMOVZXBW  (R8), Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y3, Y3
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y7, Y7
-	PREFETCHT0 (R14)
-	PREFETCHT0 (R14)(R9*1)
-	PREFETCHT0 (R14)(R9*2)
-	PREFETCHT0 (CX)
-	ADDQ       $0x20, SI
-	ADDQ       $0x20, DI
-	ADDQ       $0x10, DX
-	ADDQ       $0x10, R8
-	ADDQ       $0x10, R14
-	ADDQ       $0x10, CX
-	SUBQ       $0x10, R10
-	CMPQ       R10, $0x10
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x10, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Y14
-	VMOVUPS    (SI), Y12
-	VANDNPS    Y12, Y14, Y12
-	VMOVUPS    (SI)(BX*1), Y11
-	VANDNPS    Y11, Y14, Y11
-	VPMOVZXBW  (DX), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y0, Y0
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y4, Y4
-	VPMOVZXBW  (DX)(R9*1), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y1, Y1
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y5, Y5
-	VPMOVZXBW  (DX)(R9*2), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y2, Y2
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y6, Y6
-	VPMOVZXBW  (R8), Y13
-	VANDNPS    Y13, Y14, Y13
-	VPMADDWD   Y13, Y12, Y15
-	VPADDD     Y15, Y3, Y3
-	VPMADDWD   Y13, Y11, Y15
-	VPADDD     Y15, Y7, Y7
+	VMOVUPS   (SI), Y12
+	VMOVUPS   (SI)(BX*1), Y11
+	VPMOVZXBW (DX), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y4, Y4
+	VPMOVZXBW (DX)(R9*1), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y1, Y1
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y5, Y5
+	VPMOVZXBW (DX)(R9*2), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y2, Y2
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y6, Y6
+	VPMOVZXBW (R8), Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y3, Y3
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y7, Y7
+	ADDQ      $0x20, SI
+	ADDQ      $0x20, DI
+	ADDQ      $0x10, DX
+	ADDQ      $0x10, R8
+	SUBQ      $0x10, R10
+	CMPQ      R10, $0x10
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x10, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Y14
+	VMOVUPS   (SI), Y12
+	VANDNPS   Y12, Y14, Y12
+	VMOVUPS   (SI)(BX*1), Y11
+	VANDNPS   Y11, Y14, Y11
+	VPMOVZXBW (DX), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y0, Y0
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y4, Y4
+	VPMOVZXBW (DX)(R9*1), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y1, Y1
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y5, Y5
+	VPMOVZXBW (DX)(R9*2), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y2, Y2
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y6, Y6
+	VPMOVZXBW (R8), Y13
+	VANDNPS   Y13, Y14, Y13
+	VPMADDWD  Y13, Y12, Y15
+	VPADDD    Y15, Y3, Y3
+	VPMADDWD  Y13, Y11, Y15
+	VPADDD    Y15, Y7, Y7
 
 summed:
 	MOVQ         R12, SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y0, X15
 	VPADDD       X15, X0, X0
 	VEXTRACTF128 $0x01, Y1, X15
@@ -2342,10 +2412,24 @@ summed:
 	VPHADDD      X1, X0, X0
 	VPHADDD      X3, X2, X2
 	VPHADDD      X2, X0, X0
-	VMOVUPS      (SI), X15
-	VPADDD       X15, X0, X0
-	VMOVUPS      X0, (SI)
+	VMOVSS       (SI), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*1), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (SI)(R14*2), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X0, X0
+	VMOVSS       (DI), X15
+	VPADDD       X0, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
+	LEAQ         (SI)(R14*2), DI
+	ADDQ         R14, DI
 	VEXTRACTF128 $0x01, Y4, X15
 	VPADDD       X15, X4, X4
 	VEXTRACTF128 $0x01, Y5, X15
@@ -2357,12 +2441,24 @@ summed:
 	VPHADDD      X5, X4, X4
 	VPHADDD      X7, X6, X6
 	VPHADDD      X6, X4, X4
-	VMOVUPS      (SI), X15
-	VPADDD       X15, X4, X4
-	VMOVUPS      X4, (SI)
+	VMOVSS       (SI), X15
+	VPADDD       X4, X15, X15
+	VMOVSS       X15, (SI)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (SI)(R14*1), X15
+	VPADDD       X4, X15, X15
+	VMOVSS       X15, (SI)(R14*1)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (SI)(R14*2), X15
+	VPADDD       X4, X15, X15
+	VMOVSS       X15, (SI)(R14*2)
+	VPSRLDQ      $0x04, X4, X4
+	VMOVSS       (DI), X15
+	VPADDD       X4, X15, X15
+	VMOVSS       X15, (DI)
 	ADDQ         dots_sumsRow+0(AX), SI
-	LEAQ         (R11)(R9*4), R11
-	ADDQ         $0x10, R12
+	ADDQ         dots_bCol+0(AX), R11
+	ADDQ         $0x04, R12
 	DECQ         R13
 	JNE          group
 	VZEROUPPER

@@ -6,11 +6,12 @@
 #include "textflag.h"
 
 // func dotF32AVX512_1x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF32AVX512_1x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -22,10 +23,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 
@@ -33,13 +30,10 @@ step:
 	VMOVUPS     (SI), Z28
 	VMOVUPS     (DX), Z29
 	VFMADD231PS Z29, Z28, Z0
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -60,6 +54,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -67,10 +63,10 @@ summed:
 	VHADDPS       X0, X0, X0
 	VHADDPS       X0, X0, X0
 	VMOVSS        (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -78,11 +74,12 @@ summed:
 	RET
 
 // func dotF32AVX512_1x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF32AVX512_1x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -94,10 +91,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -114,16 +107,10 @@ step:
 	VFMADD231PS Z29, Z28, Z2
 	VMOVUPS     (R8), Z29
 	VFMADD231PS Z29, Z28, Z3
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -153,6 +140,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -172,23 +161,36 @@ summed:
 	VHADDPS       X1, X0, X0
 	VHADDPS       X3, X2, X2
 	VHADDPS       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotF32AVX512_2x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF32AVX512_2x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -200,10 +202,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -214,13 +212,10 @@ step:
 	VMOVUPS     (DX), Z29
 	VFMADD231PS Z29, Z28, Z0
 	VFMADD231PS Z29, Z27, Z1
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -244,6 +239,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -251,9 +248,11 @@ summed:
 	VHADDPS       X0, X0, X0
 	VHADDPS       X0, X0, X0
 	VMOVSS        (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VADDPS        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -261,10 +260,10 @@ summed:
 	VHADDPS       X1, X1, X1
 	VHADDPS       X1, X1, X1
 	VMOVSS        (SI), X31
-	VADDPS        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VADDPS        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -272,11 +271,12 @@ summed:
 	RET
 
 // func dotF32AVX512_2x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF32AVX512_2x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -288,10 +288,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -317,16 +313,10 @@ step:
 	VMOVUPS     (R8), Z29
 	VFMADD231PS Z29, Z28, Z3
 	VFMADD231PS Z29, Z27, Z7
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -362,6 +352,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -381,10 +373,24 @@ summed:
 	VHADDPS       X1, X0, X0
 	VHADDPS       X3, X2, X2
 	VHADDPS       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VADDPS        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -404,23 +410,36 @@ summed:
 	VHADDPS       X5, X4, X4
 	VHADDPS       X7, X6, X6
 	VHADDPS       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotF32AVX512_3x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF32AVX512_3x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -432,10 +451,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -449,13 +464,10 @@ step:
 	VFMADD231PS Z29, Z28, Z0
 	VFMADD231PS Z29, Z27, Z1
 	VFMADD231PS Z29, Z26, Z2
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -482,6 +494,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -489,9 +503,11 @@ summed:
 	VHADDPS       X0, X0, X0
 	VHADDPS       X0, X0, X0
 	VMOVSS        (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VADDPS        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -499,9 +515,11 @@ summed:
 	VHADDPS       X1, X1, X1
 	VHADDPS       X1, X1, X1
 	VMOVSS        (SI), X31
-	VADDPS        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VADDPS        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z2, Y31
 	VADDPS        Y31, Y2, Y2
 	VEXTRACTF32X4 $0x01, Y2, X31
@@ -509,10 +527,10 @@ summed:
 	VHADDPS       X2, X2, X2
 	VHADDPS       X2, X2, X2
 	VMOVSS        (SI), X31
-	VADDPS        X31, X2, X2
-	VMOVSS        X2, (SI)
+	VADDPS        X2, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -520,11 +538,12 @@ summed:
 	RET
 
 // func dotF32AVX512_3x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF32AVX512_3x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -536,10 +555,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -574,16 +589,10 @@ step:
 	VFMADD231PS Z29, Z28, Z3
 	VFMADD231PS Z29, Z27, Z7
 	VFMADD231PS Z29, Z26, Z11
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -625,6 +634,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -644,10 +655,24 @@ summed:
 	VHADDPS       X1, X0, X0
 	VHADDPS       X3, X2, X2
 	VHADDPS       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VADDPS        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -667,10 +692,24 @@ summed:
 	VHADDPS       X5, X4, X4
 	VHADDPS       X7, X6, X6
 	VHADDPS       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z8, Y31
 	VADDPS        Y31, Y8, Y8
 	VEXTRACTF32X4 $0x01, Y8, X31
@@ -690,23 +729,36 @@ summed:
 	VHADDPS       X9, X8, X8
 	VHADDPS       X11, X10, X10
 	VHADDPS       X10, X8, X8
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X8, X8
-	VMOVUPS       X8, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (DI), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotF32AVX512_4x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF32AVX512_4x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -718,10 +770,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -738,13 +786,10 @@ step:
 	VFMADD231PS Z29, Z27, Z1
 	VFMADD231PS Z29, Z26, Z2
 	VFMADD231PS Z29, Z25, Z3
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -774,6 +819,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -781,9 +828,11 @@ summed:
 	VHADDPS       X0, X0, X0
 	VHADDPS       X0, X0, X0
 	VMOVSS        (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VADDPS        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -791,9 +840,11 @@ summed:
 	VHADDPS       X1, X1, X1
 	VHADDPS       X1, X1, X1
 	VMOVSS        (SI), X31
-	VADDPS        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VADDPS        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z2, Y31
 	VADDPS        Y31, Y2, Y2
 	VEXTRACTF32X4 $0x01, Y2, X31
@@ -801,9 +852,11 @@ summed:
 	VHADDPS       X2, X2, X2
 	VHADDPS       X2, X2, X2
 	VMOVSS        (SI), X31
-	VADDPS        X31, X2, X2
-	VMOVSS        X2, (SI)
+	VADDPS        X2, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z3, Y31
 	VADDPS        Y31, Y3, Y3
 	VEXTRACTF32X4 $0x01, Y3, X31
@@ -811,10 +864,10 @@ summed:
 	VHADDPS       X3, X3, X3
 	VHADDPS       X3, X3, X3
 	VMOVSS        (SI), X31
-	VADDPS        X31, X3, X3
-	VMOVSS        X3, (SI)
+	VADDPS        X3, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -822,11 +875,12 @@ summed:
 	RET
 
 // func dotF32AVX512_4x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF32AVX512_4x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -838,10 +892,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -885,16 +935,10 @@ step:
 	VFMADD231PS Z29, Z27, Z7
 	VFMADD231PS Z29, Z26, Z11
 	VFMADD231PS Z29, Z25, Z15
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -942,6 +986,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -961,10 +1007,24 @@ summed:
 	VHADDPS       X1, X0, X0
 	VHADDPS       X3, X2, X2
 	VHADDPS       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VADDPS        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -984,10 +1044,24 @@ summed:
 	VHADDPS       X5, X4, X4
 	VHADDPS       X7, X6, X6
 	VHADDPS       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z8, Y31
 	VADDPS        Y31, Y8, Y8
 	VEXTRACTF32X4 $0x01, Y8, X31
@@ -1007,10 +1081,24 @@ summed:
 	VHADDPS       X9, X8, X8
 	VHADDPS       X11, X10, X10
 	VHADDPS       X10, X8, X8
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X8, X8
-	VMOVUPS       X8, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (DI), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z12, Y31
 	VADDPS        Y31, Y12, Y12
 	VEXTRACTF32X4 $0x01, Y12, X31
@@ -1030,23 +1118,36 @@ summed:
 	VHADDPS       X13, X12, X12
 	VHADDPS       X15, X14, X14
 	VHADDPS       X14, X12, X12
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X12, X12
-	VMOVUPS       X12, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X12, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X12, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X12, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (DI), X31
+	VADDPS        X12, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotF64AVX512_1x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF64AVX512_1x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1058,10 +1159,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 
@@ -1069,13 +1166,10 @@ step:
 	VMOVUPS     (SI), Z28
 	VMOVUPS     (DX), Z29
 	VFMADD231PD Z29, Z28, Z0
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -1096,16 +1190,18 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
 	VADDPD        X31, X0, X0
 	VHADDPD       X0, X0, X0
 	VMOVSD        (SI), X31
-	VADDPD        X31, X0, X0
-	VMOVSD        X0, (SI)
+	VADDPD        X0, X31, X31
+	VMOVSD        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x08, R12
 	DECQ          R13
 	JNE           group
@@ -1113,11 +1209,12 @@ summed:
 	RET
 
 // func dotF64AVX512_1x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF64AVX512_1x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1129,10 +1226,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -1149,16 +1242,10 @@ step:
 	VFMADD231PD Z29, Z28, Z2
 	VMOVUPS     (R8), Z29
 	VFMADD231PD Z29, Z28, Z3
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -1188,6 +1275,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -1206,26 +1295,35 @@ summed:
 	VADDPD        X31, X3, X3
 	VHADDPD       X1, X0, X0
 	VHADDPD       X3, X2, X2
-	VMOVUPS       (SI), X31
-	VADDPD        X31, X0, X0
-	VMOVUPS       X0, (SI)
-	VMOVUPS       16(SI), X31
-	VADDPD        X31, X2, X2
-	VMOVUPS       X2, 16(SI)
+	VMOVSD        (SI), X31
+	VADDPD        X0, X31, X31
+	VMOVSD        X31, (SI)
+	VPSRLDQ       $0x08, X0, X0
+	VMOVSD        (SI)(R14*1), X31
+	VADDPD        X0, X31, X31
+	VMOVSD        X31, (SI)(R14*1)
+	VMOVSD        (SI)(R14*2), X31
+	VADDPD        X2, X31, X31
+	VMOVSD        X31, (SI)(R14*2)
+	VPSRLDQ       $0x08, X2, X2
+	VMOVSD        (DI), X31
+	VADDPD        X2, X31, X31
+	VMOVSD        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x20, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x08, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotF64AVX512_2x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF64AVX512_2x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1237,10 +1335,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -1251,13 +1345,10 @@ step:
 	VMOVUPS     (DX), Z29
 	VFMADD231PD Z29, Z28, Z0
 	VFMADD231PD Z29, Z27, Z1
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -1281,25 +1372,29 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
 	VADDPD        X31, X0, X0
 	VHADDPD       X0, X0, X0
 	VMOVSD        (SI), X31
-	VADDPD        X31, X0, X0
-	VMOVSD        X0, (SI)
+	VADDPD        X0, X31, X31
+	VMOVSD        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VADDPD        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
 	VADDPD        X31, X1, X1
 	VHADDPD       X1, X1, X1
 	VMOVSD        (SI), X31
-	VADDPD        X31, X1, X1
-	VMOVSD        X1, (SI)
+	VADDPD        X1, X31, X31
+	VMOVSD        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x08, R12
 	DECQ          R13
 	JNE           group
@@ -1307,11 +1402,12 @@ summed:
 	RET
 
 // func dotF64AVX512_2x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF64AVX512_2x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1323,10 +1419,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -1352,16 +1444,10 @@ step:
 	VMOVUPS     (R8), Z29
 	VFMADD231PD Z29, Z28, Z3
 	VFMADD231PD Z29, Z27, Z7
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -1397,6 +1483,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -1415,13 +1503,23 @@ summed:
 	VADDPD        X31, X3, X3
 	VHADDPD       X1, X0, X0
 	VHADDPD       X3, X2, X2
-	VMOVUPS       (SI), X31
-	VADDPD        X31, X0, X0
-	VMOVUPS       X0, (SI)
-	VMOVUPS       16(SI), X31
-	VADDPD        X31, X2, X2
-	VMOVUPS       X2, 16(SI)
+	VMOVSD        (SI), X31
+	VADDPD        X0, X31, X31
+	VMOVSD        X31, (SI)
+	VPSRLDQ       $0x08, X0, X0
+	VMOVSD        (SI)(R14*1), X31
+	VADDPD        X0, X31, X31
+	VMOVSD        X31, (SI)(R14*1)
+	VMOVSD        (SI)(R14*2), X31
+	VADDPD        X2, X31, X31
+	VMOVSD        X31, (SI)(R14*2)
+	VPSRLDQ       $0x08, X2, X2
+	VMOVSD        (DI), X31
+	VADDPD        X2, X31, X31
+	VMOVSD        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VADDPD        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -1440,26 +1538,35 @@ summed:
 	VADDPD        X31, X7, X7
 	VHADDPD       X5, X4, X4
 	VHADDPD       X7, X6, X6
-	VMOVUPS       (SI), X31
-	VADDPD        X31, X4, X4
-	VMOVUPS       X4, (SI)
-	VMOVUPS       16(SI), X31
-	VADDPD        X31, X6, X6
-	VMOVUPS       X6, 16(SI)
+	VMOVSD        (SI), X31
+	VADDPD        X4, X31, X31
+	VMOVSD        X31, (SI)
+	VPSRLDQ       $0x08, X4, X4
+	VMOVSD        (SI)(R14*1), X31
+	VADDPD        X4, X31, X31
+	VMOVSD        X31, (SI)(R14*1)
+	VMOVSD        (SI)(R14*2), X31
+	VADDPD        X6, X31, X31
+	VMOVSD        X31, (SI)(R14*2)
+	VPSRLDQ       $0x08, X6, X6
+	VMOVSD        (DI), X31
+	VADDPD        X6, X31, X31
+	VMOVSD        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x20, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x08, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotF64AVX512_3x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF64AVX512_3x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1471,10 +1578,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -1488,13 +1591,10 @@ step:
 	VFMADD231PD Z29, Z28, Z0
 	VFMADD231PD Z29, Z27, Z1
 	VFMADD231PD Z29, Z26, Z2
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -1521,34 +1621,40 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
 	VADDPD        X31, X0, X0
 	VHADDPD       X0, X0, X0
 	VMOVSD        (SI), X31
-	VADDPD        X31, X0, X0
-	VMOVSD        X0, (SI)
+	VADDPD        X0, X31, X31
+	VMOVSD        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VADDPD        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
 	VADDPD        X31, X1, X1
 	VHADDPD       X1, X1, X1
 	VMOVSD        (SI), X31
-	VADDPD        X31, X1, X1
-	VMOVSD        X1, (SI)
+	VADDPD        X1, X31, X31
+	VMOVSD        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z2, Y31
 	VADDPD        Y31, Y2, Y2
 	VEXTRACTF32X4 $0x01, Y2, X31
 	VADDPD        X31, X2, X2
 	VHADDPD       X2, X2, X2
 	VMOVSD        (SI), X31
-	VADDPD        X31, X2, X2
-	VMOVSD        X2, (SI)
+	VADDPD        X2, X31, X31
+	VMOVSD        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x08, R12
 	DECQ          R13
 	JNE           group
@@ -1556,11 +1662,12 @@ summed:
 	RET
 
 // func dotF64AVX512_3x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF64AVX512_3x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1572,10 +1679,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -1610,16 +1713,10 @@ step:
 	VFMADD231PD Z29, Z28, Z3
 	VFMADD231PD Z29, Z27, Z7
 	VFMADD231PD Z29, Z26, Z11
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -1661,6 +1758,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -1679,13 +1778,23 @@ summed:
 	VADDPD        X31, X3, X3
 	VHADDPD       X1, X0, X0
 	VHADDPD       X3, X2, X2
-	VMOVUPS       (SI), X31
-	VADDPD        X31, X0, X0
-	VMOVUPS       X0, (SI)
-	VMOVUPS       16(SI), X31
-	VADDPD        X31, X2, X2
-	VMOVUPS       X2, 16(SI)
+	VMOVSD        (SI), X31
+	VADDPD        X0, X31, X31
+	VMOVSD        X31, (SI)
+	VPSRLDQ       $0x08, X0, X0
+	VMOVSD        (SI)(R14*1), X31
+	VADDPD        X0, X31, X31
+	VMOVSD        X31, (SI)(R14*1)
+	VMOVSD        (SI)(R14*2), X31
+	VADDPD        X2, X31, X31
+	VMOVSD        X31, (SI)(R14*2)
+	VPSRLDQ       $0x08, X2, X2
+	VMOVSD        (DI), X31
+	VADDPD        X2, X31, X31
+	VMOVSD        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VADDPD        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -1704,13 +1813,23 @@ summed:
 	VADDPD        X31, X7, X7
 	VHADDPD       X5, X4, X4
 	VHADDPD       X7, X6, X6
-	VMOVUPS       (SI), X31
-	VADDPD        X31, X4, X4
-	VMOVUPS       X4, (SI)
-	VMOVUPS       16(SI), X31
-	VADDPD        X31, X6, X6
-	VMOVUPS       X6, 16(SI)
+	VMOVSD        (SI), X31
+	VADDPD        X4, X31, X31
+	VMOVSD        X31, (SI)
+	VPSRLDQ       $0x08, X4, X4
+	VMOVSD        (SI)(R14*1), X31
+	VADDPD        X4, X31, X31
+	VMOVSD        X31, (SI)(R14*1)
+	VMOVSD        (SI)(R14*2), X31
+	VADDPD        X6, X31, X31
+	VMOVSD        X31, (SI)(R14*2)
+	VPSRLDQ       $0x08, X6, X6
+	VMOVSD        (DI), X31
+	VADDPD        X6, X31, X31
+	VMOVSD        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z8, Y31
 	VADDPD        Y31, Y8, Y8
 	VEXTRACTF32X4 $0x01, Y8, X31
@@ -1729,26 +1848,35 @@ summed:
 	VADDPD        X31, X11, X11
 	VHADDPD       X9, X8, X8
 	VHADDPD       X11, X10, X10
-	VMOVUPS       (SI), X31
-	VADDPD        X31, X8, X8
-	VMOVUPS       X8, (SI)
-	VMOVUPS       16(SI), X31
-	VADDPD        X31, X10, X10
-	VMOVUPS       X10, 16(SI)
+	VMOVSD        (SI), X31
+	VADDPD        X8, X31, X31
+	VMOVSD        X31, (SI)
+	VPSRLDQ       $0x08, X8, X8
+	VMOVSD        (SI)(R14*1), X31
+	VADDPD        X8, X31, X31
+	VMOVSD        X31, (SI)(R14*1)
+	VMOVSD        (SI)(R14*2), X31
+	VADDPD        X10, X31, X31
+	VMOVSD        X31, (SI)(R14*2)
+	VPSRLDQ       $0x08, X10, X10
+	VMOVSD        (DI), X31
+	VADDPD        X10, X31, X31
+	VMOVSD        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x20, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x08, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotF64AVX512_4x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF64AVX512_4x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1760,10 +1888,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -1780,13 +1904,10 @@ step:
 	VFMADD231PD Z29, Z27, Z1
 	VFMADD231PD Z29, Z26, Z2
 	VFMADD231PD Z29, Z25, Z3
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -1816,43 +1937,51 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
 	VADDPD        X31, X0, X0
 	VHADDPD       X0, X0, X0
 	VMOVSD        (SI), X31
-	VADDPD        X31, X0, X0
-	VMOVSD        X0, (SI)
+	VADDPD        X0, X31, X31
+	VMOVSD        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VADDPD        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
 	VADDPD        X31, X1, X1
 	VHADDPD       X1, X1, X1
 	VMOVSD        (SI), X31
-	VADDPD        X31, X1, X1
-	VMOVSD        X1, (SI)
+	VADDPD        X1, X31, X31
+	VMOVSD        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z2, Y31
 	VADDPD        Y31, Y2, Y2
 	VEXTRACTF32X4 $0x01, Y2, X31
 	VADDPD        X31, X2, X2
 	VHADDPD       X2, X2, X2
 	VMOVSD        (SI), X31
-	VADDPD        X31, X2, X2
-	VMOVSD        X2, (SI)
+	VADDPD        X2, X31, X31
+	VMOVSD        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z3, Y31
 	VADDPD        Y31, Y3, Y3
 	VEXTRACTF32X4 $0x01, Y3, X31
 	VADDPD        X31, X3, X3
 	VHADDPD       X3, X3, X3
 	VMOVSD        (SI), X31
-	VADDPD        X31, X3, X3
-	VMOVSD        X3, (SI)
+	VADDPD        X3, X31, X31
+	VMOVSD        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x08, R12
 	DECQ          R13
 	JNE           group
@@ -1860,11 +1989,12 @@ summed:
 	RET
 
 // func dotF64AVX512_4x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF64AVX512_4x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -1876,10 +2006,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -1923,16 +2049,10 @@ step:
 	VFMADD231PD Z29, Z27, Z7
 	VFMADD231PD Z29, Z26, Z11
 	VFMADD231PD Z29, Z25, Z15
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x40, DX
 	ADDQ        $0x40, R8
-	ADDQ        $0x40, R14
-	ADDQ        $0x40, CX
 	SUBQ        $0x08, R10
 	CMPQ        R10, $0x08
 	JGE         step
@@ -1980,6 +2100,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -1998,13 +2120,23 @@ summed:
 	VADDPD        X31, X3, X3
 	VHADDPD       X1, X0, X0
 	VHADDPD       X3, X2, X2
-	VMOVUPS       (SI), X31
-	VADDPD        X31, X0, X0
-	VMOVUPS       X0, (SI)
-	VMOVUPS       16(SI), X31
-	VADDPD        X31, X2, X2
-	VMOVUPS       X2, 16(SI)
+	VMOVSD        (SI), X31
+	VADDPD        X0, X31, X31
+	VMOVSD        X31, (SI)
+	VPSRLDQ       $0x08, X0, X0
+	VMOVSD        (SI)(R14*1), X31
+	VADDPD        X0, X31, X31
+	VMOVSD        X31, (SI)(R14*1)
+	VMOVSD        (SI)(R14*2), X31
+	VADDPD        X2, X31, X31
+	VMOVSD        X31, (SI)(R14*2)
+	VPSRLDQ       $0x08, X2, X2
+	VMOVSD        (DI), X31
+	VADDPD        X2, X31, X31
+	VMOVSD        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VADDPD        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -2023,13 +2155,23 @@ summed:
 	VADDPD        X31, X7, X7
 	VHADDPD       X5, X4, X4
 	VHADDPD       X7, X6, X6
-	VMOVUPS       (SI), X31
-	VADDPD        X31, X4, X4
-	VMOVUPS       X4, (SI)
-	VMOVUPS       16(SI), X31
-	VADDPD        X31, X6, X6
-	VMOVUPS       X6, 16(SI)
+	VMOVSD        (SI), X31
+	VADDPD        X4, X31, X31
+	VMOVSD        X31, (SI)
+	VPSRLDQ       $0x08, X4, X4
+	VMOVSD        (SI)(R14*1), X31
+	VADDPD        X4, X31, X31
+	VMOVSD        X31, (SI)(R14*1)
+	VMOVSD        (SI)(R14*2), X31
+	VADDPD        X6, X31, X31
+	VMOVSD        X31, (SI)(R14*2)
+	VPSRLDQ       $0x08, X6, X6
+	VMOVSD        (DI), X31
+	VADDPD        X6, X31, X31
+	VMOVSD        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z8, Y31
 	VADDPD        Y31, Y8, Y8
 	VEXTRACTF32X4 $0x01, Y8, X31
@@ -2048,13 +2190,23 @@ summed:
 	VADDPD        X31, X11, X11
 	VHADDPD       X9, X8, X8
 	VHADDPD       X11, X10, X10
-	VMOVUPS       (SI), X31
-	VADDPD        X31, X8, X8
-	VMOVUPS       X8, (SI)
-	VMOVUPS       16(SI), X31
-	VADDPD        X31, X10, X10
-	VMOVUPS       X10, 16(SI)
+	VMOVSD        (SI), X31
+	VADDPD        X8, X31, X31
+	VMOVSD        X31, (SI)
+	VPSRLDQ       $0x08, X8, X8
+	VMOVSD        (SI)(R14*1), X31
+	VADDPD        X8, X31, X31
+	VMOVSD        X31, (SI)(R14*1)
+	VMOVSD        (SI)(R14*2), X31
+	VADDPD        X10, X31, X31
+	VMOVSD        X31, (SI)(R14*2)
+	VPSRLDQ       $0x08, X10, X10
+	VMOVSD        (DI), X31
+	VADDPD        X10, X31, X31
+	VMOVSD        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z12, Y31
 	VADDPD        Y31, Y12, Y12
 	VEXTRACTF32X4 $0x01, Y12, X31
@@ -2073,26 +2225,35 @@ summed:
 	VADDPD        X31, X15, X15
 	VHADDPD       X13, X12, X12
 	VHADDPD       X15, X14, X14
-	VMOVUPS       (SI), X31
-	VADDPD        X31, X12, X12
-	VMOVUPS       X12, (SI)
-	VMOVUPS       16(SI), X31
-	VADDPD        X31, X14, X14
-	VMOVUPS       X14, 16(SI)
+	VMOVSD        (SI), X31
+	VADDPD        X12, X31, X31
+	VMOVSD        X31, (SI)
+	VPSRLDQ       $0x08, X12, X12
+	VMOVSD        (SI)(R14*1), X31
+	VADDPD        X12, X31, X31
+	VMOVSD        X31, (SI)(R14*1)
+	VMOVSD        (SI)(R14*2), X31
+	VADDPD        X14, X31, X31
+	VMOVSD        X31, (SI)(R14*2)
+	VPSRLDQ       $0x08, X14, X14
+	VMOVSD        (DI), X31
+	VADDPD        X14, X31, X31
+	VMOVSD        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x20, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x08, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotF16AVX512_1x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF16AVX512_1x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -2104,10 +2265,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 
@@ -2115,13 +2272,10 @@ step:
 	VMOVUPS     (SI), Z28
 	VCVTPH2PS   (DX), Z29
 	VFMADD231PS Z29, Z28, Z0
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -2142,6 +2296,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -2149,10 +2305,10 @@ summed:
 	VHADDPS       X0, X0, X0
 	VHADDPS       X0, X0, X0
 	VMOVSS        (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -2160,11 +2316,12 @@ summed:
 	RET
 
 // func dotF16AVX512_1x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF16AVX512_1x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -2176,10 +2333,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -2196,16 +2349,10 @@ step:
 	VFMADD231PS Z29, Z28, Z2
 	VCVTPH2PS   (R8), Z29
 	VFMADD231PS Z29, Z28, Z3
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -2235,6 +2382,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -2254,23 +2403,36 @@ summed:
 	VHADDPS       X1, X0, X0
 	VHADDPS       X3, X2, X2
 	VHADDPS       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotF16AVX512_2x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF16AVX512_2x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -2282,10 +2444,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -2296,13 +2454,10 @@ step:
 	VCVTPH2PS   (DX), Z29
 	VFMADD231PS Z29, Z28, Z0
 	VFMADD231PS Z29, Z27, Z1
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -2326,6 +2481,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -2333,9 +2490,11 @@ summed:
 	VHADDPS       X0, X0, X0
 	VHADDPS       X0, X0, X0
 	VMOVSS        (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VADDPS        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -2343,10 +2502,10 @@ summed:
 	VHADDPS       X1, X1, X1
 	VHADDPS       X1, X1, X1
 	VMOVSS        (SI), X31
-	VADDPS        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VADDPS        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -2354,11 +2513,12 @@ summed:
 	RET
 
 // func dotF16AVX512_2x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF16AVX512_2x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -2370,10 +2530,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -2399,16 +2555,10 @@ step:
 	VCVTPH2PS   (R8), Z29
 	VFMADD231PS Z29, Z28, Z3
 	VFMADD231PS Z29, Z27, Z7
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -2444,6 +2594,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -2463,10 +2615,24 @@ summed:
 	VHADDPS       X1, X0, X0
 	VHADDPS       X3, X2, X2
 	VHADDPS       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VADDPS        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -2486,23 +2652,36 @@ summed:
 	VHADDPS       X5, X4, X4
 	VHADDPS       X7, X6, X6
 	VHADDPS       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotF16AVX512_3x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF16AVX512_3x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -2514,10 +2693,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -2531,13 +2706,10 @@ step:
 	VFMADD231PS Z29, Z28, Z0
 	VFMADD231PS Z29, Z27, Z1
 	VFMADD231PS Z29, Z26, Z2
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -2564,6 +2736,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -2571,9 +2745,11 @@ summed:
 	VHADDPS       X0, X0, X0
 	VHADDPS       X0, X0, X0
 	VMOVSS        (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VADDPS        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -2581,9 +2757,11 @@ summed:
 	VHADDPS       X1, X1, X1
 	VHADDPS       X1, X1, X1
 	VMOVSS        (SI), X31
-	VADDPS        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VADDPS        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z2, Y31
 	VADDPS        Y31, Y2, Y2
 	VEXTRACTF32X4 $0x01, Y2, X31
@@ -2591,10 +2769,10 @@ summed:
 	VHADDPS       X2, X2, X2
 	VHADDPS       X2, X2, X2
 	VMOVSS        (SI), X31
-	VADDPS        X31, X2, X2
-	VMOVSS        X2, (SI)
+	VADDPS        X2, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -2602,11 +2780,12 @@ summed:
 	RET
 
 // func dotF16AVX512_3x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF16AVX512_3x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -2618,10 +2797,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -2656,16 +2831,10 @@ step:
 	VFMADD231PS Z29, Z28, Z3
 	VFMADD231PS Z29, Z27, Z7
 	VFMADD231PS Z29, Z26, Z11
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -2707,6 +2876,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -2726,10 +2897,24 @@ summed:
 	VHADDPS       X1, X0, X0
 	VHADDPS       X3, X2, X2
 	VHADDPS       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VADDPS        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -2749,10 +2934,24 @@ summed:
 	VHADDPS       X5, X4, X4
 	VHADDPS       X7, X6, X6
 	VHADDPS       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z8, Y31
 	VADDPS        Y31, Y8, Y8
 	VEXTRACTF32X4 $0x01, Y8, X31
@@ -2772,23 +2971,36 @@ summed:
 	VHADDPS       X9, X8, X8
 	VHADDPS       X11, X10, X10
 	VHADDPS       X10, X8, X8
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X8, X8
-	VMOVUPS       X8, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (DI), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotF16AVX512_4x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF16AVX512_4x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -2800,10 +3012,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -2820,13 +3028,10 @@ step:
 	VFMADD231PS Z29, Z27, Z1
 	VFMADD231PS Z29, Z26, Z2
 	VFMADD231PS Z29, Z25, Z3
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -2856,6 +3061,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -2863,9 +3070,11 @@ summed:
 	VHADDPS       X0, X0, X0
 	VHADDPS       X0, X0, X0
 	VMOVSS        (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VADDPS        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -2873,9 +3082,11 @@ summed:
 	VHADDPS       X1, X1, X1
 	VHADDPS       X1, X1, X1
 	VMOVSS        (SI), X31
-	VADDPS        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VADDPS        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z2, Y31
 	VADDPS        Y31, Y2, Y2
 	VEXTRACTF32X4 $0x01, Y2, X31
@@ -2883,9 +3094,11 @@ summed:
 	VHADDPS       X2, X2, X2
 	VHADDPS       X2, X2, X2
 	VMOVSS        (SI), X31
-	VADDPS        X31, X2, X2
-	VMOVSS        X2, (SI)
+	VADDPS        X2, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z3, Y31
 	VADDPS        Y31, Y3, Y3
 	VEXTRACTF32X4 $0x01, Y3, X31
@@ -2893,10 +3106,10 @@ summed:
 	VHADDPS       X3, X3, X3
 	VHADDPS       X3, X3, X3
 	VMOVSS        (SI), X31
-	VADDPS        X31, X3, X3
-	VMOVSS        X3, (SI)
+	VADDPS        X3, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -2904,11 +3117,12 @@ summed:
 	RET
 
 // func dotF16AVX512_4x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotF16AVX512_4x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -2920,10 +3134,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -2967,16 +3177,10 @@ step:
 	VFMADD231PS Z29, Z27, Z7
 	VFMADD231PS Z29, Z26, Z11
 	VFMADD231PS Z29, Z25, Z15
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -3024,6 +3228,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -3043,10 +3249,24 @@ summed:
 	VHADDPS       X1, X0, X0
 	VHADDPS       X3, X2, X2
 	VHADDPS       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VADDPS        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -3066,10 +3286,24 @@ summed:
 	VHADDPS       X5, X4, X4
 	VHADDPS       X7, X6, X6
 	VHADDPS       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z8, Y31
 	VADDPS        Y31, Y8, Y8
 	VEXTRACTF32X4 $0x01, Y8, X31
@@ -3089,10 +3323,24 @@ summed:
 	VHADDPS       X9, X8, X8
 	VHADDPS       X11, X10, X10
 	VHADDPS       X10, X8, X8
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X8, X8
-	VMOVUPS       X8, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (DI), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z12, Y31
 	VADDPS        Y31, Y12, Y12
 	VEXTRACTF32X4 $0x01, Y12, X31
@@ -3112,23 +3360,36 @@ summed:
 	VHADDPS       X13, X12, X12
 	VHADDPS       X15, X14, X14
 	VHADDPS       X14, X12, X12
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X12, X12
-	VMOVUPS       X12, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X12, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X12, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X12, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (DI), X31
+	VADDPS        X12, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotBF16AVX512_1x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotBF16AVX512_1x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -3140,10 +3401,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 
@@ -3152,13 +3409,10 @@ step:
 	VPMOVZXWD   (DX), Z29
 	VPSLLD      $0x10, Z29, Z29
 	VFMADD231PS Z29, Z28, Z0
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -3180,6 +3434,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -3187,10 +3443,10 @@ summed:
 	VHADDPS       X0, X0, X0
 	VHADDPS       X0, X0, X0
 	VMOVSS        (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -3198,11 +3454,12 @@ summed:
 	RET
 
 // func dotBF16AVX512_1x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotBF16AVX512_1x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -3214,10 +3471,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -3238,16 +3491,10 @@ step:
 	VPMOVZXWD   (R8), Z29
 	VPSLLD      $0x10, Z29, Z29
 	VFMADD231PS Z29, Z28, Z3
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -3281,6 +3528,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -3300,23 +3549,36 @@ summed:
 	VHADDPS       X1, X0, X0
 	VHADDPS       X3, X2, X2
 	VHADDPS       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotBF16AVX512_2x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotBF16AVX512_2x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -3328,10 +3590,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -3343,13 +3601,10 @@ step:
 	VPSLLD      $0x10, Z29, Z29
 	VFMADD231PS Z29, Z28, Z0
 	VFMADD231PS Z29, Z27, Z1
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -3374,6 +3629,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -3381,9 +3638,11 @@ summed:
 	VHADDPS       X0, X0, X0
 	VHADDPS       X0, X0, X0
 	VMOVSS        (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VADDPS        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -3391,10 +3650,10 @@ summed:
 	VHADDPS       X1, X1, X1
 	VHADDPS       X1, X1, X1
 	VMOVSS        (SI), X31
-	VADDPS        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VADDPS        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -3402,11 +3661,12 @@ summed:
 	RET
 
 // func dotBF16AVX512_2x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotBF16AVX512_2x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -3418,10 +3678,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -3451,16 +3707,10 @@ step:
 	VPSLLD      $0x10, Z29, Z29
 	VFMADD231PS Z29, Z28, Z3
 	VFMADD231PS Z29, Z27, Z7
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -3500,6 +3750,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -3519,10 +3771,24 @@ summed:
 	VHADDPS       X1, X0, X0
 	VHADDPS       X3, X2, X2
 	VHADDPS       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VADDPS        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -3542,23 +3808,36 @@ summed:
 	VHADDPS       X5, X4, X4
 	VHADDPS       X7, X6, X6
 	VHADDPS       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotBF16AVX512_3x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotBF16AVX512_3x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -3570,10 +3849,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -3588,13 +3863,10 @@ step:
 	VFMADD231PS Z29, Z28, Z0
 	VFMADD231PS Z29, Z27, Z1
 	VFMADD231PS Z29, Z26, Z2
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -3622,6 +3894,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -3629,9 +3903,11 @@ summed:
 	VHADDPS       X0, X0, X0
 	VHADDPS       X0, X0, X0
 	VMOVSS        (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VADDPS        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -3639,9 +3915,11 @@ summed:
 	VHADDPS       X1, X1, X1
 	VHADDPS       X1, X1, X1
 	VMOVSS        (SI), X31
-	VADDPS        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VADDPS        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z2, Y31
 	VADDPS        Y31, Y2, Y2
 	VEXTRACTF32X4 $0x01, Y2, X31
@@ -3649,10 +3927,10 @@ summed:
 	VHADDPS       X2, X2, X2
 	VHADDPS       X2, X2, X2
 	VMOVSS        (SI), X31
-	VADDPS        X31, X2, X2
-	VMOVSS        X2, (SI)
+	VADDPS        X2, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -3660,11 +3938,12 @@ summed:
 	RET
 
 // func dotBF16AVX512_3x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotBF16AVX512_3x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -3676,10 +3955,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -3718,16 +3993,10 @@ step:
 	VFMADD231PS Z29, Z28, Z3
 	VFMADD231PS Z29, Z27, Z7
 	VFMADD231PS Z29, Z26, Z11
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -3773,6 +4042,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -3792,10 +4063,24 @@ summed:
 	VHADDPS       X1, X0, X0
 	VHADDPS       X3, X2, X2
 	VHADDPS       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VADDPS        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -3815,10 +4100,24 @@ summed:
 	VHADDPS       X5, X4, X4
 	VHADDPS       X7, X6, X6
 	VHADDPS       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z8, Y31
 	VADDPS        Y31, Y8, Y8
 	VEXTRACTF32X4 $0x01, Y8, X31
@@ -3838,23 +4137,36 @@ summed:
 	VHADDPS       X9, X8, X8
 	VHADDPS       X11, X10, X10
 	VHADDPS       X10, X8, X8
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X8, X8
-	VMOVUPS       X8, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (DI), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotBF16AVX512_4x1(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotBF16AVX512_4x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -3866,10 +4178,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -3887,13 +4195,10 @@ step:
 	VFMADD231PS Z29, Z27, Z1
 	VFMADD231PS Z29, Z26, Z2
 	VFMADD231PS Z29, Z25, Z3
-	PREFETCHT0  (R14)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -3924,6 +4229,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -3931,9 +4238,11 @@ summed:
 	VHADDPS       X0, X0, X0
 	VHADDPS       X0, X0, X0
 	VMOVSS        (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VADDPS        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -3941,9 +4250,11 @@ summed:
 	VHADDPS       X1, X1, X1
 	VHADDPS       X1, X1, X1
 	VMOVSS        (SI), X31
-	VADDPS        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VADDPS        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z2, Y31
 	VADDPS        Y31, Y2, Y2
 	VEXTRACTF32X4 $0x01, Y2, X31
@@ -3951,9 +4262,11 @@ summed:
 	VHADDPS       X2, X2, X2
 	VHADDPS       X2, X2, X2
 	VMOVSS        (SI), X31
-	VADDPS        X31, X2, X2
-	VMOVSS        X2, (SI)
+	VADDPS        X2, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z3, Y31
 	VADDPS        Y31, Y3, Y3
 	VEXTRACTF32X4 $0x01, Y3, X31
@@ -3961,10 +4274,10 @@ summed:
 	VHADDPS       X3, X3, X3
 	VHADDPS       X3, X3, X3
 	VMOVSS        (SI), X31
-	VADDPS        X31, X3, X3
-	VMOVSS        X3, (SI)
+	VADDPS        X3, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -3972,11 +4285,12 @@ summed:
 	RET
 
 // func dotBF16AVX512_4x4(x *dots)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotBF16AVX512_4x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -3988,10 +4302,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -4039,16 +4349,10 @@ step:
 	VFMADD231PS Z29, Z27, Z7
 	VFMADD231PS Z29, Z26, Z11
 	VFMADD231PS Z29, Z25, Z15
-	PREFETCHT0  (R14)
-	PREFETCHT0  (R14)(R9*1)
-	PREFETCHT0  (R14)(R9*2)
-	PREFETCHT0  (CX)
 	ADDQ        $0x40, SI
 	ADDQ        $0x40, DI
 	ADDQ        $0x20, DX
 	ADDQ        $0x20, R8
-	ADDQ        $0x20, R14
-	ADDQ        $0x20, CX
 	SUBQ        $0x10, R10
 	CMPQ        R10, $0x10
 	JGE         step
@@ -4100,6 +4404,8 @@ step:
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VADDPS        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -4119,10 +4425,24 @@ summed:
 	VHADDPS       X1, X0, X0
 	VHADDPS       X3, X2, X2
 	VHADDPS       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VADDPS        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VADDPS        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -4142,10 +4462,24 @@ summed:
 	VHADDPS       X5, X4, X4
 	VHADDPS       X7, X6, X6
 	VHADDPS       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VADDPS        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z8, Y31
 	VADDPS        Y31, Y8, Y8
 	VEXTRACTF32X4 $0x01, Y8, X31
@@ -4165,10 +4499,24 @@ summed:
 	VHADDPS       X9, X8, X8
 	VHADDPS       X11, X10, X10
 	VHADDPS       X10, X8, X8
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X8, X8
-	VMOVUPS       X8, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (DI), X31
+	VADDPS        X8, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z12, Y31
 	VADDPS        Y31, Y12, Y12
 	VEXTRACTF32X4 $0x01, Y12, X31
@@ -4188,23 +4536,36 @@ summed:
 	VHADDPS       X13, X12, X12
 	VHADDPS       X15, X14, X14
 	VHADDPS       X14, X12, X12
-	VMOVUPS       (SI), X31
-	VADDPS        X31, X12, X12
-	VMOVUPS       X12, (SI)
+	VMOVSS        (SI), X31
+	VADDPS        X12, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (SI)(R14*1), X31
+	VADDPS        X12, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (SI)(R14*2), X31
+	VADDPS        X12, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (DI), X31
+	VADDPS        X12, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotI8AVX512_1x1(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotI8AVX512_1x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -4216,46 +4577,41 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 
 step:
-	VMOVUPS    (SI), Z28
-	VPMOVSXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	PREFETCHT0 (R14)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VPMOVSXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
+	VMOVUPS   (SI), Z28
+	VPMOVSXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VPMOVSXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -4263,10 +4619,10 @@ summed:
 	VPHADDD       X0, X0, X0
 	VPHADDD       X0, X0, X0
 	VMOVSS        (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -4274,11 +4630,12 @@ summed:
 	RET
 
 // func dotI8AVX512_1x4(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotI8AVX512_1x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -4290,10 +4647,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -4301,62 +4654,58 @@ group:
 	VPXORD Z3, Z3, Z3
 
 step:
-	VMOVUPS    (SI), Z28
-	VPMOVSXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMOVSXBW  (DX)(R9*1), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMOVSXBW  (DX)(R9*2), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMOVSXBW  (R8), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
-	PREFETCHT0 (R14)
-	PREFETCHT0 (R14)(R9*1)
-	PREFETCHT0 (R14)(R9*2)
-	PREFETCHT0 (CX)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VPMOVSXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMOVSXBW  (DX)(R9*1), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMOVSXBW  (DX)(R9*2), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMOVSXBW  (R8), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
+	VMOVUPS   (SI), Z28
+	VPMOVSXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMOVSXBW (DX)(R9*1), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMOVSXBW (DX)(R9*2), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMOVSXBW (R8), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VPMOVSXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMOVSXBW (DX)(R9*1), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMOVSXBW (DX)(R9*2), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMOVSXBW (R8), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -4376,23 +4725,36 @@ summed:
 	VPHADDD       X1, X0, X0
 	VPHADDD       X3, X2, X2
 	VPHADDD       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotI8AVX512_2x1(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotI8AVX512_2x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -4404,54 +4766,49 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
 
 step:
-	VMOVUPS    (SI), Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VPMOVSXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z1, Z1
-	PREFETCHT0 (R14)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VANDNPS    Z27, Z30, Z27
-	VPMOVSXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z1, Z1
+	VMOVUPS   (SI), Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VPMOVSXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z1, Z1
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VANDNPS   Z27, Z30, Z27
+	VPMOVSXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z1, Z1
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -4459,9 +4816,11 @@ summed:
 	VPHADDD       X0, X0, X0
 	VPHADDD       X0, X0, X0
 	VMOVSS        (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VPADDD        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -4469,10 +4828,10 @@ summed:
 	VPHADDD       X1, X1, X1
 	VPHADDD       X1, X1, X1
 	VMOVSS        (SI), X31
-	VPADDD        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VPADDD        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -4480,11 +4839,12 @@ summed:
 	RET
 
 // func dotI8AVX512_2x4(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotI8AVX512_2x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -4496,10 +4856,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -4511,81 +4867,77 @@ group:
 	VPXORD Z7, Z7, Z7
 
 step:
-	VMOVUPS    (SI), Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VPMOVSXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z4, Z4
-	VPMOVSXBW  (DX)(R9*1), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z5, Z5
-	VPMOVSXBW  (DX)(R9*2), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z6, Z6
-	VPMOVSXBW  (R8), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z7, Z7
-	PREFETCHT0 (R14)
-	PREFETCHT0 (R14)(R9*1)
-	PREFETCHT0 (R14)(R9*2)
-	PREFETCHT0 (CX)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VANDNPS    Z27, Z30, Z27
-	VPMOVSXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z4, Z4
-	VPMOVSXBW  (DX)(R9*1), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z5, Z5
-	VPMOVSXBW  (DX)(R9*2), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z6, Z6
-	VPMOVSXBW  (R8), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z7, Z7
+	VMOVUPS   (SI), Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VPMOVSXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z4, Z4
+	VPMOVSXBW (DX)(R9*1), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z5, Z5
+	VPMOVSXBW (DX)(R9*2), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z6, Z6
+	VPMOVSXBW (R8), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z7, Z7
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VANDNPS   Z27, Z30, Z27
+	VPMOVSXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z4, Z4
+	VPMOVSXBW (DX)(R9*1), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z5, Z5
+	VPMOVSXBW (DX)(R9*2), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z6, Z6
+	VPMOVSXBW (R8), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z7, Z7
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -4605,10 +4957,24 @@ summed:
 	VPHADDD       X1, X0, X0
 	VPHADDD       X3, X2, X2
 	VPHADDD       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VPADDD        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -4628,23 +4994,36 @@ summed:
 	VPHADDD       X5, X4, X4
 	VPHADDD       X7, X6, X6
 	VPHADDD       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotI8AVX512_3x1(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotI8AVX512_3x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -4656,62 +5035,57 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
 	VPXORD Z2, Z2, Z2
 
 step:
-	VMOVUPS    (SI), Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VPMOVSXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z2, Z2
-	PREFETCHT0 (R14)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VANDNPS    Z27, Z30, Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VANDNPS    Z26, Z30, Z26
-	VPMOVSXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z2, Z2
+	VMOVUPS   (SI), Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VPMOVSXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z2, Z2
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VANDNPS   Z27, Z30, Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VANDNPS   Z26, Z30, Z26
+	VPMOVSXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z2, Z2
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -4719,9 +5093,11 @@ summed:
 	VPHADDD       X0, X0, X0
 	VPHADDD       X0, X0, X0
 	VMOVSS        (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VPADDD        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -4729,9 +5105,11 @@ summed:
 	VPHADDD       X1, X1, X1
 	VPHADDD       X1, X1, X1
 	VMOVSS        (SI), X31
-	VPADDD        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VPADDD        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z2, Y31
 	VPADDD        Y31, Y2, Y2
 	VEXTRACTF32X4 $0x01, Y2, X31
@@ -4739,10 +5117,10 @@ summed:
 	VPHADDD       X2, X2, X2
 	VPHADDD       X2, X2, X2
 	VMOVSS        (SI), X31
-	VPADDD        X31, X2, X2
-	VMOVSS        X2, (SI)
+	VPADDD        X2, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -4750,11 +5128,12 @@ summed:
 	RET
 
 // func dotI8AVX512_3x4(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotI8AVX512_3x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -4766,10 +5145,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -4785,100 +5160,96 @@ group:
 	VPXORD Z11, Z11, Z11
 
 step:
-	VMOVUPS    (SI), Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VPMOVSXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z4, Z4
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z8, Z8
-	VPMOVSXBW  (DX)(R9*1), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z5, Z5
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z9, Z9
-	VPMOVSXBW  (DX)(R9*2), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z6, Z6
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z10, Z10
-	VPMOVSXBW  (R8), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z7, Z7
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z11, Z11
-	PREFETCHT0 (R14)
-	PREFETCHT0 (R14)(R9*1)
-	PREFETCHT0 (R14)(R9*2)
-	PREFETCHT0 (CX)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VANDNPS    Z27, Z30, Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VANDNPS    Z26, Z30, Z26
-	VPMOVSXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z4, Z4
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z8, Z8
-	VPMOVSXBW  (DX)(R9*1), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z5, Z5
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z9, Z9
-	VPMOVSXBW  (DX)(R9*2), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z6, Z6
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z10, Z10
-	VPMOVSXBW  (R8), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z7, Z7
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z11, Z11
+	VMOVUPS   (SI), Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VPMOVSXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z4, Z4
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z8, Z8
+	VPMOVSXBW (DX)(R9*1), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z5, Z5
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z9, Z9
+	VPMOVSXBW (DX)(R9*2), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z6, Z6
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z10, Z10
+	VPMOVSXBW (R8), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z7, Z7
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z11, Z11
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VANDNPS   Z27, Z30, Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VANDNPS   Z26, Z30, Z26
+	VPMOVSXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z4, Z4
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z8, Z8
+	VPMOVSXBW (DX)(R9*1), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z5, Z5
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z9, Z9
+	VPMOVSXBW (DX)(R9*2), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z6, Z6
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z10, Z10
+	VPMOVSXBW (R8), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z7, Z7
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z11, Z11
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -4898,10 +5269,24 @@ summed:
 	VPHADDD       X1, X0, X0
 	VPHADDD       X3, X2, X2
 	VPHADDD       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VPADDD        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -4921,10 +5306,24 @@ summed:
 	VPHADDD       X5, X4, X4
 	VPHADDD       X7, X6, X6
 	VPHADDD       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z8, Y31
 	VPADDD        Y31, Y8, Y8
 	VEXTRACTF32X4 $0x01, Y8, X31
@@ -4944,23 +5343,36 @@ summed:
 	VPHADDD       X9, X8, X8
 	VPHADDD       X11, X10, X10
 	VPHADDD       X10, X8, X8
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X8, X8
-	VMOVUPS       X8, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (DI), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotI8AVX512_4x1(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotI8AVX512_4x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -4972,10 +5384,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -4983,59 +5391,58 @@ group:
 	VPXORD Z3, Z3, Z3
 
 step:
-	VMOVUPS    (SI), Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VMOVUPS    (DI), Z25
-	VPMOVSXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z3, Z3
-	PREFETCHT0 (R14)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VANDNPS    Z27, Z30, Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VANDNPS    Z26, Z30, Z26
-	VMOVUPS    (DI), Z25
-	VANDNPS    Z25, Z30, Z25
-	VPMOVSXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z3, Z3
+	VMOVUPS   (SI), Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VMOVUPS   (DI), Z25
+	VPMOVSXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z3, Z3
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VANDNPS   Z27, Z30, Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VANDNPS   Z26, Z30, Z26
+	VMOVUPS   (DI), Z25
+	VANDNPS   Z25, Z30, Z25
+	VPMOVSXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z3, Z3
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -5043,9 +5450,11 @@ summed:
 	VPHADDD       X0, X0, X0
 	VPHADDD       X0, X0, X0
 	VMOVSS        (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VPADDD        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -5053,9 +5462,11 @@ summed:
 	VPHADDD       X1, X1, X1
 	VPHADDD       X1, X1, X1
 	VMOVSS        (SI), X31
-	VPADDD        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VPADDD        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z2, Y31
 	VPADDD        Y31, Y2, Y2
 	VEXTRACTF32X4 $0x01, Y2, X31
@@ -5063,9 +5474,11 @@ summed:
 	VPHADDD       X2, X2, X2
 	VPHADDD       X2, X2, X2
 	VMOVSS        (SI), X31
-	VPADDD        X31, X2, X2
-	VMOVSS        X2, (SI)
+	VPADDD        X2, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z3, Y31
 	VPADDD        Y31, Y3, Y3
 	VEXTRACTF32X4 $0x01, Y3, X31
@@ -5073,10 +5486,10 @@ summed:
 	VPHADDD       X3, X3, X3
 	VPHADDD       X3, X3, X3
 	VMOVSS        (SI), X31
-	VPADDD        X31, X3, X3
-	VMOVSS        X3, (SI)
+	VPADDD        X3, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -5084,11 +5497,12 @@ summed:
 	RET
 
 // func dotI8AVX512_4x4(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotI8AVX512_4x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -5100,10 +5514,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -5123,119 +5533,115 @@ group:
 	VPXORD Z15, Z15, Z15
 
 step:
-	VMOVUPS    (SI), Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VMOVUPS    (DI), Z25
-	VPMOVSXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z4, Z4
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z8, Z8
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z12, Z12
-	VPMOVSXBW  (DX)(R9*1), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z5, Z5
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z9, Z9
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z13, Z13
-	VPMOVSXBW  (DX)(R9*2), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z6, Z6
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z10, Z10
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z14, Z14
-	VPMOVSXBW  (R8), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z7, Z7
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z11, Z11
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z15, Z15
-	PREFETCHT0 (R14)
-	PREFETCHT0 (R14)(R9*1)
-	PREFETCHT0 (R14)(R9*2)
-	PREFETCHT0 (CX)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VANDNPS    Z27, Z30, Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VANDNPS    Z26, Z30, Z26
-	VMOVUPS    (DI), Z25
-	VANDNPS    Z25, Z30, Z25
-	VPMOVSXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z4, Z4
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z8, Z8
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z12, Z12
-	VPMOVSXBW  (DX)(R9*1), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z5, Z5
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z9, Z9
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z13, Z13
-	VPMOVSXBW  (DX)(R9*2), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z6, Z6
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z10, Z10
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z14, Z14
-	VPMOVSXBW  (R8), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z7, Z7
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z11, Z11
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z15, Z15
+	VMOVUPS   (SI), Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VMOVUPS   (DI), Z25
+	VPMOVSXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z4, Z4
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z8, Z8
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z12, Z12
+	VPMOVSXBW (DX)(R9*1), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z5, Z5
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z9, Z9
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z13, Z13
+	VPMOVSXBW (DX)(R9*2), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z6, Z6
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z10, Z10
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z14, Z14
+	VPMOVSXBW (R8), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z7, Z7
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z11, Z11
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z15, Z15
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VANDNPS   Z27, Z30, Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VANDNPS   Z26, Z30, Z26
+	VMOVUPS   (DI), Z25
+	VANDNPS   Z25, Z30, Z25
+	VPMOVSXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z4, Z4
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z8, Z8
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z12, Z12
+	VPMOVSXBW (DX)(R9*1), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z5, Z5
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z9, Z9
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z13, Z13
+	VPMOVSXBW (DX)(R9*2), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z6, Z6
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z10, Z10
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z14, Z14
+	VPMOVSXBW (R8), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z7, Z7
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z11, Z11
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z15, Z15
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -5255,10 +5661,24 @@ summed:
 	VPHADDD       X1, X0, X0
 	VPHADDD       X3, X2, X2
 	VPHADDD       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VPADDD        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -5278,10 +5698,24 @@ summed:
 	VPHADDD       X5, X4, X4
 	VPHADDD       X7, X6, X6
 	VPHADDD       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z8, Y31
 	VPADDD        Y31, Y8, Y8
 	VEXTRACTF32X4 $0x01, Y8, X31
@@ -5301,10 +5735,24 @@ summed:
 	VPHADDD       X9, X8, X8
 	VPHADDD       X11, X10, X10
 	VPHADDD       X10, X8, X8
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X8, X8
-	VMOVUPS       X8, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (DI), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z12, Y31
 	VPADDD        Y31, Y12, Y12
 	VEXTRACTF32X4 $0x01, Y12, X31
@@ -5324,23 +5772,36 @@ summed:
 	VPHADDD       X13, X12, X12
 	VPHADDD       X15, X14, X14
 	VPHADDD       X14, X12, X12
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X12, X12
-	VMOVUPS       X12, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X12, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X12, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X12, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (DI), X31
+	VPADDD        X12, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotU8AVX512_1x1(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotU8AVX512_1x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -5352,46 +5813,41 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 
 step:
-	VMOVUPS    (SI), Z28
-	VPMOVZXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	PREFETCHT0 (R14)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VPMOVZXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
+	VMOVUPS   (SI), Z28
+	VPMOVZXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VPMOVZXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -5399,10 +5855,10 @@ summed:
 	VPHADDD       X0, X0, X0
 	VPHADDD       X0, X0, X0
 	VMOVSS        (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -5410,11 +5866,12 @@ summed:
 	RET
 
 // func dotU8AVX512_1x4(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotU8AVX512_1x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -5426,10 +5883,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -5437,62 +5890,58 @@ group:
 	VPXORD Z3, Z3, Z3
 
 step:
-	VMOVUPS    (SI), Z28
-	VPMOVZXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMOVZXBW  (DX)(R9*1), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMOVZXBW  (DX)(R9*2), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMOVZXBW  (R8), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
-	PREFETCHT0 (R14)
-	PREFETCHT0 (R14)(R9*1)
-	PREFETCHT0 (R14)(R9*2)
-	PREFETCHT0 (CX)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VPMOVZXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMOVZXBW  (DX)(R9*1), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMOVZXBW  (DX)(R9*2), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMOVZXBW  (R8), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
+	VMOVUPS   (SI), Z28
+	VPMOVZXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMOVZXBW (DX)(R9*1), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMOVZXBW (DX)(R9*2), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMOVZXBW (R8), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VPMOVZXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMOVZXBW (DX)(R9*1), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMOVZXBW (DX)(R9*2), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMOVZXBW (R8), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -5512,23 +5961,36 @@ summed:
 	VPHADDD       X1, X0, X0
 	VPHADDD       X3, X2, X2
 	VPHADDD       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotU8AVX512_2x1(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotU8AVX512_2x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -5540,54 +6002,49 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
 
 step:
-	VMOVUPS    (SI), Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VPMOVZXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z1, Z1
-	PREFETCHT0 (R14)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VANDNPS    Z27, Z30, Z27
-	VPMOVZXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z1, Z1
+	VMOVUPS   (SI), Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VPMOVZXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z1, Z1
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VANDNPS   Z27, Z30, Z27
+	VPMOVZXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z1, Z1
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -5595,9 +6052,11 @@ summed:
 	VPHADDD       X0, X0, X0
 	VPHADDD       X0, X0, X0
 	VMOVSS        (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VPADDD        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -5605,10 +6064,10 @@ summed:
 	VPHADDD       X1, X1, X1
 	VPHADDD       X1, X1, X1
 	VMOVSS        (SI), X31
-	VPADDD        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VPADDD        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -5616,11 +6075,12 @@ summed:
 	RET
 
 // func dotU8AVX512_2x4(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotU8AVX512_2x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -5632,10 +6092,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -5647,81 +6103,77 @@ group:
 	VPXORD Z7, Z7, Z7
 
 step:
-	VMOVUPS    (SI), Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VPMOVZXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z4, Z4
-	VPMOVZXBW  (DX)(R9*1), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z5, Z5
-	VPMOVZXBW  (DX)(R9*2), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z6, Z6
-	VPMOVZXBW  (R8), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z7, Z7
-	PREFETCHT0 (R14)
-	PREFETCHT0 (R14)(R9*1)
-	PREFETCHT0 (R14)(R9*2)
-	PREFETCHT0 (CX)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VANDNPS    Z27, Z30, Z27
-	VPMOVZXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z4, Z4
-	VPMOVZXBW  (DX)(R9*1), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z5, Z5
-	VPMOVZXBW  (DX)(R9*2), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z6, Z6
-	VPMOVZXBW  (R8), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z7, Z7
+	VMOVUPS   (SI), Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VPMOVZXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z4, Z4
+	VPMOVZXBW (DX)(R9*1), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z5, Z5
+	VPMOVZXBW (DX)(R9*2), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z6, Z6
+	VPMOVZXBW (R8), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z7, Z7
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VANDNPS   Z27, Z30, Z27
+	VPMOVZXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z4, Z4
+	VPMOVZXBW (DX)(R9*1), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z5, Z5
+	VPMOVZXBW (DX)(R9*2), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z6, Z6
+	VPMOVZXBW (R8), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z7, Z7
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -5741,10 +6193,24 @@ summed:
 	VPHADDD       X1, X0, X0
 	VPHADDD       X3, X2, X2
 	VPHADDD       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VPADDD        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -5764,23 +6230,36 @@ summed:
 	VPHADDD       X5, X4, X4
 	VPHADDD       X7, X6, X6
 	VPHADDD       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotU8AVX512_3x1(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotU8AVX512_3x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -5792,62 +6271,57 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
 	VPXORD Z2, Z2, Z2
 
 step:
-	VMOVUPS    (SI), Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VPMOVZXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z2, Z2
-	PREFETCHT0 (R14)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VANDNPS    Z27, Z30, Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VANDNPS    Z26, Z30, Z26
-	VPMOVZXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z2, Z2
+	VMOVUPS   (SI), Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VPMOVZXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z2, Z2
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VANDNPS   Z27, Z30, Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VANDNPS   Z26, Z30, Z26
+	VPMOVZXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z2, Z2
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -5855,9 +6329,11 @@ summed:
 	VPHADDD       X0, X0, X0
 	VPHADDD       X0, X0, X0
 	VMOVSS        (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VPADDD        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -5865,9 +6341,11 @@ summed:
 	VPHADDD       X1, X1, X1
 	VPHADDD       X1, X1, X1
 	VMOVSS        (SI), X31
-	VPADDD        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VPADDD        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z2, Y31
 	VPADDD        Y31, Y2, Y2
 	VEXTRACTF32X4 $0x01, Y2, X31
@@ -5875,10 +6353,10 @@ summed:
 	VPHADDD       X2, X2, X2
 	VPHADDD       X2, X2, X2
 	VMOVSS        (SI), X31
-	VPADDD        X31, X2, X2
-	VMOVSS        X2, (SI)
+	VPADDD        X2, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -5886,11 +6364,12 @@ summed:
 	RET
 
 // func dotU8AVX512_3x4(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotU8AVX512_3x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -5902,10 +6381,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -5921,100 +6396,96 @@ group:
 	VPXORD Z11, Z11, Z11
 
 step:
-	VMOVUPS    (SI), Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VPMOVZXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z4, Z4
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z8, Z8
-	VPMOVZXBW  (DX)(R9*1), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z5, Z5
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z9, Z9
-	VPMOVZXBW  (DX)(R9*2), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z6, Z6
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z10, Z10
-	VPMOVZXBW  (R8), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z7, Z7
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z11, Z11
-	PREFETCHT0 (R14)
-	PREFETCHT0 (R14)(R9*1)
-	PREFETCHT0 (R14)(R9*2)
-	PREFETCHT0 (CX)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VANDNPS    Z27, Z30, Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VANDNPS    Z26, Z30, Z26
-	VPMOVZXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z4, Z4
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z8, Z8
-	VPMOVZXBW  (DX)(R9*1), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z5, Z5
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z9, Z9
-	VPMOVZXBW  (DX)(R9*2), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z6, Z6
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z10, Z10
-	VPMOVZXBW  (R8), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z7, Z7
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z11, Z11
+	VMOVUPS   (SI), Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VPMOVZXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z4, Z4
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z8, Z8
+	VPMOVZXBW (DX)(R9*1), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z5, Z5
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z9, Z9
+	VPMOVZXBW (DX)(R9*2), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z6, Z6
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z10, Z10
+	VPMOVZXBW (R8), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z7, Z7
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z11, Z11
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VANDNPS   Z27, Z30, Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VANDNPS   Z26, Z30, Z26
+	VPMOVZXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z4, Z4
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z8, Z8
+	VPMOVZXBW (DX)(R9*1), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z5, Z5
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z9, Z9
+	VPMOVZXBW (DX)(R9*2), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z6, Z6
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z10, Z10
+	VPMOVZXBW (R8), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z7, Z7
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z11, Z11
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -6034,10 +6505,24 @@ summed:
 	VPHADDD       X1, X0, X0
 	VPHADDD       X3, X2, X2
 	VPHADDD       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VPADDD        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -6057,10 +6542,24 @@ summed:
 	VPHADDD       X5, X4, X4
 	VPHADDD       X7, X6, X6
 	VPHADDD       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z8, Y31
 	VPADDD        Y31, Y8, Y8
 	VEXTRACTF32X4 $0x01, Y8, X31
@@ -6080,23 +6579,36 @@ summed:
 	VPHADDD       X9, X8, X8
 	VPHADDD       X11, X10, X10
 	VPHADDD       X10, X8, X8
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X8, X8
-	VMOVUPS       X8, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (DI), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER
 	RET
 
 // func dotU8AVX512_4x1(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotU8AVX512_4x1(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -6108,10 +6620,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -6119,59 +6627,58 @@ group:
 	VPXORD Z3, Z3, Z3
 
 step:
-	VMOVUPS    (SI), Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VMOVUPS    (DI), Z25
-	VPMOVZXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z3, Z3
-	PREFETCHT0 (R14)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VANDNPS    Z27, Z30, Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VANDNPS    Z26, Z30, Z26
-	VMOVUPS    (DI), Z25
-	VANDNPS    Z25, Z30, Z25
-	VPMOVZXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z3, Z3
+	VMOVUPS   (SI), Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VMOVUPS   (DI), Z25
+	VPMOVZXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z3, Z3
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VANDNPS   Z27, Z30, Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VANDNPS   Z26, Z30, Z26
+	VMOVUPS   (DI), Z25
+	VANDNPS   Z25, Z30, Z25
+	VPMOVZXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z3, Z3
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -6179,9 +6686,11 @@ summed:
 	VPHADDD       X0, X0, X0
 	VPHADDD       X0, X0, X0
 	VMOVSS        (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVSS        X0, (SI)
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z1, Y31
 	VPADDD        Y31, Y1, Y1
 	VEXTRACTF32X4 $0x01, Y1, X31
@@ -6189,9 +6698,11 @@ summed:
 	VPHADDD       X1, X1, X1
 	VPHADDD       X1, X1, X1
 	VMOVSS        (SI), X31
-	VPADDD        X31, X1, X1
-	VMOVSS        X1, (SI)
+	VPADDD        X1, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z2, Y31
 	VPADDD        Y31, Y2, Y2
 	VEXTRACTF32X4 $0x01, Y2, X31
@@ -6199,9 +6710,11 @@ summed:
 	VPHADDD       X2, X2, X2
 	VPHADDD       X2, X2, X2
 	VMOVSS        (SI), X31
-	VPADDD        X31, X2, X2
-	VMOVSS        X2, (SI)
+	VPADDD        X2, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z3, Y31
 	VPADDD        Y31, Y3, Y3
 	VEXTRACTF32X4 $0x01, Y3, X31
@@ -6209,10 +6722,10 @@ summed:
 	VPHADDD       X3, X3, X3
 	VPHADDD       X3, X3, X3
 	VMOVSS        (SI), X31
-	VPADDD        X31, X3, X3
-	VMOVSS        X3, (SI)
+	VPADDD        X3, X31, X31
+	VMOVSS        X31, (SI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*1), R11
+	ADDQ          dots_bCol+0(AX), R11
 	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
@@ -6220,11 +6733,12 @@ summed:
 	RET
 
 // func dotU8AVX512_4x4(x *dots)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·dotU8AVX512_4x4(SB), NOSPLIT, $0-8
 	MOVQ x+0(FP), AX
 	MOVQ dots_aRow+0(AX), BX
-	MOVQ dots_bCol+0(AX), R9
+	MOVQ dots_bApart+0(AX), R9
+	MOVQ dots_sumsApart+0(AX), R14
 	MOVQ dots_b+0(AX), R11
 	MOVQ dots_sums+0(AX), R12
 	MOVQ dots_groups+0(AX), R13
@@ -6236,10 +6750,6 @@ group:
 	MOVQ   R11, DX
 	LEAQ   (DX)(R9*2), R8
 	ADDQ   R9, R8
-	MOVQ   dots_ahead+0(AX), R14
-	ADDQ   DX, R14
-	LEAQ   (R14)(R9*2), CX
-	ADDQ   R9, CX
 	MOVQ   dots_length+0(AX), R10
 	VPXORD Z0, Z0, Z0
 	VPXORD Z1, Z1, Z1
@@ -6259,119 +6769,115 @@ group:
 	VPXORD Z15, Z15, Z15
 
 step:
-	VMOVUPS    (SI), Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VMOVUPS    (DI), Z25
-	VPMOVZXBW  (DX), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z4, Z4
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z8, Z8
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z12, Z12
-	VPMOVZXBW  (DX)(R9*1), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z5, Z5
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z9, Z9
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z13, Z13
-	VPMOVZXBW  (DX)(R9*2), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z6, Z6
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z10, Z10
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z14, Z14
-	VPMOVZXBW  (R8), Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z7, Z7
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z11, Z11
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z15, Z15
-	PREFETCHT0 (R14)
-	PREFETCHT0 (R14)(R9*1)
-	PREFETCHT0 (R14)(R9*2)
-	PREFETCHT0 (CX)
-	ADDQ       $0x40, SI
-	ADDQ       $0x40, DI
-	ADDQ       $0x20, DX
-	ADDQ       $0x20, R8
-	ADDQ       $0x20, R14
-	ADDQ       $0x20, CX
-	SUBQ       $0x20, R10
-	CMPQ       R10, $0x20
-	JGE        step
-	TESTQ      R10, R10
-	JEQ        summed
-	SUBQ       $0x20, R10
-	LEAQ       (SI)(R10*2), SI
-	LEAQ       (DI)(R10*2), DI
-	LEAQ       (DX)(R10*1), DX
-	LEAQ       (R8)(R10*1), R8
-	MOVQ       dots_done+0(AX), R10
-	VMOVUPS    (R10), Z30
-	VMOVUPS    (SI), Z28
-	VANDNPS    Z28, Z30, Z28
-	VMOVUPS    (SI)(BX*1), Z27
-	VANDNPS    Z27, Z30, Z27
-	VMOVUPS    (SI)(BX*2), Z26
-	VANDNPS    Z26, Z30, Z26
-	VMOVUPS    (DI), Z25
-	VANDNPS    Z25, Z30, Z25
-	VPMOVZXBW  (DX), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z0, Z0
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z4, Z4
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z8, Z8
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z12, Z12
-	VPMOVZXBW  (DX)(R9*1), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z1, Z1
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z5, Z5
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z9, Z9
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z13, Z13
-	VPMOVZXBW  (DX)(R9*2), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z2, Z2
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z6, Z6
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z10, Z10
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z14, Z14
-	VPMOVZXBW  (R8), Z29
-	VANDNPS    Z29, Z30, Z29
-	VPMADDWD   Z29, Z28, Z31
-	VPADDD     Z31, Z3, Z3
-	VPMADDWD   Z29, Z27, Z31
-	VPADDD     Z31, Z7, Z7
-	VPMADDWD   Z29, Z26, Z31
-	VPADDD     Z31, Z11, Z11
-	VPMADDWD   Z29, Z25, Z31
-	VPADDD     Z31, Z15, Z15
+	VMOVUPS   (SI), Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VMOVUPS   (DI), Z25
+	VPMOVZXBW (DX), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z4, Z4
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z8, Z8
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z12, Z12
+	VPMOVZXBW (DX)(R9*1), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z5, Z5
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z9, Z9
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z13, Z13
+	VPMOVZXBW (DX)(R9*2), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z6, Z6
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z10, Z10
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z14, Z14
+	VPMOVZXBW (R8), Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z7, Z7
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z11, Z11
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z15, Z15
+	ADDQ      $0x40, SI
+	ADDQ      $0x40, DI
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, R8
+	SUBQ      $0x20, R10
+	CMPQ      R10, $0x20
+	JGE       step
+	TESTQ     R10, R10
+	JEQ       summed
+	SUBQ      $0x20, R10
+	LEAQ      (SI)(R10*2), SI
+	LEAQ      (DI)(R10*2), DI
+	LEAQ      (DX)(R10*1), DX
+	LEAQ      (R8)(R10*1), R8
+	MOVQ      dots_done+0(AX), R10
+	VMOVUPS   (R10), Z30
+	VMOVUPS   (SI), Z28
+	VANDNPS   Z28, Z30, Z28
+	VMOVUPS   (SI)(BX*1), Z27
+	VANDNPS   Z27, Z30, Z27
+	VMOVUPS   (SI)(BX*2), Z26
+	VANDNPS   Z26, Z30, Z26
+	VMOVUPS   (DI), Z25
+	VANDNPS   Z25, Z30, Z25
+	VPMOVZXBW (DX), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z0, Z0
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z4, Z4
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z8, Z8
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z12, Z12
+	VPMOVZXBW (DX)(R9*1), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z1, Z1
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z5, Z5
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z9, Z9
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z13, Z13
+	VPMOVZXBW (DX)(R9*2), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z2, Z2
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z6, Z6
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z10, Z10
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z14, Z14
+	VPMOVZXBW (R8), Z29
+	VANDNPS   Z29, Z30, Z29
+	VPMADDWD  Z29, Z28, Z31
+	VPADDD    Z31, Z3, Z3
+	VPMADDWD  Z29, Z27, Z31
+	VPADDD    Z31, Z7, Z7
+	VPMADDWD  Z29, Z26, Z31
+	VPADDD    Z31, Z11, Z11
+	VPMADDWD  Z29, Z25, Z31
+	VPADDD    Z31, Z15, Z15
 
 summed:
 	MOVQ          R12, SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z0, Y31
 	VPADDD        Y31, Y0, Y0
 	VEXTRACTF32X4 $0x01, Y0, X31
@@ -6391,10 +6897,24 @@ summed:
 	VPHADDD       X1, X0, X0
 	VPHADDD       X3, X2, X2
 	VPHADDD       X2, X0, X0
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X0, X0
-	VMOVUPS       X0, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X0, X0
+	VMOVSS        (DI), X31
+	VPADDD        X0, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z4, Y31
 	VPADDD        Y31, Y4, Y4
 	VEXTRACTF32X4 $0x01, Y4, X31
@@ -6414,10 +6934,24 @@ summed:
 	VPHADDD       X5, X4, X4
 	VPHADDD       X7, X6, X6
 	VPHADDD       X6, X4, X4
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X4, X4
-	VMOVUPS       X4, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X4, X4
+	VMOVSS        (DI), X31
+	VPADDD        X4, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z8, Y31
 	VPADDD        Y31, Y8, Y8
 	VEXTRACTF32X4 $0x01, Y8, X31
@@ -6437,10 +6971,24 @@ summed:
 	VPHADDD       X9, X8, X8
 	VPHADDD       X11, X10, X10
 	VPHADDD       X10, X8, X8
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X8, X8
-	VMOVUPS       X8, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X8, X8
+	VMOVSS        (DI), X31
+	VPADDD        X8, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
+	LEAQ          (SI)(R14*2), DI
+	ADDQ          R14, DI
 	VEXTRACTF64X4 $0x01, Z12, Y31
 	VPADDD        Y31, Y12, Y12
 	VEXTRACTF32X4 $0x01, Y12, X31
@@ -6460,12 +7008,24 @@ summed:
 	VPHADDD       X13, X12, X12
 	VPHADDD       X15, X14, X14
 	VPHADDD       X14, X12, X12
-	VMOVUPS       (SI), X31
-	VPADDD        X31, X12, X12
-	VMOVUPS       X12, (SI)
+	VMOVSS        (SI), X31
+	VPADDD        X12, X31, X31
+	VMOVSS        X31, (SI)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (SI)(R14*1), X31
+	VPADDD        X12, X31, X31
+	VMOVSS        X31, (SI)(R14*1)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (SI)(R14*2), X31
+	VPADDD        X12, X31, X31
+	VMOVSS        X31, (SI)(R14*2)
+	VPSRLDQ       $0x04, X12, X12
+	VMOVSS        (DI), X31
+	VPADDD        X12, X31, X31
+	VMOVSS        X31, (DI)
 	ADDQ          dots_sumsRow+0(AX), SI
-	LEAQ          (R11)(R9*4), R11
-	ADDQ          $0x10, R12
+	ADDQ          dots_bCol+0(AX), R11
+	ADDQ          $0x04, R12
 	DECQ          R13
 	JNE           group
 	VZEROUPPER

@@ -21,28 +21,27 @@ type dots struct {
 	aRow, bCol, sumsRow int
 	length, groups      int // length is at least a vector of A
 	// done masks the lanes of the last vector that the one before it has covered.
-	done  unsafe.Pointer
-	ahead int // how far on to prefetch B
+	done unsafe.Pointer
+	// The columns of a group, and their sums, lie this many bytes apart; see inGroups.
+	bApart, sumsApart int
 }
 
 const (
 	dotCols = 4
-	// A kernel adds at most dotChain terms in a lane, and dotChunks of its results
-	// are added in turn. Both bound the rounding error.
-	dotChain, dotChunks = 256, 256
-	mostDotRows         = 32
+	// A kernel adds at most dotChain terms in a lane, and the results for at most
+	// mostChunks chunks of K are added in turn. Both bound the rounding error.
+	dotChain, mostChunks = 256, 256
+	mostDotRows          = 32
 )
 
 // dotted computes cells by dot products.
 type dotted struct {
 	*dotSet
-	lanes    int
-	inPlace  bool // whether A is read where it is
-	aBuffer  int
-	aRow     int
-	sums     int
-	sumsRow  int
-	chunking int
+	lanes         int
+	inPlace       bool // whether A is read where it is
+	chunk         int  // elements of K in one run of a kernel
+	aRow, sumsRow int
+	aBuffer, sums int // offsets in a worker's scratch memory
 }
 
 func dotsFor(x *product) *dotSet {
@@ -59,8 +58,8 @@ func planDotted(x *product, slices, threads int) (*plan, error) {
 		return nil, backend.Refuse("has no portable kernel for %v", x.a.dtype)
 	}
 	d := &dotted{dotSet: set, lanes: x.kernels.vectorBytes / set.a.packed, inPlace: set.a.native && x.a.rowsAdjacent()}
-	p := &plan{product: x, dotted: d, grid: x.newGrid(slices, mostDotRows, 16)}
-	switch longest := d.lanes * dotChain * dotChunks; {
+	p := &plan{product: x, engine: d, grid: x.newGrid(slices, mostDotRows, 16)}
+	switch longest := d.lanes * dotChain * mostChunks; {
 	case x.m > mostDotRows:
 		return nil, backend.Refuse("needs at most %d rows or columns", mostDotRows)
 	case x.b.row != x.b.dtype.Size():
@@ -80,59 +79,66 @@ func planDotted(x *product, slices, threads int) (*plan, error) {
 }
 
 func (d *dotted) reserve(p *plan) {
-	d.chunking = d.lanes * dotChain
+	d.chunk = d.lanes * dotChain
 	if !d.inPlace {
-		d.aRow = op.RoundUp(min(p.k, d.chunking+d.lanes)*d.a.packed, cacheLine) | cacheLine
+		d.aRow = op.RoundUp(min(p.k, d.chunk+d.lanes)*d.a.packed, cacheLine) | cacheLine
 		d.aBuffer = p.scratch.take(p.m * d.aRow)
 	}
 	d.sumsRow = p.cols.longest() * p.kernels.word
 	d.sums = p.scratch.take(p.m * d.sumsRow)
 }
 
-func (w *work) multiplyDots() {
-	d, k := w.plan.dotted, w.plan.kernels
+func (w *work) multiplyByDots(d *dotted) {
+	k := w.plan.kernels
 	sums := view{w.buffer(d.sums), d.sumsRow, k.word}
 	clear(unsafe.Slice((*byte)(sums.p), w.rows*sums.row))
 	for start, length := 0, 0; start < w.depth; start += length {
 		// The last chunk takes in a remainder that is too short for a kernel.
-		if length = w.depth - start; length >= d.chunking+d.lanes {
-			length = d.chunking
+		if length = w.depth - start; length >= d.chunk+d.lanes {
+			length = d.chunk
 		}
-		a := w.rowsOfA(start, length)
+		a := w.plan.rowsOfA(w.call, &w.cell, start, length)
 		if !d.inPlace {
 			d.a.copyLines(w.buffer(d.aBuffer), d.aRow, a)
 			a.view = view{w.buffer(d.aBuffer), d.aRow, d.a.packed}
 		}
-		d.addDots(sums, a, w.columnsOfB(start, length))
+		d.addDots(sums, a, w.plan.columnsOfB(w.call, &w.cell, start, length))
 	}
 	w.out.finish(k, sums, 0, w.rows, w.cols)
 }
 
 func (d *dotted) addDots(sums view, a, b block) {
-	args := dots{aRow: a.row, bCol: b.row, sumsRow: sums.row, length: a.depth, ahead: dotAhead}
+	args := dots{aRow: a.row, bCol: b.row, sumsRow: sums.row, length: a.depth}
 	args.done = leading((d.lanes - a.depth&(d.lanes-1)) * d.a.packed)
-	if a.depth*b.col <= 2*dotAhead {
-		args.ahead = op.CeilDiv(dotAhead, a.depth*b.col) * dotCols * b.row
-	}
-	// Where the rows take several kernels, those go over a few columns while they are in cache.
-	rows, callBytes := len(d.kernels), 256<<10
-	if a.lines > rows {
-		callBytes = 16 << 10
-	}
-	most := max(callBytes/(dotCols*a.depth*b.col), 1)
-	for j := 0; j < b.lines; {
-		variant, cols := 0, b.lines-j
-		if args.groups = cols; cols >= dotCols {
-			variant, args.groups = 1, min(cols/dotCols, most)
-			cols = args.groups * dotCols
-		}
-		args.b = b.at(j, 0)
-		for i := 0; i < a.lines; i += rows {
+	args.bApart, args.sumsApart = b.lines/dotCols*b.row, b.lines/dotCols*sums.col
+	inGroups(b.lines, dotCols, callBytes(a.lines, len(d.kernels))/(a.depth*b.col), func(j, variant, groups int) {
+		args.b, args.groups = b.at(j, 0), groups
+		for i := 0; i < a.lines; i += len(d.kernels) {
 			args.a, args.sums = a.at(i, 0), sums.at(i, j)
-			d.kernels[min(rows, a.lines-i)-1][variant](onStack(&args))
+			d.kernels[min(len(d.kernels), a.lines-i)-1][variant](onStack(&args))
 		}
-		j += cols
-	}
+	})
 }
 
-const dotAhead = 512
+// callBytes is how much of B to give a skinny kernel at a time. Where the rows
+// of A take several kernels, the later ones should find it in L1.
+func callBytes(rows, kernelRows int) int {
+	if rows > kernelRows {
+		return 16 << 10
+	}
+	return 256 << 10
+}
+
+// inGroups covers n lines with calls for whole groups (variant 1), of about most
+// lines each, and then one for the single lines that are left (variant 0).
+// The lines of a group are n/group apart. Each then follows on from one of the
+// last group, and the hardware prefetches a few long streams, not many short ones.
+func inGroups(n, group, most int, call func(start, variant, groups int)) {
+	groups, perCall := n/group, max(most/group, 1)
+	for start := 0; start < groups; start += perCall {
+		call(start, 1, min(perCall, groups-start))
+	}
+	if done := groups * group; done < n {
+		call(done, 0, n-done)
+	}
+}

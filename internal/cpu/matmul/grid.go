@@ -78,13 +78,17 @@ const (
 type costs struct {
 	product  float64 // for each of its rows and columns
 	row, col float64 // for fetching and packing a row of A, and a column of B
+	restart  float64 // for starting on a row of B, where those are streamed
 	lanes    int     // columns are rounded up to a multiple of this
 }
 
 func (g *grid) cellTicks(c costs) float64 {
 	rows, cols := float64(g.rows.longest()), float64(op.RoundUp(g.cols.longest(), c.lanes))
+	if g.cols.parts == 1 {
+		c.restart = 0
+	}
 	const storeDepth = 4 // Storing a sum takes as long as this many terms.
-	return cellTicks + float64(g.slices.longest()+storeDepth)*(rows*cols*c.product+rows*c.row+cols*c.col)
+	return cellTicks + float64(g.slices.longest()+storeDepth)*(rows*cols*c.product+rows*c.row+cols*c.col+c.restart)
 }
 
 // ticks estimates the time that the whole grid takes.

@@ -31,9 +31,10 @@ type kernelSet struct {
 // A vectorUnit is the block sizes, and the features, of one level of instructions.
 type vectorUnit struct {
 	vectorBytes int
-	depth       int  // most words that one run of a kernel adds up; it also bounds the rounding error
-	blockBytes  int  // of packed B, which should stay in the L2 cache
-	masks       bool // whether float32 tiles save and apply ReLU masks
+	depth       int         // most words that one run of a kernel adds up; it also bounds the rounding error
+	blockBytes  int         // of packed B, which should stay in the L2 cache
+	copyPanel   func(*move) // copies rows as wide as a tile, if not nil
+	masks       bool        // whether float32 tiles save and apply ReLU masks
 }
 
 func (k *kernelSet) lanes() int      { return k.vectorBytes / k.word }
@@ -59,11 +60,9 @@ type strip struct {
 	b, offsets    unsafe.Pointer
 	bStep, bPanel int
 	steps         int
-	// The kernel prefetches B bAhead bytes on, and the next strip of A. It moves
-	// next by nextStep for as many steps as a tile has rows.
-	bAhead            int
-	next              uintptr
-	nextRow, nextStep int
+	// bAhead is how far on in B the kernel prefetches into L1.
+	bAhead       int
+	nextA, nextB fetcher
 
 	// The kernel counts tiles down, and moves bOffset and column, in bytes of sums, along.
 	tiles, bOffset, column int

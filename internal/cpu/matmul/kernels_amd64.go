@@ -9,8 +9,8 @@ import (
 
 // Processors with AVX2 alone have 256 or 512 KiB of L2; those with AVX-512, 1 MiB or more.
 var (
-	unitAVX2   = &vectorUnit{vectorBytes: 32, depth: 384, blockBytes: 192 << 10, masks: true}
-	unitAVX512 = &vectorUnit{vectorBytes: 64, depth: 512, blockBytes: 512 << 10, masks: true}
+	unitAVX2   = &vectorUnit{vectorBytes: 32, depth: 384, blockBytes: 192 << 10, masks: true, copyPanel: copyPanelAVX2}
+	unitAVX512 = &vectorUnit{vectorBytes: 64, depth: 512, blockBytes: 256 << 10, masks: true, copyPanel: copyPanelAVX512}
 )
 
 // The formats. A mover's vector is 32 bytes of its output.
@@ -89,6 +89,24 @@ func vectorDots(isa host.ISA, a, b op.DType) *dotSet {
 		op.Int8:     byLevel(isa, dotsI8AVX2, dotsI8AVX512),
 		op.Uint8:    byLevel(isa, dotsU8AVX2, dotsU8AVX512),
 	}[b]}
+}
+
+func vectorAxpys(isa host.ISA, a, b op.DType) *axpySet {
+	if isa == host.Generic {
+		return nil
+	}
+	set := &axpySet{a: wideFormat(a), kernels: [...][][]func(*axpys){
+		op.Float32:  byLevel(isa, axpysF32AVX2, axpysF32AVX512),
+		op.Float64:  byLevel(isa, axpysF64AVX2, axpysF64AVX512),
+		op.Float16:  byLevel(isa, axpysF16AVX2, axpysF16AVX512),
+		op.BFloat16: byLevel(isa, axpysBF16AVX2, axpysBF16AVX512),
+		op.Int8:     byLevel(isa, axpysI8AVX2, axpysI8AVX512),
+		op.Uint8:    byLevel(isa, axpysU8AVX2, axpysU8AVX512),
+	}[b]}
+	if !a.IsFloat() {
+		set.a = portableKernels[a].a
+	}
+	return set
 }
 
 // addOffset makes int8 unsigned, by adding 128.

@@ -26,6 +26,7 @@ type method struct {
 var methods = []method{
 	{"skinny-dot", fewRowsFirst((*product).transposed), planDotted, suitsDots},
 	{"small", adjacentOutput, planSmall, suitsSmall},
+	{"skinny-axpy", fewRowsFirst((*product).transposed), planAxpy, suitsAxpys},
 	{"skinny-stream", fewRowsFirst((*product).transposedForTiles), planStreamed, suitsStreaming},
 	{"blocked", adjacentOutput, planBlocked, func(*product) bool { return true }},
 }
@@ -74,18 +75,18 @@ func planBest(x *product, slices, threads int) *plan {
 
 // buildSplit gives the threads slices of K, for outputs that are too small to share well.
 func buildSplit(x *product, threads int) (*backend.Plan, error) {
-	const leastDepth, longestSlice, mostSums = 4 * sliceUnit, 1 << 18, 1 << 20
+	const leastDepth, longestSlice, mostSums = 4 * sliceUnit, 1 << 16, 1 << 20
 	switch {
 	case x.k < leastDepth:
 		return nil, backend.Refuse("needs K of at least %d", leastDepth)
 	case x.matrices()*x.m*x.n > mostSums:
 		return nil, backend.Refuse("needs a C of at most %d elements", mostSums)
 	}
-	// Try fewer slices too: with many threads, cutting C as well saves adding up.
+	// Many slices share out evenly; few, with C cut as well, save adding up.
 	var best *plan
-	for share := max(threads, 2); share >= 2; share /= 2 {
+	for share := 4 * threads; share >= 2; share /= 2 {
 		p := planBest(x, op.RoundUp(op.CeilDiv(x.k, longestSlice), share), threads)
-		if p.stage(); best == nil || p.ticks < best.ticks {
+		if p.stage(); best == nil || p.ticks < 0.97*best.ticks {
 			best = p
 		}
 	}
@@ -142,6 +143,13 @@ func suitsSmall(x *product) bool {
 	const l1Bytes = 32 << 10
 	narrow := x.n <= x.kernels.lanes()/2 && x.m > 4*x.kernels.lanes() && !x.a.rowsAdjacent()
 	return !narrow && (x.k*x.b.row <= l1Bytes || x.k*x.n*x.kernels.word <= l1Bytes && x.m <= 24 && !x.canPrepack())
+}
+
+func suitsAxpys(x *product) bool {
+	if x.canPrepack() {
+		return x.m*x.kernels.group == 1
+	}
+	return x.m*x.kernels.group <= 4
 }
 
 func suitsStreaming(x *product) bool {

@@ -29,5 +29,11 @@ func onEveryLevel(t *testing.T, test func(*testing.T, *host.Machine)) {
 }
 
 func TestCases(t *testing.T) {
-	onEveryLevel(t, func(t *testing.T, m *host.Machine) { optest.Run(t, m, op.FamilyMatMul) })
+	onEveryLevel(t, func(t *testing.T, m *host.Machine) {
+		var mayIdle []string
+		if m.ISA == host.Generic {
+			mayIdle = []string{"skinny-axpy"}
+		}
+		optest.Run(t, m, op.FamilyMatMul, mayIdle...)
+	})
 }

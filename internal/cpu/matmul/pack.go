@@ -42,6 +42,10 @@ func (k *kernelSet) packLines(f *format, to unsafe.Pointer, toRow int, b block) 
 
 // weave packs a panel from lines that lie side by side already.
 func (k *kernelSet) weave(f *format, to unsafe.Pointer, step int, b block, ahead int) {
+	if k.readsInPlace() && b.lines == k.tileCols() && k.copyPanel != nil {
+		k.copyPanel(onStack(&move{to, b.p, step, b.col, b.depth, 0, ahead}))
+		return
+	}
 	done := 0
 	if words := b.depth / k.group; words > 0 && f.across.takes(b.lines) {
 		f.across.kernel(onStack(&move{to, b.p, step, b.col, words, b.lines * f.across.units, ahead}))
@@ -104,7 +108,7 @@ func (k *kernelSet) layPanels(words, n int) panels {
 
 // weaveRows is how many rows of B are packed side by side into all panels, which
 // keeps the reads to a few long streams.
-const weaveRows = 8
+const weaveRows = 16
 
 // packPanels packs a block of B, which is at most k.depth words deep.
 func (k *kernelSet) packPanels(to panels, b block, staging unsafe.Pointer) {

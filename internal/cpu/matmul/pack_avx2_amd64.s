@@ -135,6 +135,28 @@ square:
 	VZEROUPPER
 	RET
 
+// func copyPanelAVX2(x *move)
+// Requires: AVX, MMX+
+TEXT ·copyPanelAVX2(SB), NOSPLIT, $0-8
+	MOVQ x+0(FP), AX
+	MOVQ move_from+0(AX), CX
+	MOVQ move_to+0(AX), DX
+	MOVQ move_rows+0(AX), BX
+	MOVQ move_ahead+0(AX), SI
+
+row:
+	VMOVUPS    (CX), Y0
+	VMOVUPS    Y0, (DX)
+	PREFETCHT1 (CX)(SI*1)
+	VMOVUPS    32(CX), Y0
+	VMOVUPS    Y0, 32(DX)
+	ADDQ       move_fromRow+0(AX), CX
+	ADDQ       move_toRow+0(AX), DX
+	DECQ       BX
+	JNE        row
+	VZEROUPPER
+	RET
+
 // func widenF16AVX2(x *move)
 // Requires: AVX, F16C, MMX+
 TEXT ·widenF16AVX2(SB), NOSPLIT, $0-8
@@ -155,7 +177,7 @@ vector:
 	VMOVUPS    Y0, (CX)(SI*4)
 	LEAQ       (R9)(SI*2), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	ADDQ       $0x08, SI
 	CMPQ       SI, BX
 	JLT        vector
@@ -189,7 +211,7 @@ vector:
 	VMOVUPS    Y0, (CX)(SI*4)
 	LEAQ       (R9)(SI*2), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	ADDQ       $0x08, SI
 	CMPQ       SI, BX
 	JLT        vector
@@ -223,7 +245,7 @@ vector:
 	VMOVUPS    Y0, (CX)(SI*2)
 	LEAQ       (R9)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	ADDQ       $0x10, SI
 	CMPQ       SI, BX
 	JLT        vector
@@ -256,7 +278,7 @@ vector:
 	VMOVUPS    Y0, (CX)(SI*2)
 	LEAQ       (R9)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	ADDQ       $0x10, SI
 	CMPQ       SI, BX
 	JLT        vector
@@ -289,7 +311,7 @@ vector:
 	VMOVUPS    Y0, (CX)(SI*1)
 	LEAQ       (R9)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	ADDQ       $0x20, SI
 	CMPQ       SI, BX
 	JLT        vector
@@ -326,7 +348,7 @@ vector:
 	VMOVUPS    Y1, (CX)(SI*1)
 	LEAQ       (R9)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	ADDQ       $0x20, SI
 	CMPQ       SI, BX
 	JLT        vector
@@ -365,10 +387,10 @@ vector:
 	VMOVUPS    Y0, (CX)(SI*4)
 	LEAQ       (R9)(SI*2), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	LEAQ       (R10)(SI*2), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	ADDQ       $0x08, SI
 	CMPQ       SI, BX
 	JLT        vector
@@ -409,10 +431,10 @@ vector:
 	VMOVUPS    Y0, (CX)(SI*4)
 	LEAQ       (R9)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	LEAQ       (R10)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	ADDQ       $0x08, SI
 	CMPQ       SI, BX
 	JLT        vector
@@ -453,10 +475,10 @@ vector:
 	VMOVUPS    Y0, (CX)(SI*4)
 	LEAQ       (R9)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	LEAQ       (R10)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	ADDQ       $0x08, SI
 	CMPQ       SI, BX
 	JLT        vector
@@ -507,16 +529,16 @@ vector:
 	VMOVUPS    Y0, (CX)(SI*4)
 	LEAQ       (R9)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	LEAQ       (R10)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	LEAQ       (R11)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	LEAQ       (R12)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	ADDQ       $0x08, SI
 	CMPQ       SI, BX
 	JLT        vector
@@ -577,16 +599,16 @@ vector:
 	VMOVUPS    Y1, (CX)(SI*4)
 	LEAQ       (R9)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	LEAQ       (R10)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	LEAQ       (R11)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	LEAQ       (R12)(SI*1), DI
 	ADDQ       move_ahead+0(AX), DI
-	PREFETCHT0 (DI)
+	PREFETCHT1 (DI)
 	ADDQ       $0x08, SI
 	CMPQ       SI, BX
 	JLT        vector

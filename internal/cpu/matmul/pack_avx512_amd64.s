@@ -250,3 +250,32 @@ square:
 	JGT        square
 	VZEROUPPER
 	RET
+
+// func copyPanelAVX512(x *move)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·copyPanelAVX512(SB), NOSPLIT, $0-8
+	MOVQ x+0(FP), AX
+	MOVQ move_from+0(AX), CX
+	MOVQ move_to+0(AX), DX
+	MOVQ move_rows+0(AX), BX
+	MOVQ move_ahead+0(AX), SI
+
+row:
+	VMOVUPS    (CX), Z0
+	VMOVUPS    Z0, (DX)
+	PREFETCHT1 (CX)(SI*1)
+	VMOVUPS    64(CX), Z0
+	VMOVUPS    Z0, 64(DX)
+	PREFETCHT1 64(CX)(SI*1)
+	VMOVUPS    128(CX), Z0
+	VMOVUPS    Z0, 128(DX)
+	PREFETCHT1 128(CX)(SI*1)
+	VMOVUPS    192(CX), Z0
+	VMOVUPS    Z0, 192(DX)
+	PREFETCHT1 192(CX)(SI*1)
+	ADDQ       move_fromRow+0(AX), CX
+	ADDQ       move_toRow+0(AX), DX
+	DECQ       BX
+	JNE        row
+	VZEROUPPER
+	RET

@@ -16,9 +16,8 @@ type plan struct {
 	threads, machineThreads int
 	ticks                   float64 // the estimated time
 	epilogue                epilogue
-	// One of these computes the cells.
-	tiled  *tiled
-	dotted *dotted
+	engine                  engine
+	tiled                   *tiled // the engine, if it is that one
 	// staged, if not nil, takes the sums in place of the output, and finishes them in a second round.
 	staged *staged
 
@@ -26,6 +25,13 @@ type plan struct {
 	shared       arena // the workspace, before the workers' parts
 	scratch      arena // each worker's part
 	totals       int   // in shared: for each slice, the operand that is summed over K, in float64
+}
+
+// An engine is a way to compute a cell. It has no method for that, as a call
+// through an interface would move the worker's state to the heap.
+type engine interface {
+	// reserve lays out a worker's scratch memory.
+	reserve(*plan)
 }
 
 // An arena hands out offsets.
@@ -56,13 +62,9 @@ func (p *plan) build() *backend.Plan {
 	p.epilogue = newEpilogue(p.product)
 	p.totals = p.shared.take(p.slices.parts * p.sumLen() * 8)
 	built := &backend.Plan{Passes: 1}
-	if p.tiled != nil {
-		p.tiled.reserve(p)
-		if p.tiled.source == prepacked {
-			built.Packing = p.prepacking(p.machineThreads)
-		}
-	} else {
-		p.dotted.reserve(p)
+	p.engine.reserve(p)
+	if p.tiled != nil && p.tiled.source == prepacked {
+		built.Packing = p.prepacking(p.machineThreads)
 	}
 	built.Workspace = int(p.shared) + p.threads*int(p.scratch)
 	compute, sweep := host.Task(p.computeCells), host.Task(p.finishStaged)
@@ -92,16 +94,19 @@ func (p *plan) scratchOf(call *backend.Call, worker int) backend.Ptr {
 func (p *plan) computeCells(call *backend.Call, _, worker, task int) {
 	w := work{plan: p, call: call, scratch: p.scratchOf(call, worker)}
 	for index, end := task*p.cellsPerTask, min((task+1)*p.cellsPerTask, p.cells()); index < end; index++ {
-		w.cell = p.cell(index)
+		w.cell, w.index = p.cell(index), index
 		if p.staged != nil {
 			w.out.c = p.staged.sums(p, call, w.cell.batch, w.slice).from(w.i, w.j)
 		} else {
 			w.out.bind(p, call, w.cell.batch, w.i, w.j)
 		}
-		if p.tiled != nil {
-			w.multiplyTiles()
-		} else {
-			w.multiplyDots()
+		switch e := p.engine.(type) {
+		case *tiled:
+			w.multiplyByTiles()
+		case *dotted:
+			w.multiplyByDots(e)
+		case *summedRows:
+			w.multiplyByAxpys(e)
 		}
 	}
 }
@@ -112,16 +117,18 @@ type work struct {
 	call    *backend.Call
 	scratch backend.Ptr
 	cell
-	out output
+	index   int // of the cell
+	out     output
+	outlook outlook
 }
 
 func (w *work) buffer(offset int) unsafe.Pointer { return w.scratch.Add(offset).Host() }
 
-// rowsOfA and columnsOfB return the cell's lines, for depth elements from k on in its slice.
-func (w *work) rowsOfA(k, depth int) block {
-	return block{w.plan.view(w.call, &w.plan.a, w.batch).from(w.i, w.k+k), w.rows, depth}
+// rowsOfA and columnsOfB return a cell's lines, for depth elements from start on in its slice.
+func (p *plan) rowsOfA(call *backend.Call, c *cell, start, depth int) block {
+	return block{p.view(call, &p.a, c.batch).from(c.i, c.k+start), c.rows, depth}
 }
 
-func (w *work) columnsOfB(k, depth int) block {
-	return block{w.plan.view(w.call, &w.plan.b, w.batch).from(w.k+k, w.j).transposed(), w.cols, depth}
+func (p *plan) columnsOfB(call *backend.Call, c *cell, start, depth int) block {
+	return block{p.view(call, &p.b, c.batch).from(c.k+start, c.j).transposed(), c.cols, depth}
 }

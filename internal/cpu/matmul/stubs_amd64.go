@@ -181,9 +181,89 @@ var dotsU8AVX2 = [][]func(*dots){
 	{dotU8AVX2_2x1, dotU8AVX2_2x4},
 }
 
+func axpyF32AVX2_1x1(x *axpys)
+
+func axpyF32AVX2_1x4(x *axpys)
+
+func axpyF32AVX2_2x1(x *axpys)
+
+func axpyF32AVX2_2x4(x *axpys)
+
+var axpysF32AVX2 = [][]func(*axpys){
+	{axpyF32AVX2_1x1, axpyF32AVX2_1x4},
+	{axpyF32AVX2_2x1, axpyF32AVX2_2x4},
+}
+
+func axpyF64AVX2_1x1(x *axpys)
+
+func axpyF64AVX2_1x4(x *axpys)
+
+func axpyF64AVX2_2x1(x *axpys)
+
+func axpyF64AVX2_2x4(x *axpys)
+
+var axpysF64AVX2 = [][]func(*axpys){
+	{axpyF64AVX2_1x1, axpyF64AVX2_1x4},
+	{axpyF64AVX2_2x1, axpyF64AVX2_2x4},
+}
+
+func axpyF16AVX2_1x1(x *axpys)
+
+func axpyF16AVX2_1x4(x *axpys)
+
+func axpyF16AVX2_2x1(x *axpys)
+
+func axpyF16AVX2_2x4(x *axpys)
+
+var axpysF16AVX2 = [][]func(*axpys){
+	{axpyF16AVX2_1x1, axpyF16AVX2_1x4},
+	{axpyF16AVX2_2x1, axpyF16AVX2_2x4},
+}
+
+func axpyBF16AVX2_1x1(x *axpys)
+
+func axpyBF16AVX2_1x4(x *axpys)
+
+func axpyBF16AVX2_2x1(x *axpys)
+
+func axpyBF16AVX2_2x4(x *axpys)
+
+var axpysBF16AVX2 = [][]func(*axpys){
+	{axpyBF16AVX2_1x1, axpyBF16AVX2_1x4},
+	{axpyBF16AVX2_2x1, axpyBF16AVX2_2x4},
+}
+
+func axpyI8AVX2_1x1(x *axpys)
+
+func axpyI8AVX2_1x4(x *axpys)
+
+func axpyI8AVX2_2x1(x *axpys)
+
+func axpyI8AVX2_2x4(x *axpys)
+
+var axpysI8AVX2 = [][]func(*axpys){
+	{axpyI8AVX2_1x1, axpyI8AVX2_1x4},
+	{axpyI8AVX2_2x1, axpyI8AVX2_2x4},
+}
+
+func axpyU8AVX2_1x1(x *axpys)
+
+func axpyU8AVX2_1x4(x *axpys)
+
+func axpyU8AVX2_2x1(x *axpys)
+
+func axpyU8AVX2_2x4(x *axpys)
+
+var axpysU8AVX2 = [][]func(*axpys){
+	{axpyU8AVX2_1x1, axpyU8AVX2_1x4},
+	{axpyU8AVX2_2x1, axpyU8AVX2_2x4},
+}
+
 func transpose32AVX2(x *move)
 
 func transpose64AVX2(x *move)
+
+func copyPanelAVX2(x *move)
 
 func widenF16AVX2(x *move)
 
@@ -630,6 +710,146 @@ var dotsU8AVX512 = [][]func(*dots){
 	{dotU8AVX512_4x1, dotU8AVX512_4x4},
 }
 
+func axpyF32AVX512_1x1(x *axpys)
+
+func axpyF32AVX512_1x4(x *axpys)
+
+func axpyF32AVX512_2x1(x *axpys)
+
+func axpyF32AVX512_2x4(x *axpys)
+
+func axpyF32AVX512_3x1(x *axpys)
+
+func axpyF32AVX512_3x4(x *axpys)
+
+func axpyF32AVX512_4x1(x *axpys)
+
+func axpyF32AVX512_4x4(x *axpys)
+
+var axpysF32AVX512 = [][]func(*axpys){
+	{axpyF32AVX512_1x1, axpyF32AVX512_1x4},
+	{axpyF32AVX512_2x1, axpyF32AVX512_2x4},
+	{axpyF32AVX512_3x1, axpyF32AVX512_3x4},
+	{axpyF32AVX512_4x1, axpyF32AVX512_4x4},
+}
+
+func axpyF64AVX512_1x1(x *axpys)
+
+func axpyF64AVX512_1x4(x *axpys)
+
+func axpyF64AVX512_2x1(x *axpys)
+
+func axpyF64AVX512_2x4(x *axpys)
+
+func axpyF64AVX512_3x1(x *axpys)
+
+func axpyF64AVX512_3x4(x *axpys)
+
+func axpyF64AVX512_4x1(x *axpys)
+
+func axpyF64AVX512_4x4(x *axpys)
+
+var axpysF64AVX512 = [][]func(*axpys){
+	{axpyF64AVX512_1x1, axpyF64AVX512_1x4},
+	{axpyF64AVX512_2x1, axpyF64AVX512_2x4},
+	{axpyF64AVX512_3x1, axpyF64AVX512_3x4},
+	{axpyF64AVX512_4x1, axpyF64AVX512_4x4},
+}
+
+func axpyF16AVX512_1x1(x *axpys)
+
+func axpyF16AVX512_1x4(x *axpys)
+
+func axpyF16AVX512_2x1(x *axpys)
+
+func axpyF16AVX512_2x4(x *axpys)
+
+func axpyF16AVX512_3x1(x *axpys)
+
+func axpyF16AVX512_3x4(x *axpys)
+
+func axpyF16AVX512_4x1(x *axpys)
+
+func axpyF16AVX512_4x4(x *axpys)
+
+var axpysF16AVX512 = [][]func(*axpys){
+	{axpyF16AVX512_1x1, axpyF16AVX512_1x4},
+	{axpyF16AVX512_2x1, axpyF16AVX512_2x4},
+	{axpyF16AVX512_3x1, axpyF16AVX512_3x4},
+	{axpyF16AVX512_4x1, axpyF16AVX512_4x4},
+}
+
+func axpyBF16AVX512_1x1(x *axpys)
+
+func axpyBF16AVX512_1x4(x *axpys)
+
+func axpyBF16AVX512_2x1(x *axpys)
+
+func axpyBF16AVX512_2x4(x *axpys)
+
+func axpyBF16AVX512_3x1(x *axpys)
+
+func axpyBF16AVX512_3x4(x *axpys)
+
+func axpyBF16AVX512_4x1(x *axpys)
+
+func axpyBF16AVX512_4x4(x *axpys)
+
+var axpysBF16AVX512 = [][]func(*axpys){
+	{axpyBF16AVX512_1x1, axpyBF16AVX512_1x4},
+	{axpyBF16AVX512_2x1, axpyBF16AVX512_2x4},
+	{axpyBF16AVX512_3x1, axpyBF16AVX512_3x4},
+	{axpyBF16AVX512_4x1, axpyBF16AVX512_4x4},
+}
+
+func axpyI8AVX512_1x1(x *axpys)
+
+func axpyI8AVX512_1x4(x *axpys)
+
+func axpyI8AVX512_2x1(x *axpys)
+
+func axpyI8AVX512_2x4(x *axpys)
+
+func axpyI8AVX512_3x1(x *axpys)
+
+func axpyI8AVX512_3x4(x *axpys)
+
+func axpyI8AVX512_4x1(x *axpys)
+
+func axpyI8AVX512_4x4(x *axpys)
+
+var axpysI8AVX512 = [][]func(*axpys){
+	{axpyI8AVX512_1x1, axpyI8AVX512_1x4},
+	{axpyI8AVX512_2x1, axpyI8AVX512_2x4},
+	{axpyI8AVX512_3x1, axpyI8AVX512_3x4},
+	{axpyI8AVX512_4x1, axpyI8AVX512_4x4},
+}
+
+func axpyU8AVX512_1x1(x *axpys)
+
+func axpyU8AVX512_1x4(x *axpys)
+
+func axpyU8AVX512_2x1(x *axpys)
+
+func axpyU8AVX512_2x4(x *axpys)
+
+func axpyU8AVX512_3x1(x *axpys)
+
+func axpyU8AVX512_3x4(x *axpys)
+
+func axpyU8AVX512_4x1(x *axpys)
+
+func axpyU8AVX512_4x4(x *axpys)
+
+var axpysU8AVX512 = [][]func(*axpys){
+	{axpyU8AVX512_1x1, axpyU8AVX512_1x4},
+	{axpyU8AVX512_2x1, axpyU8AVX512_2x4},
+	{axpyU8AVX512_3x1, axpyU8AVX512_3x4},
+	{axpyU8AVX512_4x1, axpyU8AVX512_4x4},
+}
+
 func transpose32AVX512(x *move)
 
 func transpose64AVX512(x *move)
+
+func copyPanelAVX512(x *move)

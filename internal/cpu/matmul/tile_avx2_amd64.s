@@ -2609,12 +2609,8 @@ edge:
 whole:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Y14
@@ -2632,7 +2628,26 @@ unrolled:
 	VFMADD231PS  Y14, Y13, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSS 4(SI), Y13
 	VFMADD231PS  Y14, Y13, Y0
@@ -2648,7 +2663,6 @@ unrolled:
 	VFMADD231PS  Y14, Y13, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Y14
 	VBROADCASTSS 8(SI), Y13
 	VFMADD231PS  Y14, Y13, Y0
@@ -2664,7 +2678,6 @@ unrolled:
 	VFMADD231PS  Y14, Y13, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Y14
 	VBROADCASTSS 12(SI), Y13
 	VFMADD231PS  Y14, Y13, Y0
@@ -2680,7 +2693,6 @@ unrolled:
 	VFMADD231PS  Y14, Y13, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Y14
 	VBROADCASTSS 16(SI), Y13
 	VFMADD231PS  Y14, Y13, Y0
@@ -2696,7 +2708,26 @@ unrolled:
 	VFMADD231PS  Y14, Y13, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSS 20(SI), Y13
 	VFMADD231PS  Y14, Y13, Y0
@@ -2712,16 +2743,43 @@ unrolled:
 	VFMADD231PS  Y14, Y13, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Y14
+	VBROADCASTSS 24(SI), Y13
+	VFMADD231PS  Y14, Y13, Y0
+	VBROADCASTSS 24(SI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 24(SI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y2
+	VBROADCASTSS 24(DI), Y13
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 24(DI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y4
+	VBROADCASTSS 24(DI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VBROADCASTSS 28(SI), Y13
+	VFMADD231PS  Y14, Y13, Y0
+	VBROADCASTSS 28(SI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 28(SI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y2
+	VBROADCASTSS 28(DI), Y13
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 28(DI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y4
+	VBROADCASTSS 28(DI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -3069,12 +3127,8 @@ edge:
 whole:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Y14
@@ -3099,7 +3153,26 @@ unrolled:
 	VFMADD231PS  Y13, Y12, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSS 4(SI), Y12
@@ -3122,7 +3195,6 @@ unrolled:
 	VFMADD231PS  Y13, Y12, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSS 8(SI), Y12
@@ -3145,7 +3217,6 @@ unrolled:
 	VFMADD231PS  Y13, Y12, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSS 12(SI), Y12
@@ -3168,7 +3239,6 @@ unrolled:
 	VFMADD231PS  Y13, Y12, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSS 16(SI), Y12
@@ -3191,7 +3261,26 @@ unrolled:
 	VFMADD231PS  Y13, Y12, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSS 20(SI), Y12
@@ -3214,16 +3303,57 @@ unrolled:
 	VFMADD231PS  Y13, Y12, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Y14
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSS 24(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 24(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 24(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 24(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 24(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 24(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSS 28(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 28(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 28(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 28(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 28(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 28(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -5646,12 +5776,8 @@ edge:
 whole:
 	CMPQ CX, $0x08
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Y14
@@ -5669,7 +5795,26 @@ unrolled:
 	VFMADD231PD  Y14, Y13, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSD 8(SI), Y13
 	VFMADD231PD  Y14, Y13, Y0
@@ -5685,7 +5830,6 @@ unrolled:
 	VFMADD231PD  Y14, Y13, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Y14
 	VBROADCASTSD 16(SI), Y13
 	VFMADD231PD  Y14, Y13, Y0
@@ -5701,7 +5845,6 @@ unrolled:
 	VFMADD231PD  Y14, Y13, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Y14
 	VBROADCASTSD 24(SI), Y13
 	VFMADD231PD  Y14, Y13, Y0
@@ -5717,7 +5860,6 @@ unrolled:
 	VFMADD231PD  Y14, Y13, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Y14
 	VBROADCASTSD 32(SI), Y13
 	VFMADD231PD  Y14, Y13, Y0
@@ -5733,7 +5875,26 @@ unrolled:
 	VFMADD231PD  Y14, Y13, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSD 40(SI), Y13
 	VFMADD231PD  Y14, Y13, Y0
@@ -5749,16 +5910,43 @@ unrolled:
 	VFMADD231PD  Y14, Y13, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x30, SI
-	ADDQ         $0x30, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Y14
+	VBROADCASTSD 48(SI), Y13
+	VFMADD231PD  Y14, Y13, Y0
+	VBROADCASTSD 48(SI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y1
+	VBROADCASTSD 48(SI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y2
+	VBROADCASTSD 48(DI), Y13
+	VFMADD231PD  Y14, Y13, Y3
+	VBROADCASTSD 48(DI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y4
+	VBROADCASTSD 48(DI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VBROADCASTSD 56(SI), Y13
+	VFMADD231PD  Y14, Y13, Y0
+	VBROADCASTSD 56(SI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y1
+	VBROADCASTSD 56(SI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y2
+	VBROADCASTSD 56(DI), Y13
+	VFMADD231PD  Y14, Y13, Y3
+	VBROADCASTSD 56(DI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y4
+	VBROADCASTSD 56(DI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x40, SI
+	ADDQ         $0x40, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -6035,12 +6223,8 @@ edge:
 whole:
 	CMPQ CX, $0x08
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Y14
@@ -6065,7 +6249,26 @@ unrolled:
 	VFMADD231PD  Y13, Y12, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSD 8(SI), Y12
@@ -6088,7 +6291,6 @@ unrolled:
 	VFMADD231PD  Y13, Y12, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSD 16(SI), Y12
@@ -6111,7 +6313,6 @@ unrolled:
 	VFMADD231PD  Y13, Y12, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSD 24(SI), Y12
@@ -6134,7 +6335,6 @@ unrolled:
 	VFMADD231PD  Y13, Y12, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSD 32(SI), Y12
@@ -6157,7 +6357,26 @@ unrolled:
 	VFMADD231PD  Y13, Y12, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSD 40(SI), Y12
@@ -6180,16 +6399,57 @@ unrolled:
 	VFMADD231PD  Y13, Y12, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x30, SI
-	ADDQ         $0x30, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Y14
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSD 48(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 48(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 48(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 48(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 48(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 48(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSD 56(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 56(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 56(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 56(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 56(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 56(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x40, SI
+	ADDQ         $0x40, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -8187,12 +8447,8 @@ tile:
 past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Y14
@@ -8216,7 +8472,26 @@ unrolled:
 	VPADDD       Y15, Y5, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Y14
 	VPBROADCASTD 4(SI), Y13
 	VPMADDWD     Y14, Y13, Y15
@@ -8238,7 +8513,6 @@ unrolled:
 	VPADDD       Y15, Y5, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Y14
 	VPBROADCASTD 8(SI), Y13
 	VPMADDWD     Y14, Y13, Y15
@@ -8260,7 +8534,6 @@ unrolled:
 	VPADDD       Y15, Y5, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Y14
 	VPBROADCASTD 12(SI), Y13
 	VPMADDWD     Y14, Y13, Y15
@@ -8282,7 +8555,6 @@ unrolled:
 	VPADDD       Y15, Y5, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Y14
 	VPBROADCASTD 16(SI), Y13
 	VPMADDWD     Y14, Y13, Y15
@@ -8304,7 +8576,26 @@ unrolled:
 	VPADDD       Y15, Y5, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Y14
 	VPBROADCASTD 20(SI), Y13
 	VPMADDWD     Y14, Y13, Y15
@@ -8326,16 +8617,55 @@ unrolled:
 	VPADDD       Y15, Y5, Y5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Y14
+	VPBROADCASTD 24(SI), Y13
+	VPMADDWD     Y14, Y13, Y15
+	VPADDD       Y15, Y0, Y0
+	VPBROADCASTD 24(SI)(BX*1), Y13
+	VPMADDWD     Y14, Y13, Y15
+	VPADDD       Y15, Y1, Y1
+	VPBROADCASTD 24(SI)(BX*2), Y13
+	VPMADDWD     Y14, Y13, Y15
+	VPADDD       Y15, Y2, Y2
+	VPBROADCASTD 24(DI), Y13
+	VPMADDWD     Y14, Y13, Y15
+	VPADDD       Y15, Y3, Y3
+	VPBROADCASTD 24(DI)(BX*1), Y13
+	VPMADDWD     Y14, Y13, Y15
+	VPADDD       Y15, Y4, Y4
+	VPBROADCASTD 24(DI)(BX*2), Y13
+	VPMADDWD     Y14, Y13, Y15
+	VPADDD       Y15, Y5, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VPBROADCASTD 28(SI), Y13
+	VPMADDWD     Y14, Y13, Y15
+	VPADDD       Y15, Y0, Y0
+	VPBROADCASTD 28(SI)(BX*1), Y13
+	VPMADDWD     Y14, Y13, Y15
+	VPADDD       Y15, Y1, Y1
+	VPBROADCASTD 28(SI)(BX*2), Y13
+	VPMADDWD     Y14, Y13, Y15
+	VPADDD       Y15, Y2, Y2
+	VPBROADCASTD 28(DI), Y13
+	VPMADDWD     Y14, Y13, Y15
+	VPADDD       Y15, Y3, Y3
+	VPBROADCASTD 28(DI)(BX*1), Y13
+	VPMADDWD     Y14, Y13, Y15
+	VPADDD       Y15, Y4, Y4
+	VPBROADCASTD 28(DI)(BX*2), Y13
+	VPMADDWD     Y14, Y13, Y15
+	VPADDD       Y15, Y5, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -8572,12 +8902,8 @@ tile:
 past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Y14
@@ -8614,7 +8940,26 @@ unrolled:
 	VPADDD       Y15, Y11, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VPBROADCASTD 4(SI), Y12
@@ -8649,7 +8994,6 @@ unrolled:
 	VPADDD       Y15, Y11, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VPBROADCASTD 8(SI), Y12
@@ -8684,7 +9028,6 @@ unrolled:
 	VPADDD       Y15, Y11, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VPBROADCASTD 12(SI), Y12
@@ -8719,7 +9062,6 @@ unrolled:
 	VPADDD       Y15, Y11, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VPBROADCASTD 16(SI), Y12
@@ -8754,7 +9096,26 @@ unrolled:
 	VPADDD       Y15, Y11, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VPBROADCASTD 20(SI), Y12
@@ -8789,16 +9150,81 @@ unrolled:
 	VPADDD       Y15, Y11, Y11
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Y14
+	VMOVUPS      32(DX), Y13
+	VPBROADCASTD 24(SI), Y12
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y13, Y12, Y15
+	VPADDD       Y15, Y1, Y1
+	VPBROADCASTD 24(SI)(BX*1), Y12
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y13, Y12, Y15
+	VPADDD       Y15, Y3, Y3
+	VPBROADCASTD 24(SI)(BX*2), Y12
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y13, Y12, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 24(DI), Y12
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y13, Y12, Y15
+	VPADDD       Y15, Y7, Y7
+	VPBROADCASTD 24(DI)(BX*1), Y12
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y13, Y12, Y15
+	VPADDD       Y15, Y9, Y9
+	VPBROADCASTD 24(DI)(BX*2), Y12
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y10, Y10
+	VPMADDWD     Y13, Y12, Y15
+	VPADDD       Y15, Y11, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VMOVUPS      32(DX), Y13
+	VPBROADCASTD 28(SI), Y12
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y13, Y12, Y15
+	VPADDD       Y15, Y1, Y1
+	VPBROADCASTD 28(SI)(BX*1), Y12
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y13, Y12, Y15
+	VPADDD       Y15, Y3, Y3
+	VPBROADCASTD 28(SI)(BX*2), Y12
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y13, Y12, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD 28(DI), Y12
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y13, Y12, Y15
+	VPADDD       Y15, Y7, Y7
+	VPBROADCASTD 28(DI)(BX*1), Y12
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y13, Y12, Y15
+	VPADDD       Y15, Y9, Y9
+	VPBROADCASTD 28(DI)(BX*2), Y12
+	VPMADDWD     Y14, Y12, Y15
+	VPADDD       Y15, Y10, Y10
+	VPMADDWD     Y13, Y12, Y15
+	VPADDD       Y15, Y11, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:

@@ -5556,12 +5556,8 @@ edge:
 whole:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -5579,7 +5575,26 @@ unrolled:
 	VFMADD231PS  Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS 4(SI), Z29
 	VFMADD231PS  Z30, Z29, Z0
@@ -5595,7 +5610,6 @@ unrolled:
 	VFMADD231PS  Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS 8(SI), Z29
 	VFMADD231PS  Z30, Z29, Z0
@@ -5611,7 +5625,6 @@ unrolled:
 	VFMADD231PS  Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS 12(SI), Z29
 	VFMADD231PS  Z30, Z29, Z0
@@ -5627,7 +5640,6 @@ unrolled:
 	VFMADD231PS  Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS 16(SI), Z29
 	VFMADD231PS  Z30, Z29, Z0
@@ -5643,7 +5655,26 @@ unrolled:
 	VFMADD231PS  Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS 20(SI), Z29
 	VFMADD231PS  Z30, Z29, Z0
@@ -5659,16 +5690,43 @@ unrolled:
 	VFMADD231PS  Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VBROADCASTSS 24(SI), Z29
+	VFMADD231PS  Z30, Z29, Z0
+	VBROADCASTSS 24(SI)(BX*1), Z29
+	VFMADD231PS  Z30, Z29, Z1
+	VBROADCASTSS 24(SI)(BX*2), Z29
+	VFMADD231PS  Z30, Z29, Z2
+	VBROADCASTSS 24(DI), Z29
+	VFMADD231PS  Z30, Z29, Z3
+	VBROADCASTSS 24(DI)(BX*1), Z29
+	VFMADD231PS  Z30, Z29, Z4
+	VBROADCASTSS 24(DI)(BX*2), Z29
+	VFMADD231PS  Z30, Z29, Z5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VBROADCASTSS 28(SI), Z29
+	VFMADD231PS  Z30, Z29, Z0
+	VBROADCASTSS 28(SI)(BX*1), Z29
+	VFMADD231PS  Z30, Z29, Z1
+	VBROADCASTSS 28(SI)(BX*2), Z29
+	VFMADD231PS  Z30, Z29, Z2
+	VBROADCASTSS 28(DI), Z29
+	VFMADD231PS  Z30, Z29, Z3
+	VBROADCASTSS 28(DI)(BX*1), Z29
+	VFMADD231PS  Z30, Z29, Z4
+	VBROADCASTSS 28(DI)(BX*2), Z29
+	VFMADD231PS  Z30, Z29, Z5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -5983,12 +6041,8 @@ edge:
 whole:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -6014,7 +6068,26 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS 4(SI), Z28
@@ -6038,7 +6111,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS 8(SI), Z28
@@ -6062,7 +6134,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS 12(SI), Z28
@@ -6086,7 +6157,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS 16(SI), Z28
@@ -6110,7 +6180,26 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS 20(SI), Z28
@@ -6134,16 +6223,59 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VBROADCASTSS 24(SI), Z28
+	VFMADD231PS  Z30, Z28, Z0
+	VFMADD231PS  Z29, Z28, Z1
+	VBROADCASTSS 24(SI)(BX*1), Z28
+	VFMADD231PS  Z30, Z28, Z2
+	VFMADD231PS  Z29, Z28, Z3
+	VBROADCASTSS 24(SI)(BX*2), Z28
+	VFMADD231PS  Z30, Z28, Z4
+	VFMADD231PS  Z29, Z28, Z5
+	VBROADCASTSS 24(DI), Z28
+	VFMADD231PS  Z30, Z28, Z6
+	VFMADD231PS  Z29, Z28, Z7
+	VBROADCASTSS 24(DI)(BX*1), Z28
+	VFMADD231PS  Z30, Z28, Z8
+	VFMADD231PS  Z29, Z28, Z9
+	VBROADCASTSS 24(DI)(BX*2), Z28
+	VFMADD231PS  Z30, Z28, Z10
+	VFMADD231PS  Z29, Z28, Z11
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VBROADCASTSS 28(SI), Z28
+	VFMADD231PS  Z30, Z28, Z0
+	VFMADD231PS  Z29, Z28, Z1
+	VBROADCASTSS 28(SI)(BX*1), Z28
+	VFMADD231PS  Z30, Z28, Z2
+	VFMADD231PS  Z29, Z28, Z3
+	VBROADCASTSS 28(SI)(BX*2), Z28
+	VFMADD231PS  Z30, Z28, Z4
+	VFMADD231PS  Z29, Z28, Z5
+	VBROADCASTSS 28(DI), Z28
+	VFMADD231PS  Z30, Z28, Z6
+	VFMADD231PS  Z29, Z28, Z7
+	VBROADCASTSS 28(DI)(BX*1), Z28
+	VFMADD231PS  Z30, Z28, Z8
+	VFMADD231PS  Z29, Z28, Z9
+	VBROADCASTSS 28(DI)(BX*2), Z28
+	VFMADD231PS  Z30, Z28, Z10
+	VFMADD231PS  Z29, Z28, Z11
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -6552,12 +6684,8 @@ edge:
 whole:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -6591,7 +6719,26 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -6623,7 +6770,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -6655,7 +6801,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -6687,7 +6832,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -6719,7 +6863,26 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -6751,16 +6914,75 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VBROADCASTSS 24(SI), Z27
+	VFMADD231PS  Z30, Z27, Z0
+	VFMADD231PS  Z29, Z27, Z1
+	VFMADD231PS  Z28, Z27, Z2
+	VBROADCASTSS 24(SI)(BX*1), Z27
+	VFMADD231PS  Z30, Z27, Z3
+	VFMADD231PS  Z29, Z27, Z4
+	VFMADD231PS  Z28, Z27, Z5
+	VBROADCASTSS 24(SI)(BX*2), Z27
+	VFMADD231PS  Z30, Z27, Z6
+	VFMADD231PS  Z29, Z27, Z7
+	VFMADD231PS  Z28, Z27, Z8
+	VBROADCASTSS 24(DI), Z27
+	VFMADD231PS  Z30, Z27, Z9
+	VFMADD231PS  Z29, Z27, Z10
+	VFMADD231PS  Z28, Z27, Z11
+	VBROADCASTSS 24(DI)(BX*1), Z27
+	VFMADD231PS  Z30, Z27, Z12
+	VFMADD231PS  Z29, Z27, Z13
+	VFMADD231PS  Z28, Z27, Z14
+	VBROADCASTSS 24(DI)(BX*2), Z27
+	VFMADD231PS  Z30, Z27, Z15
+	VFMADD231PS  Z29, Z27, Z16
+	VFMADD231PS  Z28, Z27, Z17
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VBROADCASTSS 28(SI), Z27
+	VFMADD231PS  Z30, Z27, Z0
+	VFMADD231PS  Z29, Z27, Z1
+	VFMADD231PS  Z28, Z27, Z2
+	VBROADCASTSS 28(SI)(BX*1), Z27
+	VFMADD231PS  Z30, Z27, Z3
+	VFMADD231PS  Z29, Z27, Z4
+	VFMADD231PS  Z28, Z27, Z5
+	VBROADCASTSS 28(SI)(BX*2), Z27
+	VFMADD231PS  Z30, Z27, Z6
+	VFMADD231PS  Z29, Z27, Z7
+	VFMADD231PS  Z28, Z27, Z8
+	VBROADCASTSS 28(DI), Z27
+	VFMADD231PS  Z30, Z27, Z9
+	VFMADD231PS  Z29, Z27, Z10
+	VFMADD231PS  Z28, Z27, Z11
+	VBROADCASTSS 28(DI)(BX*1), Z27
+	VFMADD231PS  Z30, Z27, Z12
+	VFMADD231PS  Z29, Z27, Z13
+	VFMADD231PS  Z28, Z27, Z14
+	VBROADCASTSS 28(DI)(BX*2), Z27
+	VFMADD231PS  Z30, Z27, Z15
+	VFMADD231PS  Z29, Z27, Z16
+	VFMADD231PS  Z28, Z27, Z17
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -7263,12 +7485,8 @@ edge:
 whole:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -7310,7 +7528,26 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -7350,7 +7587,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -7390,7 +7626,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -7430,7 +7665,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -7470,7 +7704,26 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -7510,16 +7763,91 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS 24(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 24(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 24(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 24(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 24(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	VBROADCASTSS 24(DI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z20
+	VFMADD231PS  Z29, Z26, Z21
+	VFMADD231PS  Z28, Z26, Z22
+	VFMADD231PS  Z27, Z26, Z23
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	PREFETCHT0   192(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS 28(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 28(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 28(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 28(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 28(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	VBROADCASTSS 28(DI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z20
+	VFMADD231PS  Z29, Z26, Z21
+	VFMADD231PS  Z28, Z26, Z22
+	VFMADD231PS  Z27, Z26, Z23
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	PREFETCHT0   192(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -12522,12 +12850,8 @@ edge:
 whole:
 	CMPQ CX, $0x08
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -12545,7 +12869,26 @@ unrolled:
 	VFMADD231PD  Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSD 8(SI), Z29
 	VFMADD231PD  Z30, Z29, Z0
@@ -12561,7 +12904,6 @@ unrolled:
 	VFMADD231PD  Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VBROADCASTSD 16(SI), Z29
 	VFMADD231PD  Z30, Z29, Z0
@@ -12577,7 +12919,6 @@ unrolled:
 	VFMADD231PD  Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VBROADCASTSD 24(SI), Z29
 	VFMADD231PD  Z30, Z29, Z0
@@ -12593,7 +12934,6 @@ unrolled:
 	VFMADD231PD  Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VBROADCASTSD 32(SI), Z29
 	VFMADD231PD  Z30, Z29, Z0
@@ -12609,7 +12949,26 @@ unrolled:
 	VFMADD231PD  Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSD 40(SI), Z29
 	VFMADD231PD  Z30, Z29, Z0
@@ -12625,16 +12984,43 @@ unrolled:
 	VFMADD231PD  Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x30, SI
-	ADDQ         $0x30, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VBROADCASTSD 48(SI), Z29
+	VFMADD231PD  Z30, Z29, Z0
+	VBROADCASTSD 48(SI)(BX*1), Z29
+	VFMADD231PD  Z30, Z29, Z1
+	VBROADCASTSD 48(SI)(BX*2), Z29
+	VFMADD231PD  Z30, Z29, Z2
+	VBROADCASTSD 48(DI), Z29
+	VFMADD231PD  Z30, Z29, Z3
+	VBROADCASTSD 48(DI)(BX*1), Z29
+	VFMADD231PD  Z30, Z29, Z4
+	VBROADCASTSD 48(DI)(BX*2), Z29
+	VFMADD231PD  Z30, Z29, Z5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VBROADCASTSD 56(SI), Z29
+	VFMADD231PD  Z30, Z29, Z0
+	VBROADCASTSD 56(SI)(BX*1), Z29
+	VFMADD231PD  Z30, Z29, Z1
+	VBROADCASTSD 56(SI)(BX*2), Z29
+	VFMADD231PD  Z30, Z29, Z2
+	VBROADCASTSD 56(DI), Z29
+	VFMADD231PD  Z30, Z29, Z3
+	VBROADCASTSD 56(DI)(BX*1), Z29
+	VFMADD231PD  Z30, Z29, Z4
+	VBROADCASTSD 56(DI)(BX*2), Z29
+	VFMADD231PD  Z30, Z29, Z5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x40, SI
+	ADDQ         $0x40, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -12899,12 +13285,8 @@ edge:
 whole:
 	CMPQ CX, $0x08
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -12930,7 +13312,26 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSD 8(SI), Z28
@@ -12954,7 +13355,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSD 16(SI), Z28
@@ -12978,7 +13378,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSD 24(SI), Z28
@@ -13002,7 +13401,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSD 32(SI), Z28
@@ -13026,7 +13424,26 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSD 40(SI), Z28
@@ -13050,16 +13467,59 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x30, SI
-	ADDQ         $0x30, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VBROADCASTSD 48(SI), Z28
+	VFMADD231PD  Z30, Z28, Z0
+	VFMADD231PD  Z29, Z28, Z1
+	VBROADCASTSD 48(SI)(BX*1), Z28
+	VFMADD231PD  Z30, Z28, Z2
+	VFMADD231PD  Z29, Z28, Z3
+	VBROADCASTSD 48(SI)(BX*2), Z28
+	VFMADD231PD  Z30, Z28, Z4
+	VFMADD231PD  Z29, Z28, Z5
+	VBROADCASTSD 48(DI), Z28
+	VFMADD231PD  Z30, Z28, Z6
+	VFMADD231PD  Z29, Z28, Z7
+	VBROADCASTSD 48(DI)(BX*1), Z28
+	VFMADD231PD  Z30, Z28, Z8
+	VFMADD231PD  Z29, Z28, Z9
+	VBROADCASTSD 48(DI)(BX*2), Z28
+	VFMADD231PD  Z30, Z28, Z10
+	VFMADD231PD  Z29, Z28, Z11
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VBROADCASTSD 56(SI), Z28
+	VFMADD231PD  Z30, Z28, Z0
+	VFMADD231PD  Z29, Z28, Z1
+	VBROADCASTSD 56(SI)(BX*1), Z28
+	VFMADD231PD  Z30, Z28, Z2
+	VFMADD231PD  Z29, Z28, Z3
+	VBROADCASTSD 56(SI)(BX*2), Z28
+	VFMADD231PD  Z30, Z28, Z4
+	VFMADD231PD  Z29, Z28, Z5
+	VBROADCASTSD 56(DI), Z28
+	VFMADD231PD  Z30, Z28, Z6
+	VFMADD231PD  Z29, Z28, Z7
+	VBROADCASTSD 56(DI)(BX*1), Z28
+	VFMADD231PD  Z30, Z28, Z8
+	VFMADD231PD  Z29, Z28, Z9
+	VBROADCASTSD 56(DI)(BX*2), Z28
+	VFMADD231PD  Z30, Z28, Z10
+	VFMADD231PD  Z29, Z28, Z11
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x40, SI
+	ADDQ         $0x40, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -13394,12 +13854,8 @@ edge:
 whole:
 	CMPQ CX, $0x08
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -13433,7 +13889,26 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -13465,7 +13940,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -13497,7 +13971,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -13529,7 +14002,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -13561,7 +14033,26 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -13593,16 +14084,75 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x30, SI
-	ADDQ         $0x30, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VBROADCASTSD 48(SI), Z27
+	VFMADD231PD  Z30, Z27, Z0
+	VFMADD231PD  Z29, Z27, Z1
+	VFMADD231PD  Z28, Z27, Z2
+	VBROADCASTSD 48(SI)(BX*1), Z27
+	VFMADD231PD  Z30, Z27, Z3
+	VFMADD231PD  Z29, Z27, Z4
+	VFMADD231PD  Z28, Z27, Z5
+	VBROADCASTSD 48(SI)(BX*2), Z27
+	VFMADD231PD  Z30, Z27, Z6
+	VFMADD231PD  Z29, Z27, Z7
+	VFMADD231PD  Z28, Z27, Z8
+	VBROADCASTSD 48(DI), Z27
+	VFMADD231PD  Z30, Z27, Z9
+	VFMADD231PD  Z29, Z27, Z10
+	VFMADD231PD  Z28, Z27, Z11
+	VBROADCASTSD 48(DI)(BX*1), Z27
+	VFMADD231PD  Z30, Z27, Z12
+	VFMADD231PD  Z29, Z27, Z13
+	VFMADD231PD  Z28, Z27, Z14
+	VBROADCASTSD 48(DI)(BX*2), Z27
+	VFMADD231PD  Z30, Z27, Z15
+	VFMADD231PD  Z29, Z27, Z16
+	VFMADD231PD  Z28, Z27, Z17
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VBROADCASTSD 56(SI), Z27
+	VFMADD231PD  Z30, Z27, Z0
+	VFMADD231PD  Z29, Z27, Z1
+	VFMADD231PD  Z28, Z27, Z2
+	VBROADCASTSD 56(SI)(BX*1), Z27
+	VFMADD231PD  Z30, Z27, Z3
+	VFMADD231PD  Z29, Z27, Z4
+	VFMADD231PD  Z28, Z27, Z5
+	VBROADCASTSD 56(SI)(BX*2), Z27
+	VFMADD231PD  Z30, Z27, Z6
+	VFMADD231PD  Z29, Z27, Z7
+	VFMADD231PD  Z28, Z27, Z8
+	VBROADCASTSD 56(DI), Z27
+	VFMADD231PD  Z30, Z27, Z9
+	VFMADD231PD  Z29, Z27, Z10
+	VFMADD231PD  Z28, Z27, Z11
+	VBROADCASTSD 56(DI)(BX*1), Z27
+	VFMADD231PD  Z30, Z27, Z12
+	VFMADD231PD  Z29, Z27, Z13
+	VFMADD231PD  Z28, Z27, Z14
+	VBROADCASTSD 56(DI)(BX*2), Z27
+	VFMADD231PD  Z30, Z27, Z15
+	VFMADD231PD  Z29, Z27, Z16
+	VFMADD231PD  Z28, Z27, Z17
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x40, SI
+	ADDQ         $0x40, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -14007,12 +14557,8 @@ edge:
 whole:
 	CMPQ CX, $0x08
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -14054,7 +14600,26 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -14094,7 +14659,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -14134,7 +14698,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -14174,7 +14737,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -14214,7 +14776,26 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -14254,16 +14835,91 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x30, SI
-	ADDQ         $0x30, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSD 48(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 48(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 48(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 48(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 48(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	VBROADCASTSD 48(DI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z20
+	VFMADD231PD  Z29, Z26, Z21
+	VFMADD231PD  Z28, Z26, Z22
+	VFMADD231PD  Z27, Z26, Z23
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	PREFETCHT0   192(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSD 56(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 56(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 56(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 56(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 56(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	VBROADCASTSD 56(DI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z20
+	VFMADD231PD  Z29, Z26, Z21
+	VFMADD231PD  Z28, Z26, Z22
+	VFMADD231PD  Z27, Z26, Z23
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	PREFETCHT0   192(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x40, SI
+	ADDQ         $0x40, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -18417,12 +19073,8 @@ tile:
 past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -18446,7 +19098,26 @@ unrolled:
 	VPADDD       Z31, Z5, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD 4(SI), Z29
 	VPMADDWD     Z30, Z29, Z31
@@ -18468,7 +19139,6 @@ unrolled:
 	VPADDD       Z31, Z5, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD 8(SI), Z29
 	VPMADDWD     Z30, Z29, Z31
@@ -18490,7 +19160,6 @@ unrolled:
 	VPADDD       Z31, Z5, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD 12(SI), Z29
 	VPMADDWD     Z30, Z29, Z31
@@ -18512,7 +19181,6 @@ unrolled:
 	VPADDD       Z31, Z5, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD 16(SI), Z29
 	VPMADDWD     Z30, Z29, Z31
@@ -18534,7 +19202,26 @@ unrolled:
 	VPADDD       Z31, Z5, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD 20(SI), Z29
 	VPMADDWD     Z30, Z29, Z31
@@ -18556,16 +19243,55 @@ unrolled:
 	VPADDD       Z31, Z5, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VPBROADCASTD 24(SI), Z29
+	VPMADDWD     Z30, Z29, Z31
+	VPADDD       Z31, Z0, Z0
+	VPBROADCASTD 24(SI)(BX*1), Z29
+	VPMADDWD     Z30, Z29, Z31
+	VPADDD       Z31, Z1, Z1
+	VPBROADCASTD 24(SI)(BX*2), Z29
+	VPMADDWD     Z30, Z29, Z31
+	VPADDD       Z31, Z2, Z2
+	VPBROADCASTD 24(DI), Z29
+	VPMADDWD     Z30, Z29, Z31
+	VPADDD       Z31, Z3, Z3
+	VPBROADCASTD 24(DI)(BX*1), Z29
+	VPMADDWD     Z30, Z29, Z31
+	VPADDD       Z31, Z4, Z4
+	VPBROADCASTD 24(DI)(BX*2), Z29
+	VPMADDWD     Z30, Z29, Z31
+	VPADDD       Z31, Z5, Z5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VPBROADCASTD 28(SI), Z29
+	VPMADDWD     Z30, Z29, Z31
+	VPADDD       Z31, Z0, Z0
+	VPBROADCASTD 28(SI)(BX*1), Z29
+	VPMADDWD     Z30, Z29, Z31
+	VPADDD       Z31, Z1, Z1
+	VPBROADCASTD 28(SI)(BX*2), Z29
+	VPMADDWD     Z30, Z29, Z31
+	VPADDD       Z31, Z2, Z2
+	VPBROADCASTD 28(DI), Z29
+	VPMADDWD     Z30, Z29, Z31
+	VPADDD       Z31, Z3, Z3
+	VPBROADCASTD 28(DI)(BX*1), Z29
+	VPMADDWD     Z30, Z29, Z31
+	VPADDD       Z31, Z4, Z4
+	VPBROADCASTD 28(DI)(BX*2), Z29
+	VPMADDWD     Z30, Z29, Z31
+	VPADDD       Z31, Z5, Z5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -18788,12 +19514,8 @@ tile:
 past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -18831,7 +19553,26 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD 4(SI), Z28
@@ -18867,7 +19608,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD 8(SI), Z28
@@ -18903,7 +19643,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD 12(SI), Z28
@@ -18939,7 +19678,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD 16(SI), Z28
@@ -18975,7 +19713,26 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD 20(SI), Z28
@@ -19011,16 +19768,83 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VPBROADCASTD 24(SI), Z28
+	VPMADDWD     Z30, Z28, Z31
+	VPADDD       Z31, Z0, Z0
+	VPMADDWD     Z29, Z28, Z31
+	VPADDD       Z31, Z1, Z1
+	VPBROADCASTD 24(SI)(BX*1), Z28
+	VPMADDWD     Z30, Z28, Z31
+	VPADDD       Z31, Z2, Z2
+	VPMADDWD     Z29, Z28, Z31
+	VPADDD       Z31, Z3, Z3
+	VPBROADCASTD 24(SI)(BX*2), Z28
+	VPMADDWD     Z30, Z28, Z31
+	VPADDD       Z31, Z4, Z4
+	VPMADDWD     Z29, Z28, Z31
+	VPADDD       Z31, Z5, Z5
+	VPBROADCASTD 24(DI), Z28
+	VPMADDWD     Z30, Z28, Z31
+	VPADDD       Z31, Z6, Z6
+	VPMADDWD     Z29, Z28, Z31
+	VPADDD       Z31, Z7, Z7
+	VPBROADCASTD 24(DI)(BX*1), Z28
+	VPMADDWD     Z30, Z28, Z31
+	VPADDD       Z31, Z8, Z8
+	VPMADDWD     Z29, Z28, Z31
+	VPADDD       Z31, Z9, Z9
+	VPBROADCASTD 24(DI)(BX*2), Z28
+	VPMADDWD     Z30, Z28, Z31
+	VPADDD       Z31, Z10, Z10
+	VPMADDWD     Z29, Z28, Z31
+	VPADDD       Z31, Z11, Z11
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VPBROADCASTD 28(SI), Z28
+	VPMADDWD     Z30, Z28, Z31
+	VPADDD       Z31, Z0, Z0
+	VPMADDWD     Z29, Z28, Z31
+	VPADDD       Z31, Z1, Z1
+	VPBROADCASTD 28(SI)(BX*1), Z28
+	VPMADDWD     Z30, Z28, Z31
+	VPADDD       Z31, Z2, Z2
+	VPMADDWD     Z29, Z28, Z31
+	VPADDD       Z31, Z3, Z3
+	VPBROADCASTD 28(SI)(BX*2), Z28
+	VPMADDWD     Z30, Z28, Z31
+	VPADDD       Z31, Z4, Z4
+	VPMADDWD     Z29, Z28, Z31
+	VPADDD       Z31, Z5, Z5
+	VPBROADCASTD 28(DI), Z28
+	VPMADDWD     Z30, Z28, Z31
+	VPADDD       Z31, Z6, Z6
+	VPMADDWD     Z29, Z28, Z31
+	VPADDD       Z31, Z7, Z7
+	VPBROADCASTD 28(DI)(BX*1), Z28
+	VPMADDWD     Z30, Z28, Z31
+	VPADDD       Z31, Z8, Z8
+	VPMADDWD     Z29, Z28, Z31
+	VPADDD       Z31, Z9, Z9
+	VPBROADCASTD 28(DI)(BX*2), Z28
+	VPMADDWD     Z30, Z28, Z31
+	VPADDD       Z31, Z10, Z10
+	VPMADDWD     Z29, Z28, Z31
+	VPADDD       Z31, Z11, Z11
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -19305,12 +20129,8 @@ tile:
 past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -19362,7 +20182,26 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -19412,7 +20251,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -19462,7 +20300,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -19512,7 +20349,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -19562,7 +20398,26 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -19612,16 +20467,111 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VPBROADCASTD 24(SI), Z27
+	VPMADDWD     Z30, Z27, Z31
+	VPADDD       Z31, Z0, Z0
+	VPMADDWD     Z29, Z27, Z31
+	VPADDD       Z31, Z1, Z1
+	VPMADDWD     Z28, Z27, Z31
+	VPADDD       Z31, Z2, Z2
+	VPBROADCASTD 24(SI)(BX*1), Z27
+	VPMADDWD     Z30, Z27, Z31
+	VPADDD       Z31, Z3, Z3
+	VPMADDWD     Z29, Z27, Z31
+	VPADDD       Z31, Z4, Z4
+	VPMADDWD     Z28, Z27, Z31
+	VPADDD       Z31, Z5, Z5
+	VPBROADCASTD 24(SI)(BX*2), Z27
+	VPMADDWD     Z30, Z27, Z31
+	VPADDD       Z31, Z6, Z6
+	VPMADDWD     Z29, Z27, Z31
+	VPADDD       Z31, Z7, Z7
+	VPMADDWD     Z28, Z27, Z31
+	VPADDD       Z31, Z8, Z8
+	VPBROADCASTD 24(DI), Z27
+	VPMADDWD     Z30, Z27, Z31
+	VPADDD       Z31, Z9, Z9
+	VPMADDWD     Z29, Z27, Z31
+	VPADDD       Z31, Z10, Z10
+	VPMADDWD     Z28, Z27, Z31
+	VPADDD       Z31, Z11, Z11
+	VPBROADCASTD 24(DI)(BX*1), Z27
+	VPMADDWD     Z30, Z27, Z31
+	VPADDD       Z31, Z12, Z12
+	VPMADDWD     Z29, Z27, Z31
+	VPADDD       Z31, Z13, Z13
+	VPMADDWD     Z28, Z27, Z31
+	VPADDD       Z31, Z14, Z14
+	VPBROADCASTD 24(DI)(BX*2), Z27
+	VPMADDWD     Z30, Z27, Z31
+	VPADDD       Z31, Z15, Z15
+	VPMADDWD     Z29, Z27, Z31
+	VPADDD       Z31, Z16, Z16
+	VPMADDWD     Z28, Z27, Z31
+	VPADDD       Z31, Z17, Z17
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VPBROADCASTD 28(SI), Z27
+	VPMADDWD     Z30, Z27, Z31
+	VPADDD       Z31, Z0, Z0
+	VPMADDWD     Z29, Z27, Z31
+	VPADDD       Z31, Z1, Z1
+	VPMADDWD     Z28, Z27, Z31
+	VPADDD       Z31, Z2, Z2
+	VPBROADCASTD 28(SI)(BX*1), Z27
+	VPMADDWD     Z30, Z27, Z31
+	VPADDD       Z31, Z3, Z3
+	VPMADDWD     Z29, Z27, Z31
+	VPADDD       Z31, Z4, Z4
+	VPMADDWD     Z28, Z27, Z31
+	VPADDD       Z31, Z5, Z5
+	VPBROADCASTD 28(SI)(BX*2), Z27
+	VPMADDWD     Z30, Z27, Z31
+	VPADDD       Z31, Z6, Z6
+	VPMADDWD     Z29, Z27, Z31
+	VPADDD       Z31, Z7, Z7
+	VPMADDWD     Z28, Z27, Z31
+	VPADDD       Z31, Z8, Z8
+	VPBROADCASTD 28(DI), Z27
+	VPMADDWD     Z30, Z27, Z31
+	VPADDD       Z31, Z9, Z9
+	VPMADDWD     Z29, Z27, Z31
+	VPADDD       Z31, Z10, Z10
+	VPMADDWD     Z28, Z27, Z31
+	VPADDD       Z31, Z11, Z11
+	VPBROADCASTD 28(DI)(BX*1), Z27
+	VPMADDWD     Z30, Z27, Z31
+	VPADDD       Z31, Z12, Z12
+	VPMADDWD     Z29, Z27, Z31
+	VPADDD       Z31, Z13, Z13
+	VPMADDWD     Z28, Z27, Z31
+	VPADDD       Z31, Z14, Z14
+	VPBROADCASTD 28(DI)(BX*2), Z27
+	VPMADDWD     Z30, Z27, Z31
+	VPADDD       Z31, Z15, Z15
+	VPMADDWD     Z29, Z27, Z31
+	VPADDD       Z31, Z16, Z16
+	VPMADDWD     Z28, Z27, Z31
+	VPADDD       Z31, Z17, Z17
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -19968,12 +20918,8 @@ tile:
 past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -20039,7 +20985,26 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -20103,7 +21068,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -20167,7 +21131,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -20231,7 +21194,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -20295,7 +21257,26 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -20359,16 +21340,139 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VPBROADCASTD 24(SI), Z26
+	VPMADDWD     Z30, Z26, Z31
+	VPADDD       Z31, Z0, Z0
+	VPMADDWD     Z29, Z26, Z31
+	VPADDD       Z31, Z1, Z1
+	VPMADDWD     Z28, Z26, Z31
+	VPADDD       Z31, Z2, Z2
+	VPMADDWD     Z27, Z26, Z31
+	VPADDD       Z31, Z3, Z3
+	VPBROADCASTD 24(SI)(BX*1), Z26
+	VPMADDWD     Z30, Z26, Z31
+	VPADDD       Z31, Z4, Z4
+	VPMADDWD     Z29, Z26, Z31
+	VPADDD       Z31, Z5, Z5
+	VPMADDWD     Z28, Z26, Z31
+	VPADDD       Z31, Z6, Z6
+	VPMADDWD     Z27, Z26, Z31
+	VPADDD       Z31, Z7, Z7
+	VPBROADCASTD 24(SI)(BX*2), Z26
+	VPMADDWD     Z30, Z26, Z31
+	VPADDD       Z31, Z8, Z8
+	VPMADDWD     Z29, Z26, Z31
+	VPADDD       Z31, Z9, Z9
+	VPMADDWD     Z28, Z26, Z31
+	VPADDD       Z31, Z10, Z10
+	VPMADDWD     Z27, Z26, Z31
+	VPADDD       Z31, Z11, Z11
+	VPBROADCASTD 24(DI), Z26
+	VPMADDWD     Z30, Z26, Z31
+	VPADDD       Z31, Z12, Z12
+	VPMADDWD     Z29, Z26, Z31
+	VPADDD       Z31, Z13, Z13
+	VPMADDWD     Z28, Z26, Z31
+	VPADDD       Z31, Z14, Z14
+	VPMADDWD     Z27, Z26, Z31
+	VPADDD       Z31, Z15, Z15
+	VPBROADCASTD 24(DI)(BX*1), Z26
+	VPMADDWD     Z30, Z26, Z31
+	VPADDD       Z31, Z16, Z16
+	VPMADDWD     Z29, Z26, Z31
+	VPADDD       Z31, Z17, Z17
+	VPMADDWD     Z28, Z26, Z31
+	VPADDD       Z31, Z18, Z18
+	VPMADDWD     Z27, Z26, Z31
+	VPADDD       Z31, Z19, Z19
+	VPBROADCASTD 24(DI)(BX*2), Z26
+	VPMADDWD     Z30, Z26, Z31
+	VPADDD       Z31, Z20, Z20
+	VPMADDWD     Z29, Z26, Z31
+	VPADDD       Z31, Z21, Z21
+	VPMADDWD     Z28, Z26, Z31
+	VPADDD       Z31, Z22, Z22
+	VPMADDWD     Z27, Z26, Z31
+	VPADDD       Z31, Z23, Z23
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	PREFETCHT0   192(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VPBROADCASTD 28(SI), Z26
+	VPMADDWD     Z30, Z26, Z31
+	VPADDD       Z31, Z0, Z0
+	VPMADDWD     Z29, Z26, Z31
+	VPADDD       Z31, Z1, Z1
+	VPMADDWD     Z28, Z26, Z31
+	VPADDD       Z31, Z2, Z2
+	VPMADDWD     Z27, Z26, Z31
+	VPADDD       Z31, Z3, Z3
+	VPBROADCASTD 28(SI)(BX*1), Z26
+	VPMADDWD     Z30, Z26, Z31
+	VPADDD       Z31, Z4, Z4
+	VPMADDWD     Z29, Z26, Z31
+	VPADDD       Z31, Z5, Z5
+	VPMADDWD     Z28, Z26, Z31
+	VPADDD       Z31, Z6, Z6
+	VPMADDWD     Z27, Z26, Z31
+	VPADDD       Z31, Z7, Z7
+	VPBROADCASTD 28(SI)(BX*2), Z26
+	VPMADDWD     Z30, Z26, Z31
+	VPADDD       Z31, Z8, Z8
+	VPMADDWD     Z29, Z26, Z31
+	VPADDD       Z31, Z9, Z9
+	VPMADDWD     Z28, Z26, Z31
+	VPADDD       Z31, Z10, Z10
+	VPMADDWD     Z27, Z26, Z31
+	VPADDD       Z31, Z11, Z11
+	VPBROADCASTD 28(DI), Z26
+	VPMADDWD     Z30, Z26, Z31
+	VPADDD       Z31, Z12, Z12
+	VPMADDWD     Z29, Z26, Z31
+	VPADDD       Z31, Z13, Z13
+	VPMADDWD     Z28, Z26, Z31
+	VPADDD       Z31, Z14, Z14
+	VPMADDWD     Z27, Z26, Z31
+	VPADDD       Z31, Z15, Z15
+	VPBROADCASTD 28(DI)(BX*1), Z26
+	VPMADDWD     Z30, Z26, Z31
+	VPADDD       Z31, Z16, Z16
+	VPMADDWD     Z29, Z26, Z31
+	VPADDD       Z31, Z17, Z17
+	VPMADDWD     Z28, Z26, Z31
+	VPADDD       Z31, Z18, Z18
+	VPMADDWD     Z27, Z26, Z31
+	VPADDD       Z31, Z19, Z19
+	VPBROADCASTD 28(DI)(BX*2), Z26
+	VPMADDWD     Z30, Z26, Z31
+	VPADDD       Z31, Z20, Z20
+	VPMADDWD     Z29, Z26, Z31
+	VPADDD       Z31, Z21, Z21
+	VPMADDWD     Z28, Z26, Z31
+	VPADDD       Z31, Z22, Z22
+	VPMADDWD     Z27, Z26, Z31
+	VPADDD       Z31, Z23, Z23
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	PREFETCHT0   192(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -24687,12 +25791,8 @@ tile:
 past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -24710,7 +25810,26 @@ unrolled:
 	VPDPBUSD     Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD 4(SI), Z29
 	VPDPBUSD     Z30, Z29, Z0
@@ -24726,7 +25845,6 @@ unrolled:
 	VPDPBUSD     Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD 8(SI), Z29
 	VPDPBUSD     Z30, Z29, Z0
@@ -24742,7 +25860,6 @@ unrolled:
 	VPDPBUSD     Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD 12(SI), Z29
 	VPDPBUSD     Z30, Z29, Z0
@@ -24758,7 +25875,6 @@ unrolled:
 	VPDPBUSD     Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD 16(SI), Z29
 	VPDPBUSD     Z30, Z29, Z0
@@ -24774,7 +25890,26 @@ unrolled:
 	VPDPBUSD     Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD 20(SI), Z29
 	VPDPBUSD     Z30, Z29, Z0
@@ -24790,16 +25925,43 @@ unrolled:
 	VPDPBUSD     Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VPBROADCASTD 24(SI), Z29
+	VPDPBUSD     Z30, Z29, Z0
+	VPBROADCASTD 24(SI)(BX*1), Z29
+	VPDPBUSD     Z30, Z29, Z1
+	VPBROADCASTD 24(SI)(BX*2), Z29
+	VPDPBUSD     Z30, Z29, Z2
+	VPBROADCASTD 24(DI), Z29
+	VPDPBUSD     Z30, Z29, Z3
+	VPBROADCASTD 24(DI)(BX*1), Z29
+	VPDPBUSD     Z30, Z29, Z4
+	VPBROADCASTD 24(DI)(BX*2), Z29
+	VPDPBUSD     Z30, Z29, Z5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VPBROADCASTD 28(SI), Z29
+	VPDPBUSD     Z30, Z29, Z0
+	VPBROADCASTD 28(SI)(BX*1), Z29
+	VPDPBUSD     Z30, Z29, Z1
+	VPBROADCASTD 28(SI)(BX*2), Z29
+	VPDPBUSD     Z30, Z29, Z2
+	VPBROADCASTD 28(DI), Z29
+	VPDPBUSD     Z30, Z29, Z3
+	VPBROADCASTD 28(DI)(BX*1), Z29
+	VPDPBUSD     Z30, Z29, Z4
+	VPBROADCASTD 28(DI)(BX*2), Z29
+	VPDPBUSD     Z30, Z29, Z5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -25029,12 +26191,8 @@ tile:
 past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -25060,7 +26218,26 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD 4(SI), Z28
@@ -25084,7 +26261,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD 8(SI), Z28
@@ -25108,7 +26284,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD 12(SI), Z28
@@ -25132,7 +26307,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD 16(SI), Z28
@@ -25156,7 +26330,26 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD 20(SI), Z28
@@ -25180,16 +26373,59 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VPBROADCASTD 24(SI), Z28
+	VPDPBUSD     Z30, Z28, Z0
+	VPDPBUSD     Z29, Z28, Z1
+	VPBROADCASTD 24(SI)(BX*1), Z28
+	VPDPBUSD     Z30, Z28, Z2
+	VPDPBUSD     Z29, Z28, Z3
+	VPBROADCASTD 24(SI)(BX*2), Z28
+	VPDPBUSD     Z30, Z28, Z4
+	VPDPBUSD     Z29, Z28, Z5
+	VPBROADCASTD 24(DI), Z28
+	VPDPBUSD     Z30, Z28, Z6
+	VPDPBUSD     Z29, Z28, Z7
+	VPBROADCASTD 24(DI)(BX*1), Z28
+	VPDPBUSD     Z30, Z28, Z8
+	VPDPBUSD     Z29, Z28, Z9
+	VPBROADCASTD 24(DI)(BX*2), Z28
+	VPDPBUSD     Z30, Z28, Z10
+	VPDPBUSD     Z29, Z28, Z11
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VPBROADCASTD 28(SI), Z28
+	VPDPBUSD     Z30, Z28, Z0
+	VPDPBUSD     Z29, Z28, Z1
+	VPBROADCASTD 28(SI)(BX*1), Z28
+	VPDPBUSD     Z30, Z28, Z2
+	VPDPBUSD     Z29, Z28, Z3
+	VPBROADCASTD 28(SI)(BX*2), Z28
+	VPDPBUSD     Z30, Z28, Z4
+	VPDPBUSD     Z29, Z28, Z5
+	VPBROADCASTD 28(DI), Z28
+	VPDPBUSD     Z30, Z28, Z6
+	VPDPBUSD     Z29, Z28, Z7
+	VPBROADCASTD 28(DI)(BX*1), Z28
+	VPDPBUSD     Z30, Z28, Z8
+	VPDPBUSD     Z29, Z28, Z9
+	VPBROADCASTD 28(DI)(BX*2), Z28
+	VPDPBUSD     Z30, Z28, Z10
+	VPDPBUSD     Z29, Z28, Z11
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -25482,12 +26718,8 @@ tile:
 past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -25521,7 +26753,26 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -25553,7 +26804,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -25585,7 +26835,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -25617,7 +26866,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -25649,7 +26897,26 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -25681,16 +26948,75 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VPBROADCASTD 24(SI), Z27
+	VPDPBUSD     Z30, Z27, Z0
+	VPDPBUSD     Z29, Z27, Z1
+	VPDPBUSD     Z28, Z27, Z2
+	VPBROADCASTD 24(SI)(BX*1), Z27
+	VPDPBUSD     Z30, Z27, Z3
+	VPDPBUSD     Z29, Z27, Z4
+	VPDPBUSD     Z28, Z27, Z5
+	VPBROADCASTD 24(SI)(BX*2), Z27
+	VPDPBUSD     Z30, Z27, Z6
+	VPDPBUSD     Z29, Z27, Z7
+	VPDPBUSD     Z28, Z27, Z8
+	VPBROADCASTD 24(DI), Z27
+	VPDPBUSD     Z30, Z27, Z9
+	VPDPBUSD     Z29, Z27, Z10
+	VPDPBUSD     Z28, Z27, Z11
+	VPBROADCASTD 24(DI)(BX*1), Z27
+	VPDPBUSD     Z30, Z27, Z12
+	VPDPBUSD     Z29, Z27, Z13
+	VPDPBUSD     Z28, Z27, Z14
+	VPBROADCASTD 24(DI)(BX*2), Z27
+	VPDPBUSD     Z30, Z27, Z15
+	VPDPBUSD     Z29, Z27, Z16
+	VPDPBUSD     Z28, Z27, Z17
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VPBROADCASTD 28(SI), Z27
+	VPDPBUSD     Z30, Z27, Z0
+	VPDPBUSD     Z29, Z27, Z1
+	VPDPBUSD     Z28, Z27, Z2
+	VPBROADCASTD 28(SI)(BX*1), Z27
+	VPDPBUSD     Z30, Z27, Z3
+	VPDPBUSD     Z29, Z27, Z4
+	VPDPBUSD     Z28, Z27, Z5
+	VPBROADCASTD 28(SI)(BX*2), Z27
+	VPDPBUSD     Z30, Z27, Z6
+	VPDPBUSD     Z29, Z27, Z7
+	VPDPBUSD     Z28, Z27, Z8
+	VPBROADCASTD 28(DI), Z27
+	VPDPBUSD     Z30, Z27, Z9
+	VPDPBUSD     Z29, Z27, Z10
+	VPDPBUSD     Z28, Z27, Z11
+	VPBROADCASTD 28(DI)(BX*1), Z27
+	VPDPBUSD     Z30, Z27, Z12
+	VPDPBUSD     Z29, Z27, Z13
+	VPDPBUSD     Z28, Z27, Z14
+	VPBROADCASTD 28(DI)(BX*2), Z27
+	VPDPBUSD     Z30, Z27, Z15
+	VPDPBUSD     Z29, Z27, Z16
+	VPDPBUSD     Z28, Z27, Z17
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -26046,12 +27372,8 @@ tile:
 past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -26093,7 +27415,26 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -26133,7 +27474,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -26173,7 +27513,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -26213,7 +27552,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -26253,7 +27591,26 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -26293,16 +27650,91 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VPBROADCASTD 24(SI), Z26
+	VPDPBUSD     Z30, Z26, Z0
+	VPDPBUSD     Z29, Z26, Z1
+	VPDPBUSD     Z28, Z26, Z2
+	VPDPBUSD     Z27, Z26, Z3
+	VPBROADCASTD 24(SI)(BX*1), Z26
+	VPDPBUSD     Z30, Z26, Z4
+	VPDPBUSD     Z29, Z26, Z5
+	VPDPBUSD     Z28, Z26, Z6
+	VPDPBUSD     Z27, Z26, Z7
+	VPBROADCASTD 24(SI)(BX*2), Z26
+	VPDPBUSD     Z30, Z26, Z8
+	VPDPBUSD     Z29, Z26, Z9
+	VPDPBUSD     Z28, Z26, Z10
+	VPDPBUSD     Z27, Z26, Z11
+	VPBROADCASTD 24(DI), Z26
+	VPDPBUSD     Z30, Z26, Z12
+	VPDPBUSD     Z29, Z26, Z13
+	VPDPBUSD     Z28, Z26, Z14
+	VPDPBUSD     Z27, Z26, Z15
+	VPBROADCASTD 24(DI)(BX*1), Z26
+	VPDPBUSD     Z30, Z26, Z16
+	VPDPBUSD     Z29, Z26, Z17
+	VPDPBUSD     Z28, Z26, Z18
+	VPDPBUSD     Z27, Z26, Z19
+	VPBROADCASTD 24(DI)(BX*2), Z26
+	VPDPBUSD     Z30, Z26, Z20
+	VPDPBUSD     Z29, Z26, Z21
+	VPDPBUSD     Z28, Z26, Z22
+	VPDPBUSD     Z27, Z26, Z23
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	PREFETCHT0   192(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VPBROADCASTD 28(SI), Z26
+	VPDPBUSD     Z30, Z26, Z0
+	VPDPBUSD     Z29, Z26, Z1
+	VPDPBUSD     Z28, Z26, Z2
+	VPDPBUSD     Z27, Z26, Z3
+	VPBROADCASTD 28(SI)(BX*1), Z26
+	VPDPBUSD     Z30, Z26, Z4
+	VPDPBUSD     Z29, Z26, Z5
+	VPDPBUSD     Z28, Z26, Z6
+	VPDPBUSD     Z27, Z26, Z7
+	VPBROADCASTD 28(SI)(BX*2), Z26
+	VPDPBUSD     Z30, Z26, Z8
+	VPDPBUSD     Z29, Z26, Z9
+	VPDPBUSD     Z28, Z26, Z10
+	VPDPBUSD     Z27, Z26, Z11
+	VPBROADCASTD 28(DI), Z26
+	VPDPBUSD     Z30, Z26, Z12
+	VPDPBUSD     Z29, Z26, Z13
+	VPDPBUSD     Z28, Z26, Z14
+	VPDPBUSD     Z27, Z26, Z15
+	VPBROADCASTD 28(DI)(BX*1), Z26
+	VPDPBUSD     Z30, Z26, Z16
+	VPDPBUSD     Z29, Z26, Z17
+	VPDPBUSD     Z28, Z26, Z18
+	VPDPBUSD     Z27, Z26, Z19
+	VPBROADCASTD 28(DI)(BX*2), Z26
+	VPDPBUSD     Z30, Z26, Z20
+	VPDPBUSD     Z29, Z26, Z21
+	VPDPBUSD     Z28, Z26, Z22
+	VPDPBUSD     Z27, Z26, Z23
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	PREFETCHT0   192(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -31553,12 +32985,8 @@ tile:
 past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -31576,7 +33004,26 @@ unrolled:
 	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xee // VDPBF16PS Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS 4(SI), Z29
 	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z29, Z0
@@ -31592,7 +33039,6 @@ unrolled:
 	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xee // VDPBF16PS Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS 8(SI), Z29
 	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z29, Z0
@@ -31608,7 +33054,6 @@ unrolled:
 	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xee // VDPBF16PS Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS 12(SI), Z29
 	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z29, Z0
@@ -31624,7 +33069,6 @@ unrolled:
 	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xee // VDPBF16PS Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS 16(SI), Z29
 	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z29, Z0
@@ -31640,7 +33084,26 @@ unrolled:
 	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xee // VDPBF16PS Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS 20(SI), Z29
 	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z29, Z0
@@ -31656,16 +33119,43 @@ unrolled:
 	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xee // VDPBF16PS Z30, Z29, Z5
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VBROADCASTSS 24(SI), Z29
+	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z29, Z0
+	VBROADCASTSS 24(SI)(BX*1), Z29
+	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xce // VDPBF16PS Z30, Z29, Z1
+	VBROADCASTSS 24(SI)(BX*2), Z29
+	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xd6 // VDPBF16PS Z30, Z29, Z2
+	VBROADCASTSS 24(DI), Z29
+	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xde // VDPBF16PS Z30, Z29, Z3
+	VBROADCASTSS 24(DI)(BX*1), Z29
+	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xe6 // VDPBF16PS Z30, Z29, Z4
+	VBROADCASTSS 24(DI)(BX*2), Z29
+	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xee // VDPBF16PS Z30, Z29, Z5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VBROADCASTSS 28(SI), Z29
+	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z29, Z0
+	VBROADCASTSS 28(SI)(BX*1), Z29
+	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xce // VDPBF16PS Z30, Z29, Z1
+	VBROADCASTSS 28(SI)(BX*2), Z29
+	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xd6 // VDPBF16PS Z30, Z29, Z2
+	VBROADCASTSS 28(DI), Z29
+	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xde // VDPBF16PS Z30, Z29, Z3
+	VBROADCASTSS 28(DI)(BX*1), Z29
+	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xe6 // VDPBF16PS Z30, Z29, Z4
+	VBROADCASTSS 28(DI)(BX*2), Z29
+	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xee // VDPBF16PS Z30, Z29, Z5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -31943,12 +33433,8 @@ tile:
 past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -31974,7 +33460,26 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS 4(SI), Z28
@@ -31998,7 +33503,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS 8(SI), Z28
@@ -32022,7 +33526,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS 12(SI), Z28
@@ -32046,7 +33549,6 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS 16(SI), Z28
@@ -32070,7 +33572,26 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS 20(SI), Z28
@@ -32094,16 +33615,59 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VBROADCASTSS 24(SI), Z28
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z28, Z0
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xcd // VDPBF16PS Z29, Z28, Z1
+	VBROADCASTSS 24(SI)(BX*1), Z28
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xd6 // VDPBF16PS Z30, Z28, Z2
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xdd // VDPBF16PS Z29, Z28, Z3
+	VBROADCASTSS 24(SI)(BX*2), Z28
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xe6 // VDPBF16PS Z30, Z28, Z4
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xed // VDPBF16PS Z29, Z28, Z5
+	VBROADCASTSS 24(DI), Z28
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xf6 // VDPBF16PS Z30, Z28, Z6
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xfd // VDPBF16PS Z29, Z28, Z7
+	VBROADCASTSS 24(DI)(BX*1), Z28
+	BYTE $0x62; BYTE $0x12; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z28, Z8
+	BYTE $0x62; BYTE $0x12; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xcd // VDPBF16PS Z29, Z28, Z9
+	VBROADCASTSS 24(DI)(BX*2), Z28
+	BYTE $0x62; BYTE $0x12; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xd6 // VDPBF16PS Z30, Z28, Z10
+	BYTE $0x62; BYTE $0x12; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xdd // VDPBF16PS Z29, Z28, Z11
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VBROADCASTSS 28(SI), Z28
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z28, Z0
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xcd // VDPBF16PS Z29, Z28, Z1
+	VBROADCASTSS 28(SI)(BX*1), Z28
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xd6 // VDPBF16PS Z30, Z28, Z2
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xdd // VDPBF16PS Z29, Z28, Z3
+	VBROADCASTSS 28(SI)(BX*2), Z28
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xe6 // VDPBF16PS Z30, Z28, Z4
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xed // VDPBF16PS Z29, Z28, Z5
+	VBROADCASTSS 28(DI), Z28
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xf6 // VDPBF16PS Z30, Z28, Z6
+	BYTE $0x62; BYTE $0x92; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xfd // VDPBF16PS Z29, Z28, Z7
+	VBROADCASTSS 28(DI)(BX*1), Z28
+	BYTE $0x62; BYTE $0x12; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z28, Z8
+	BYTE $0x62; BYTE $0x12; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xcd // VDPBF16PS Z29, Z28, Z9
+	VBROADCASTSS 28(DI)(BX*2), Z28
+	BYTE $0x62; BYTE $0x12; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xd6 // VDPBF16PS Z30, Z28, Z10
+	BYTE $0x62; BYTE $0x12; BYTE $0x1e; BYTE $0x40; BYTE $0x52; BYTE $0xdd // VDPBF16PS Z29, Z28, Z11
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -32467,12 +34031,8 @@ tile:
 past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -32506,7 +34066,26 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -32538,7 +34117,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -32570,7 +34148,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -32602,7 +34179,6 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -32634,7 +34210,26 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -32666,16 +34261,75 @@ unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VBROADCASTSS 24(SI), Z27
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z27, Z0
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xcd // VDPBF16PS Z29, Z27, Z1
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xd4 // VDPBF16PS Z28, Z27, Z2
+	VBROADCASTSS 24(SI)(BX*1), Z27
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xde // VDPBF16PS Z30, Z27, Z3
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xe5 // VDPBF16PS Z29, Z27, Z4
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xec // VDPBF16PS Z28, Z27, Z5
+	VBROADCASTSS 24(SI)(BX*2), Z27
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xf6 // VDPBF16PS Z30, Z27, Z6
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xfd // VDPBF16PS Z29, Z27, Z7
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xc4 // VDPBF16PS Z28, Z27, Z8
+	VBROADCASTSS 24(DI), Z27
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xce // VDPBF16PS Z30, Z27, Z9
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xd5 // VDPBF16PS Z29, Z27, Z10
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xdc // VDPBF16PS Z28, Z27, Z11
+	VBROADCASTSS 24(DI)(BX*1), Z27
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xe6 // VDPBF16PS Z30, Z27, Z12
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xed // VDPBF16PS Z29, Z27, Z13
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xf4 // VDPBF16PS Z28, Z27, Z14
+	VBROADCASTSS 24(DI)(BX*2), Z27
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xfe // VDPBF16PS Z30, Z27, Z15
+	BYTE $0x62; BYTE $0x82; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xc5 // VDPBF16PS Z29, Z27, Z16
+	BYTE $0x62; BYTE $0x82; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xcc // VDPBF16PS Z28, Z27, Z17
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VBROADCASTSS 28(SI), Z27
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z27, Z0
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xcd // VDPBF16PS Z29, Z27, Z1
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xd4 // VDPBF16PS Z28, Z27, Z2
+	VBROADCASTSS 28(SI)(BX*1), Z27
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xde // VDPBF16PS Z30, Z27, Z3
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xe5 // VDPBF16PS Z29, Z27, Z4
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xec // VDPBF16PS Z28, Z27, Z5
+	VBROADCASTSS 28(SI)(BX*2), Z27
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xf6 // VDPBF16PS Z30, Z27, Z6
+	BYTE $0x62; BYTE $0x92; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xfd // VDPBF16PS Z29, Z27, Z7
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xc4 // VDPBF16PS Z28, Z27, Z8
+	VBROADCASTSS 28(DI), Z27
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xce // VDPBF16PS Z30, Z27, Z9
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xd5 // VDPBF16PS Z29, Z27, Z10
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xdc // VDPBF16PS Z28, Z27, Z11
+	VBROADCASTSS 28(DI)(BX*1), Z27
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xe6 // VDPBF16PS Z30, Z27, Z12
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xed // VDPBF16PS Z29, Z27, Z13
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xf4 // VDPBF16PS Z28, Z27, Z14
+	VBROADCASTSS 28(DI)(BX*2), Z27
+	BYTE $0x62; BYTE $0x12; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xfe // VDPBF16PS Z30, Z27, Z15
+	BYTE $0x62; BYTE $0x82; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xc5 // VDPBF16PS Z29, Z27, Z16
+	BYTE $0x62; BYTE $0x82; BYTE $0x26; BYTE $0x40; BYTE $0x52; BYTE $0xcc // VDPBF16PS Z28, Z27, Z17
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:
@@ -33125,12 +34779,8 @@ tile:
 past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
-	SUBQ $0x06, R10
+	SUBQ $0x08, R10
 	JLT  rest
-	MOVQ strip_next+0(AX), R11
-	MOVQ strip_nextRow+0(AX), R13
-	LEAQ (R11)(R13*2), R12
-	ADDQ R13, R12
 
 unrolled:
 	VMOVUPS      (DX), Z30
@@ -33172,7 +34822,26 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          nextA_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          nextA_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+nextA_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+nextA_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -33212,7 +34881,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*1)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -33252,7 +34920,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R11)(R13*2)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -33292,7 +34959,6 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -33332,7 +34998,26 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*1)
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          nextB_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          nextB_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+nextB_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+nextB_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -33372,16 +35057,91 @@ unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
-	PREFETCHT1   (R12)(R13*2)
-	ADDQ         $0x18, SI
-	ADDQ         $0x18, DI
-	ADDQ         strip_nextStep+0(AX), R11
-	ADDQ         strip_nextStep+0(AX), R12
-	SUBQ         $0x06, R10
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS 24(SI), Z26
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z26, Z0
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xcd // VDPBF16PS Z29, Z26, Z1
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xd4 // VDPBF16PS Z28, Z26, Z2
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xdb // VDPBF16PS Z27, Z26, Z3
+	VBROADCASTSS 24(SI)(BX*1), Z26
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xe6 // VDPBF16PS Z30, Z26, Z4
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xed // VDPBF16PS Z29, Z26, Z5
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xf4 // VDPBF16PS Z28, Z26, Z6
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xfb // VDPBF16PS Z27, Z26, Z7
+	VBROADCASTSS 24(SI)(BX*2), Z26
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z26, Z8
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xcd // VDPBF16PS Z29, Z26, Z9
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xd4 // VDPBF16PS Z28, Z26, Z10
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xdb // VDPBF16PS Z27, Z26, Z11
+	VBROADCASTSS 24(DI), Z26
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xe6 // VDPBF16PS Z30, Z26, Z12
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xed // VDPBF16PS Z29, Z26, Z13
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xf4 // VDPBF16PS Z28, Z26, Z14
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xfb // VDPBF16PS Z27, Z26, Z15
+	VBROADCASTSS 24(DI)(BX*1), Z26
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z26, Z16
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xcd // VDPBF16PS Z29, Z26, Z17
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xd4 // VDPBF16PS Z28, Z26, Z18
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xdb // VDPBF16PS Z27, Z26, Z19
+	VBROADCASTSS 24(DI)(BX*2), Z26
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xe6 // VDPBF16PS Z30, Z26, Z20
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xed // VDPBF16PS Z29, Z26, Z21
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xf4 // VDPBF16PS Z28, Z26, Z22
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xfb // VDPBF16PS Z27, Z26, Z23
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	PREFETCHT0   192(DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS 28(SI), Z26
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z26, Z0
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xcd // VDPBF16PS Z29, Z26, Z1
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xd4 // VDPBF16PS Z28, Z26, Z2
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xdb // VDPBF16PS Z27, Z26, Z3
+	VBROADCASTSS 28(SI)(BX*1), Z26
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xe6 // VDPBF16PS Z30, Z26, Z4
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xed // VDPBF16PS Z29, Z26, Z5
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xf4 // VDPBF16PS Z28, Z26, Z6
+	BYTE $0x62; BYTE $0x92; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xfb // VDPBF16PS Z27, Z26, Z7
+	VBROADCASTSS 28(SI)(BX*2), Z26
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z26, Z8
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xcd // VDPBF16PS Z29, Z26, Z9
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xd4 // VDPBF16PS Z28, Z26, Z10
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xdb // VDPBF16PS Z27, Z26, Z11
+	VBROADCASTSS 28(DI), Z26
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xe6 // VDPBF16PS Z30, Z26, Z12
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xed // VDPBF16PS Z29, Z26, Z13
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xf4 // VDPBF16PS Z28, Z26, Z14
+	BYTE $0x62; BYTE $0x12; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xfb // VDPBF16PS Z27, Z26, Z15
+	VBROADCASTSS 28(DI)(BX*1), Z26
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z26, Z16
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xcd // VDPBF16PS Z29, Z26, Z17
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xd4 // VDPBF16PS Z28, Z26, Z18
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xdb // VDPBF16PS Z27, Z26, Z19
+	VBROADCASTSS 28(DI)(BX*2), Z26
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xe6 // VDPBF16PS Z30, Z26, Z20
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xed // VDPBF16PS Z29, Z26, Z21
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xf4 // VDPBF16PS Z28, Z26, Z22
+	BYTE $0x62; BYTE $0x82; BYTE $0x2e; BYTE $0x40; BYTE $0x52; BYTE $0xfb // VDPBF16PS Z27, Z26, Z23
+	PREFETCHT0   (DX)(R9*1)
+	PREFETCHT0   64(DX)(R9*1)
+	PREFETCHT0   128(DX)(R9*1)
+	PREFETCHT0   192(DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
 	JGE          unrolled
 
 rest:
-	ADDQ $0x06, R10
+	ADDQ $0x08, R10
 	JEQ  summed
 
 step:

@@ -30,7 +30,7 @@ type pass struct {
 	first, last bool
 }
 
-func (w *work) multiplyTiles() {
+func (w *work) multiplyByTiles() {
 	p, t := w.plan, w.plan.tiled
 	if w.depth == 0 {
 		w.runStrips(&strip{}, &pass{first: true, last: true}, block{lines: w.rows}, 0, p.kernels.span(w.cols))
@@ -44,6 +44,9 @@ func (w *work) multiplyTiles() {
 	var s strip
 	for at := (pass{first: true}); !at.last; at.index, at.start, at.first = at.index+1, at.start+t.depth, false {
 		at.depth, at.last = min(t.depth, w.depth-at.start), at.start+t.depth >= w.depth
+		if t.fetches {
+			w.foresee(&at, packed)
+		}
 		w.multiplyBlock(&s, &at, w.panelsOfB(&at, packed))
 	}
 }
@@ -54,19 +57,24 @@ func (w *work) panelsOfB(at *pass, packed bool) panels {
 	b := t.panels
 	switch t.source {
 	case inPlace:
-		return panels{p: w.columnsOfB(at.start, at.depth).p, step: p.b.row, stride: len(k.tiles[0]) * k.vectorBytes}
+		return panels{p: p.columnsOfB(w.call, &w.cell, at.start, at.depth).p, step: p.b.row, stride: len(k.tiles[0]) * k.vectorBytes}
 	case prepacked:
-		b.p = w.call.Args[op.MatMulB].Add(w.j/k.tileCols()*b.stride + (w.k+at.start)/k.group*b.step).Host()
-		return b
+		return p.prepackedPanels(w.call, &w.cell, at.start)
 	case kept:
 		b.p = w.buffer(t.bBuffer + at.index*t.blockBytes)
 	default:
 		b.p = w.buffer(t.bBuffer)
 	}
 	if !packed {
-		k.packPanels(b, w.columnsOfB(at.start, at.depth), w.buffer(t.staging))
+		k.packPanels(b, p.columnsOfB(w.call, &w.cell, at.start, at.depth), w.buffer(t.staging))
 		k.writeOffsets(b, k.words(at.depth), w.cols)
 	}
+	return b
+}
+
+func (p *plan) prepackedPanels(call *backend.Call, c *cell, start int) panels {
+	b, k := p.tiled.panels, p.kernels
+	b.p = call.Args[op.MatMulB].Add(c.j/k.tileCols()*b.stride + (c.k+start)/k.group*b.step).Host()
 	return b
 }
 
@@ -83,23 +91,21 @@ func (w *work) multiplyBlock(s *strip, at *pass, b panels) {
 		k.sumColumns(w.buffer(t.blockSums), b, s.steps, w.cols)
 		w.addToTotals(w.buffer(t.blockSums), w.j, w.cols, at.first)
 	}
-	a, cols := w.rowsOfA(at.start, at.depth), k.span(w.cols)
-	s.nextRow, s.nextStep = a.row, k.tileRows()*k.group*k.a.size
-	if t.feed == asItIs {
-		w.runStrips(s, at, block{view{a.p, a.row, a.col * k.group}, a.lines, a.depth}, 0, cols)
-		return
-	}
+	a, cols := p.rowsOfA(w.call, &w.cell, at.start, at.depth), k.span(w.cols)
 	for i := 0; i < w.rows; i += t.band {
-		band := block{a.from(i, 0), min(t.band, w.rows-i), at.depth}
-		s.next = uintptr(band.p) + uintptr(t.band*a.row)
-		band.view = w.packA(band, s.steps)
-		w.runStrips(s, at, band, i, cols)
+		if t.fetches {
+			w.aimFetchers(s, a, i)
+		}
+		w.runStrips(s, at, w.wordsOfA(block{a.from(i, 0), min(t.band, w.rows-i), at.depth}, s.steps), i, cols)
 	}
 }
 
-// packA returns a band of A as a matrix of words.
-func (w *work) packA(a block, words int) view {
+// wordsOfA returns a band of A as a matrix of words.
+func (w *work) wordsOfA(a block, words int) block {
 	t, k := w.plan.tiled, w.plan.kernels
+	if t.feed == asItIs {
+		return block{view{a.p, a.row, a.col * k.group}, a.lines, words}
+	}
 	to := view{w.buffer(t.aBuffer), k.lineBytes(words), k.word}
 	switch t.feed {
 	case copiedRows:
@@ -110,7 +116,7 @@ func (w *work) packA(a block, words int) view {
 		to.row, to.col = k.word, t.band*k.word
 		k.weave(k.a, to.p, to.col, a, 2*weaveRows*a.col)
 	}
-	return to
+	return block{to, a.lines, words}
 }
 
 // runStrips multiplies the words of a, which are the cell's rows from first on, by the block of B in s.
@@ -121,9 +127,6 @@ func (w *work) runStrips(s *strip, at *pass, a block, first int, cols span) {
 	for line := 0; line < a.lines; line += height {
 		i, rows := first+line, min(height, a.lines-line)
 		s.a, s.flags = a.at(line, 0), 0
-		if t.feed != copiedRows {
-			s.next, s.nextRow = uintptr(s.a)+uintptr(height*a.row), a.row
-		}
 		if s.offsets != nil {
 			s.flags = removeOffset
 		}
@@ -135,7 +138,7 @@ func (w *work) runStrips(s *strip, at *pass, a block, first int, cols span) {
 		}
 		if p.sum == op.SumA && w.j == 0 && s.steps > 0 {
 			sums := w.buffer(t.blockSums)
-			k.run(&strip{a: s.a, aRow: a.row, aStep: a.col, b: k.ones, steps: s.steps, next: uintptr(s.a), c: sums, cRow: k.word}, rows, k.span(1))
+			k.run(&strip{a: s.a, aRow: a.row, aStep: a.col, b: k.ones, steps: s.steps, c: sums, cRow: k.word}, rows, k.span(1))
 			w.addToTotals(sums, w.i+i, rows, at.first)
 		}
 	}

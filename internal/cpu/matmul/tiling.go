@@ -13,7 +13,10 @@ type tiled struct {
 	depth  int // elements of K in a block
 	band   int // rows of A that are packed at a time
 	bAhead int
-	panels panels // the layout of packed B, without its address
+	// fetches says that the operands are too large to be found in L2.
+	fetches         bool
+	columnsStayInL2 bool   // whether all the blocks of B in a cell do
+	panels          panels // the layout of packed B, without its address
 
 	// Offsets in a worker's scratch memory.
 	aBuffer, bBuffer, staging, partial, total, blockSums, kept int
@@ -46,6 +49,9 @@ const (
 	packTicks  = 0.4
 )
 
+// restartTicks is lost each time that a stream from memory breaks off.
+const restartTicks = 100
+
 // sliceUnit keeps slices of K at whole vectors of words, in every format.
 const sliceUnit = 64
 
@@ -60,9 +66,10 @@ func (x *product) newGrid(slices, rowUnit, colUnit int) grid {
 func newTiled(x *product, from source, slices, words int) *plan {
 	k := x.kernels
 	t := &tiled{source: from, feed: x.chooseFeed(), band: k.tileRows()}
-	p := &plan{product: x, tiled: t, grid: x.newGrid(slices, k.tileRows(), max(k.tileCols(), 8))} // A mask's byte has 8 columns.
+	p := &plan{product: x, engine: t, tiled: t, grid: x.newGrid(slices, k.tileRows(), max(k.tileCols(), 8))} // A mask's byte has 8 columns.
 	all := max(k.words(p.slices.longest()), 1)
 	t.depth = min(op.RoundUp(op.CeilDiv(all, op.CeilDiv(all, words)), min(k.lanes(), words)), all) * k.group
+	t.fetches = x.matrices()*(x.m+x.n)*x.k*k.a.size > 2*k.blockBytes
 	if t.feed >= turnedRows {
 		t.band = packedBand
 		if x.m >= 16*packedBand {
@@ -113,7 +120,7 @@ func planBlocked(x *product, slices, threads int) (*plan, error) {
 	}
 	p := newTiled(x, from, slices, k.depth)
 	t := p.tiled
-	const mostCols, mostRows, keptBlocks = 1024, 1024, 4
+	const mostCols, mostRows, keptBlocks = 1024, 1024, 8
 	p.cols = p.cols.cutTo(min(k.blockBytes/(k.words(t.depth)*k.word), mostCols))
 	if t.depth < p.slices.longest() {
 		p.rows = p.rows.cutTo(mostRows)
@@ -121,12 +128,13 @@ func planBlocked(x *product, slices, threads int) (*plan, error) {
 	c := p.tileCosts()
 	p.spread(c, threads)
 	columnBytes := k.words(p.slices.longest()) * k.word * p.cols.longest()
+	t.columnsStayInL2 = columnBytes <= 2*k.blockBytes
 	if from == repacked && columnBytes <= keptBlocks*k.blockBytes {
 		t.source = kept
 	}
 	// Where a cell need not pack its own B, smaller cells let a fast worker help a slow one.
 	if rows := 48; t.source != repacked {
-		if columnBytes > k.blockBytes {
+		if !t.columnsStayInL2 {
 			rows = 192 // Each cell has to fetch B from beyond L2.
 		}
 		p.refineRows(c, rows)
@@ -187,23 +195,23 @@ func planStreamed(x *product, slices, threads int) (*plan, error) {
 		return nil, backend.Refuse("needs K of at most %d", longestSlice)
 	}
 	cols := min(4096, x.n)
-	words := min(max(16<<10/(cols*k.word)/16*16, 16), k.depth)
+	words := min(max(16<<10/(cols*k.word)/16*16, 8), k.depth)
 	p := newTiled(x, from, slices, words)
-	p.rows = newAxis(x.m, x.m, 1)
+	p.rows, p.tiled.fetches = newAxis(x.m, x.m, 1), false
 	p.cols = p.cols.cutTo(max(cols, p.cols.unit) + p.cols.unit - 1)
 	c := p.tileCosts()
+	c.restart = restartTicks
 	p.spread(c, threads)
 	p.groupCells(c)
 	if from == inPlace {
-		p.tiled.bAhead = 512
-		if p.cols.longest()*k.word <= 2*p.tiled.bAhead {
+		p.tiled.bAhead = 256
+		if p.cols.longest()*k.word <= 4*p.tiled.bAhead {
 			p.tiled.bAhead = min(words, 16) * x.b.row
 		}
 	}
 	return p, nil
 }
 
-// reserve lays out a worker's scratch memory.
 func (t *tiled) reserve(p *plan) {
 	k, scratch := p.kernels, &p.scratch
 	words, blocks := k.words(t.depth), op.CeilDiv(p.slices.longest(), t.depth)
@@ -220,6 +228,9 @@ func (t *tiled) reserve(p *plan) {
 		} else {
 			t.bBuffer = scratch.take(t.blockBytes)
 		}
+	}
+	if t.feed == asItIs && !t.fetches {
+		t.band = max(rows, 1)
 	}
 	if t.source != inPlace {
 		t.bAhead = 8 * t.panels.step

@@ -31,7 +31,7 @@ const dotColumns = 4
 
 func (g *generator) dots() {
 	for _, e := range []element{elementF32, elementF64, elementF16, elementBF16, elementI8, elementU8} {
-		g.table("dots"+e.name+g.name, "dots", g.dotRows, 2, func(rows, variant int) string {
+		g.table("dots"+e.name+g.name, "dots", g.skinnyRows, 2, func(rows, variant int) string {
 			cols := []int{1, dotColumns}[variant-1]
 			return g.function(fmt.Sprintf("dot%s%s_%dx%d", e.name, g.name, rows, cols), "dots", dot{g, e, rows, cols}.write)
 		})
@@ -47,11 +47,10 @@ type dot struct {
 
 // The general registers of a dot kernel, besides a0, a3 and aRow.
 var (
-	b0, b3, bCol = RDX, R8, R9
-	columns, out = R11, R12
-	left, groups = R10, R13
-	ahead0       = R14
-	ahead3       = RCX
+	b0, b3, bApart = RDX, R8, R9
+	columns, out   = R11, R12
+	left, groups   = R10, R13
+	sumsApart      = R14
 )
 
 func (d dot) sum(row, col int) Physical { return d.vector(row*d.cols + col) }
@@ -59,7 +58,8 @@ func (d dot) sum(row, col int) Physical { return d.vector(row*d.cols + col) }
 func (d dot) write() {
 	lanes := d.bytes / d.of.wider
 	d.MOVQ(d.field("aRow"), aRow)
-	d.MOVQ(d.field("bCol"), bCol)
+	d.MOVQ(d.field("bApart"), bApart)
+	d.MOVQ(d.field("sumsApart"), sumsApart)
 	d.MOVQ(d.field("b"), columns)
 	d.MOVQ(d.field("sums"), out)
 	d.MOVQ(d.field("groups"), groups)
@@ -67,36 +67,27 @@ func (d dot) write() {
 	d.MOVQ(d.field("a"), a0)
 	d.threeRowsOn(a0, aRow, a3)
 	d.MOVQ(columns, b0)
-	d.threeRowsOn(b0, bCol, b3)
-	d.MOVQ(d.field("ahead"), ahead0)
-	d.ADDQ(b0, ahead0)
-	d.threeRowsOn(ahead0, bCol, ahead3)
+	d.threeRowsOn(b0, bApart, b3)
 	d.MOVQ(d.field("length"), left)
 	for i := range d.rows * d.cols {
 		d.zero(d.vector(i))
 	}
 	d.Label("step")
 	d.step(nil)
-	for col := range d.cols {
-		d.PREFETCHT0(rowAt(col, bCol, ahead0, ahead3))
-	}
-	for _, pointer := range []Register{a0, a3} {
-		d.ADDQ(U8(d.bytes), pointer)
-	}
-	for _, pointer := range []Register{b0, b3, ahead0, ahead3} {
-		d.ADDQ(U8(lanes*d.of.size), pointer)
-	}
+	d.advance(d.bytes, a0, a3)
+	d.advance(lanes*d.of.size, b0, b3)
 	d.SUBQ(U8(lanes), left)
 	d.CMPQ(left, U8(lanes))
 	d.JGE(LabelRef("step"))
 	d.tail(lanes)
 	d.MOVQ(out, a0)
 	for row := range d.rows {
-		d.addAcross(row, Mem{Base: a0})
+		d.threeRowsOn(a0, sumsApart, a3)
+		d.addAcross(row)
 		d.ADDQ(d.field("sumsRow"), a0)
 	}
-	d.LEAQ(Mem{Base: columns, Index: bCol, Scale: uint8(d.cols)}, columns)
-	d.ADDQ(U8(d.cols*d.of.math.size), out)
+	d.ADDQ(d.field("bCol"), columns)
+	d.ADDQ(U8(d.of.math.size), out)
 	d.DECQ(groups)
 	d.JNE(LabelRef("group"))
 }
@@ -129,7 +120,7 @@ func (d dot) step(loaded func(Physical)) {
 		loaded(d.spare(3 + row))
 	}
 	for col := range d.cols {
-		d.of.load(d.generator, rowAt(col, bCol, b0, b3), bVector)
+		d.of.load(d.generator, rowAt(col, bApart, b0, b3), bVector)
 		loaded(bVector)
 		for row := range d.rows {
 			d.of.math.multiply(d.generator, d.spare(3+row), bVector, d.sum(row, col))
@@ -137,8 +128,8 @@ func (d dot) step(loaded func(Physical)) {
 	}
 }
 
-// addAcross adds up the lanes of each sum of a row, and adds those totals to memory.
-func (d dot) addAcross(row int, to Mem) {
+// addAcross adds up the lanes of each sum of a row, and adds those totals to the row at a0.
+func (d dot) addAcross(row int) {
 	math := d.of.math
 	var totals []Physical
 	for col := range d.cols {
@@ -153,14 +144,15 @@ func (d dot) addAcross(row int, to Mem) {
 		}
 		totals = merged
 	}
-	move, old := d.VMOVUPS, resized(d.spare(0), S128)
-	if d.cols == 1 {
-		move = map[int]func(...Op){4: d.VMOVSS, 8: d.VMOVSD}[math.size]
-	}
-	for i, total := range totals {
-		move(to.Offset(16*i), old)
-		math.add(d.Context, old, total, total)
-		move(total, to.Offset(16*i))
+	move, old := map[int]func(...Op){4: d.VMOVSS, 8: d.VMOVSD}[math.size], resized(d.spare(0), S128)
+	for col := range d.cols {
+		total, to := totals[col*math.size/16], rowAt(col, sumsApart, a0, a3)
+		if col*math.size%16 != 0 {
+			d.VPSRLDQ(U8(math.size), total, total)
+		}
+		move(to, old)
+		math.add(d.Context, total, old, old)
+		move(old, to)
 	}
 }
 

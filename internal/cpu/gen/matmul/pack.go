@@ -11,6 +11,7 @@ func (g *generator) packers() {
 	for _, size := range []int{4, 8} {
 		g.function(fmt.Sprintf("transpose%d%s", 8*size, g.name), "move", func() { g.transpose(size) })
 	}
+	g.function("copyPanel"+g.name, "move", g.copyPanel)
 	if g.unit != avx2 {
 		return // The movers wait for memory, so AVX2 serves every level.
 	}
@@ -25,6 +26,28 @@ func (g *generator) packers() {
 	g.mover("weaveU8Pairs", 2, 1, 4, g.weave(g.VPMOVZXBD), false)
 	g.mover("weaveQuads", 4, 1, 4, g.weave(g.VPMOVZXBD), false)
 	g.mover("weaveFlippedQuads", 4, 1, 4, g.weave(g.VPMOVZXBD), true)
+}
+
+// copyPanel copies rows that are as wide as the widest tile.
+func (g *generator) copyPanel() {
+	from, to, rows, ahead := g.GP64(), g.GP64(), g.GP64(), g.GP64()
+	g.MOVQ(g.field("from"), from)
+	g.MOVQ(g.field("to"), to)
+	g.MOVQ(g.field("rows"), rows)
+	g.MOVQ(g.field("ahead"), ahead)
+	g.Label("row")
+	for at := 0; at < g.tileVectors*g.bytes; at += g.bytes {
+		v := g.newVector()
+		g.load(Mem{Base: from, Disp: at}, v)
+		g.store(v, Mem{Base: to, Disp: at})
+		if at%64 == 0 {
+			g.PREFETCHT1(Mem{Base: from, Index: ahead, Scale: 1, Disp: at})
+		}
+	}
+	g.ADDQ(g.field("fromRow"), from)
+	g.ADDQ(g.field("toRow"), to)
+	g.DECQ(rows)
+	g.JNE(LabelRef("row"))
 }
 
 // weave makes 32-bit words that hold an element from each row.
@@ -85,7 +108,7 @@ func (g *generator) mover(name string, group, fromSize, toSize int, produce func
 		for _, source := range sources {
 			g.LEAQ(source, ahead)
 			g.ADDQ(g.field("ahead"), ahead)
-			g.PREFETCHT0(Mem{Base: ahead})
+			g.PREFETCHT1(Mem{Base: ahead})
 		}
 		g.ADDQ(U8(lanes), at)
 		g.CMPQ(at, last)

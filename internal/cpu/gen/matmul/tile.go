@@ -7,7 +7,11 @@ import (
 	. "github.com/mmcloughlin/avo/reg"
 )
 
-const tileRows = 6
+const (
+	tileRows = 6
+	// A fetcher takes fetchLines for each unrolling steps; fetch.go counts on their ratio.
+	unrolling, fetchLines = 8, 4
+)
 
 func (g *generator) tiles() {
 	arithmetics := []arithmetic{fma32, fma64, pairs16}
@@ -31,11 +35,11 @@ type tile struct {
 
 // The general registers of a tile's loops.
 var (
-	a0, a3, aRow, aStep   = RSI, RDI, RBX, RCX
-	b, bStep, bAhead      = RDX, R8, R9
-	steps                 = R10
-	next0, next3, nextRow = R11, R12, R13
-	column                = R14 // in bytes of sums
+	a0, a3, aRow, aStep = RSI, RDI, RBX, RCX
+	b, bStep, bAhead    = RDX, R8, R9
+	steps               = R10
+	address             = R11
+	column              = R14 // in bytes of sums
 )
 
 func (t tile) sum(row, vector int) Physical { return t.vector(row*t.vectors + vector) }
@@ -85,40 +89,61 @@ func (t tile) write() {
 
 func (t tile) prefetchOutput() {
 	t.when("coldOutput", func() {
-		t.MOVQ(t.field("c"), next0)
+		t.MOVQ(t.field("c"), address)
 		for range t.rows {
 			for line := 0; line < t.vectors*t.bytes; line += 64 {
-				t.PREFETCHT0(Mem{Base: next0, Index: column, Scale: 1, Disp: line})
+				t.PREFETCHT0(Mem{Base: address, Index: column, Scale: 1, Disp: line})
 			}
-			t.ADDQ(t.field("cRow"), next0)
+			t.ADDQ(t.field("cRow"), address)
 		}
 	})
 }
 
-// unrolledLoop takes as many steps at a time as there are rows, and in each step
-// prefetches from one row of the next strip. It needs adjacent words in A.
+// unrolledLoop needs adjacent words in A. It alone runs the fetchers.
 func (t tile) unrolledLoop() {
 	t.CMPQ(aStep, U8(t.math.size))
 	t.JNE(LabelRef("step"))
-	t.SUBQ(U8(tileRows), steps)
+	t.SUBQ(U8(unrolling), steps)
 	t.JLT(LabelRef("rest"))
-	t.MOVQ(t.field("next"), next0)
-	t.MOVQ(t.field("nextRow"), nextRow)
-	t.threeRowsOn(next0, nextRow, next3)
 	t.Label("unrolled")
-	for i := range tileRows {
+	for i := range unrolling {
 		t.step(i*t.math.size, false)
-		t.PREFETCHT1(rowAt(i, nextRow, next0, next3))
+		switch i {
+		case 0:
+			t.fetch("nextA")
+		case unrolling / 2:
+			t.fetch("nextB")
+		}
 	}
-	t.ADDQ(U8(tileRows*t.math.size), a0)
-	t.ADDQ(U8(tileRows*t.math.size), a3)
-	t.ADDQ(t.field("nextStep"), next0)
-	t.ADDQ(t.field("nextStep"), next3)
-	t.SUBQ(U8(tileRows), steps)
+	t.ADDQ(U8(unrolling*t.math.size), a0)
+	t.ADDQ(U8(unrolling*t.math.size), a3)
+	t.SUBQ(U8(unrolling), steps)
 	t.JGE(LabelRef("unrolled"))
 	t.Label("rest")
-	t.ADDQ(U8(tileRows), steps)
+	t.ADDQ(U8(unrolling), steps)
 	t.JEQ(LabelRef("summed"))
+}
+
+// fetch moves a fetcher on by a few cache lines.
+func (t tile) fetch(fetcher string) {
+	field := func(name string) Mem { return t.field(fetcher + "+fetcher_" + name) }
+	t.CMPQ(field("rows"), U8(0))
+	t.JEQ(LabelRef(fetcher + "_done"))
+	t.MOVQ(field("at"), address)
+	for line := range fetchLines {
+		t.PREFETCHT1(Mem{Base: address, Disp: 64 * line})
+	}
+	t.ADDQ(U32(64*fetchLines), address)
+	t.CMPQ(address, field("end"))
+	t.JCS(LabelRef(fetcher + "_moved"))
+	t.MOVQ(field("end"), address)
+	t.ADDQ(field("stride"), address)
+	t.MOVQ(address, field("end"))
+	t.SUBQ(field("width"), address)
+	t.DECQ(field("rows"))
+	t.Label(fetcher + "_moved")
+	t.MOVQ(address, field("at"))
+	t.Label(fetcher + "_done")
 }
 
 func (t tile) loop(label string, ragged bool) {
@@ -158,8 +183,8 @@ func (t tile) step(aOffset int, ragged bool) {
 // loadEdge prepares the mask for the last vector of each row. It counts in
 // 32-bit lanes for every type.
 func (t tile) loadEdge() {
-	t.MOVQ(t.field("edge"), next0)
-	t.load(Mem{Base: next0}, t.spare(0))
+	t.MOVQ(t.field("edge"), address)
+	t.load(Mem{Base: address}, t.spare(0))
 	if t.unit == avx512 {
 		t.VPMOVD2M(t.spare(0), K1)
 	}

@@ -15,7 +15,7 @@ type unit struct {
 	bytes       int // in a register
 	registers   int
 	tileVectors int // across the widest tile
-	dotRows     int
+	skinnyRows  int // of A, in a dot or axpy kernel
 }
 
 var (
@@ -86,6 +86,12 @@ func rowAt(row int, stride Register, thirds ...Register) Mem {
 		m.Index, m.Scale = stride, uint8(row%3)
 	}
 	return m
+}
+
+func (g *generator) advance(bytes int, pointers ...Register) {
+	for _, pointer := range pointers {
+		g.ADDQ(U8(bytes), pointer)
+	}
 }
 
 // threeRowsOn sets to three strides past from.
