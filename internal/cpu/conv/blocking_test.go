@@ -40,11 +40,11 @@ func (r drawer) oneIn(n int) bool        { return r.IntN(n) == 0 }
 // window is often fit for Winograd, and otherwise may have strides, dilations
 // and paddings far beyond its size, or fewer outputs than would fit.
 func (r drawer) window() (w op.Window) {
-	plain := r.oneIn(2)
+	plain, stride, taps := r.oneIn(2), r.from(1, 1, 1, 2, 2, 3), r.from(2, 3, 3)
 	for axis := range 2 {
 		w.Size[axis], w.Stride[axis], w.Dilation[axis] = r.from(1, 2, 3, 5), r.from(1, 1, 2, 3, 7), r.from(1, 1, 2, 9)
 		if plain {
-			w.Size[axis], w.Stride[axis], w.Dilation[axis] = 3, 1, 1
+			w.Size[axis], w.Stride[axis], w.Dilation[axis] = taps*stride, stride, 1
 		}
 		w.Pad[axis], w.PadAfter[axis] = r.from(0, 0, 1, 1, 2, 6), r.from(0, 0, 1, 1, 2, 6)
 		w.In[axis] = max(1+r.IntN(r.from(3, 9, 12+50*axis)), w.Reach(axis)-w.Pad[axis]-w.PadAfter[axis])

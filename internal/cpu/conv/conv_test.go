@@ -140,6 +140,7 @@ func TestHeuristic(t *testing.T) {
 	for _, want := range []layer{
 		{"indirect", 128, 1, 32, 1, optest.Square(28, 3, 1, 1)},
 		{"winograd-4x4", 128, 32, 64, 1, optest.Square(14, 3, 1, 1)},
+		{"winograd-4x4", 8, 64, 128, 1, optest.Square(64, 4, 2, 1)},
 		{"indirect", 1, 512, 512, 1, optest.Square(2, 3, 1, 1)},
 		{"depthwise", 1, 144, 144, 144, optest.Square(56, 3, 1, 1)},
 		{"narrow-groups", 1, 128, 128, 32, optest.Square(56, 3, 1, 1)},

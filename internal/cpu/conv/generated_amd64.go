@@ -32,46 +32,66 @@ func groupedFloat32AVX512(p product)
 
 func copyRowsFloat32AVX512(p rowCopy)
 
-func winograd2InputFloat32AVX512(p transform)
+func f23InputFloat32AVX512(p transform)
 
-func winograd2FilterFloat32AVX512(p transform)
+func f23FilterFloat32AVX512(p transform)
 
-func winograd2OutputFloat32AVX512(p transform)
+func f23OutputFloat32AVX512(p transform)
 
-func winograd2OutputGradFloat32AVX512(p transform)
+func f23OutputGradFloat32AVX512(p transform)
 
-func winograd2FilterGradFloat32AVX512(p transform)
+func f23FilterGradFloat32AVX512(p transform)
 
-func winograd4InputFloat32AVX512(p transform)
+func f43InputFloat32AVX512(p transform)
 
-func winograd4FilterFloat32AVX512(p transform)
+func f43FilterFloat32AVX512(p transform)
 
-func winograd4OutputFloat32AVX512(p transform)
+func f43OutputFloat32AVX512(p transform)
 
-func winograd4OutputGradFloat32AVX512(p transform)
+func f43OutputGradFloat32AVX512(p transform)
 
-func winograd4FilterGradFloat32AVX512(p transform)
+func f43FilterGradFloat32AVX512(p transform)
+
+func f42InputFloat32AVX512(p transform)
+
+func f42FilterFloat32AVX512(p transform)
+
+func f42OutputFloat32AVX512(p transform)
+
+func f42OutputGradFloat32AVX512(p transform)
+
+func f42FilterGradFloat32AVX512(p transform)
 
 func groupedFloat32AVX2(p product)
 
 func copyRowsFloat32AVX2(p rowCopy)
 
-func winograd2InputFloat32AVX2(p transform)
+func f23InputFloat32AVX2(p transform)
 
-func winograd2FilterFloat32AVX2(p transform)
+func f23FilterFloat32AVX2(p transform)
 
-func winograd2OutputFloat32AVX2(p transform)
+func f23OutputFloat32AVX2(p transform)
 
-func winograd2OutputGradFloat32AVX2(p transform)
+func f23OutputGradFloat32AVX2(p transform)
 
-func winograd2FilterGradFloat32AVX2(p transform)
+func f23FilterGradFloat32AVX2(p transform)
 
-func winograd4InputFloat32AVX2(p transform)
+func f43InputFloat32AVX2(p transform)
 
-func winograd4FilterFloat32AVX2(p transform)
+func f43FilterFloat32AVX2(p transform)
 
-func winograd4OutputFloat32AVX2(p transform)
+func f43OutputFloat32AVX2(p transform)
 
-func winograd4OutputGradFloat32AVX2(p transform)
+func f43OutputGradFloat32AVX2(p transform)
 
-func winograd4FilterGradFloat32AVX2(p transform)
+func f43FilterGradFloat32AVX2(p transform)
+
+func f42InputFloat32AVX2(p transform)
+
+func f42FilterFloat32AVX2(p transform)
+
+func f42OutputFloat32AVX2(p transform)
+
+func f42OutputGradFloat32AVX2(p transform)
+
+func f42FilterGradFloat32AVX2(p transform)

@@ -11978,9 +11978,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func winograd2InputFloat32AVX512(p transform)
+// func f23InputFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·winograd2InputFloat32AVX512(SB), $1088-96
+TEXT ·f23InputFloat32AVX512(SB), $1088-96
 	LEAQ 63(SP), AX
 	ANDQ $-64, AX
 	XORQ CX, CX
@@ -12049,9 +12049,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func winograd2FilterFloat32AVX512(p transform)
+// func f23FilterFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·winograd2FilterFloat32AVX512(SB), $832-96
+TEXT ·f23FilterFloat32AVX512(SB), $832-96
 	MOVL         $0x3f000000, AX
 	VPBROADCASTD AX, Z0
 	LEAQ         63(SP), AX
@@ -12117,9 +12117,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func winograd2OutputFloat32AVX512(p transform)
+// func f23OutputFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·winograd2OutputFloat32AVX512(SB), $576-96
+TEXT ·f23OutputFloat32AVX512(SB), $576-96
 	LEAQ   63(SP), AX
 	ANDQ   $-64, AX
 	VXORPS X0, X0, X0
@@ -12223,9 +12223,9 @@ clipped1:
 	VZEROUPPER
 	RET
 
-// func winograd2OutputGradFloat32AVX512(p transform)
+// func f23OutputGradFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·winograd2OutputGradFloat32AVX512(SB), $576-96
+TEXT ·f23OutputGradFloat32AVX512(SB), $576-96
 	LEAQ 63(SP), AX
 	ANDQ $-64, AX
 	XORQ CX, CX
@@ -12285,9 +12285,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func winograd2FilterGradFloat32AVX512(p transform)
+// func f23FilterGradFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·winograd2FilterGradFloat32AVX512(SB), $832-96
+TEXT ·f23FilterGradFloat32AVX512(SB), $832-96
 	MOVL         $0x3f000000, AX
 	VPBROADCASTD AX, Z0
 	LEAQ         63(SP), AX
@@ -12353,9 +12353,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func winograd4InputFloat32AVX512(p transform)
+// func f43InputFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·winograd4InputFloat32AVX512(SB), $2368-96
+TEXT ·f43InputFloat32AVX512(SB), $2368-96
 	MOVL         $0x40800000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x40a00000, AX
@@ -12460,9 +12460,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func winograd4FilterFloat32AVX512(p transform)
+// func f43FilterFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·winograd4FilterFloat32AVX512(SB), $1216-96
+TEXT ·f43FilterFloat32AVX512(SB), $1216-96
 	MOVL         $0x3e800000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x3e2aaaab, AX
@@ -12553,9 +12553,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func winograd4OutputFloat32AVX512(p transform)
+// func f43OutputFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·winograd4OutputFloat32AVX512(SB), $1600-96
+TEXT ·f43OutputFloat32AVX512(SB), $1600-96
 	MOVL         $0x40000000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x40800000, AX
@@ -12723,9 +12723,9 @@ clipped3:
 	VZEROUPPER
 	RET
 
-// func winograd4OutputGradFloat32AVX512(p transform)
+// func f43OutputGradFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·winograd4OutputGradFloat32AVX512(SB), $1600-96
+TEXT ·f43OutputGradFloat32AVX512(SB), $1600-96
 	MOVL         $0x40000000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x40800000, AX
@@ -12817,9 +12817,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func winograd4FilterGradFloat32AVX512(p transform)
+// func f43FilterGradFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·winograd4FilterGradFloat32AVX512(SB), $1216-96
+TEXT ·f43FilterGradFloat32AVX512(SB), $1216-96
 	MOVL         $0x3e800000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x3e2aaaab, AX
@@ -12898,6 +12898,501 @@ row:
 	VMOVUPS      Z7, (BX)(R8*2)
 	ADDQ         p_dstRow+40(FP), BX
 	ADDQ         $0x00000180, SI
+	DECQ         DI
+	JNZ          row
+	ADDQ         $0x40, CX
+	DECQ         DX
+	JNZ          vector
+	VZEROUPPER
+	RET
+
+// func f42InputFloat32AVX512(p transform)
+// Requires: AVX, AVX512F
+TEXT ·f42InputFloat32AVX512(SB), $1664-96
+	MOVL         $0x40000000, AX
+	VPBROADCASTD AX, Z0
+	MOVL         $0x40400000, AX
+	VPBROADCASTD AX, Z1
+	LEAQ         63(SP), AX
+	ANDQ         $-64, AX
+	XORQ         CX, CX
+	MOVQ         p_vectors+0(FP), DX
+
+vector:
+	MOVQ p_src+8(FP), BX
+	ADDQ CX, BX
+	MOVQ AX, SI
+	MOVQ $0x00000005, DI
+	MOVQ p_srcRow+16(FP), R8
+	LEAQ (R8)(R8*2), R9
+
+column:
+	VMOVUPS      (BX), Z2
+	VMOVUPS      (BX)(R8*1), Z3
+	VMOVUPS      (BX)(R8*2), Z4
+	VMOVUPS      (BX)(R9*1), Z5
+	VMOVUPS      (BX)(R8*4), Z6
+	VMOVUPS      Z5, Z7
+	VFMADD231PS  Z0, Z2, Z7
+	VSUBPS       Z3, Z7, Z7
+	VFNMADD231PS Z0, Z4, Z7
+	VMOVUPS      Z7, (SI)
+	VMOVUPS      Z5, Z7
+	VFNMADD231PS Z0, Z3, Z7
+	VSUBPS       Z4, Z7, Z7
+	VMOVUPS      Z7, 320(SI)
+	VMOVUPS      Z5, Z7
+	VFMADD231PS  Z0, Z3, Z7
+	VFNMADD231PS Z1, Z4, Z7
+	VMOVUPS      Z7, 640(SI)
+	VMOVUPS      Z5, Z7
+	VSUBPS       Z3, Z7, Z7
+	VMOVUPS      Z7, 960(SI)
+	VMOVUPS      Z6, Z7
+	VFMADD231PS  Z0, Z3, Z7
+	VSUBPS       Z4, Z7, Z7
+	VFNMADD231PS Z0, Z5, Z7
+	VMOVUPS      Z7, 1280(SI)
+	ADDQ         p_srcCol+24(FP), BX
+	ADDQ         $0x40, SI
+	DECQ         DI
+	JNZ          column
+	MOVQ         p_dst+32(FP), BX
+	ADDQ         CX, BX
+	MOVQ         AX, SI
+	MOVQ         p_dstCol+48(FP), R8
+	LEAQ         (R8)(R8*2), R9
+	MOVQ         $0x00000005, DI
+
+row:
+	VMOVUPS      (SI), Z2
+	VMOVUPS      64(SI), Z3
+	VMOVUPS      128(SI), Z4
+	VMOVUPS      192(SI), Z5
+	VMOVUPS      256(SI), Z6
+	VMOVUPS      Z5, Z7
+	VFMADD231PS  Z0, Z2, Z7
+	VSUBPS       Z3, Z7, Z7
+	VFNMADD231PS Z0, Z4, Z7
+	VMOVUPS      Z7, (BX)
+	VMOVUPS      Z5, Z7
+	VFNMADD231PS Z0, Z3, Z7
+	VSUBPS       Z4, Z7, Z7
+	VMOVUPS      Z7, (BX)(R8*1)
+	VMOVUPS      Z5, Z7
+	VFMADD231PS  Z0, Z3, Z7
+	VFNMADD231PS Z1, Z4, Z7
+	VMOVUPS      Z7, (BX)(R8*2)
+	VMOVUPS      Z5, Z7
+	VSUBPS       Z3, Z7, Z7
+	VMOVUPS      Z7, (BX)(R9*1)
+	VMOVUPS      Z6, Z7
+	VFMADD231PS  Z0, Z3, Z7
+	VSUBPS       Z4, Z7, Z7
+	VFNMADD231PS Z0, Z5, Z7
+	VMOVUPS      Z7, (BX)(R8*4)
+	ADDQ         p_dstRow+40(FP), BX
+	ADDQ         $0x00000140, SI
+	DECQ         DI
+	JNZ          row
+	ADDQ         $0x40, CX
+	DECQ         DX
+	JNZ          vector
+	VZEROUPPER
+	RET
+
+// func f42FilterFloat32AVX512(p transform)
+// Requires: AVX, AVX512F
+TEXT ·f42FilterFloat32AVX512(SB), $704-96
+	MOVL         $0x3f000000, AX
+	VPBROADCASTD AX, Z0
+	MOVL         $0x3e2aaaab, AX
+	VPBROADCASTD AX, Z1
+	MOVL         $0x3eaaaaab, AX
+	VPBROADCASTD AX, Z2
+	LEAQ         63(SP), AX
+	ANDQ         $-64, AX
+	XORQ         CX, CX
+	MOVQ         p_vectors+0(FP), DX
+
+vector:
+	MOVQ p_src+8(FP), BX
+	ADDQ CX, BX
+	MOVQ AX, SI
+	MOVQ $0x00000002, DI
+	MOVQ p_srcRow+16(FP), R8
+
+column:
+	VMOVUPS      (BX), Z3
+	VMOVUPS      (BX)(R8*1), Z4
+	VMULPS       Z0, Z3, Z5
+	VMOVUPS      Z5, (SI)
+	VXORPS       X5, X5, X5
+	VFNMADD231PS Z0, Z3, Z5
+	VFNMADD231PS Z0, Z4, Z5
+	VMOVUPS      Z5, 128(SI)
+	VMULPS       Z1, Z4, Z5
+	VFNMADD231PS Z1, Z3, Z5
+	VMOVUPS      Z5, 256(SI)
+	VMULPS       Z1, Z3, Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VMOVUPS      Z5, 384(SI)
+	VMOVUPS      Z4, Z5
+	VMOVUPS      Z5, 512(SI)
+	ADDQ         p_srcCol+24(FP), BX
+	ADDQ         $0x40, SI
+	DECQ         DI
+	JNZ          column
+	MOVQ         p_dst+32(FP), BX
+	ADDQ         CX, BX
+	MOVQ         AX, SI
+	MOVQ         p_dstCol+48(FP), R8
+	LEAQ         (R8)(R8*2), R9
+	MOVQ         $0x00000005, DI
+
+row:
+	VMOVUPS      (SI), Z3
+	VMOVUPS      64(SI), Z4
+	VMULPS       Z0, Z3, Z5
+	VMOVUPS      Z5, (BX)
+	VXORPS       X5, X5, X5
+	VFNMADD231PS Z0, Z3, Z5
+	VFNMADD231PS Z0, Z4, Z5
+	VMOVUPS      Z5, (BX)(R8*1)
+	VMULPS       Z1, Z4, Z5
+	VFNMADD231PS Z1, Z3, Z5
+	VMOVUPS      Z5, (BX)(R8*2)
+	VMULPS       Z1, Z3, Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VMOVUPS      Z5, (BX)(R9*1)
+	VMOVUPS      Z4, Z5
+	VMOVUPS      Z5, (BX)(R8*4)
+	ADDQ         p_dstRow+40(FP), BX
+	ADDQ         $0x00000080, SI
+	DECQ         DI
+	JNZ          row
+	ADDQ         $0x40, CX
+	DECQ         DX
+	JNZ          vector
+	VZEROUPPER
+	RET
+
+// func f42OutputFloat32AVX512(p transform)
+// Requires: AVX, AVX512F
+TEXT ·f42OutputFloat32AVX512(SB), $1344-96
+	MOVL         $0x40000000, AX
+	VPBROADCASTD AX, Z0
+	MOVL         $0x40800000, AX
+	VPBROADCASTD AX, Z1
+	MOVL         $0x41000000, AX
+	VPBROADCASTD AX, Z2
+	LEAQ         63(SP), AX
+	ANDQ         $-64, AX
+	VXORPS       X3, X3, X3
+	VXORPS       X4, X4, X4
+	XORQ         CX, CX
+	MOVQ         p_vectors+0(FP), DX
+
+vector:
+	MOVQ p_src+8(FP), BX
+	ADDQ CX, BX
+	MOVQ AX, SI
+	MOVQ $0x00000005, DI
+	MOVQ p_srcRow+16(FP), R8
+	LEAQ (R8)(R8*2), R9
+
+column:
+	VMOVUPS     (BX), Z5
+	VMOVUPS     (BX)(R8*1), Z6
+	VMOVUPS     (BX)(R8*2), Z7
+	VMOVUPS     (BX)(R9*1), Z8
+	VMOVUPS     (BX)(R8*4), Z9
+	VADDPS      Z7, Z6, Z10
+	VSUBPS      Z7, Z6, Z7
+	VMOVUPS     Z5, Z6
+	VADDPS      Z10, Z6, Z6
+	VADDPS      Z8, Z6, Z6
+	VMOVUPS     Z6, (SI)
+	VMOVUPS     Z7, Z6
+	VFMADD231PS Z0, Z8, Z6
+	VMOVUPS     Z6, 320(SI)
+	VMOVUPS     Z10, Z6
+	VFMADD231PS Z1, Z8, Z6
+	VMOVUPS     Z6, 640(SI)
+	VMOVUPS     Z7, Z6
+	VADDPS      Z9, Z6, Z6
+	VFMADD231PS Z2, Z8, Z6
+	VMOVUPS     Z6, 960(SI)
+	ADDQ        p_srcCol+24(FP), BX
+	ADDQ        $0x40, SI
+	DECQ        DI
+	JNZ         column
+	MOVQ        p_dst+32(FP), BX
+	ADDQ        CX, BX
+	MOVQ        AX, SI
+	MOVQ        p_dstCol+48(FP), R8
+	LEAQ        (R8)(R8*2), R9
+	MOVQ        p_rows+56(FP), DI
+	MOVQ        p_finish_bias+72(FP), R10
+	TESTQ       R10, R10
+	JZ          biased
+	VMOVUPS     (R10)(CX*1), Z3
+
+biased:
+	MOVQ p_cols+64(FP), R10
+	MOVQ p_finish_addend+80(FP), R11
+	MOVQ p_finish_addend+80(FP), R12
+	SUBQ p_dst+32(FP), R12
+
+row:
+	VMOVUPS (SI), Z5
+	VMOVUPS 64(SI), Z6
+	VMOVUPS 128(SI), Z7
+	VMOVUPS 192(SI), Z8
+	VMOVUPS 256(SI), Z9
+	VADDPS  Z7, Z6, Z10
+	VSUBPS  Z7, Z6, Z7
+	VMOVUPS Z5, Z6
+	VADDPS  Z10, Z6, Z6
+	VADDPS  Z8, Z6, Z6
+	CMPQ    R10, $0x00
+	JLE     clipped0
+	VADDPS  Z3, Z6, Z6
+	TESTQ   R11, R11
+	JZ      added0
+	LEAQ    (BX)(R12*1), R13
+	VADDPS  (R13), Z6, Z6
+
+added0:
+	CMPB   p_finish_relu+88(FP), $0x00
+	JEQ    store0
+	VMAXPS Z6, Z4, Z6
+
+store0:
+	VMOVUPS Z6, (BX)
+
+clipped0:
+	VMOVUPS     Z7, Z6
+	VFMADD231PS Z0, Z8, Z6
+	CMPQ        R10, $0x01
+	JLE         clipped1
+	VADDPS      Z3, Z6, Z6
+	TESTQ       R11, R11
+	JZ          added1
+	LEAQ        (BX)(R12*1), R13
+	VADDPS      (R13)(R8*1), Z6, Z6
+
+added1:
+	CMPB   p_finish_relu+88(FP), $0x00
+	JEQ    store1
+	VMAXPS Z6, Z4, Z6
+
+store1:
+	VMOVUPS Z6, (BX)(R8*1)
+
+clipped1:
+	VMOVUPS     Z10, Z6
+	VFMADD231PS Z1, Z8, Z6
+	CMPQ        R10, $0x02
+	JLE         clipped2
+	VADDPS      Z3, Z6, Z6
+	TESTQ       R11, R11
+	JZ          added2
+	LEAQ        (BX)(R12*1), R13
+	VADDPS      (R13)(R8*2), Z6, Z6
+
+added2:
+	CMPB   p_finish_relu+88(FP), $0x00
+	JEQ    store2
+	VMAXPS Z6, Z4, Z6
+
+store2:
+	VMOVUPS Z6, (BX)(R8*2)
+
+clipped2:
+	VMOVUPS     Z7, Z6
+	VADDPS      Z9, Z6, Z6
+	VFMADD231PS Z2, Z8, Z6
+	CMPQ        R10, $0x03
+	JLE         clipped3
+	VADDPS      Z3, Z6, Z6
+	TESTQ       R11, R11
+	JZ          added3
+	LEAQ        (BX)(R12*1), R13
+	VADDPS      (R13)(R9*1), Z6, Z6
+
+added3:
+	CMPB   p_finish_relu+88(FP), $0x00
+	JEQ    store3
+	VMAXPS Z6, Z4, Z6
+
+store3:
+	VMOVUPS Z6, (BX)(R9*1)
+
+clipped3:
+	ADDQ p_dstRow+40(FP), BX
+	ADDQ $0x00000140, SI
+	DECQ DI
+	JNZ  row
+	ADDQ $0x40, CX
+	DECQ DX
+	JNZ  vector
+	VZEROUPPER
+	RET
+
+// func f42OutputGradFloat32AVX512(p transform)
+// Requires: AVX, AVX512F
+TEXT ·f42OutputGradFloat32AVX512(SB), $1344-96
+	MOVL         $0x40000000, AX
+	VPBROADCASTD AX, Z0
+	MOVL         $0x40800000, AX
+	VPBROADCASTD AX, Z1
+	MOVL         $0x41000000, AX
+	VPBROADCASTD AX, Z2
+	LEAQ         63(SP), AX
+	ANDQ         $-64, AX
+	XORQ         CX, CX
+	MOVQ         p_vectors+0(FP), DX
+
+vector:
+	MOVQ p_src+8(FP), BX
+	ADDQ CX, BX
+	MOVQ AX, SI
+	MOVQ $0x00000004, DI
+	MOVQ p_srcRow+16(FP), R8
+	LEAQ (R8)(R8*2), R9
+
+column:
+	VMOVUPS     (BX), Z3
+	VMOVUPS     (BX)(R8*1), Z4
+	VMOVUPS     (BX)(R8*2), Z5
+	VMOVUPS     (BX)(R9*1), Z6
+	VMOVUPS     Z3, Z7
+	VMOVUPS     Z7, (SI)
+	VMOVUPS     Z3, Z8
+	VADDPS      Z5, Z8, Z8
+	VMOVUPS     Z4, Z9
+	VADDPS      Z6, Z9, Z9
+	VADDPS      Z9, Z8, Z7
+	VMOVUPS     Z7, 256(SI)
+	VSUBPS      Z9, Z8, Z7
+	VMOVUPS     Z7, 512(SI)
+	VMOVUPS     Z3, Z7
+	VFMADD231PS Z0, Z4, Z7
+	VFMADD231PS Z1, Z5, Z7
+	VFMADD231PS Z2, Z6, Z7
+	VMOVUPS     Z7, 768(SI)
+	VMOVUPS     Z6, Z7
+	VMOVUPS     Z7, 1024(SI)
+	ADDQ        p_srcCol+24(FP), BX
+	ADDQ        $0x40, SI
+	DECQ        DI
+	JNZ         column
+	MOVQ        p_dst+32(FP), BX
+	ADDQ        CX, BX
+	MOVQ        AX, SI
+	MOVQ        p_dstCol+48(FP), R8
+	LEAQ        (R8)(R8*2), R9
+	MOVQ        $0x00000005, DI
+
+row:
+	VMOVUPS     (SI), Z3
+	VMOVUPS     64(SI), Z4
+	VMOVUPS     128(SI), Z5
+	VMOVUPS     192(SI), Z6
+	VMOVUPS     Z3, Z7
+	VMOVUPS     Z7, (BX)
+	VMOVUPS     Z3, Z8
+	VADDPS      Z5, Z8, Z8
+	VMOVUPS     Z4, Z9
+	VADDPS      Z6, Z9, Z9
+	VADDPS      Z9, Z8, Z7
+	VMOVUPS     Z7, (BX)(R8*1)
+	VSUBPS      Z9, Z8, Z7
+	VMOVUPS     Z7, (BX)(R8*2)
+	VMOVUPS     Z3, Z7
+	VFMADD231PS Z0, Z4, Z7
+	VFMADD231PS Z1, Z5, Z7
+	VFMADD231PS Z2, Z6, Z7
+	VMOVUPS     Z7, (BX)(R9*1)
+	VMOVUPS     Z6, Z7
+	VMOVUPS     Z7, (BX)(R8*4)
+	ADDQ        p_dstRow+40(FP), BX
+	ADDQ        $0x00000100, SI
+	DECQ        DI
+	JNZ         row
+	ADDQ        $0x40, CX
+	DECQ        DX
+	JNZ         vector
+	VZEROUPPER
+	RET
+
+// func f42FilterGradFloat32AVX512(p transform)
+// Requires: AVX, AVX512F
+TEXT ·f42FilterGradFloat32AVX512(SB), $704-96
+	MOVL         $0x3f000000, AX
+	VPBROADCASTD AX, Z0
+	MOVL         $0x3e2aaaab, AX
+	VPBROADCASTD AX, Z1
+	MOVL         $0x3eaaaaab, AX
+	VPBROADCASTD AX, Z2
+	LEAQ         63(SP), AX
+	ANDQ         $-64, AX
+	XORQ         CX, CX
+	MOVQ         p_vectors+0(FP), DX
+
+vector:
+	MOVQ p_src+8(FP), BX
+	ADDQ CX, BX
+	MOVQ AX, SI
+	MOVQ $0x00000005, DI
+	MOVQ p_srcRow+16(FP), R8
+	LEAQ (R8)(R8*2), R9
+
+column:
+	VMOVUPS      (BX), Z3
+	VMOVUPS      (BX)(R8*1), Z4
+	VMOVUPS      (BX)(R8*2), Z5
+	VMOVUPS      (BX)(R9*1), Z6
+	VMOVUPS      (BX)(R8*4), Z7
+	VMULPS       Z0, Z3, Z8
+	VFMADD231PS  Z1, Z6, Z8
+	VFNMADD231PS Z0, Z4, Z8
+	VFNMADD231PS Z1, Z5, Z8
+	VMOVUPS      Z8, (SI)
+	VMOVUPS      Z7, Z8
+	VFMADD231PS  Z1, Z5, Z8
+	VFMADD231PS  Z2, Z6, Z8
+	VFNMADD231PS Z0, Z4, Z8
+	VMOVUPS      Z8, 320(SI)
+	ADDQ         p_srcCol+24(FP), BX
+	ADDQ         $0x40, SI
+	DECQ         DI
+	JNZ          column
+	MOVQ         p_dst+32(FP), BX
+	ADDQ         CX, BX
+	MOVQ         AX, SI
+	MOVQ         p_dstCol+48(FP), R8
+	MOVQ         $0x00000002, DI
+
+row:
+	VMOVUPS      (SI), Z3
+	VMOVUPS      64(SI), Z4
+	VMOVUPS      128(SI), Z5
+	VMOVUPS      192(SI), Z6
+	VMOVUPS      256(SI), Z7
+	VMULPS       Z0, Z3, Z8
+	VFMADD231PS  Z1, Z6, Z8
+	VFNMADD231PS Z0, Z4, Z8
+	VFNMADD231PS Z1, Z5, Z8
+	VMOVUPS      Z8, (BX)
+	VMOVUPS      Z7, Z8
+	VFMADD231PS  Z1, Z5, Z8
+	VFMADD231PS  Z2, Z6, Z8
+	VFNMADD231PS Z0, Z4, Z8
+	VMOVUPS      Z8, (BX)(R8*1)
+	ADDQ         p_dstRow+40(FP), BX
+	ADDQ         $0x00000140, SI
 	DECQ         DI
 	JNZ          row
 	ADDQ         $0x40, CX
@@ -13462,9 +13957,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func winograd2InputFloat32AVX2(p transform)
+// func f23InputFloat32AVX2(p transform)
 // Requires: AVX
-TEXT ·winograd2InputFloat32AVX2(SB), $544-96
+TEXT ·f23InputFloat32AVX2(SB), $544-96
 	LEAQ 31(SP), AX
 	ANDQ $-32, AX
 	XORQ CX, CX
@@ -13533,9 +14028,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func winograd2FilterFloat32AVX2(p transform)
+// func f23FilterFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·winograd2FilterFloat32AVX2(SB), $416-96
+TEXT ·f23FilterFloat32AVX2(SB), $416-96
 	MOVL         $0x3f000000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -13602,9 +14097,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func winograd2OutputFloat32AVX2(p transform)
+// func f23OutputFloat32AVX2(p transform)
 // Requires: AVX
-TEXT ·winograd2OutputFloat32AVX2(SB), $288-96
+TEXT ·f23OutputFloat32AVX2(SB), $288-96
 	LEAQ   31(SP), AX
 	ANDQ   $-32, AX
 	VXORPS X0, X0, X0
@@ -13708,9 +14203,9 @@ clipped1:
 	VZEROUPPER
 	RET
 
-// func winograd2OutputGradFloat32AVX2(p transform)
+// func f23OutputGradFloat32AVX2(p transform)
 // Requires: AVX
-TEXT ·winograd2OutputGradFloat32AVX2(SB), $288-96
+TEXT ·f23OutputGradFloat32AVX2(SB), $288-96
 	LEAQ 31(SP), AX
 	ANDQ $-32, AX
 	XORQ CX, CX
@@ -13770,9 +14265,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func winograd2FilterGradFloat32AVX2(p transform)
+// func f23FilterGradFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·winograd2FilterGradFloat32AVX2(SB), $416-96
+TEXT ·f23FilterGradFloat32AVX2(SB), $416-96
 	MOVL         $0x3f000000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -13839,9 +14334,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func winograd4InputFloat32AVX2(p transform)
+// func f43InputFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·winograd4InputFloat32AVX2(SB), $1184-96
+TEXT ·f43InputFloat32AVX2(SB), $1184-96
 	MOVL         $0x40800000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -13949,9 +14444,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func winograd4FilterFloat32AVX2(p transform)
+// func f43FilterFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·winograd4FilterFloat32AVX2(SB), $608-96
+TEXT ·f43FilterFloat32AVX2(SB), $608-96
 	MOVL         $0x3e800000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -14046,9 +14541,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func winograd4OutputFloat32AVX2(p transform)
+// func f43OutputFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·winograd4OutputFloat32AVX2(SB), $800-96
+TEXT ·f43OutputFloat32AVX2(SB), $800-96
 	MOVL         $0x40000000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -14219,9 +14714,9 @@ clipped3:
 	VZEROUPPER
 	RET
 
-// func winograd4OutputGradFloat32AVX2(p transform)
+// func f43OutputGradFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·winograd4OutputGradFloat32AVX2(SB), $800-96
+TEXT ·f43OutputGradFloat32AVX2(SB), $800-96
 	MOVL         $0x40000000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -14316,9 +14811,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func winograd4FilterGradFloat32AVX2(p transform)
+// func f43FilterGradFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·winograd4FilterGradFloat32AVX2(SB), $608-96
+TEXT ·f43FilterGradFloat32AVX2(SB), $608-96
 	MOVL         $0x3e800000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -14401,6 +14896,515 @@ row:
 	VMOVUPS      Y7, (BX)(R8*2)
 	ADDQ         p_dstRow+40(FP), BX
 	ADDQ         $0x000000c0, SI
+	DECQ         DI
+	JNZ          row
+	ADDQ         $0x20, CX
+	DECQ         DX
+	JNZ          vector
+	VZEROUPPER
+	RET
+
+// func f42InputFloat32AVX2(p transform)
+// Requires: AVX, AVX2, FMA3
+TEXT ·f42InputFloat32AVX2(SB), $832-96
+	MOVL         $0x40000000, AX
+	VMOVD        AX, X0
+	VPBROADCASTD X0, Y0
+	MOVL         $0x40400000, AX
+	VMOVD        AX, X1
+	VPBROADCASTD X1, Y1
+	LEAQ         31(SP), AX
+	ANDQ         $-32, AX
+	XORQ         CX, CX
+	MOVQ         p_vectors+0(FP), DX
+
+vector:
+	MOVQ p_src+8(FP), BX
+	ADDQ CX, BX
+	MOVQ AX, SI
+	MOVQ $0x00000005, DI
+	MOVQ p_srcRow+16(FP), R8
+	LEAQ (R8)(R8*2), R9
+
+column:
+	VMOVUPS      (BX), Y2
+	VMOVUPS      (BX)(R8*1), Y3
+	VMOVUPS      (BX)(R8*2), Y4
+	VMOVUPS      (BX)(R9*1), Y5
+	VMOVUPS      (BX)(R8*4), Y6
+	VMOVUPS      Y5, Y7
+	VFMADD231PS  Y0, Y2, Y7
+	VSUBPS       Y3, Y7, Y7
+	VFNMADD231PS Y0, Y4, Y7
+	VMOVUPS      Y7, (SI)
+	VMOVUPS      Y5, Y7
+	VFNMADD231PS Y0, Y3, Y7
+	VSUBPS       Y4, Y7, Y7
+	VMOVUPS      Y7, 160(SI)
+	VMOVUPS      Y5, Y7
+	VFMADD231PS  Y0, Y3, Y7
+	VFNMADD231PS Y1, Y4, Y7
+	VMOVUPS      Y7, 320(SI)
+	VMOVUPS      Y5, Y7
+	VSUBPS       Y3, Y7, Y7
+	VMOVUPS      Y7, 480(SI)
+	VMOVUPS      Y6, Y7
+	VFMADD231PS  Y0, Y3, Y7
+	VSUBPS       Y4, Y7, Y7
+	VFNMADD231PS Y0, Y5, Y7
+	VMOVUPS      Y7, 640(SI)
+	ADDQ         p_srcCol+24(FP), BX
+	ADDQ         $0x20, SI
+	DECQ         DI
+	JNZ          column
+	MOVQ         p_dst+32(FP), BX
+	ADDQ         CX, BX
+	MOVQ         AX, SI
+	MOVQ         p_dstCol+48(FP), R8
+	LEAQ         (R8)(R8*2), R9
+	MOVQ         $0x00000005, DI
+
+row:
+	VMOVUPS      (SI), Y2
+	VMOVUPS      32(SI), Y3
+	VMOVUPS      64(SI), Y4
+	VMOVUPS      96(SI), Y5
+	VMOVUPS      128(SI), Y6
+	VMOVUPS      Y5, Y7
+	VFMADD231PS  Y0, Y2, Y7
+	VSUBPS       Y3, Y7, Y7
+	VFNMADD231PS Y0, Y4, Y7
+	VMOVUPS      Y7, (BX)
+	VMOVUPS      Y5, Y7
+	VFNMADD231PS Y0, Y3, Y7
+	VSUBPS       Y4, Y7, Y7
+	VMOVUPS      Y7, (BX)(R8*1)
+	VMOVUPS      Y5, Y7
+	VFMADD231PS  Y0, Y3, Y7
+	VFNMADD231PS Y1, Y4, Y7
+	VMOVUPS      Y7, (BX)(R8*2)
+	VMOVUPS      Y5, Y7
+	VSUBPS       Y3, Y7, Y7
+	VMOVUPS      Y7, (BX)(R9*1)
+	VMOVUPS      Y6, Y7
+	VFMADD231PS  Y0, Y3, Y7
+	VSUBPS       Y4, Y7, Y7
+	VFNMADD231PS Y0, Y5, Y7
+	VMOVUPS      Y7, (BX)(R8*4)
+	ADDQ         p_dstRow+40(FP), BX
+	ADDQ         $0x000000a0, SI
+	DECQ         DI
+	JNZ          row
+	ADDQ         $0x20, CX
+	DECQ         DX
+	JNZ          vector
+	VZEROUPPER
+	RET
+
+// func f42FilterFloat32AVX2(p transform)
+// Requires: AVX, AVX2, FMA3
+TEXT ·f42FilterFloat32AVX2(SB), $352-96
+	MOVL         $0x3f000000, AX
+	VMOVD        AX, X0
+	VPBROADCASTD X0, Y0
+	MOVL         $0x3e2aaaab, AX
+	VMOVD        AX, X1
+	VPBROADCASTD X1, Y1
+	MOVL         $0x3eaaaaab, AX
+	VMOVD        AX, X2
+	VPBROADCASTD X2, Y2
+	LEAQ         31(SP), AX
+	ANDQ         $-32, AX
+	XORQ         CX, CX
+	MOVQ         p_vectors+0(FP), DX
+
+vector:
+	MOVQ p_src+8(FP), BX
+	ADDQ CX, BX
+	MOVQ AX, SI
+	MOVQ $0x00000002, DI
+	MOVQ p_srcRow+16(FP), R8
+
+column:
+	VMOVUPS      (BX), Y3
+	VMOVUPS      (BX)(R8*1), Y4
+	VMULPS       Y0, Y3, Y5
+	VMOVUPS      Y5, (SI)
+	VXORPS       X5, X5, X5
+	VFNMADD231PS Y0, Y3, Y5
+	VFNMADD231PS Y0, Y4, Y5
+	VMOVUPS      Y5, 64(SI)
+	VMULPS       Y1, Y4, Y5
+	VFNMADD231PS Y1, Y3, Y5
+	VMOVUPS      Y5, 128(SI)
+	VMULPS       Y1, Y3, Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VMOVUPS      Y5, 192(SI)
+	VMOVUPS      Y4, Y5
+	VMOVUPS      Y5, 256(SI)
+	ADDQ         p_srcCol+24(FP), BX
+	ADDQ         $0x20, SI
+	DECQ         DI
+	JNZ          column
+	MOVQ         p_dst+32(FP), BX
+	ADDQ         CX, BX
+	MOVQ         AX, SI
+	MOVQ         p_dstCol+48(FP), R8
+	LEAQ         (R8)(R8*2), R9
+	MOVQ         $0x00000005, DI
+
+row:
+	VMOVUPS      (SI), Y3
+	VMOVUPS      32(SI), Y4
+	VMULPS       Y0, Y3, Y5
+	VMOVUPS      Y5, (BX)
+	VXORPS       X5, X5, X5
+	VFNMADD231PS Y0, Y3, Y5
+	VFNMADD231PS Y0, Y4, Y5
+	VMOVUPS      Y5, (BX)(R8*1)
+	VMULPS       Y1, Y4, Y5
+	VFNMADD231PS Y1, Y3, Y5
+	VMOVUPS      Y5, (BX)(R8*2)
+	VMULPS       Y1, Y3, Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VMOVUPS      Y5, (BX)(R9*1)
+	VMOVUPS      Y4, Y5
+	VMOVUPS      Y5, (BX)(R8*4)
+	ADDQ         p_dstRow+40(FP), BX
+	ADDQ         $0x00000040, SI
+	DECQ         DI
+	JNZ          row
+	ADDQ         $0x20, CX
+	DECQ         DX
+	JNZ          vector
+	VZEROUPPER
+	RET
+
+// func f42OutputFloat32AVX2(p transform)
+// Requires: AVX, AVX2, FMA3
+TEXT ·f42OutputFloat32AVX2(SB), $672-96
+	MOVL         $0x40000000, AX
+	VMOVD        AX, X0
+	VPBROADCASTD X0, Y0
+	MOVL         $0x40800000, AX
+	VMOVD        AX, X1
+	VPBROADCASTD X1, Y1
+	MOVL         $0x41000000, AX
+	VMOVD        AX, X2
+	VPBROADCASTD X2, Y2
+	LEAQ         31(SP), AX
+	ANDQ         $-32, AX
+	VXORPS       X3, X3, X3
+	VXORPS       X4, X4, X4
+	XORQ         CX, CX
+	MOVQ         p_vectors+0(FP), DX
+
+vector:
+	MOVQ p_src+8(FP), BX
+	ADDQ CX, BX
+	MOVQ AX, SI
+	MOVQ $0x00000005, DI
+	MOVQ p_srcRow+16(FP), R8
+	LEAQ (R8)(R8*2), R9
+
+column:
+	VMOVUPS     (BX), Y5
+	VMOVUPS     (BX)(R8*1), Y6
+	VMOVUPS     (BX)(R8*2), Y7
+	VMOVUPS     (BX)(R9*1), Y8
+	VMOVUPS     (BX)(R8*4), Y9
+	VADDPS      Y7, Y6, Y10
+	VSUBPS      Y7, Y6, Y7
+	VMOVUPS     Y5, Y6
+	VADDPS      Y10, Y6, Y6
+	VADDPS      Y8, Y6, Y6
+	VMOVUPS     Y6, (SI)
+	VMOVUPS     Y7, Y6
+	VFMADD231PS Y0, Y8, Y6
+	VMOVUPS     Y6, 160(SI)
+	VMOVUPS     Y10, Y6
+	VFMADD231PS Y1, Y8, Y6
+	VMOVUPS     Y6, 320(SI)
+	VMOVUPS     Y7, Y6
+	VADDPS      Y9, Y6, Y6
+	VFMADD231PS Y2, Y8, Y6
+	VMOVUPS     Y6, 480(SI)
+	ADDQ        p_srcCol+24(FP), BX
+	ADDQ        $0x20, SI
+	DECQ        DI
+	JNZ         column
+	MOVQ        p_dst+32(FP), BX
+	ADDQ        CX, BX
+	MOVQ        AX, SI
+	MOVQ        p_dstCol+48(FP), R8
+	LEAQ        (R8)(R8*2), R9
+	MOVQ        p_rows+56(FP), DI
+	MOVQ        p_finish_bias+72(FP), R10
+	TESTQ       R10, R10
+	JZ          biased
+	VMOVUPS     (R10)(CX*1), Y3
+
+biased:
+	MOVQ p_cols+64(FP), R10
+	MOVQ p_finish_addend+80(FP), R11
+	MOVQ p_finish_addend+80(FP), R12
+	SUBQ p_dst+32(FP), R12
+
+row:
+	VMOVUPS (SI), Y5
+	VMOVUPS 32(SI), Y6
+	VMOVUPS 64(SI), Y7
+	VMOVUPS 96(SI), Y8
+	VMOVUPS 128(SI), Y9
+	VADDPS  Y7, Y6, Y10
+	VSUBPS  Y7, Y6, Y7
+	VMOVUPS Y5, Y6
+	VADDPS  Y10, Y6, Y6
+	VADDPS  Y8, Y6, Y6
+	CMPQ    R10, $0x00
+	JLE     clipped0
+	VADDPS  Y3, Y6, Y6
+	TESTQ   R11, R11
+	JZ      added0
+	LEAQ    (BX)(R12*1), R13
+	VADDPS  (R13), Y6, Y6
+
+added0:
+	CMPB   p_finish_relu+88(FP), $0x00
+	JEQ    store0
+	VMAXPS Y6, Y4, Y6
+
+store0:
+	VMOVUPS Y6, (BX)
+
+clipped0:
+	VMOVUPS     Y7, Y6
+	VFMADD231PS Y0, Y8, Y6
+	CMPQ        R10, $0x01
+	JLE         clipped1
+	VADDPS      Y3, Y6, Y6
+	TESTQ       R11, R11
+	JZ          added1
+	LEAQ        (BX)(R12*1), R13
+	VADDPS      (R13)(R8*1), Y6, Y6
+
+added1:
+	CMPB   p_finish_relu+88(FP), $0x00
+	JEQ    store1
+	VMAXPS Y6, Y4, Y6
+
+store1:
+	VMOVUPS Y6, (BX)(R8*1)
+
+clipped1:
+	VMOVUPS     Y10, Y6
+	VFMADD231PS Y1, Y8, Y6
+	CMPQ        R10, $0x02
+	JLE         clipped2
+	VADDPS      Y3, Y6, Y6
+	TESTQ       R11, R11
+	JZ          added2
+	LEAQ        (BX)(R12*1), R13
+	VADDPS      (R13)(R8*2), Y6, Y6
+
+added2:
+	CMPB   p_finish_relu+88(FP), $0x00
+	JEQ    store2
+	VMAXPS Y6, Y4, Y6
+
+store2:
+	VMOVUPS Y6, (BX)(R8*2)
+
+clipped2:
+	VMOVUPS     Y7, Y6
+	VADDPS      Y9, Y6, Y6
+	VFMADD231PS Y2, Y8, Y6
+	CMPQ        R10, $0x03
+	JLE         clipped3
+	VADDPS      Y3, Y6, Y6
+	TESTQ       R11, R11
+	JZ          added3
+	LEAQ        (BX)(R12*1), R13
+	VADDPS      (R13)(R9*1), Y6, Y6
+
+added3:
+	CMPB   p_finish_relu+88(FP), $0x00
+	JEQ    store3
+	VMAXPS Y6, Y4, Y6
+
+store3:
+	VMOVUPS Y6, (BX)(R9*1)
+
+clipped3:
+	ADDQ p_dstRow+40(FP), BX
+	ADDQ $0x000000a0, SI
+	DECQ DI
+	JNZ  row
+	ADDQ $0x20, CX
+	DECQ DX
+	JNZ  vector
+	VZEROUPPER
+	RET
+
+// func f42OutputGradFloat32AVX2(p transform)
+// Requires: AVX, AVX2, FMA3
+TEXT ·f42OutputGradFloat32AVX2(SB), $672-96
+	MOVL         $0x40000000, AX
+	VMOVD        AX, X0
+	VPBROADCASTD X0, Y0
+	MOVL         $0x40800000, AX
+	VMOVD        AX, X1
+	VPBROADCASTD X1, Y1
+	MOVL         $0x41000000, AX
+	VMOVD        AX, X2
+	VPBROADCASTD X2, Y2
+	LEAQ         31(SP), AX
+	ANDQ         $-32, AX
+	XORQ         CX, CX
+	MOVQ         p_vectors+0(FP), DX
+
+vector:
+	MOVQ p_src+8(FP), BX
+	ADDQ CX, BX
+	MOVQ AX, SI
+	MOVQ $0x00000004, DI
+	MOVQ p_srcRow+16(FP), R8
+	LEAQ (R8)(R8*2), R9
+
+column:
+	VMOVUPS     (BX), Y3
+	VMOVUPS     (BX)(R8*1), Y4
+	VMOVUPS     (BX)(R8*2), Y5
+	VMOVUPS     (BX)(R9*1), Y6
+	VMOVUPS     Y3, Y7
+	VMOVUPS     Y7, (SI)
+	VMOVUPS     Y3, Y8
+	VADDPS      Y5, Y8, Y8
+	VMOVUPS     Y4, Y9
+	VADDPS      Y6, Y9, Y9
+	VADDPS      Y9, Y8, Y7
+	VMOVUPS     Y7, 128(SI)
+	VSUBPS      Y9, Y8, Y7
+	VMOVUPS     Y7, 256(SI)
+	VMOVUPS     Y3, Y7
+	VFMADD231PS Y0, Y4, Y7
+	VFMADD231PS Y1, Y5, Y7
+	VFMADD231PS Y2, Y6, Y7
+	VMOVUPS     Y7, 384(SI)
+	VMOVUPS     Y6, Y7
+	VMOVUPS     Y7, 512(SI)
+	ADDQ        p_srcCol+24(FP), BX
+	ADDQ        $0x20, SI
+	DECQ        DI
+	JNZ         column
+	MOVQ        p_dst+32(FP), BX
+	ADDQ        CX, BX
+	MOVQ        AX, SI
+	MOVQ        p_dstCol+48(FP), R8
+	LEAQ        (R8)(R8*2), R9
+	MOVQ        $0x00000005, DI
+
+row:
+	VMOVUPS     (SI), Y3
+	VMOVUPS     32(SI), Y4
+	VMOVUPS     64(SI), Y5
+	VMOVUPS     96(SI), Y6
+	VMOVUPS     Y3, Y7
+	VMOVUPS     Y7, (BX)
+	VMOVUPS     Y3, Y8
+	VADDPS      Y5, Y8, Y8
+	VMOVUPS     Y4, Y9
+	VADDPS      Y6, Y9, Y9
+	VADDPS      Y9, Y8, Y7
+	VMOVUPS     Y7, (BX)(R8*1)
+	VSUBPS      Y9, Y8, Y7
+	VMOVUPS     Y7, (BX)(R8*2)
+	VMOVUPS     Y3, Y7
+	VFMADD231PS Y0, Y4, Y7
+	VFMADD231PS Y1, Y5, Y7
+	VFMADD231PS Y2, Y6, Y7
+	VMOVUPS     Y7, (BX)(R9*1)
+	VMOVUPS     Y6, Y7
+	VMOVUPS     Y7, (BX)(R8*4)
+	ADDQ        p_dstRow+40(FP), BX
+	ADDQ        $0x00000080, SI
+	DECQ        DI
+	JNZ         row
+	ADDQ        $0x20, CX
+	DECQ        DX
+	JNZ         vector
+	VZEROUPPER
+	RET
+
+// func f42FilterGradFloat32AVX2(p transform)
+// Requires: AVX, AVX2, FMA3
+TEXT ·f42FilterGradFloat32AVX2(SB), $352-96
+	MOVL         $0x3f000000, AX
+	VMOVD        AX, X0
+	VPBROADCASTD X0, Y0
+	MOVL         $0x3e2aaaab, AX
+	VMOVD        AX, X1
+	VPBROADCASTD X1, Y1
+	MOVL         $0x3eaaaaab, AX
+	VMOVD        AX, X2
+	VPBROADCASTD X2, Y2
+	LEAQ         31(SP), AX
+	ANDQ         $-32, AX
+	XORQ         CX, CX
+	MOVQ         p_vectors+0(FP), DX
+
+vector:
+	MOVQ p_src+8(FP), BX
+	ADDQ CX, BX
+	MOVQ AX, SI
+	MOVQ $0x00000005, DI
+	MOVQ p_srcRow+16(FP), R8
+	LEAQ (R8)(R8*2), R9
+
+column:
+	VMOVUPS      (BX), Y3
+	VMOVUPS      (BX)(R8*1), Y4
+	VMOVUPS      (BX)(R8*2), Y5
+	VMOVUPS      (BX)(R9*1), Y6
+	VMOVUPS      (BX)(R8*4), Y7
+	VMULPS       Y0, Y3, Y8
+	VFMADD231PS  Y1, Y6, Y8
+	VFNMADD231PS Y0, Y4, Y8
+	VFNMADD231PS Y1, Y5, Y8
+	VMOVUPS      Y8, (SI)
+	VMOVUPS      Y7, Y8
+	VFMADD231PS  Y1, Y5, Y8
+	VFMADD231PS  Y2, Y6, Y8
+	VFNMADD231PS Y0, Y4, Y8
+	VMOVUPS      Y8, 160(SI)
+	ADDQ         p_srcCol+24(FP), BX
+	ADDQ         $0x20, SI
+	DECQ         DI
+	JNZ          column
+	MOVQ         p_dst+32(FP), BX
+	ADDQ         CX, BX
+	MOVQ         AX, SI
+	MOVQ         p_dstCol+48(FP), R8
+	MOVQ         $0x00000002, DI
+
+row:
+	VMOVUPS      (SI), Y3
+	VMOVUPS      32(SI), Y4
+	VMOVUPS      64(SI), Y5
+	VMOVUPS      96(SI), Y6
+	VMOVUPS      128(SI), Y7
+	VMULPS       Y0, Y3, Y8
+	VFMADD231PS  Y1, Y6, Y8
+	VFNMADD231PS Y0, Y4, Y8
+	VFNMADD231PS Y1, Y5, Y8
+	VMOVUPS      Y8, (BX)
+	VMOVUPS      Y7, Y8
+	VFMADD231PS  Y1, Y5, Y8
+	VFMADD231PS  Y2, Y6, Y8
+	VFNMADD231PS Y0, Y4, Y8
+	VMOVUPS      Y8, (BX)(R8*1)
+	ADDQ         p_dstRow+40(FP), BX
+	ADDQ         $0x000000a0, SI
 	DECQ         DI
 	JNZ          row
 	ADDQ         $0x20, CX

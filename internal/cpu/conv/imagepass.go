@@ -2,50 +2,15 @@ package conv
 
 import (
 	"fmt"
-	"slices"
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/op"
 )
 
-// A comb is the target's positions along one axis that meet the same taps. In
-// the forward pass that is all of them. In the input gradient it is every
-// stride-th, so that a strided convolution becomes a set of small ones with no
-// multiplication by zero.
-type comb struct {
-	first, count int
-	taps         []int
-	offsets      []int // of the source pixel that each tap reads
-}
-
-// combs returns the combs of an axis, the distance between a comb's positions, and what they read.
-func (p *problem) combs(axis int) (combs []comb, spacing int, r reach) {
-	stride, dilation, pad := p.Stride[axis], p.Dilation[axis], p.Pad[axis]
-	if p.Pass == op.ConvForward {
-		r = newReach(stride, p.Size[axis], dilation, pad)
-		return []comb{{count: p.Out[axis], taps: multiples(p.Size[axis], 1), offsets: r.offsets}}, 1, r
-	}
-	r.stride = 1
-	for first := range min(stride, p.In[axis]) {
-		c := comb{first: first, count: op.CeilDiv(p.In[axis]-first, stride)}
-		for tap := p.Size[axis] - 1; tap >= 0; tap-- {
-			if at := first + pad - tap*dilation; at%stride == 0 {
-				c.taps, c.offsets = append(c.taps, tap), append(c.offsets, at/stride)
-			}
-		}
-		combs, r.offsets = append(combs, c), append(r.offsets, c.offsets...)
-	}
-	slices.Sort(r.offsets)
-	if r.offsets = slices.Compact(r.offsets); len(r.offsets) == 0 {
-		r.offsets = []int{0}
-	}
-	return combs, stride, r
-}
-
 // A phase is the small convolution of a comb of rows and a comb of columns.
 type phase struct {
-	rows, cols   *comb
+	combPair
 	firstRow     int   // of a packed panel
 	depth        []int // offsets in the patch of its taps and channels
 	patchPoints  []int // offsets in the patch of a tile's points
@@ -70,10 +35,8 @@ func planImagePass(p *problem) *backend.Plan {
 	ip := &imagePass{writer: p.newWriter(), blockDepth: p.filterBlockBytes / p.pitch}
 	rowCombs, rowSpacing, rowReach := p.combs(0)
 	colCombs, colSpacing, colReach := p.combs(1)
-	for i := range rowCombs {
-		for j := range colCombs {
-			ip.phases = append(ip.phases, phase{rows: &rowCombs[i], cols: &colCombs[j]})
-		}
+	for _, pair := range pairCombs(rowCombs, colCombs) {
+		ip.phases = append(ip.phases, phase{combPair: pair})
 	}
 	ip.pointSteps = extent{ip.steps[0], rowSpacing * ip.steps[1], colSpacing * ip.steps[2]}
 	ip.layOutFilter()
@@ -138,11 +101,6 @@ func (ip *imagePass) tabulate(ph *phase) {
 	ph.patchPoints, ph.targetPoints = offsets(size, ip.patch.pointSteps()), offsets(size, ip.pointSteps)
 }
 
-// clip returns the part of a tile that the phase has: its combs may be one shorter than the first.
-func (ph *phase) clip(t *tile) extent {
-	return extent{t.size[0], min(t.size[1], ph.rows.count-t.origin[1]), min(t.size[2], ph.cols.count-t.origin[2])}
-}
-
 func (ip *imagePass) run(call *backend.Call, _, worker, task int) {
 	t, first, end := ip.task(task, len(ip.panels))
 	firstChannel, last := ip.panels[first].source, &ip.panels[end-1]
@@ -164,7 +122,7 @@ func (ip *imagePass) runPhase(call *backend.Call, worker int, t *tile, ph *phase
 	if size.points() == 0 {
 		return
 	}
-	pixel := t.origin.dot(ip.pointSteps) + ph.rows.first*ip.steps[1] + ph.cols.first*ip.steps[2]
+	pixel := t.origin.dot(ip.pointSteps) + ph.firstPixel(ip.steps)
 	pr := product{rows: size.points(), vectors: pn.vectors, a: patch, aRows: &ph.patchPoints[0], bStep: ip.pitch}
 	if ip.fuses(pn) {
 		pr.c, pr.finish = ip.fused(call, pn, pixel)

@@ -16,7 +16,7 @@ type kernelSet struct {
 	grouped  func(product)
 	slide    func(strip)
 	copyRows func(rowCopy)
-	winograd map[int]*winogradKernels // by the side of an output tile
+	winograd map[winogradShape]*winogradKernels
 }
 
 // winogradKernels are the transforms of Y = Aᵀ[(G·w·Gᵀ) ⊙ (Bᵀ·x·B)]A.

@@ -11,15 +11,10 @@ var avx512Kernels = map[op.DType]*kernelSet{
 	op.Float32: {
 		vectorBytes: 64, maxVectors: 4, copyRows: copyRowsFloat32AVX512,
 		multiply: multiplyFloat32AVX512, lanewise: lanewiseFloat32AVX512, grouped: groupedFloat32AVX512, slide: slideFloat32AVX512,
-		winograd: map[int]*winogradKernels{
-			2: {
-				winograd2InputFloat32AVX512, winograd2FilterFloat32AVX512, winograd2OutputFloat32AVX512,
-				winograd2OutputGradFloat32AVX512, winograd2FilterGradFloat32AVX512,
-			},
-			4: {
-				winograd4InputFloat32AVX512, winograd4FilterFloat32AVX512, winograd4OutputFloat32AVX512,
-				winograd4OutputGradFloat32AVX512, winograd4FilterGradFloat32AVX512,
-			},
+		winograd: map[winogradShape]*winogradKernels{
+			{2, 3}: {f23InputFloat32AVX512, f23FilterFloat32AVX512, f23OutputFloat32AVX512, f23OutputGradFloat32AVX512, f23FilterGradFloat32AVX512},
+			{4, 3}: {f43InputFloat32AVX512, f43FilterFloat32AVX512, f43OutputFloat32AVX512, f43OutputGradFloat32AVX512, f43FilterGradFloat32AVX512},
+			{4, 2}: {f42InputFloat32AVX512, f42FilterFloat32AVX512, f42OutputFloat32AVX512, f42OutputGradFloat32AVX512, f42FilterGradFloat32AVX512},
 		},
 	},
 	op.Float64: {
@@ -32,15 +27,10 @@ var avx2Kernels = map[op.DType]*kernelSet{
 	op.Float32: {
 		vectorBytes: 32, maxVectors: 2, copyRows: copyRowsFloat32AVX2,
 		multiply: multiplyFloat32AVX2, lanewise: lanewiseFloat32AVX2, grouped: groupedFloat32AVX2, slide: slideFloat32AVX2,
-		winograd: map[int]*winogradKernels{
-			2: {
-				winograd2InputFloat32AVX2, winograd2FilterFloat32AVX2, winograd2OutputFloat32AVX2,
-				winograd2OutputGradFloat32AVX2, winograd2FilterGradFloat32AVX2,
-			},
-			4: {
-				winograd4InputFloat32AVX2, winograd4FilterFloat32AVX2, winograd4OutputFloat32AVX2,
-				winograd4OutputGradFloat32AVX2, winograd4FilterGradFloat32AVX2,
-			},
+		winograd: map[winogradShape]*winogradKernels{
+			{2, 3}: {f23InputFloat32AVX2, f23FilterFloat32AVX2, f23OutputFloat32AVX2, f23OutputGradFloat32AVX2, f23FilterGradFloat32AVX2},
+			{4, 3}: {f43InputFloat32AVX2, f43FilterFloat32AVX2, f43OutputFloat32AVX2, f43OutputGradFloat32AVX2, f43FilterGradFloat32AVX2},
+			{4, 2}: {f42InputFloat32AVX2, f42FilterFloat32AVX2, f42OutputFloat32AVX2, f42OutputGradFloat32AVX2, f42FilterGradFloat32AVX2},
 		},
 	},
 	op.Float64: {

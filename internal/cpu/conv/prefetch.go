@@ -15,11 +15,11 @@ type stretch struct {
 
 func stretchAt(p unsafe.Pointer, bytes int) stretch { return stretch{uintptr(p), bytes} }
 
-// under returns about the part of an operand that lies under a tile of cells.
-func (w *winograd) under(call *backend.Call, of *images, t *tile) stretch {
-	steps := of.steps(w.size)
-	steps[1], steps[2] = steps[1]*w.side, steps[2]*w.side
-	bytes := t.size[0] * min(steps[0], t.size[1]*min(steps[1], t.size[2]*steps[2]*w.side))
+// under returns about the part of an operand that lies under a tile of squares of some side.
+func (p *problem) under(call *backend.Call, of *images, t *tile, side int) stretch {
+	steps := of.steps(p.size)
+	steps[1], steps[2] = steps[1]*side, steps[2]*side
+	bytes := t.size[0] * min(steps[0], t.size[1]*min(steps[1], t.size[2]*steps[2]*side))
 	return stretch{uintptr(call.Args[of.operand].Host()) + uintptr(t.origin.dot(steps)), bytes}
 }
 

@@ -59,7 +59,7 @@ func maximumPortable[T float, N number](s strip) {
 		}
 		s.each(i, func(at, tap int) {
 			for c, v := range pixel[T](s.src, at, s.channels) {
-				if old := best[c]; tap == s.firstTap || !(v <= old) && old == old {
+				if old := best[c]; tap == s.firstTap || v > old || v != v && old == old {
 					best[c] = v
 					if winners != nil {
 						winners[c] = N(tap)

@@ -10,16 +10,16 @@ import (
 	"github.com/tenon/tenon/internal/cpu/gen/vec"
 )
 
-// A winograd holds Bᵀ, G and Aᵀ of a minimal filtering algorithm for three taps.
+// A winograd holds Bᵀ, G and Aᵀ of a minimal filtering algorithm.
 type winograd struct{ input, filter, output matrix }
 
 var winograds = []winograd{
-	{ // Two outputs, from the points 0, ±1 and ∞.
+	{ // Two outputs of three taps, from the points 0, ±1 and ∞.
 		input:  matrix{{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, -1, 0, 1}},
 		filter: matrix{{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}},
 		output: matrix{{1, 1, 1, 0}, {0, 1, -1, 1}},
 	},
-	{ // Four outputs, from the points 0, ±1, ±2 and ∞.
+	{ // Four outputs of three taps, from the points 0, ±1, ±2 and ∞.
 		input: matrix{
 			{4, 0, -5, 0, 1, 0}, {0, -4, -4, 1, 1, 0}, {0, 4, -4, -1, 1, 0},
 			{0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1},
@@ -30,10 +30,15 @@ var winograds = []winograd{
 		},
 		output: matrix{{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}},
 	},
+	{ // Four outputs of two taps, from the points 0, ±1, 2 and ∞.
+		input:  matrix{{2, -1, -2, 1, 0}, {0, -2, -1, 1, 0}, {0, 2, -3, 1, 0}, {0, -1, 0, 1, 0}, {0, 2, -1, -2, 1}},
+		filter: matrix{{1. / 2, 0}, {-1. / 2, -1. / 2}, {-1. / 6, 1. / 6}, {1. / 6, 1. / 3}, {0, 1}},
+		output: matrix{{1, 1, 1, 1, 0}, {0, 1, -1, 2, 0}, {0, 1, 1, 4, 0}, {0, 1, -1, 8, 1}},
+	},
 }
 
 func (w winograd) emit(u *vec.Unit) {
-	name := func(role string) string { return fmt.Sprint("winograd", len(w.output), role) }
+	name := func(role string) string { return fmt.Sprintf("f%d%d%s", len(w.output), len(w.filter[0]), role) }
 	emitTransform(u, name("Input"), w.input, false)
 	emitTransform(u, name("Filter"), w.filter, false)
 	emitTransform(u, name("Output"), w.output, true)
