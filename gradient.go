@@ -88,7 +88,7 @@ func (s *Scope) gradBuffer(t target) (buffer *Tensor, accumulate bool) {
 	if old != nil && old.mem.refs.Load() == 1 && old.layout.SamePlaces(&n.layout) {
 		return old, true
 	}
-	n.grad = &Tensor{layout: n.layout, mem: s.allocate(n.layout.Bytes())}
+	n.grad = s.newTensor(&n.layout, n.layout.Bytes())
 	if old != nil { // It is another node's too, or lies otherwise.
 		s.copyInto(n.grad, s.own(old))
 	}

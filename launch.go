@@ -11,7 +11,6 @@ type arguments struct {
 	tensors   [op.MaxOperands]*Tensor
 	count     int
 	writes    op.OperandSet
-	scalars   []float64
 	algorithm string // forced for this launch alone
 }
 
@@ -37,7 +36,7 @@ func (s *Scope) misaligned(a *arguments) (set op.OperandSet) {
 
 // launch finds the plan for a descriptor, and runs or records it. Every refusal
 // comes before anything is written.
-func launch[D op.Desc](s *Scope, d *D, family op.Family, a *arguments) {
+func launch[D tune.Desc](s *Scope, d *D, family op.Family, a *arguments, scalars ...float64) {
 	r := s.run
 	plan, err := tune.Lookup(r.device.planner, d, s.policy.request(family, a.algorithm))
 	s.check(err)
@@ -47,9 +46,9 @@ func launch[D op.Desc](s *Scope, d *D, family op.Family, a *arguments) {
 		}
 	}
 	if r.recorder != nil {
-		s.record(s.describe(*d, plan), plan, a)
+		s.record(s.describe(*d, plan), plan, a, scalars)
 	} else {
-		s.runPlan(plan, a)
+		s.runPlan(plan, a, scalars)
 		if r.trace != nil {
 			*r.trace = append(*r.trace, s.describe(*d, plan))
 		}
@@ -64,7 +63,7 @@ func (a *arguments) noteWrites() {
 	}
 }
 
-func (s *Scope) runPlan(plan *backend.Plan, a *arguments) {
+func (s *Scope) runPlan(plan *backend.Plan, a *arguments, scalars []float64) {
 	r := s.run
 	clear(r.args[:])
 	for i, t := range a.tensors[:a.count] {
@@ -84,7 +83,7 @@ func (s *Scope) runPlan(plan *backend.Plan, a *arguments) {
 		s.check(r.sync())
 	}
 	a.noteWrites()
-	r.call = backend.Call{Args: r.args[:a.count], Scalars: append(r.call.Scalars[:0], a.scalars...), Workspace: workspace.Ptr}
+	r.call = backend.Call{Args: r.args[:a.count], Scalars: append(r.call.Scalars[:0], scalars...), Workspace: workspace.Ptr}
 	err := plan.Run(r.stream, &r.call)
 	r.memory.Put(workspace)
 	s.check(err)

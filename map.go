@@ -16,14 +16,12 @@ func (s *Scope) elementwise(p *expr.Program, scalars []float64, result op.DType,
 	for _, x := range inputs {
 		shape = s.broadcastShapes(shape, x.layout.Dims())
 	}
-	l := op.Dense(result, shape...)
-	for _, x := range inputs {
-		if x.layout.Rank > 1 && slices.Equal(x.layout.Dims(), shape) {
-			l = x.layout.Packed(result)
-			break
-		}
+	var y *Tensor
+	if i := slices.IndexFunc(inputs, func(x *Tensor) bool { return slices.Equal(x.layout.Dims(), shape) }); i >= 0 {
+		y = s.empty(inputs[i].layout.Packed(result))
+	} else {
+		y = s.empty(op.Dense(result, shape...))
 	}
-	y := s.empty(l)
 	var operands [op.MaxOperands]*Tensor
 	s.runMap(p, scalars, append(append(operands[:0], inputs...), y)...)
 	if n := s.track(y, inputs...); n != nil {
@@ -93,13 +91,15 @@ func (s *Scope) runMap(p *expr.Program, scalars []float64, operands ...*Tensor) 
 }
 
 func (s *Scope) runGuardedMap(p *expr.Program, scalars []float64, guarded bool, operands []*Tensor) {
-	a := arguments{scalars: scalars}
+	var a arguments
 	shape, layouts := operands[p.Inputs].layout.Dims(), s.run.layouts[:len(operands)]
 	for i, t := range operands {
 		if i < p.Inputs && !p.Reads(i) {
 			continue
 		}
-		layouts[i] = s.broadcastTo(t, shape)
+		if layouts[i] = t.layout; !slices.Equal(t.layout.Dims(), shape) {
+			layouts[i] = s.broadcastTo(t, shape)
+		}
 		a.set(i, t, i >= p.Inputs)
 	}
 	var d op.Map
@@ -109,7 +109,7 @@ func (s *Scope) runGuardedMap(p *expr.Program, scalars []float64, guarded bool, 
 		s.validate(d)
 		return
 	}
-	launch(s, &d, op.FamilyMap, &a)
+	launch(s, &d, op.FamilyMap, &a, scalars...)
 }
 
 func (s *Scope) copyInto(dst, src *Tensor) { s.runMap(copyProgram, nil, src, dst) }

@@ -221,7 +221,7 @@ func auxLayout(a op.Activation, t op.DType, result *op.Layout) (op.Layout, int) 
 
 func (s *Scope) newAux(a op.Activation, t op.DType, result *op.Layout) *Tensor {
 	l, bytes := auxLayout(a, t, result)
-	return s.own(&Tensor{layout: l, mem: s.allocate(bytes)})
+	return s.own(s.newTensor(&l, bytes))
 }
 
 // asAux returns what a user saved, in the layout that the kernels read.
@@ -231,7 +231,7 @@ func (s *Scope) asAux(saved *Tensor, a op.Activation, result *op.Layout) *Tensor
 		s.fail(ErrType, "ReLU's mask must be the uint8 tensor that Save gave, not %v", saved.layout.Type)
 	}
 	if !slices.Equal(saved.layout.Dims(), l.Dims()) {
-		s.fail(ErrShape, "what was saved for %v must have the shape %v, not %v", a, l.Dims(), saved.Shape())
+		s.fail(ErrShape, "what was saved for %v must have the shape %v, not %v", a, slices.Clone(l.Dims()), saved.Shape())
 	}
 	if saved.layout.SamePlaces(&l) && saved.offset == 0 && saved.mem.block.Size >= bytes {
 		return saved
@@ -313,8 +313,7 @@ func (s *Scope) runProduct(p *product) {
 		s.sumWithoutProduct(p)
 		return
 	}
-	alpha := [1]float64{p.alpha}
-	a := arguments{scalars: alpha[:], algorithm: p.algorithm}
+	a := arguments{algorithm: p.algorithm}
 	a.set(op.MatMulA, p.a, false)
 	a.set(op.MatMulB, p.b, false)
 	a.set(op.MatMulC, p.c, true)
@@ -323,7 +322,7 @@ func (s *Scope) runProduct(p *product) {
 	a.set(op.MatMulAux, p.aux, p.Aux == op.AuxSave)
 	a.set(op.MatMulSum, p.sum, true)
 	d.Misaligned = s.misaligned(&a)
-	launch(s, &d, op.FamilyMatMul, &a)
+	launch(s, &d, op.FamilyMatMul, &a, p.alpha)
 }
 
 // matrix places t, broadcast to d's batch.

@@ -76,9 +76,9 @@ func (s *Scope) note(t *Tensor, want lease) *Tensor {
 	return &Tensor{layout: t.layout, mem: t.mem, offset: t.offset}
 }
 
-func (s *Scope) record(call Call, plan *backend.Plan, a *arguments) {
+func (s *Scope) record(call Call, plan *backend.Plan, a *arguments, scalars []float64) {
 	rec := s.run.recorder
-	step := recordedStep{call: call, plan: plan, scalars: slices.Clone(a.scalars), workspace: rec.newBuffer(plan.Workspace)}
+	step := recordedStep{call: call, plan: plan, scalars: slices.Clone(scalars), workspace: rec.newBuffer(plan.Workspace)}
 	for i, t := range a.tensors[:a.count] {
 		if a.writes.Has(i) {
 			t = s.note(t, writing)

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/op"
 )
 
 // A storage is the memory behind tensors. It is never reused for other memory,
@@ -46,14 +47,22 @@ func (s *Scope) newStorage() *storage {
 	return mem
 }
 
-// allocate returns memory or, during capture, the promise of it.
-func (s *Scope) allocate(bytes int) *storage {
+// newTensor returns the first handle on new memory or, during capture, on the promise of it.
+func (s *Scope) newTensor(l *op.Layout, bytes int) *Tensor {
+	both := new(struct { // One allocation in place of two shows in an operator's overhead.
+		Tensor
+		storage
+	})
+	t, mem := &both.Tensor, &both.storage
+	t.layout, t.mem, mem.device = *l, mem, s.run.device
+	mem.refs.Store(1)
 	if rec := s.run.recorder; rec != nil {
-		mem := s.newStorage()
 		mem.planned = rec.newBuffer(bytes)
-		return mem
+	} else {
+		mem.block = s.block(bytes)
+		mem.ptr = mem.block.Ptr
 	}
-	return s.allocateNow(bytes)
+	return t
 }
 
 func (s *Scope) allocateNow(bytes int) *storage {

@@ -103,7 +103,7 @@ func (s *Scope) alias(t *Tensor, l op.Layout) *Tensor { return s.own(t.handle(l)
 // empty returns a tensor with any content.
 func (s *Scope) empty(l op.Layout) *Tensor {
 	s.checkSize(l.Type, l.Dims())
-	return s.own(&Tensor{layout: l, mem: s.allocate(l.Bytes())})
+	return s.own(s.newTensor(&l, l.Bytes()))
 }
 
 // dense checks a shape that a user gave, and returns its row-major layout.

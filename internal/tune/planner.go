@@ -3,11 +3,14 @@
 package tune
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/diskcache"
@@ -23,6 +26,12 @@ const (
 	Timed                  // the fastest of the first timedCandidates
 	Exhaustive             // the fastest of all
 )
+
+// Desc is the constraint for descriptors' own types.
+type Desc interface {
+	op.Desc
+	comparable
+}
 
 // A Request holds all that steers the choice besides the descriptor.
 type Request struct {
@@ -48,13 +57,23 @@ type Planner struct {
 	pool    *backend.Pool
 	disk    *diskcache.Cache
 
+	// recent answers most look-ups without a lock.
+	recent [recentSlots]atomic.Pointer[recentPlan]
+	seed   maphash.Seed
+
 	// Plans are kept in two generations. When young is full it replaces old, so
 	// memory is bounded however many shapes pass, and those in use stay.
-	mu         sync.RWMutex
+	mu         sync.Mutex
 	young, old map[key]*backend.Plan
 
 	timing  sync.Mutex // one timing at a time, so that they do not disturb each other
 	timings atomic.Int64
+}
+
+type recentPlan struct {
+	desc    any // a pointer to the descriptor
+	request Request
+	plan    *backend.Plan
 }
 
 type key struct {
@@ -63,33 +82,39 @@ type key struct {
 }
 
 const (
+	recentSlots    = 4096
 	generationSize = 4096
 	diskCacheBytes = 64 << 20
 )
 
 // NewPlanner returns a planner that takes scratch memory for timing from pool.
 func NewPlanner(b backend.Backend, pool *backend.Pool) *Planner {
-	return &Planner{backend: b, pool: pool, disk: diskcache.Open("tuning", diskCacheBytes), young: map[key]*backend.Plan{}}
+	return &Planner{backend: b, pool: pool, seed: maphash.MakeSeed(), disk: diskcache.Open("tuning", diskCacheBytes), young: map[key]*backend.Plan{}}
 }
 
 // Timings is the number of problems that the planner has timed.
 func (p *Planner) Timings() int { return int(p.timings.Load()) }
 
-// Lookup returns the plan for d. It is generic so that a hit does not allocate.
-func Lookup[D op.Desc](p *Planner, d *D, r Request) (*backend.Plan, error) {
-	p.mu.RLock()
-	plan := p.young[key{*d, r}]
-	p.mu.RUnlock()
-	if plan != nil {
-		return plan, nil
+// Lookup returns the plan for d. It is generic so that a hit neither allocates nor copies d.
+func Lookup[D Desc](p *Planner, d *D, r Request) (*backend.Plan, error) {
+	// The bytes only pick a slot, so padding among them can cost a miss but no more.
+	slot := &p.recent[maphash.Bytes(p.seed, unsafe.Slice((*byte)(unsafe.Pointer(d)), unsafe.Sizeof(*d)))%recentSlots]
+	if e := slot.Load(); e != nil && e.request == r {
+		if known, ok := e.desc.(*D); ok && *known == *d {
+			return e.plan, nil
+		}
 	}
-	return p.miss(key{*d, r})
+	plan, err := p.find(key{*d, r})
+	if err == nil {
+		slot.Store(&recentPlan{new(*d), r, plan})
+	}
+	return plan, err
 }
 
-func (p *Planner) miss(k key) (plan *backend.Plan, err error) {
-	p.mu.RLock()
-	plan = p.old[k]
-	p.mu.RUnlock()
+func (p *Planner) find(k key) (plan *backend.Plan, err error) {
+	p.mu.Lock()
+	plan = cmp.Or(p.young[k], p.old[k])
+	p.mu.Unlock()
 	if plan == nil {
 		if plan, err = p.choose(k.desc, k.request); err != nil {
 			return nil, err
