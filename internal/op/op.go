@@ -14,15 +14,16 @@ type Family string
 
 // The families.
 const (
-	FamilyMap          Family = "elementwise"
-	FamilyMatMul       Family = "matmul"
-	FamilyConv         Family = "conv"
-	FamilyPool         Family = "pool"
-	FamilyGather       Family = "gather"
-	FamilyReduce       Family = "reduce"
-	FamilySoftmax      Family = "softmax"
-	FamilyCrossEntropy Family = "cross-entropy"
-	FamilyRandom       Family = "random"
+	FamilyMap           Family = "elementwise"
+	FamilyMatMul        Family = "matmul"
+	FamilyConv          Family = "conv"
+	FamilyQuantizedConv Family = "quantized-conv"
+	FamilyPool          Family = "pool"
+	FamilyGather        Family = "gather"
+	FamilyReduce        Family = "reduce"
+	FamilySoftmax       Family = "softmax"
+	FamilyCrossEntropy  Family = "cross-entropy"
+	FamilyRandom        Family = "random"
 )
 
 // Families lists every family.

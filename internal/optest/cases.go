@@ -17,15 +17,16 @@ type suite struct {
 }
 
 var suites = map[op.Family]suite{
-	op.FamilyMap:          {mapCases, drawMap, 200},
-	op.FamilyMatMul:       {matmulCases, drawMatMul, 400},
-	op.FamilyConv:         {convCases, drawConv, 240},
-	op.FamilyPool:         {poolCases, drawPool, 120},
-	op.FamilyGather:       {gatherCases, drawGather, 120},
-	op.FamilyReduce:       {reduceCases, drawReduce, 120},
-	op.FamilySoftmax:      {softmaxCases, drawSoftmax, 60},
-	op.FamilyCrossEntropy: {crossEntropyCases, drawCrossEntropy, 40},
-	op.FamilyRandom:       {randomCases, drawRandom, 8},
+	op.FamilyMap:           {mapCases, drawMap, 200},
+	op.FamilyMatMul:        {matmulCases, drawMatMul, 400},
+	op.FamilyConv:          {convCases, drawConv, 240},
+	op.FamilyQuantizedConv: {quantizedCases, drawQuantized, 160},
+	op.FamilyPool:          {poolCases, drawPool, 120},
+	op.FamilyGather:        {gatherCases, drawGather, 120},
+	op.FamilyReduce:        {reduceCases, drawReduce, 120},
+	op.FamilySoftmax:       {softmaxCases, drawSoftmax, 60},
+	op.FamilyCrossEntropy:  {crossEntropyCases, drawCrossEntropy, 40},
+	op.FamilyRandom:        {randomCases, drawRandom, 8},
 }
 
 // Cases returns a family's cases: the chosen ones, then seeded random ones.

@@ -1,6 +1,8 @@
 package optest
 
 import (
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 
@@ -8,7 +10,7 @@ import (
 )
 
 func TestReferenceMeetsKnownAnswers(t *testing.T) {
-	for _, family := range op.Families {
+	for _, family := range slices.Sorted(maps.Keys(suites)) {
 		for _, c := range Cases(family) {
 			if err := c.Desc.Validate(); err != nil {
 				t.Errorf("%v: %v", c, err)

@@ -18,6 +18,8 @@ func Run(desc op.Desc, args [][]float64, scalars []float64) error {
 		matmul(d, args, scalars)
 	case op.Conv:
 		conv(d, args)
+	case op.QuantizedConv:
+		quantizedConv(d, args, scalars)
 	case op.Pool:
 		pool(d, args)
 	case op.Gather:

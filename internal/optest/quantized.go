@@ -1,0 +1,104 @@
+package optest
+
+import (
+	"math"
+
+	"pgregory.net/rapid"
+
+	"github.com/tenon/tenon/internal/op"
+)
+
+// Quantized describes a 4-bit layer with a bias for each channel, ReLU and a constant filter.
+func Quantized(y op.Code, n, in, out int, w op.Window) op.QuantizedConv {
+	return op.QuantizedConv{
+		N: n, InChannels: in, OutChannels: out, Groups: 1, Window: w, X: op.CodeUint4, W: op.CodeUint4, Y: y,
+		XZero: 7, WZeros: "\x08", HasBias: true, BiasStrides: [4]int{0, 1, 0, 0}, ReLU: true, ConstFilter: true,
+	}
+}
+
+// QuantizedCase gives a descriptor multipliers that spread its results over
+// their range. Some are powers of two, so that there are ties to round.
+func QuantizedCase(d op.QuantizedConv) Case {
+	width := func(c op.Code) float64 {
+		low, high := c.Range()
+		return float64(high - low)
+	}
+	typicalSum := math.Sqrt(float64(d.Taps()*d.InChannels/d.Groups))*width(d.X)*width(d.W)/8 + 64
+	m := width(d.Y) / 4 / typicalSum
+	multipliers := []float64{m, math.Exp2(math.Round(math.Log2(m))), m / 7, 3 * m, math.Exp2(math.Round(math.Log2(m)) - 4)}
+	return Case{Desc: d, Inputs: values{op.QuantizedMultiplier: multipliers}, Scalars: []float64{0.37}}
+}
+
+func quantizedCases() []Case {
+	const x, w, y, bias, multiplier = op.QuantizedX, op.QuantizedW, op.QuantizedY, op.QuantizedBias, op.QuantizedMultiplier
+	padded := Quantized(op.CodeInt32, 1, 1, 1, Square(1, 3, 1, 1))
+	padded.XZero, padded.WZeros, padded.HasBias = 3, "\x00", false
+	ties := Quantized(op.CodeInt8, 1, 32, 8, Square(1, 1, 1, 0))
+	ties.ReLU = false
+	cases := []Case{
+		{Name: "padding adds nothing", Desc: padded, Inputs: values{x: {5}, w: {1}}, Want: values{y: {2, 0, 0, 0, 0, 0, 0, 0}}},
+		{
+			Name: "ties go to even", Desc: ties, Inputs: values{x: {0x77}, bias: {1, 3, 5, -1, -3, -5, 1 << 30, -(1 << 30)}, multiplier: {0.5}},
+			Want: values{y: {0, 2, 2, 0, -2, -2, 127, -128}},
+		},
+	}
+	for _, code := range []op.Code{op.CodeUint4, op.CodeUint8} { // The largest terms of each sign must not saturate.
+		_, high := code.Range()
+		for _, zero := range []int{0, high} {
+			d := Quantized(op.CodeInt32, 1, 256, 16, Square(4, 3, 1, 0))
+			d.X, d.W, d.XZero, d.WZeros, d.HasBias, d.ReLU = code, code, 0, string([]byte{byte(zero)}), false, false
+			want := float64(9 * 256 * high * (high - 2*zero))
+			cases = append(cases, Case{Desc: d, Inputs: values{x: {255}, w: {255 * float64(1-zero/high)}}, Want: values{y: {want}}})
+		}
+	}
+	for _, code := range []op.Code{op.CodeUint4, op.CodeInt32} {
+		cases = append(cases,
+			QuantizedCase(Quantized(code, 2, 64, 64, Square(18, 3, 1, 1))), QuantizedCase(Quantized(code, 1, 128, 136, Square(7, 5, 1, 2))),
+			QuantizedCase(Quantized(code, 1, 32, 64, Square(13, 7, 1, 3))), QuantizedCase(Quantized(code, 5, 1, 32, Square(28, 3, 1, 1))))
+	}
+	return cases
+}
+
+func drawQuantized(t *rapid.T) Case {
+	code := func() op.Code { return oneOf(t, op.CodeUint4, op.CodeUint4, op.CodeUint8, op.CodeInt8) }
+	zero := func(c op.Code) int {
+		low, high := c.Range()
+		return oneOf(t, between(t, low, high), between(t, low, high), 0, high)
+	}
+	d := Quantized(oneOf(t, op.CodeInt32, code(), code()), between(t, 1, 2), size(t, 70), size(t, 70), drawWindow(t, false, false))
+	switch between(t, 1, 6) {
+	case 1:
+		d.Groups, d.InChannels, d.OutChannels = between(t, 2, 3), size(t, 20), size(t, 20)
+	case 2:
+		d.Groups, d.InChannels, d.OutChannels = size(t, 50), 1, oneOf(t, 1, 1, 2)
+	case 3, 4:
+		filter := oneOf(t, 3, 5, 7)
+		d.InChannels, d.Window = 32*between(t, 1, 2), Square(between(t, 7, 10), filter, 1, between(t, 0, filter/2))
+	}
+	d.InChannels, d.OutChannels = d.InChannels*d.Groups, d.OutChannels*d.Groups
+	if oneIn(t, 2) {
+		d.X, d.W = code(), code()
+	}
+	zeros := make([]byte, oneOf(t, 1, d.OutChannels))
+	for i := range zeros {
+		zeros[i] = byte(zero(d.W))
+	}
+	d.XZero, d.WZeros, d.ReLU, d.HasBias, d.ConstFilter = zero(d.X), string(zeros), oneIn(t, 2), !oneIn(t, 4), !oneIn(t, 3)
+	if !d.HasBias {
+		d.BiasStrides = [4]int{}
+	} else if oneIn(t, 3) {
+		bias := strided(t, op.Int32, true, d.N, d.OutChannels, d.Out[0], d.Out[1])
+		d.BiasStrides = [4]int(bias.Strides[:])
+	}
+	if oneIn(t, 4) {
+		d.Residual = op.CodeInt32
+	}
+	if d.Y != op.CodeInt32 {
+		if d.YZero = zero(d.Y); d.Residual != op.CodeNone {
+			d.Residual = code()
+			d.ResidualZero = zero(d.Residual)
+		}
+	}
+	d.Misaligned = misaligned(t, op.QuantizedOperands)
+	return QuantizedCase(d)
+}
