@@ -35,7 +35,7 @@ type Spec struct {
 	// Prefetch names unread inputs, with a type and a column stride of 1, whose
 	// memory is drawn into the cache for a later call.
 	Prefetch op.OperandSet
-	// ReadAhead prefetches each dense input that many bytes on.
+	// ReadAhead prefetches each dense input that many bytes on, for inputs that are not in the cache.
 	ReadAhead int
 }
 

@@ -30,9 +30,14 @@ const (
 	tileElements = 16 << 10
 	// transposedCols keeps both sides of a transposition in the cache.
 	transposedCols = 128
+
+	// From largeElements up, operands come from beyond a core's own cache. They are
+	// read ahead, and tiles grow, as each one ends by waiting for its stores.
+	largeElements     = 4 << 20
+	largeTileElements = 128 << 10
+	readAhead         = 1536
 	// leastPeeledCols makes the partial cache lines at the ends of a streamed row rare.
 	leastPeeledCols = 512
-	readAhead       = 1024
 )
 
 // An axis is a length, with each operand's stride along it in bytes.
@@ -45,6 +50,7 @@ type axis struct {
 type mapPlan struct {
 	kernel     *Kernel
 	streaming  *Kernel // only for outputs far larger than the cache
+	joiner     *joiner // only for short rows
 	operands   int
 	outer      []axis // these number the planes, fastest first
 	rows, cols axis
@@ -74,19 +80,23 @@ func newMapPlan(isa host.ISA, d *op.Map) *mapPlan {
 			p.outer, p.planes = append(p.outer, a), p.planes*a.length
 		}
 	}
+	elements := tileElements
+	if d.Len() >= largeElements && !transposes {
+		elements, spec.ReadAhead = min(d.Len()/256, largeTileElements), readAhead
+	}
 	p.kernel = Compile(isa, spec)
-	if spec.Streaming = p.mayStream(d); spec.Streaming {
-		spec.ReadAhead = readAhead
+	if p.joiner = newJoiner(p); p.joiner == nil && p.mayStream(d) {
+		spec.Streaming = true
 		p.streaming = Compile(isa, spec)
 	}
 
-	widest := tileElements
+	widest := elements
 	if transposes {
-		widest = max(transposedCols, tileElements/p.rows.length)
+		widest = max(transposedCols, elements/p.rows.length)
 	}
 	p.tileCols = evenPart(p.cols.length, widest, 64)
-	p.tileRows = evenPart(p.rows.length, max(tileElements/p.tileCols, 1), 16)
-	p.tilePlanes = max(tileElements/(p.tileCols*p.tileRows), 1)
+	p.tileRows = evenPart(p.rows.length, max(elements/p.tileCols, 1), 16)
+	p.tilePlanes = max(elements/(p.tileCols*p.tileRows), 1)
 	p.rowTiles, p.colTiles = op.CeilDiv(p.rows.length, p.tileRows), op.CeilDiv(p.cols.length, p.tileCols)
 	return p
 }
@@ -141,7 +151,9 @@ func (p *mapPlan) runTile(call *backend.Call, _, _, tile int) {
 				b.Ptr[j] = unsafe.Add(b.Ptr[j], index*a.bytes[j])
 			}
 		}
-		if p.streaming == nil || !p.stream(b) {
+		if p.joiner != nil {
+			p.joiner.run(&b)
+		} else if p.streaming == nil || !p.stream(b) {
 			p.kernel.Run(&b)
 		}
 	}
@@ -153,7 +165,7 @@ func (p *mapPlan) mayStream(d *op.Map) bool {
 	}
 	bytes := 0
 	for j := d.Program.Inputs; j < p.operands; j++ {
-		if bytes += d.Len() * d.Types[j].Size(); p.rows.bytes[j]%StreamingAlign != 0 && p.cols.length < tileElements {
+		if bytes += d.Len() * d.Types[j].Size(); p.rows.bytes[j]%StreamingAlign != 0 {
 			return false
 		}
 	}

@@ -10,18 +10,20 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-// Blocks from kernelBytes up repay a kernel call, which fetches a later block
-// while it copies this one. That block is about prefetchBytes of copying away.
 const (
-	kernelBytes   = 256
-	prefetchBytes = 2048
+	// Blocks of a cache line or more are copied this many at a time.
+	abreast = 8
+	// touchAhead is how many shorter blocks are on their way from memory.
+	touchAhead = 24
+	// A tile starts with nothing fetched, so those of a large output are longer.
+	largeTileBytes = 1 << 20
 )
 
 // A copier runs the forward pass. A tile is a range of the output's blocks, or a piece of one.
 type copier[I index] struct {
 	problem[I]
 	blockBytes, tileBlocks, pieces int
-	cached, streaming              rowKernel
+	vectors, streaming             bool
 }
 
 func planCopy[I index](m *host.Machine, d op.Gather) (*backend.Plan, error) {
@@ -29,14 +31,14 @@ func planCopy[I index](m *host.Machine, d op.Gather) (*backend.Plan, error) {
 		return nil, backend.Refuse("is for the forward pass")
 	}
 	c := &copier[I]{problem: newProblem[I](d), blockBytes: d.Block * d.Type.Size()}
-	c.tileBlocks, c.pieces = min(max(tileBytes/c.blockBytes, 1), tileIndices), op.CeilDiv(c.blockBytes, tileBytes)
-	if m.ISA > host.Generic && c.blockBytes >= kernelBytes && c.blockBytes%4 == 0 {
-		spec := rowSpec(op.Float32, op.Float32, false, 1<<rowNextFrom)
-		c.cached.Kernel = elementwise.Compile(m.ISA, spec)
-		if spec.Streaming = true; d.Outer*d.Count*c.blockBytes >= elementwise.StreamingBytes && c.blockBytes%elementwise.StreamingAlign == 0 {
-			c.streaming.Kernel = elementwise.Compile(m.ISA, spec)
-		}
+	outBytes := d.Outer * d.Count * c.blockBytes
+	c.pieces = op.CeilDiv(c.blockBytes, tileBytes)
+	c.tileBlocks = min(max(min(outBytes/(16*m.Threads), largeTileBytes), tileBytes)/min(c.blockBytes, tileBytes), tileIndices)
+	if c.tileBlocks > abreast {
+		c.tileBlocks = op.RoundUp(c.tileBlocks, abreast)
 	}
+	c.vectors = m.ISA > host.Generic
+	c.streaming = outBytes >= elementwise.StreamingBytes && c.blockBytes%cacheLine == 0
 	task, tiles := host.Task(c.runTile), op.CeilDiv(d.Outer*d.Count, c.tileBlocks)*c.pieces
 	return &backend.Plan{Workspace: cacheLine, Run: func(s backend.Stream, call *backend.Call) error {
 		*badIndexSeen(call) = 0
@@ -54,6 +56,7 @@ func (c *copier[I]) runTile(call *backend.Call, _, _, tile int) {
 		list := c.list(call, outer)[i:min(c.Count, i+end-at)]
 		out := call.Args[op.GatherOut].Add(at*c.blockBytes + offset).Host()
 		data := call.Args[op.GatherData].Add(outer*c.Length*c.blockBytes + offset).Host()
+		c.warm(data, c.blockBytes, len(list))
 		if !c.copyList(out, data, list, min(tileBytes, c.blockBytes-offset)) {
 			atomic.StoreUint32(badIndexSeen(call), 1)
 			return
@@ -79,22 +82,26 @@ func (c *copier[I]) copyList(out, data unsafe.Pointer, list []I, bytes int) bool
 	if firstBad(list, c.wrap, c.Length) >= 0 {
 		return false
 	}
-	block := func(at int) unsafe.Pointer { return unsafe.Add(data, position(list[at], c.wrap)*c.blockBytes) }
-	kernel := c.cached
-	if c.streaming.Kernel != nil && uintptr(out)%elementwise.StreamingAlign == 0 {
-		kernel = c.streaming
-		defer elementwise.Fence()
+	block := func(at int) *byte {
+		return (*byte)(unsafe.Add(data, position(list[min(at, len(list)-1)], c.wrap)*c.blockBytes))
 	}
-	if kernel.Kernel == nil {
-		for at := range list {
-			copy(bytesAt(unsafe.Add(out, at*c.blockBytes), bytes), bytesAt(block(at), bytes))
+	at := 0
+	if c.vectors && bytes >= cacheLine {
+		streaming := c.streaming && uintptr(out)%cacheLine == 0
+		for ; at+abreast <= len(list); at += abreast {
+			var from [2 * abreast]*byte
+			for i := range from {
+				from[i] = block(at + i)
+			}
+			copyAbreast((*byte)(unsafe.Add(out, at*c.blockBytes)), c.blockBytes, &from, bytes, streaming)
 		}
-		return true
+		if streaming {
+			elementwise.Fence()
+		}
 	}
-	b, ahead := elementwise.Block{Rows: 1, Cols: bytes / 4}, op.CeilDiv(prefetchBytes, bytes)
-	for at := range list {
-		b.Ptr[rowNextFrom] = block(min(at+ahead, len(list)-1))
-		kernel.run(&b, unsafe.Add(out, at*c.blockBytes), block(at))
+	for ; at < len(list); at++ {
+		touch(unsafe.Pointer(block(at+touchAhead)), bytes)
+		copy(bytesAt(unsafe.Add(out, at*c.blockBytes), bytes), unsafe.Slice(block(at), bytes))
 	}
 	return true
 }

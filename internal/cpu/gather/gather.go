@@ -34,6 +34,8 @@ const (
 	// tileIndices is as much work where each block is tiny.
 	tileIndices = 8 << 10
 	cacheLine   = 64
+	// cachedBytes is as much of the data as one core's cache holds.
+	cachedBytes = 1 << 20
 )
 
 type index interface{ int32 | int64 }
@@ -107,23 +109,30 @@ const (
 	rowTo
 )
 
-// rowSpec describes to = from, or to += from. The inputs in prefetch are fetched meanwhile.
-func rowSpec(to, from op.DType, add bool, prefetch op.OperandSet) elementwise.Spec {
+// newRowKernel compiles to = from, or to += from. The inputs in prefetch are fetched meanwhile.
+func newRowKernel(m *host.Machine, to, from op.DType, add bool, prefetch op.OperandSet) rowKernel {
 	value := expr.Input(rowFrom)
 	if add {
 		value = value.Add(expr.Input(rowOld))
 	}
-	return elementwise.Spec{
+	return rowKernel{elementwise.Compile(m.ISA, elementwise.Spec{
 		Program: expr.Compile(rowTo, value), Compute: to.Wide(), Prefetch: prefetch,
 		Types: [op.MaxOperands]op.DType{from, to, from, to, to}, Cols: [op.MaxOperands]int{1, 1, 1, 1, 1},
-	}
-}
-
-func newRowKernel(m *host.Machine, to, from op.DType, add bool, prefetch op.OperandSet) rowKernel {
-	return rowKernel{elementwise.Compile(m.ISA, rowSpec(to, from, add, prefetch))}
+	})}
 }
 
 func (k rowKernel) run(b *elementwise.Block, to, from unsafe.Pointer) {
 	b.Ptr[rowFrom], b.Ptr[rowOld], b.Ptr[rowTo] = from, to, to
 	k.Run(b)
+}
+
+// touch fetches the ends of a block. Done well ahead, it lets the page walks of several blocks overlap.
+func touch(block unsafe.Pointer, bytes int) { prefetchLines((*byte)(block), bytes, bytes) }
+
+// warm fetches one outer position's data in order, if a list of n indices is
+// about to take most of its cache lines in no order, which is slower.
+func (p *problem[I]) warm(data unsafe.Pointer, blockBytes, n int) {
+	if bytes := p.Length * blockBytes; p.Outer > 1 && blockBytes < cacheLine && bytes <= min(n*cacheLine, cachedBytes/2) {
+		prefetchLines((*byte)(data), bytes, cacheLine)
+	}
 }

@@ -14,10 +14,8 @@ const (
 	// mostScatterBlock is the longest block that is added faster than it is sorted.
 	mostScatterBlock = 16
 	// batch is how many indices are taken at a time.
-	batch = 256
-	// cachedBytes is as much of the data as one core's cache holds.
-	cachedBytes = 2 << 20
-	mergeLen    = 16 << 10
+	batch    = 256
+	mergeLen = 16 << 10
 )
 
 // A scatterer adds short blocks in the order of their indices. Threads share the
@@ -27,7 +25,8 @@ type scatterer[I index] struct {
 	problem[I]
 	tileOuters, parts, ranges int
 	// staged puts the sums in the workspace, as [parts, Outer, Length, Block] of the wide type.
-	staged                bool
+	// far says that the sums do not fit the cache.
+	staged, far           bool
 	widen, addPart, store rowKernel
 }
 
@@ -38,8 +37,9 @@ func planScatter[I index](m *host.Machine, d op.Gather) (*backend.Plan, error) {
 	s := &scatterer[I]{problem: newProblem[I](d), parts: 1, ranges: 1}
 	wide, dataLen := d.Type.Wide(), d.Outer*d.Length*d.Block
 	s.tileOuters = max(tileIndices/((d.Count+d.Length/8)*d.Block), 1)
+	s.far = d.Length*d.Block*wide.Size() > 2*cachedBytes
 	if shares := min(op.CeilDiv(m.Threads, d.Outer), d.Count*d.Block/tileIndices); shares > 1 {
-		if d.Length*d.Block*wide.Size() > cachedBytes && d.Length > d.Count/4 {
+		if s.far && d.Length > d.Count/4 {
 			s.ranges = shares
 		} else {
 			s.parts = max(min(shares, 2*d.Count/d.Length), 1)
@@ -90,6 +90,8 @@ func (s *scatterer[I]) scatterTile(call *backend.Call, _, _, tile int) {
 		sums, list := s.sums(call, part, (outer*s.Length+low)*s.Block), s.list(call, outer)[from:to]
 		if s.staged || !s.Accumulate {
 			clear(bytesAt(sums, (high-low)*s.Block*s.Type.Wide().Size()))
+		} else {
+			s.warm(sums, s.Block*s.Type.Size(), len(list))
 		}
 		switch values := call.Args[op.GatherOut].Add((outer*s.Count + from) * s.Block * s.Type.Size()).Host(); s.Type {
 		case op.Float64:
@@ -116,7 +118,7 @@ func scatter[F float32 | float64, I index](s *scatterer[I], firstSum, firstValue
 	block, wrap := s.Block, s.wrap
 	sums, values := unsafe.Slice(firstSum, (high-low)*block), unsafe.Slice(firstValue, len(list)*block)
 	switch {
-	case s.ranges > 1:
+	case s.far:
 		scatterRange(sums, values, list, block, wrap, low)
 	case block == 1:
 		for at, v := range values[:len(list)] {
@@ -129,7 +131,8 @@ func scatter[F float32 | float64, I index](s *scatterer[I], firstSum, firstValue
 	}
 }
 
-// scatterRange first picks out the indices in range, as a branch on each would be mispredicted.
+// scatterRange first picks out the indices in range, as a branch on each would be
+// mispredicted, and has all their sums fetched at once.
 func scatterRange[F float32 | float64, I index](sums, values []F, list []I, block, wrap, low int) {
 	var picked [batch]struct{ to, from int }
 	for first := 0; first < len(list); first += batch {
@@ -138,6 +141,9 @@ func scatterRange[F float32 | float64, I index](sums, values []F, list []I, bloc
 			to := (position(i, wrap) - low) * block
 			picked[n%batch].to, picked[n%batch].from = to, (first+at)*block
 			n += int(uint((to-len(sums))&^to) >> 63)
+		}
+		for _, p := range picked[:n] {
+			touch(unsafe.Pointer(&sums[p.to]), block*int(unsafe.Sizeof(sums[0])))
 		}
 		for _, p := range picked[:n] {
 			addBlock(sums[p.to:], values[p.from:][:block])

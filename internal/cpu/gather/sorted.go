@@ -16,6 +16,8 @@ const (
 	// mostWidth is the most of a block that is summed at a time, in the first cache.
 	mostWidth    = 4096
 	mostSortBits = 11
+	// While a block is added, the one about prefetchBytes later is fetched.
+	prefetchBytes = 4096
 )
 
 // An entry says that block from of the output's gradient goes to block to of the data's.
@@ -48,7 +50,7 @@ func planSorted[I index](m *host.Machine, d op.Gather) (*backend.Plan, error) {
 	wide, rowBytes := d.Type.Wide(), s.width*d.Type.Size()
 	s.chunk = min(max(tileBytes/max(rowBytes, cacheLine), leastChunk), s.count)
 	s.chunks, s.colTiles = op.CeilDiv(s.count, s.chunk), op.CeilDiv(d.Block, s.width)
-	s.tileOuters, s.ahead = max(tileBytes/(s.count*max(rowBytes, cacheLine)), 1), min(op.CeilDiv(prefetchBytes, rowBytes), 8)
+	s.tileOuters, s.ahead = max(tileBytes/(s.count*max(rowBytes, cacheLine)), 1), min(op.CeilDiv(prefetchBytes, rowBytes), 12)
 
 	s.spareAt = op.RoundUp(s.count*int(unsafe.Sizeof(entry{})), cacheLine)
 	s.runningAt = 2 * s.spareAt

@@ -27,9 +27,11 @@ func (x *x86) address(i int, at column) operand {
 
 func (x *x86) prefetch(i int, at column) {
 	if o := x.loop.Operands[i]; at.vectors*x.lanes()*o.Type.Size()%cacheLine == 0 {
-		line := x.address(i, at)
-		line.offset += o.Ahead
-		x.general("prefetcht0", line, 0)
+		line, name := x.address(i, at), "prefetcht0"
+		if line.offset += o.Ahead; o.Ahead == 0 {
+			name = "prefetcht1" // It is for a later call, so the second cache will do.
+		}
+		x.general(name, line, 0)
 	}
 }
 

@@ -18,6 +18,8 @@ const (
 	// summed accurately, are cut into pieces.
 	longestRow = 64 << 10
 	rowPiece   = 8 << 10
+	// Fewer elements than leastFetched are likely to be in the cache.
+	leastFetched = 256 << 10
 )
 
 // The operands of a rowPlan's kernels.
@@ -27,6 +29,8 @@ const (
 	rowKept // what the output holds
 	rowPeak
 	rowTotal
+	rowNextX
+	rowNextOther
 	rowResult
 	rowKeptResult
 )
@@ -69,12 +73,16 @@ func newRowPlan(s *schedule, rows, length int, x, other, out array) *rowPlan {
 
 func (p *rowPlan) groups() int { return op.CeilDiv(p.rows, p.groupRows) }
 
-func (p *rowPlan) compile(fold elementwise.Fold, outputs ...*expr.Expr) *elementwise.Kernel {
+// compile returns a kernel. Those in fetch of the output and of the next block's inputs are prefetched.
+func (p *rowPlan) compile(fold elementwise.Fold, fetch op.OperandSet, outputs ...*expr.Expr) *elementwise.Kernel {
 	t, wide := p.x.dtype, p.peaks.dtype
 	spec := elementwise.Spec{
 		Program: expr.Compile(rowResult, outputs...), Compute: wide,
-		Types: [op.MaxOperands]op.DType{t, t, t, wide, wide, t, t},
-		Cols:  [op.MaxOperands]int{1, 1, 1, 0, 0, 1, 1},
+		Types: [op.MaxOperands]op.DType{t, t, t, wide, wide, t, t, t, t},
+		Cols:  [op.MaxOperands]int{1, 1, 1, 0, 0, 1, 1, 1, 1},
+	}
+	if p.rows*p.length >= leastFetched && p.length >= cacheLine {
+		spec.Prefetch = fetch
 	}
 	if fold != elementwise.NoFold {
 		spec.Types[rowResult], spec.Folds[rowResult] = wide, fold
@@ -90,12 +98,12 @@ func (p *rowPlan) sumExponentials(wanted bool) (shifted, exponential *expr.Expr)
 	lowest := map[op.DType]float64{op.Float32: -math.MaxFloat32, op.Float64: -math.MaxFloat64}[p.peaks.dtype]
 	shifted = inputX.Sub(expr.Apply(expr.OpMax, expr.Const(lowest), expr.Input(rowPeak)))
 	exponential = shifted.Then(expr.OpExp)
-	p.peak = p.compile(elementwise.FoldMaxNumber, inputX)
+	p.peak = p.compile(elementwise.FoldMaxNumber, 0, inputX)
 	if wanted && p.pieces == 1 && !p.x.dtype.IsHalf() {
-		p.total = p.compile(elementwise.FoldSum, exponential, exponential)
+		p.total = p.compile(elementwise.FoldSum, 1<<rowNextX|1<<rowKept, exponential, exponential)
 		return shifted, inputKept
 	}
-	p.total = p.compile(elementwise.FoldSum, exponential)
+	p.total = p.compile(elementwise.FoldSum, 1<<rowNextX, exponential)
 	return shifted, exponential
 }
 
@@ -118,9 +126,11 @@ func (p *rowPlan) addPasses() {
 // place points a block at an element of the operands, and at a position among the peaks and totals.
 func (p *rowPlan) place(b *elementwise.Block, call *backend.Call, element, at int) {
 	row, wide := p.length*p.x.dtype.Size(), p.peaks.dtype.Size()
-	b.RowBytes = [op.MaxOperands]int{row, row, row, wide, wide, wide, row}
+	b.RowBytes = [op.MaxOperands]int{row, row, row, wide, wide, row, row, wide, row}
 	b.Ptr[rowX], b.Ptr[rowOther], b.Ptr[rowKept] = p.x.at(call, element), p.other.at(call, element), p.out.at(call, element)
 	b.Ptr[rowPeak], b.Ptr[rowTotal], b.Ptr[rowKeptResult] = p.peaks.at(call, at), p.totals.at(call, at), b.Ptr[rowKept]
+	next := min(element+b.Rows*b.Cols, p.rows*p.length-1)
+	b.Ptr[rowNextX], b.Ptr[rowNextOther] = p.x.at(call, next), p.other.at(call, next)
 }
 
 func (p *rowPlan) measure(b *elementwise.Block) {

@@ -15,13 +15,15 @@ func planSoftmax(m *host.Machine, d op.Softmax) *backend.Plan {
 	x, y := array{dtype: d.Type, operand: op.SoftmaxX}, array{dtype: d.Type, operand: op.SoftmaxY}
 	var p *rowPlan
 	var result *expr.Expr
+	var fetch op.OperandSet
 	if d.Backward {
 		p = newRowPlan(&schedule{machine: m}, d.Rows, d.Length, y, array{dtype: d.Type, operand: op.SoftmaxYGrad}, x)
 		y, dy := inputX, inputOther
+		fetch = 1<<rowNextX | 1<<rowNextOther
 		if d.Log {
-			p.total, result = p.compile(elementwise.FoldSum, dy), dy.Sub(y.Then(expr.OpExp).Mul(inputTotal))
+			p.total, result = p.compile(elementwise.FoldSum, 1<<rowKept, dy), dy.Sub(y.Then(expr.OpExp).Mul(inputTotal))
 		} else {
-			p.total, result = p.compile(elementwise.FoldSum, dy.Mul(y)), y.Mul(dy.Sub(inputTotal))
+			p.total, result = p.compile(elementwise.FoldSum, 1<<rowKept, dy.Mul(y)), y.Mul(dy.Sub(inputTotal))
 		}
 	} else {
 		p = newRowPlan(&schedule{machine: m}, d.Rows, d.Length, x, x, y)
@@ -30,7 +32,7 @@ func planSoftmax(m *host.Machine, d op.Softmax) *backend.Plan {
 			result = shifted.Sub(inputTotal.Then(expr.OpLog))
 		}
 	}
-	p.write = p.compile(elementwise.NoFold, result)
+	p.write = p.compile(elementwise.NoFold, fetch, result)
 	p.addPasses()
 	return &backend.Plan{Workspace: p.workspace, Run: p.run}
 }
@@ -50,7 +52,7 @@ func planCrossEntropy(m *host.Machine, d op.CrossEntropy) *backend.Plan {
 	c.rowPlan = newRowPlan(&schedule{machine: m}, d.Rows, d.Classes, logits, logits, logits)
 	if _, exponential := c.sumExponentials(d.Backward); d.Backward {
 		c.out.operand, c.scalar, c.visit = op.CrossEntropyLogitsGrad, c.rowGradient, c.correctLabels
-		c.write = c.compile(elementwise.NoFold, exponential.Mul(expr.Scalar(0).Div(inputTotal)))
+		c.write = c.compile(elementwise.NoFold, 0, exponential.Mul(expr.Scalar(0).Div(inputTotal)))
 	} else {
 		wide := d.Type.Wide()
 		c.losses, c.visit = c.reserve(op.Float64, c.groups()), c.addLosses

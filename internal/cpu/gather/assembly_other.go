@@ -1,0 +1,10 @@
+//go:build !amd64 || noasm
+
+package gather
+
+func prefetchLines(*byte, int, int) {}
+
+// Only host.Generic exists here, which copies one block at a time.
+func copyAbreast(*byte, int, *[2 * abreast]*byte, int, bool) {
+	panic("gather: no vector kernels on this platform")
+}
