@@ -42,6 +42,7 @@ var benchmarkLayers = []layer{
 	{"expand56", 1, 64, 256, 1, optest.Square(56, 1, 1, 0)},
 	{"reduce14", 1, 1024, 256, 1, optest.Square(14, 1, 1, 0)},
 	{"expand7", 1, 512, 2048, 1, optest.Square(7, 1, 1, 0)},
+	{"multiplier", 1, 64, 128, 64, optest.Square(56, 3, 1, 1)},
 	{"grouped8", 1, 256, 256, 32, optest.Square(28, 3, 1, 1)},
 	{"grouped4", 1, 128, 128, 32, optest.Square(56, 3, 1, 1)},
 }

@@ -43,8 +43,8 @@ func planNarrowGroups(m *machine, d op.Conv) (*backend.Plan, error) {
 	switch {
 	case p.kernels.grouped == nil:
 		return nil, backend.Refuse("has no kernel for %v on %v", d.Type, m.ISA)
-	case d.Groups == 1 || d.InChannels != d.OutChannels || p.depth == 1 || p.depth >= p.lanes || p.lanes%p.depth != 0:
-		return nil, backend.Refuse("needs several groups of as many inputs as outputs, a power of two from 2 to %d", p.lanes/2)
+	case d.Groups == 1 || p.groupWidth() == 1 || p.groupWidth() >= p.lanes || p.lanes%p.groupWidth() != 0 || p.depth > p.groupWidth():
+		return nil, backend.Refuse("needs several groups that each make 2, 4 or 8 channels, under a vector, from no more than that")
 	}
 	return planDirect(p), nil
 }

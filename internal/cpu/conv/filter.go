@@ -25,8 +25,8 @@ type packedFilter struct {
 	memory region
 }
 
-// newPackedFilter must make the problem's first reservation: packing a constant
-// filter runs the same tasks, with the packed form as their workspace.
+// newPackedFilter takes the tasks that pack it. For a constant filter they run
+// with the packed form as their workspace.
 func (p *problem) newPackedFilter(format string, bytes, tasks int, pack func(dst, filter unsafe.Pointer, task int)) *packedFilter {
 	f := &packedFilter{problem: p, bytes: bytes, tasks: tasks}
 	f.format = fmt.Sprintf("conv %s, pass %d, %d groups, pitch %d", format, p.Pass, p.Groups, p.pitch)
@@ -86,11 +86,11 @@ func (p *problem) gatherRows(dst, filter unsafe.Pointer, pn *panel, moves []move
 		}
 	}
 	run := pn.channels // of evenly spaced channels
-	if p.lanewise && p.depth > 1 && p.Pass == op.ConvInputGrad {
-		run = p.depth
+	if p.groupStarts != nil && p.Pass == op.ConvInputGrad {
+		run = p.groupWidth()
 	}
 	for c := 0; c < pn.channels; c += run {
-		rows, src := unsafe.Add(dst, c*p.sumSize), unsafe.Add(filter, (pn.filter+c*p.FilterStrides[0])*p.size)
+		rows, src := unsafe.Add(dst, c*p.sumSize), unsafe.Add(filter, p.filterAt(pn.first+c)*p.size)
 		switch p.Type {
 		case op.Float32:
 			gather[float32](rows, src, moves, run, p.targetStride)

@@ -56,7 +56,7 @@ func (g *filterGrad) run(call *backend.Call, _, worker, task int) {
 	j := g.job(call, task)
 	channels := j.channels
 	if g.lanewise {
-		channels = j.panel.channels
+		channels = j.sources
 	}
 	pr := product{
 		rows: j.channels * g.Taps(), vectors: j.vectors,

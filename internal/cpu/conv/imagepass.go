@@ -51,7 +51,7 @@ func planImagePass(p *problem) *backend.Plan {
 	work := float64(p.Taps() * p.depth * p.panels[0].vectors)
 	ip.schedule = p.newSchedule(grid, points, costModel{perPanel: 4 + 400/work, perPoint: float64(pixelBytes) / 16 / work})
 	// A lanewise kernel reads whole vectors, which must not pass the operand's end.
-	mayAlias := !p.lanewise || p.depth == 1 && p.source.channels%p.lanes == 0
+	mayAlias := !p.lanewise || isDepthwise(&p.Conv) && p.source.channels%p.lanes == 0
 	ip.patch = p.newPatch(p.source, &ip.tiling, reaches, pixelBytes, mayAlias)
 	for i := range ip.phases {
 		ip.tabulate(&ip.phases[i])
@@ -104,11 +104,7 @@ func (ip *imagePass) tabulate(ph *phase) {
 func (ip *imagePass) run(call *backend.Call, _, worker, task int) {
 	t, first, end := ip.task(task, len(ip.panels))
 	firstChannel, last := ip.panels[first].source, &ip.panels[end-1]
-	endChannel := last.source + ip.depth
-	if ip.lanewise {
-		endChannel = last.source + last.channels
-	}
-	patch := ip.patch.load(call, worker, &t, firstChannel, endChannel-firstChannel)
+	patch := ip.patch.load(call, worker, &t, firstChannel, last.source+last.sources-firstChannel)
 	for index := first; index < end; index++ {
 		channels := unsafe.Add(patch, (ip.panels[index].source-firstChannel)*ip.sumSize)
 		for i := range ip.phases {

@@ -21,7 +21,7 @@ type images struct {
 type panel struct {
 	first, channels int
 	vectors         int // that hold those channels
-	source          int // the first channel that it reads
+	source, sources int // the first channel that it reads, and how many
 	filter          int // the element of the filter where its first channel starts
 }
 
@@ -75,36 +75,42 @@ func newProblem(m *machine, d op.Conv, lanewise bool) *problem {
 	return p
 }
 
+// groupWidth is the number of target channels in a group.
+func (p *problem) groupWidth() int { return p.target.channels / p.Groups }
+
+// filterAt is the element of the filter where a target channel starts.
+func (p *problem) filterAt(channel int) int {
+	return channel/p.groupWidth()*(p.OutChannels/p.Groups)*p.FilterStrides[0] + channel%p.groupWidth()*p.targetStride
+}
+
 func (p *problem) cutPanels() {
-	groups := p.Groups
+	run := p.groupWidth() // of channels, that no panel crosses
 	if p.lanewise {
-		groups = 1
+		run = p.target.channels
 	}
-	perGroup := p.target.channels / groups
-	p.kernels = chooseKernels(p.isa, p.Type.Wide(), perGroup)
+	p.kernels = chooseKernels(p.isa, p.Type.Wide(), run)
 	p.kernel, p.lanes = p.kernels.multiply, p.kernels.vectorBytes/p.sumSize
+	vectors := evenPart(op.CeilDiv(run, p.lanes), p.kernels.maxVectors)
 	if p.lanewise {
 		p.kernel = p.kernels.lanewise
 	}
-	if p.lanewise && p.depth > 1 {
+	if p.lanewise && p.groupWidth() > 1 {
 		p.kernel = p.kernels.grouped
 		for lane := range p.lanes {
-			p.groupStarts = append(p.groupStarts, int32(lane/p.depth*p.depth))
+			p.groupStarts = append(p.groupStarts, int32(lane/p.groupWidth()*p.depth))
+		}
+		if p.depth != p.groupWidth() {
+			vectors = 1 // The kernel takes a row's sources to lie a whole vector apart.
 		}
 	}
-	width := evenPart(op.CeilDiv(perGroup, p.lanes), p.kernels.maxVectors) * p.lanes
-	p.pitch = width * p.sumSize
-	for group := range groups {
-		for first := 0; first < perGroup; first += width {
-			channels := min(width, perGroup-first)
-			next := panel{
-				first: group*perGroup + first, channels: channels, vectors: op.CeilDiv(channels, p.lanes), source: group * p.depth,
-				filter: group*(p.OutChannels/p.Groups)*p.FilterStrides[0] + first*p.targetStride,
-			}
-			if p.lanewise {
-				next.source, next.filter = first, first*p.FilterStrides[0]
-			}
-			p.panels = append(p.panels, next)
+	p.pitch = vectors * p.kernels.vectorBytes
+	for start := 0; start < p.target.channels; start += run {
+		for first := start; first < start+run; first += vectors * p.lanes {
+			channels := min(vectors*p.lanes, start+run-first)
+			p.panels = append(p.panels, panel{
+				first: first, channels: channels, vectors: op.CeilDiv(channels, p.lanes), filter: p.filterAt(first),
+				source: first / p.groupWidth() * p.depth, sources: op.CeilDiv(channels, p.groupWidth()) * p.depth,
+			})
 		}
 	}
 }
