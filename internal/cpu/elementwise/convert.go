@@ -139,6 +139,10 @@ func storeRow[T number](src []T, t op.DType, dst unsafe.Pointer, stride int) {
 		for i, v := range src {
 			*(*bool)(unsafe.Add(dst, i*stride)) = v != 0
 		}
+	case isFloat[T]() && t == op.Int64:
+		for i, v := range src {
+			*(*int64)(unsafe.Add(dst, i*stride)) = op.Truncate(float64(v))
+		}
 	case isFloat[T]():
 		for i, v := range src {
 			t.Store(unsafe.Add(dst, i*stride), float64(v))

@@ -131,8 +131,7 @@ func scatter[F float32 | float64, I index](s *scatterer[I], firstSum, firstValue
 	}
 }
 
-// scatterRange first picks out the indices in range, as a branch on each would be
-// mispredicted, and has all their sums fetched at once.
+// scatterRange first picks out the indices in range, as a branch on each would be mispredicted.
 func scatterRange[F float32 | float64, I index](sums, values []F, list []I, block, wrap, low int) {
 	var picked [batch]struct{ to, from int }
 	for first := 0; first < len(list); first += batch {
@@ -142,10 +141,14 @@ func scatterRange[F float32 | float64, I index](sums, values []F, list []I, bloc
 			picked[n%batch].to, picked[n%batch].from = to, (first+at)*block
 			n += int(uint((to-len(sums))&^to) >> 63)
 		}
-		for _, p := range picked[:n] {
-			touch(unsafe.Pointer(&sums[p.to]), block*int(unsafe.Sizeof(sums[0])))
+		if block == 1 { // This loop is short enough for the processor to run well ahead.
+			for _, p := range picked[:n] {
+				sums[p.to] += values[p.from]
+			}
+			continue
 		}
-		for _, p := range picked[:n] {
+		for at, p := range picked[:n] {
+			touch(unsafe.Pointer(&sums[picked[min(at+touchAhead/2, n-1)].to]), block*int(unsafe.Sizeof(sums[0])))
 			addBlock(sums[p.to:], values[p.from:][:block])
 		}
 	}
