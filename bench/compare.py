@@ -1,0 +1,225 @@
+"""Times tenon and its peers in turns, stores the results, and rewrites the tables of docs/performance.md."""
+
+import argparse
+import contextlib
+import datetime
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import report
+import results
+from rows import TABLES, Peer
+from sides import Side, peer_environment
+
+BENCH = Path(__file__).resolve().parent
+ROOT = BENCH.parent
+
+# A row as `tenon bench --list --json` gives it.
+Workload = dict[str, Any]
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise ValueError(text)
+    return float(text)
+
+
+def count(text: str) -> int:
+    return int(positive(str(int(text))))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def parse_arguments(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="bench/run",
+        description=__doc__,
+        epilog="The exit code is 1 if a result is wrong or a side fails. A missed floor is only marked.",
+    )
+    add = parser.add_argument
+    add("patterns", nargs="*", metavar="PATTERN", help="rows, as for `tenon bench` (default: all)")
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
+    add("--rounds", type=count, help="turns for each side (default: 5, or 3 on a GPU)")
+    add("--seconds", type=positive, help="the length of a turn (default: 0.4, or 0.2 on a GPU)")
+    add("--threads", type=count, default=cores(), help="CPU threads for every side (default: every core)")
+    add("--tune", default="heuristic", choices=("heuristic", "timed", "exhaustive"), help="tenon's tuning (default: heuristic)")
+    add("--timeout", type=positive, default=300, help="seconds that a side may take to prepare or answer (default: 300)")
+    add("--python", metavar="PATH", help="an interpreter that has the peers; nothing is installed")
+    add("--tenon", metavar="PATH", help="a built tenon command; Go is not needed")
+    add("--results", metavar="DIR", type=Path, default=BENCH / "results", help="where results are kept (default: bench/results)")
+    add("--docs", metavar="DIR", type=Path, help="where performance.md is rewritten (default: docs, unless rows are run into other --results)")
+    add("--report-only", action="store_true", help="run nothing, and rewrite the tables and the chart from the stored results")
+    return parser.parse_intermixed_args(argv)
+
+
+def install_peers() -> str:
+    environment, requirements = BENCH / ".venv", BENCH / "requirements.txt"
+    python, installed = environment / "bin" / "python", environment / "installed.txt"
+    if not (python.exists() and installed.exists() and installed.read_bytes() == requirements.read_bytes()):
+        subprocess.run([sys.executable, "-m", "venv", "--clear", environment], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--requirement", requirements], check=True)
+        installed.write_bytes(requirements.read_bytes())
+    return str(python)
+
+
+def build_tenon() -> str:
+    binary = ROOT / "build" / "tenon"
+    subprocess.run(["go", "build", "-o", binary, "./cmd/tenon"], cwd=ROOT, env=os.environ | {"CGO_ENABLED": "0"}, check=True)
+    return str(binary)
+
+
+def ask(*command: str) -> list[dict[str, Any]]:
+    output = subprocess.run([*command, "--json"], stdout=subprocess.PIPE, check=True).stdout
+    return [json.loads(line) for line in output.splitlines()]
+
+
+class Comparison:
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
+        self.options, self.scratch = options, scratch
+        self.tenon = options.tenon or build_tenon()
+        os.environ["GOMAXPROCS"] = str(options.threads)  # so that `tenon info` describes what is timed
+        (info,) = ask(self.tenon, "info")
+        hardware = {device["name"]: device["description"] for device in info["devices"]}
+        self.device = {"auto": "cuda:0" if "cuda:0" in hardware else "cpu", "cuda": "cuda:0"}.get(options.device, options.device)
+        if self.device not in hardware:
+            sys.exit(f"bench/run: there is no device {options.device}, only {', '.join(hardware)}. {info.get('gpu_unavailable', '')}")
+        self.kind, self.hardware = self.device.partition(":")[0], hardware[self.device]
+        on_gpu = self.kind == "cuda"
+        self.rounds = options.rounds or (3 if on_gpu else 5)
+        self.seconds = options.seconds or (0.2 if on_gpu else 0.4)
+        self.versions = {"tenon": info["version"], "Go": info["go"].removeprefix("go")}
+        self.versions |= {lib["name"]: lib["version"] for lib in info["libraries"] if on_gpu and "version" in lib}
+        self.workloads = ask(self.tenon, "bench", "--list", "--device", self.device, *options.patterns)
+        if unknown := [w["name"] for w in self.workloads if w["name"] not in TABLES[self.kind]]:
+            sys.exit(f"bench/run: bench/rows.py has no peers for {', '.join(unknown)}")
+        self.python = options.python or install_peers()
+
+    def peers(self, workload: Workload) -> tuple[Peer, ...]:
+        return TABLES[self.kind][workload["name"]].peers
+
+    def start_tenon(self, label: str, name: str) -> Side:
+        flags = [f"--device={self.device}", f"--threads={self.options.threads}", f"--tune={self.options.tune}", f"--time={self.seconds:f}s"]
+        return Side(label, [self.tenon, "bench", name, "--paced", "--json", *flags])
+
+    def start_peer(self, peer: Peer, workload: Workload) -> Side:
+        if peer.source.startswith("tenon."):
+            return self.start_tenon(peer.label, peer.source.removeprefix("tenon."))
+        on_gpu = self.kind == "cuda"
+        threads = 1 if on_gpu else self.options.threads
+        request = {"source": peer.source, "options": peer.options, "problem": workload["problem"]}
+        request |= {"device": self.device, "threads": threads, "seconds": self.seconds}
+        if on_gpu and not peer.compiles:
+            request["lock"] = str(self.scratch / "gpu.lock")
+        return Side(peer.label, [self.python, str(BENCH / "worker.py"), json.dumps(request)], peer_environment(threads))
+
+    def waves(self) -> Iterator[list[Workload]]:
+        """Groups the rows that prepare at once. On a GPU the cores are free, so each peer gets one for its imports and compiling."""
+        room = cores() if self.kind == "cuda" else 0
+        wave: list[Workload] = []
+        for workload in self.workloads:
+            if wave and sum(len(self.peers(w)) for w in [*wave, workload]) > room:
+                yield wave
+                wave = []
+            wave.append(workload)
+        yield wave
+
+    def run(self) -> Generator[tuple[str, results.Result], None, None]:
+        if self.options.tune != "heuristic":  # Tuning beside processes that are starting would pick badly.
+            flags = [f"--device={self.device}", f"--threads={self.options.threads}", f"--mode={self.options.tune}"]
+            subprocess.run([self.tenon, "tune", *flags, *(w["name"] for w in self.workloads)], stdout=subprocess.DEVNULL, check=True)
+        for wave in self.waves():
+            started: list[Side] = []
+            try:
+                begin, rows = time.monotonic(), []
+                for workload in wave:
+                    first = len(started)
+                    started.append(self.start_tenon("tenon", workload["name"]))
+                    started.extend(self.start_peer(peer, workload) for peer in self.peers(workload))
+                    rows.append((workload, started[first:]))
+                for side in started:  # Nothing is timed while anything prepares.
+                    side.wait_until_ready(begin + self.options.timeout)
+                if len(wave) > 1:
+                    print(f"prepared {len(wave)} rows in {time.monotonic() - begin:.0f} s", flush=True)
+                for workload, sides in rows:
+                    yield workload["name"], self.compare(workload, sides)
+            finally:
+                with ThreadPoolExecutor(max(len(started), 1)) as pool:
+                    list(pool.map(Side.close, started))
+
+    def compare(self, workload: Workload, sides: list[Side]) -> results.Result:
+        ours, peers = sides[0], sides[1:]
+        if ours.greeting and not ours.greeting["correct"]:
+            ours.failure = ours.last_words()
+        for turn in range(0 if ours.failure else self.rounds):
+            for side in sides if turn % 2 == 0 else reversed(sides):
+                side.measure(self.options.timeout)
+        result = results.Result(
+            work=workload["work"],
+            hardware=self.hardware,
+            versions=self.versions | {name: version for peer in peers for name, version in peer.greeting.get("versions", {}).items()},
+            date=datetime.date.today().isoformat(),
+            tuning=self.options.tune,
+            algorithm=ours.greeting.get("algorithm", ""),
+            error=ours.greeting.get("error"),
+            times={side.label: side.times for side in sides if side.times and not side.failure},
+            failures={side.label: side.failure for side in sides if side.failure},
+        )
+        for side in sides:
+            if side.failure and side.log():
+                print(f"{workload['name']}: {side.label} failed:\n{side.log()[-1200:]}", file=sys.stderr)
+        return result
+
+
+def print_result(name: str, result: results.Result, floor: float) -> None:
+    ratio = result.ratio()
+    verdict = "no ratio" if ratio is None else f"{ratio:.2f}, floor {floor:g}" + (" MISSED" if ratio < floor else "")
+    print(f"{name}: {verdict}")
+    for label, times in result.times.items():
+        detail = f"  {result.algorithm}; error {result.error:.2g}" if label == results.OURS else ""
+        print(f"  {label:32}{report.duration(statistics.median(times)):>10}{detail}")
+    for label, failure in result.failures.items():
+        print(f"  {label:32}    FAILED  {failure}")
+    sys.stdout.flush()
+
+
+def main(argv: list[str]) -> int:
+    options = parse_arguments(argv)
+    docs = options.docs or (ROOT / "docs" if options.report_only or options.results.resolve() == BENCH / "results" else None)
+    failed = False
+    if options.report_only:
+        if not any(results.load(options.results, kind) for kind in TABLES):
+            sys.exit(f"bench/run: {options.results} holds no results")
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            comparison = Comparison(options, Path(scratch))
+            options.results.mkdir(parents=True, exist_ok=True)
+            results.load(options.results, comparison.kind)  # A damaged file is better found before the timing.
+            print(f"{comparison.device}: {comparison.hardware}", flush=True)
+            with contextlib.closing(comparison.run()) as rows:
+                for name, result in rows:
+                    print_result(name, result, TABLES[comparison.kind][name].floor)
+                    results.store(options.results, comparison.kind, name, result)
+                    failed = failed or bool(result.failures)
+    if docs:
+        report.write(options.results, docs)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
+        sys.exit(f"bench/run: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,81 @@
+"""Writes the stored results into performance.md, between its markers, and draws performance.svg."""
+
+import statistics
+from pathlib import Path
+
+import chart
+import results
+from results import OURS, Result
+from rows import TABLES, Row
+
+TITLES = {"cpu": "CPU", "cuda": "GPU"}
+# This row times the host's overhead, and no kernel.
+LEFT_OUT_OF_MEAN = ("dispatch",)
+
+
+def duration(seconds: float) -> str:
+    value, unit = (seconds * 1e3, "ms") if seconds >= 1e-3 else (seconds * 1e6, "µs")
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+
+
+def table_row(name: str, row: Row, result: Result) -> str:
+    ratio, figure = result.ratio(), "none"
+    if ratio is not None:
+        figure = f"**{ratio:.2f}**" if ratio >= row.floor else f"{ratio:.3f} (below the floor)"
+    peers = [f"{label}: {duration(result.seconds(label))}" for label in result.peers()] or ["none"]
+    peers += [f"{label}: failed" for label in result.failures if label != OURS]
+    ours = duration(result.seconds(OURS)) if OURS in result.times else "failed"
+    return f"| {name} | {result.work} | {ours} | {peers[0]} | {figure} | {row.floor:g} | {row.goal:g} | {'; '.join(peers[1:])} |"
+
+
+def provenance(measured: dict[str, Result]) -> list[str]:
+    """Says where and with what the rows were measured, naming the rows if they differ."""
+    groups: list[tuple[str, dict[str, str], list[str]]] = []
+    for name, result in measured.items():
+        place = f"{result.hardware}, on {result.date}, with {result.tuning} tuning"
+        for known_place, versions, names in groups:
+            if known_place == place and all(versions.get(library, version) == version for library, version in result.versions.items()):
+                versions |= result.versions
+                names.append(name)
+                break
+        else:
+            groups.append((place, dict(result.versions), [name]))
+    return [
+        f"- {', '.join(names) if len(groups) > 1 else 'Measured on'}: {place}. {', '.join(map(' '.join, versions.items()))}."
+        for place, versions, names in groups
+    ]
+
+
+def section(kind: str, measured: dict[str, Result]) -> str:
+    if not measured:
+        return f"Not measured yet: run `bench/run --device {kind}`."
+    lines = ["| Row | Work | tenon | Fastest peer | Ratio | Floor | Goal | Other peers |", "|---|---|--:|---|--:|--:|--:|---|"]
+    lines += [table_row(name, TABLES[kind][name], result) for name, result in measured.items()]
+    if ratios := [ratio for name, result in measured.items() if name not in LEFT_OUT_OF_MEAN and (ratio := result.ratio())]:
+        without = "".join(f", without {name}" for name in LEFT_OUT_OF_MEAN if name in measured)
+        lines += ["", f"Geometric mean of {len(ratios)} rows{without}: **{statistics.geometric_mean(ratios):.2f}**."]
+    return "\n".join([*lines, "", *provenance(measured)])
+
+
+def replace_between_markers(page: str, name: str, text: str) -> str:
+    begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
+    before, found_begin, rest = page.partition(begin)
+    _, found_end, after = rest.partition(end)
+    if not (found_begin and found_end):
+        raise ValueError(f"performance.md needs the markers {begin} and {end}")
+    return f"{before}{begin}\n{text}\n{end}{after}"
+
+
+def write(folder: Path, docs: Path) -> None:
+    page = (docs / "performance.md").read_text(encoding="utf-8")
+    groups: dict[str, list[chart.Bar]] = {}
+    for kind, rows in TABLES.items():
+        stored = results.load(folder, kind)
+        measured = {name: stored[name] for name in rows if name in stored}
+        page = replace_between_markers(page, kind, section(kind, measured))
+        if bars := [chart.Bar(name, ratio, rows[name].floor) for name, result in measured.items() if (ratio := result.ratio())]:
+            groups[TITLES[kind]] = bars
+    picture = "![The fastest peer's time over tenon's, for each row](performance.svg)"
+    results.replace_file(docs / "performance.md", replace_between_markers(page, "chart", picture if groups else ""))
+    if groups:
+        results.replace_file(docs / "performance.svg", chart.draw(groups))

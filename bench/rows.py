@@ -1,0 +1,90 @@
+"""Each row's floor, goal and peers. The sizes come from `tenon bench --list --json`."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Peer:
+    """One way for another library to do a row's work."""
+
+    label: str
+    # "module.function" under peers/, or "tenon.ROW" for another of our own rows.
+    source: str
+    options: dict[str, str | bool] = field(default_factory=dict)
+
+    @property
+    def compiles(self) -> bool:
+        return bool(self.options.get("compiled"))
+
+
+@dataclass(frozen=True)
+class Row:
+    floor: float
+    goal: float
+    peers: tuple[Peer, ...]
+
+
+def pytorch(function: str, manner: str = "", **options: str | bool) -> Peer:
+    return Peer(f"PyTorch, {manner}" if manner else "PyTorch", f"pytorch.{function}", options)
+
+
+def ort(function: str, manner: str = "", **options: str | bool) -> Peer:
+    return Peer(f"ONNX Runtime, {manner}" if manner else "ONNX Runtime", f"ort.{function}", options)
+
+
+def training(function: str) -> tuple[Peer, ...]:
+    return (
+        pytorch(function, "eager"),
+        pytorch(function, "in a graph", graph=True),
+        pytorch(function, "compiled, in a graph", graph=True, compiled=True),
+    )
+
+
+OPENBLAS = Peer("OpenBLAS", "openblas.product")
+PRODUCT = (OPENBLAS, pytorch("product"), ort("product"))
+PACKED_PRODUCT = (*PRODUCT, pytorch("packed_linear", "prepacked"))
+INT8_PRODUCT = (ort("product", "int8"), ort("product", "uint8 × int8", unsigned=True), pytorch("product"))
+CONVOLUTION = (pytorch("convolution"), pytorch("convolution", "prepacked", packed=True), ort("convolution"))
+COPIES = (Peer("a copy, by PyTorch", "pytorch.copy"), Peer("a copy, by memcpy", "memcpy.copy"))
+GATHER = (pytorch("gather", "index_select"), pytorch("gather", "indexing", way="index"), pytorch("gather", "gather", way="gather"))
+GATHER_GRAD = (pytorch("gather_grad", "index_add_"), pytorch("gather_grad", "scatter_add_", way="scatter"))
+EMBEDDING_GRAD = (*GATHER_GRAD, pytorch("gather_grad", "embedding", way="embedding"))
+
+CPU = {
+    "matmul-f32-1024": Row(1.05, 1.5, PRODUCT),
+    "matmul-f32-2048": Row(1.0, 1.45, PRODUCT),
+    "matmul-f32-64": Row(0.8, 1.3, PRODUCT),
+    "linear-f32": Row(1.0, 1.35, PACKED_PRODUCT),
+    "gemv-f32": Row(0.95, 1.2, PRODUCT),
+    "matmul-f64-1024": Row(1.0, 1.8, PRODUCT),
+    "matmul-bf16-2048": Row(0.9, 1.15, (pytorch("product"),)),
+    "matmul-f16-2048": Row(0.9, 1.0, (Peer("our own float32", "tenon.matmul-f32-2048"),)),
+    "matmul-i8-2048": Row(1.0, 1.5, INT8_PRODUCT),
+    "conv-f32-56": Row(0.9, 1.6, CONVOLUTION),
+    "conv-f32-14": Row(0.9, 1.8, CONVOLUTION),
+    "conv-f32-depthwise": Row(0.9, 1.3, CONVOLUTION),
+    "convtranspose-f32": Row(0.9, 1.3, (pytorch("transposed_training"),)),
+    "gate-f32": Row(0.85, 1.1, (*COPIES, pytorch("gate", "into a reused output", reuse=True))),
+    "gather-embed": Row(0.7, 1.0, (*COPIES, pytorch("gather", "index_select"))),
+    "gather-grad-embed": Row(1.0, 1.5, GATHER_GRAD),
+    "train-mnist": Row(2.0, 4.0, (pytorch("digits", "eager"), pytorch("digits", "compiled", compiled=True))),
+}
+
+GPU = {
+    "dispatch": Row(1.4, 2.0, (pytorch("dispatch"),)),
+    "gate-f32": Row(0.95, 1.0, (Peer("a copy", "pytorch.copy"), pytorch("gate", "eager"), pytorch("gate", "compiled", compiled=True))),
+    "gather-batch": Row(0.95, 1.5, GATHER),
+    "gather-embed": Row(0.95, 1.1, GATHER),
+    "gather-scalar": Row(0.95, 1.8, GATHER),
+    "gather-grad-batch": Row(1.3, 3.0, GATHER_GRAD),
+    "gather-grad-embed": Row(1.3, 3.0, EMBEDDING_GRAD),
+    "gather-grad-scalar": Row(1.3, 3.0, GATHER_GRAD),
+    "gather-grad-skewed": Row(1.0, 2.5, EMBEDDING_GRAD),
+    "matmul-bf16-8192": Row(0.97, 1.05, (pytorch("product"),)),
+    "matmul-i8-8192": Row(0.97, 1.4, (pytorch("product"),)),
+    "linear-gelu": Row(0.97, 1.15, (pytorch("linear_gelu", "eager"), pytorch("linear_gelu", "fused", fused=True))),
+    "mlp-train": Row(0.95, 1.15, training("mlp")),
+    "train-mnist": Row(1.0, 2.5, training("digits")),
+}
+
+TABLES = {"cpu": CPU, "cuda": GPU}
