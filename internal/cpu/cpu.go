@@ -9,6 +9,7 @@ import (
 	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/cpu/matmul"
 	"github.com/tenon/tenon/internal/cpu/pool"
+	"github.com/tenon/tenon/internal/cpu/qconv"
 	"github.com/tenon/tenon/internal/cpu/reduce"
 )
 
@@ -22,6 +23,7 @@ func Open(threads int) (backend.Backend, error) {
 	elementwise.Register(m)
 	matmul.Register(m)
 	conv.Register(m)
+	qconv.Register(m)
 	pool.Register(m)
 	gather.Register(m)
 	reduce.Register(m)

@@ -16,10 +16,13 @@ import (
 	"github.com/tenon/tenon/internal/optest"
 )
 
+// moreCases holds the own cases that a family's test file adds from init.
+var moreCases []optest.Case
+
 // problemsToCompile lists the problems of every family's tests.
 func problemsToCompile() (problems []op.Desc) {
-	cases := slices.Concat(ownMapCases(), ownProductCases(), wgmmaCases(), ownKernelCases())
-	for _, family := range op.Families {
+	cases := slices.Concat(ownMapCases(), ownProductCases(), wgmmaCases(), ownKernelCases(), moreCases)
+	for family := range families {
 		cases = append(cases, optest.Cases(family)...)
 	}
 	for _, c := range cases {

@@ -28,7 +28,7 @@ const (
 
 // Families lists every family.
 var Families = []Family{
-	FamilyMap, FamilyMatMul, FamilyConv, FamilyPool, FamilyGather,
+	FamilyMap, FamilyMatMul, FamilyConv, FamilyQuantizedConv, FamilyPool, FamilyGather,
 	FamilyReduce, FamilySoftmax, FamilyCrossEntropy, FamilyRandom,
 }
 
