@@ -146,19 +146,25 @@ func portableDots(a, b op.DType) *dotSet {
 
 func portableDot[T accumulator, B element](cols int) func(*dots) {
 	return func(d *dots) {
-		a, sums := unsafe.Slice((*T)(d.a), d.length), unsafe.Slice((*T)(d.sums), d.groups*cols)
-		for j := range sums {
-			b := unsafe.Slice((*B)(unsafe.Add(d.b, j*d.bCol)), len(a))
-			var s0, s1, s2, s3 T
-			i := 0
-			for ; i+4 <= len(a); i += 4 {
-				x, y := (*[4]T)(a[i:]), (*[4]B)(b[i:])
-				s0, s1, s2, s3 = s0+x[0]*T(y[0]), s1+x[1]*T(y[1]), s2+x[2]*T(y[2]), s3+x[3]*T(y[3])
+		a, size := unsafe.Slice((*T)(d.a), d.length), int(unsafe.Sizeof(T(0)))
+		for group := range d.groups {
+			for j := range cols {
+				b := unsafe.Slice((*B)(unsafe.Add(d.b, group*d.bCol+j*d.bApart)), len(a))
+				*(*T)(unsafe.Add(d.sums, group*size+j*d.sumsApart)) += dot(a, b)
 			}
-			for ; i < len(a); i++ {
-				s0 += a[i] * T(b[i])
-			}
-			sums[j] += (s0 + s1) + (s2 + s3)
 		}
 	}
+}
+
+func dot[T accumulator, B element](a []T, b []B) T {
+	var s0, s1, s2, s3 T
+	i := 0
+	for ; i+4 <= len(a); i += 4 {
+		x, y := (*[4]T)(a[i:]), (*[4]B)(b[i:])
+		s0, s1, s2, s3 = s0+x[0]*T(y[0]), s1+x[1]*T(y[1]), s2+x[2]*T(y[2]), s3+x[3]*T(y[3])
+	}
+	for ; i < len(a); i++ {
+		s0 += a[i] * T(b[i])
+	}
+	return (s0 + s1) + (s2 + s3)
 }
