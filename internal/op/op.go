@@ -23,13 +23,15 @@ const (
 	FamilyReduce        Family = "reduce"
 	FamilySoftmax       Family = "softmax"
 	FamilyCrossEntropy  Family = "cross-entropy"
+	FamilyNorm          Family = "norm"
+	FamilyAttention     Family = "attention"
 	FamilyRandom        Family = "random"
 )
 
 // Families lists every family.
 var Families = []Family{
 	FamilyMap, FamilyMatMul, FamilyConv, FamilyQuantizedConv, FamilyPool, FamilyGather,
-	FamilyReduce, FamilySoftmax, FamilyCrossEntropy, FamilyRandom,
+	FamilyReduce, FamilySoftmax, FamilyCrossEntropy, FamilyNorm, FamilyAttention, FamilyRandom,
 }
 
 // A Desc is a descriptor, held by value.

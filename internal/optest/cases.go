@@ -26,6 +26,8 @@ var suites = map[op.Family]suite{
 	op.FamilyReduce:        {reduceCases, drawReduce, 120},
 	op.FamilySoftmax:       {softmaxCases, drawSoftmax, 60},
 	op.FamilyCrossEntropy:  {crossEntropyCases, drawCrossEntropy, 40},
+	op.FamilyNorm:          {normCases, drawNorm, 80},
+	op.FamilyAttention:     {attentionCases, drawAttention, 70},
 	op.FamilyRandom:        {randomCases, drawRandom, 8},
 }
 

@@ -110,6 +110,12 @@ func (p *problem) compare(position int, got []float64, algorithm string) error {
 		if !d.Backward {
 			terms = 1
 		}
+	case op.Norm:
+		if terms = 1; position >= op.NormWeightGrad {
+			terms = d.Rows
+		}
+	case op.Attention:
+		terms = 1
 	case op.Pool:
 		if terms = 1; !d.Backward && !d.Average {
 			tolerance = 0

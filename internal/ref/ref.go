@@ -30,6 +30,10 @@ func Run(desc op.Desc, args [][]float64, scalars []float64) error {
 		softmax(d, args)
 	case op.CrossEntropy:
 		return crossEntropy(d, args)
+	case op.Norm:
+		norm(d, args, scalars[0])
+	case op.Attention:
+		attention(d, args, scalars[0])
 	case op.Random:
 		random(d, args)
 	default:

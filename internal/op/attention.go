@@ -1,0 +1,133 @@
+package op
+
+import (
+	"errors"
+	"fmt"
+)
+
+// An Attention gives out = softmax(scale · q·kᵀ + mask) · v for each head:
+//
+//	q    [Batch, Heads,   Queries, Dim]
+//	k    [Batch, KVHeads, Keys,    Dim]
+//	v    [Batch, KVHeads, Keys,    ValueDim]
+//	out  [Batch, Heads,   Queries, ValueDim]
+//
+// No size is 0, and the one scalar is the scale. Head h reads the keys and values
+// of head h / (Heads/KVHeads). A query whose scores are all −Inf, or that sees
+// no key, gives zeros, and a log-sum-exp of −Inf. Half types may round p and ds,
+// below, to their own precision. Memory is linear in Queries and Keys.
+//
+// Backward, it overwrites dq, dk and dv from any out, lse and dout:
+//
+//	p  = exp(score − lse), or 0 where lse is −Inf
+//	ds = p · (dout·vᵀ − Σ dout ⊙ out)
+//	dq = scale · ds·k    dk = scale · dsᵀ·q    dv = pᵀ·dout
+type Attention struct {
+	Type                  DType
+	Batch, Heads, KVHeads int
+	Queries, Keys         int
+	Dim, ValueDim         int
+	Q, K, V, Out          HeadStrides
+	// The gradients' strides are zero in a forward pass.
+	OutGrad, QGrad, KGrad, VGrad HeadStrides
+	// Causal lets query i see key j only if j ≤ i + Offset. The offset may be negative.
+	Causal bool
+	Offset int
+	// MaskType is Invalid for no mask; Bool, where false hides a key; or Type or
+	// its wide type, for values to add. The mask is [Batch, Heads, Queries, Keys],
+	// and any of its strides may be 0.
+	MaskType    DType
+	MaskStrides [4]int
+	// SaveLSE has a forward pass write each query's log Σ exp(score), to the
+	// base e, as a dense [Batch, Heads, Queries] of the wide type.
+	SaveLSE  bool
+	Backward bool
+	// Unordered allows sums whose order changes from run to run.
+	Unordered  bool
+	Misaligned OperandSet
+}
+
+// HeadStrides place a [batch, head, token, feature] operand whose last axis is
+// dense. An input's may be 0. Outputs may interleave, but share no element.
+type HeadStrides struct{ Batch, Head, Token int }
+
+// At is the offset of a token's first feature.
+func (s HeadStrides) At(batch, head, token int) int {
+	return batch*s.Batch + head*s.Head + token*s.Token
+}
+
+// The operands of an Attention.
+const (
+	AttentionQ = iota
+	AttentionK
+	AttentionV
+	AttentionMask
+	AttentionOut
+	AttentionLSE
+	AttentionOutGrad
+	AttentionQGrad
+	AttentionKGrad
+	AttentionVGrad
+)
+
+// Group is the number of query heads that share a head of keys and values.
+func (d *Attention) Group() int { return d.Heads / d.KVHeads }
+
+// Visible is the number of leading keys that the causal rule lets a query see.
+func (d *Attention) Visible(query int) int {
+	if !d.Causal {
+		return d.Keys
+	}
+	return max(0, min(d.Keys, query+d.Offset+1))
+}
+
+// Family implements Desc.
+func (Attention) Family() Family { return FamilyAttention }
+
+// Operands implements Desc.
+func (d Attention) Operands() []Operand {
+	layout := func(t DType, s HeadStrides, heads, tokens, dim int) Layout {
+		return Layout{Type: t, Rank: 4, Shape: Dims{d.Batch, heads, tokens, dim}, Strides: Dims{s.Batch, s.Head, s.Token, 1}}
+	}
+	mask := Dense(d.MaskType, d.Batch, d.Heads, d.Queries, d.Keys)
+	copy(mask.Strides[:], d.MaskStrides[:])
+	result, grad := Out, typeIf(d.Backward, d.Type)
+	if d.Backward {
+		result = In
+	}
+	return []Operand{
+		AttentionQ:       operand("q", In, layout(d.Type, d.Q, d.Heads, d.Queries, d.Dim)),
+		AttentionK:       operand("k", In, layout(d.Type, d.K, d.KVHeads, d.Keys, d.Dim)),
+		AttentionV:       operand("v", In, layout(d.Type, d.V, d.KVHeads, d.Keys, d.ValueDim)),
+		AttentionMask:    operand("mask", In, mask),
+		AttentionOut:     operand("out", result, layout(d.Type, d.Out, d.Heads, d.Queries, d.ValueDim)),
+		AttentionLSE:     operand("lse", result, Dense(typeIf(d.SaveLSE || d.Backward, d.Type.Wide()), d.Batch, d.Heads, d.Queries)),
+		AttentionOutGrad: operand("dout", In, layout(grad, d.OutGrad, d.Heads, d.Queries, d.ValueDim)),
+		AttentionQGrad:   operand("dq", Out, layout(grad, d.QGrad, d.Heads, d.Queries, d.Dim)),
+		AttentionKGrad:   operand("dk", Out, layout(grad, d.KGrad, d.KVHeads, d.Keys, d.Dim)),
+		AttentionVGrad:   operand("dv", Out, layout(grad, d.VGrad, d.KVHeads, d.Keys, d.ValueDim)),
+	}
+}
+
+// Validate implements Desc.
+func (d Attention) Validate() error {
+	if err := needFloat(d.Type); err != nil {
+		return err
+	}
+	if m := d.MaskType; m != Invalid && m != Bool && m != d.Type && m != d.Type.Wide() {
+		return typeErrorf("the mask must be bool or %v, not %v", orWide(d.Type), m)
+	}
+	if d.Heads != d.KVHeads && (d.KVHeads == 0 || d.Heads%d.KVHeads != 0) {
+		return fmt.Errorf("q's %d heads must be a multiple of k's and v's %d", d.Heads, d.KVHeads)
+	}
+	if d.Offset != 0 && !d.Causal {
+		return errors.New("only causal attention has an offset")
+	}
+	return nil
+}
+
+func (d Attention) String() string {
+	return fmt.Sprintf("%v[%d %d %d %d] over [%d %d %d]", d.Type, d.Batch, d.Heads, d.Queries, d.Dim, d.KVHeads, d.Keys, d.ValueDim) +
+		flag(d.Causal, "causal") + flag(d.Offset != 0, fmt.Sprint("offset ", d.Offset)) + flag(d.MaskType != Invalid, d.MaskType.String()+" mask") +
+		flag(d.Backward, "backward") + flag(d.Unordered, "unordered")
+}

@@ -1,0 +1,121 @@
+package optest
+
+import (
+	"math"
+
+	"pgregory.net/rapid"
+
+	"github.com/tenon/tenon/internal/op"
+)
+
+// Attention describes a pass over dense operands, with no mask.
+func Attention(t op.DType, batch, heads, queries, keys, dim int, causal, backward bool) op.Attention {
+	d := op.Attention{
+		Type: t, Batch: batch, Heads: heads, KVHeads: heads, Queries: queries, Keys: keys, Dim: dim, ValueDim: dim,
+		Causal: causal, SaveLSE: !backward, Backward: backward,
+	}
+	placeHeads(&d, denseHeads)
+	return d
+}
+
+// AttentionCase gives a problem the usual scale.
+func AttentionCase(d op.Attention) Case {
+	return Case{Desc: d, Scalars: []float64{1 / math.Sqrt(float64(d.Dim))}}
+}
+
+func denseHeads(heads, tokens, dim int) op.HeadStrides {
+	return op.HeadStrides{Batch: heads * tokens * dim, Head: tokens * dim, Token: dim}
+}
+
+// packedHeads places a third of a [batch, token, 3, head, feature] tensor.
+func packedHeads(heads, tokens, dim int) op.HeadStrides {
+	return op.HeadStrides{Batch: tokens * 3 * heads * dim, Head: dim, Token: 3 * heads * dim}
+}
+
+func placeHeads(d *op.Attention, place func(heads, tokens, dim int) op.HeadStrides) {
+	all := func() (q, k, v, out op.HeadStrides) {
+		return place(d.Heads, d.Queries, d.Dim), place(d.KVHeads, d.Keys, d.Dim), place(d.KVHeads, d.Keys, d.ValueDim), place(d.Heads, d.Queries, d.ValueDim)
+	}
+	if d.Q, d.K, d.V, d.Out = all(); d.Backward {
+		d.QGrad, d.KGrad, d.VGrad, d.OutGrad = all()
+	}
+}
+
+func attentionCases() []Case {
+	const q, k, v, mask, out, lse = op.AttentionQ, op.AttentionK, op.AttentionV, op.AttentionMask, op.AttentionOut, op.AttentionLSE
+	cases := []Case{
+		{Name: "causal means", Desc: Attention(op.Float32, 1, 1, 3, 3, 1, true, false), Scalars: []float64{1},
+			Inputs: values{q: {0}, v: {1, 2, 9}}, Want: values{out: {1, 1.5, 4}, lse: {0, math.Ln2, 1.098612}}},
+		{Name: "two keys", Desc: Attention(op.Float32, 1, 1, 1, 2, 1, false, true), Scalars: []float64{0.5},
+			Inputs: values{q: {3}, k: {0}, v: {1, 3}, out: {2}, lse: {math.Ln2}, op.AttentionOutGrad: {1}},
+			Want:   values{op.AttentionKGrad: {-0.75, 0.75}, op.AttentionVGrad: {0.5}}},
+	}
+	add := func(name string, d op.Attention, inputs, want values) {
+		c := AttentionCase(d)
+		c.Name, c.Inputs, c.Want = name, inputs, want
+		cases = append(cases, c)
+	}
+	for _, t := range []op.DType{op.Float32, op.BFloat16} {
+		for _, backward := range []bool{false, true} {
+			zeros := values{out: {0}, lse: {-inf}}
+			if backward {
+				zeros = values{op.AttentionQGrad: {0}, op.AttentionKGrad: {0}, op.AttentionVGrad: {0}}
+			}
+			d := Attention(t, 1, 2, 70, 150, 64, false, backward)
+			d.MaskType, d.MaskStrides = op.Bool, [4]int{0, 0, 0, 1}
+			add("all hidden", d, values{mask: {0}, lse: {-inf}}, zeros)
+			d.MaskType = t
+			add("all -Inf", d, values{mask: {-inf}, lse: {-inf}}, zeros)
+			late := make([]float64, d.Keys)
+			for j := range 140 {
+				late[j] = -inf
+			}
+			add("the first blocks masked", d, values{mask: late}, nil)
+
+			d = Attention(t, 1, 2, 200, 200, 64, true, backward)
+			d.Offset = -130
+			add("queries before every key", d, nil, nil)
+			d = Attention(t, 2, 4, 1, 300, 64, true, backward)
+			d.KVHeads, d.Offset = 2, 290
+			add("one query of a cache", d, nil, nil)
+			d = Attention(t, 2, 2, 300, 300, 64, true, backward)
+			placeHeads(&d, packedHeads)
+			add("packed", d, nil, nil)
+			add("", Attention(t, 1, 1, 130, 700, 32, false, backward), nil, nil)
+		}
+		add("large scores", Attention(t, 1, 1, 3, 200, 64, false, false), values{q: {16}, k: {8}}, nil)
+	}
+	return cases
+}
+
+func drawAttention(t *rapid.T) Case {
+	// Each pair of head sizes costs a GPU a compilation.
+	dims := oneOf(t, [2]int{64, 64}, [2]int{64, 64}, [2]int{32, 32}, [2]int{128, 128}, [2]int{21, 10})
+	d := op.Attention{
+		Type: floatType(t), Batch: between(t, 1, 2), KVHeads: between(t, 1, 2), Queries: size(t, 150), Keys: size(t, 150),
+		Dim: dims[0], ValueDim: dims[1], Causal: oneIn(t, 2), Backward: oneIn(t, 2), Misaligned: misaligned(t, 10),
+	}
+	d.Heads, d.SaveLSE = d.KVHeads*oneOf(t, 1, 1, 2, 3), !d.Backward && oneIn(t, 2)
+	// Every case must give the same bits twice, so an unordered one has too few blocks of keys to reorder.
+	d.Unordered = d.Backward && d.Keys <= 64 && d.Group() == 1 && oneIn(t, 2)
+	if d.Causal {
+		d.Offset = oneOf(t, 0, 0, d.Keys-d.Queries, between(t, -20, 70))
+	}
+	gap := oneOf(t, 0, 0, 8, 1)
+	placeHeads(&d, func(heads, tokens, dim int) op.HeadStrides {
+		return oneOf(t, denseHeads, packedHeads)(heads, tokens, dim+gap)
+	})
+	if oneIn(t, 8) {
+		d.K.Batch, d.V.Batch = 0, 0
+	}
+	if oneIn(t, 3) {
+		d.MaskType = oneOf(t, op.Bool, op.Bool, d.Type, d.Type.Wide())
+		mask := strided(t, d.MaskType, true, d.Batch, d.Heads, d.Queries, d.Keys)
+		if d.MaskStrides = [4]int(mask.Strides[:4]); oneIn(t, 3) {
+			d.MaskStrides = [4]int{d.Keys, 0, 0, 1}
+		}
+	}
+	c := AttentionCase(d)
+	c.Scalars[0] *= oneOf(t, 1.0, 1, 3, -1)
+	return c
+}
