@@ -49,7 +49,8 @@ func (s *Scope) convolve(name string, axes int, pass op.ConvPass, x, w, bias *Te
 	if axes == 1 {
 		x, w = s.unsqueeze(x, 2), s.unsqueeze(w, 2)
 	}
-	c := convolution{Conv: s.describeConv(pass, x, w, o, axes), filter: w, algorithm: o.algorithm}
+	c := convolution{Conv: s.describeConv(pass, [4]int(x.layout.Dims()), [4]int(w.layout.Dims()), o, axes), filter: w, algorithm: o.algorithm}
+	c.Type = x.layout.Type
 	result := c.resultLayout()
 	s.checkSize(result.Type, result.Dims())
 	if bias != nil {
@@ -98,15 +99,15 @@ func (c *convolution) resultLayout() op.Layout {
 	return c.XLayout()
 }
 
-func (s *Scope) describeConv(pass op.ConvPass, x, w *Tensor, o *settings, axes int) op.Conv {
-	in, filter := &x.layout.Shape, &w.layout.Shape
+// describeConv works out the sizes, from the shapes of the input and the filter.
+func (s *Scope) describeConv(pass op.ConvPass, in, filter [4]int, o *settings, axes int) op.Conv {
 	if o.groups < 1 || o.groups > math.MaxInt32 {
 		s.fail(ErrArgument, "Groups must be from 1 to 2³¹−1, not %d", o.groups)
 	}
 	if in[1]%o.groups != 0 || filter[0]%o.groups != 0 {
 		s.fail(ErrShape, "the input's %d channels and the filter's first axis of %d must divide into Groups of %d", in[1], filter[0], o.groups)
 	}
-	d := op.Conv{Pass: pass, Type: x.layout.Type, N: in[0], OutChannels: filter[0], InChannels: filter[1] * o.groups, Groups: o.groups}
+	d := op.Conv{Pass: pass, N: in[0], OutChannels: filter[0], InChannels: filter[1] * o.groups, Groups: o.groups}
 	d.Window = s.window(o, axes, [2]int{filter[2], filter[3]}, [2]int{1, 1})
 	channels := d.InChannels
 	if pass == op.ConvForward {
