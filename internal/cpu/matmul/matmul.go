@@ -62,6 +62,15 @@ func Register(m *host.Machine) {
 	add("unfused", func(x *product) (*backend.Plan, error) { return buildUnfused(x, m.Threads) })
 }
 
+// Plan is the heuristic's choice for a product whose C is not empty, made without building the other plans.
+func Plan(m *host.Machine, d op.MatMul) *backend.Plan {
+	x := newProduct(m.ISA, &d)
+	if split, err := buildSplit(x, m.Threads); err == nil && !split.Reluctant {
+		return split
+	}
+	return planBest(x, 1, m.Threads).build()
+}
+
 // planBest plans with the first method that suits the product. The last one suits all.
 func planBest(x *product, slices, threads int) *plan {
 	for i := 0; ; i++ {

@@ -26,15 +26,19 @@ func newEpilogue(x *product) epilogue {
 		return epilogue{general: elementwise.Compile(x.isa, x.epilogueSpec())}
 	}
 	var e epilogue
-	for flag, set := range map[uint32]bool{
-		scale: x.Scaled, addBias: x.HasBias, addResidual: x.HasResidual, addOld: x.Accumulate,
-		rectify: x.Activation == op.ReLU && x.Aux != op.AuxGrad, saveMask: x.Aux == op.AuxSave, applyMask: x.Aux == op.AuxGrad,
-		coldOutput: x.matrices()*x.m*x.n*x.kernels.word > x.kernels.blockBytes/2,
-	} {
-		if set {
+	set := func(flag uint32, wanted bool) {
+		if wanted {
 			e.flags |= flag
 		}
 	}
+	set(scale, x.Scaled)
+	set(addBias, x.HasBias)
+	set(addResidual, x.HasResidual)
+	set(saveMask, x.Aux == op.AuxSave)
+	set(rectify, x.Activation == op.ReLU && x.Aux != op.AuxGrad)
+	set(applyMask, x.Aux == op.AuxGrad)
+	set(addOld, x.Accumulate)
+	set(coldOutput, x.matrices()*x.m*x.n*x.kernels.word > x.kernels.blockBytes/2)
 	return e
 }
 
