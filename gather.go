@@ -23,33 +23,17 @@ func (s *Scope) BatchGather(data, indices *Tensor, options ...Option) *Tensor {
 
 func (s *Scope) gather(name string, data, indices *Tensor, axis int, options []Option) *Tensor {
 	m := s.begin(name, data, indices)
-	o := s.settle(options, optWrapNegative|optMatchOuter|optAlgorithm)
-	axis = s.axis(axis, data.Rank())
-	outer, inner, picks := data.layout.Dims()[:axis], data.layout.Dims()[axis+1:], indices.layout.Dims()
-	if o.has(optMatchOuter) {
-		if len(picks) < axis || !slices.Equal(picks[:axis], outer) {
-			s.fail(ErrShape, "with MatchOuter, the indices' shape must start with %v", outer)
-		}
-		picks = picks[axis:]
-	}
-	d := op.Gather{
-		Type: data.layout.Type, IndexType: indices.layout.Type, MatchOuter: o.has(optMatchOuter), Wrap: o.has(optWrapNegative),
-		Outer: op.Product(outer), Length: data.layout.Shape[axis], Block: op.Product(inner), Count: op.Product(picks),
-	}
+	o := s.settle(options, gatherOptions)
+	d, shape := s.describeGather(data, indices, axis, o)
 	s.validate(d)
-	y := s.empty(s.dense(d.Type, slices.Concat(outer, picks, inner)))
+	y := s.empty(s.dense(d.Type, shape))
 	data, indices = s.contiguous(data), s.contiguous(indices)
-	if y.Len() > 0 {
-		if d.Length == 0 {
-			s.fail(ErrIndex, "every index is out of range for an axis of length 0")
-		}
-		s.runGather(d, o.algorithm, data, indices, y)
-	}
+	s.runGather(d, o.algorithm, data, indices, y)
 	if n := s.track(y, data); n != nil {
 		indices := n.save(indices)
 		n.backward = func(s *Scope, dy *Tensor) {
 			if dy.Len() == 0 {
-				s.zeroedGradBuffer(n.inputs[0])
+				s.giveZeros(n.inputs[0])
 				return
 			}
 			var grad *Tensor
@@ -61,7 +45,61 @@ func (s *Scope) gather(name string, data, indices *Tensor, axis int, options []O
 	return s.end(m, y)
 }
 
+// ScatterAdd returns a copy of data with updates added at the places that
+// [Scope.Gather] would read, so updates has the shape that Gather would give.
+// Both have one float type. Duplicates are summed reproducibly, unless
+// [Policy] allows otherwise. The options and the errors are Gather's.
+func (s *Scope) ScatterAdd(data, indices, updates *Tensor, axis int, options ...Option) *Tensor {
+	m := s.begin("ScatterAdd", data, indices, updates)
+	o := s.settle(options, gatherOptions)
+	s.sameType(data, updates)
+	back, shape := s.describeGather(data, indices, axis, o)
+	d := back
+	d.Backward, d.Accumulate, d.Unordered = true, true, s.policy.Nondeterministic
+	s.validate(d)
+	if !slices.Equal(updates.layout.Dims(), shape) {
+		s.fail(ErrShape, "the updates must have the shape %v, not %v", shape, updates.Shape())
+	}
+	y, indices := s.copyOf(data, op.Dense(d.Type, data.layout.Dims()...)), s.contiguous(indices)
+	s.runGather(d, o.algorithm, y, indices, s.contiguous(updates))
+	if n := s.track(y, data, updates); n != nil {
+		indices := n.saveIf(n.inputs[1].wanted(), indices)
+		n.backward = func(s *Scope, dy *Tensor) {
+			if s.give(n.inputs[0], dy); n.inputs[1].wanted() {
+				grad := s.empty(op.Dense(d.Type, shape...))
+				s.runGather(back, "", s.contiguous(dy), indices, grad)
+				s.give(n.inputs[1], grad)
+			}
+		}
+	}
+	return s.end(m, y)
+}
+
+const gatherOptions = optWrapNegative | optMatchOuter | optAlgorithm
+
+// describeGather returns the forward problem, and the shape of what it picks.
+func (s *Scope) describeGather(data, indices *Tensor, axis int, o *settings) (op.Gather, []int) {
+	axis = s.axis(axis, data.Rank())
+	outer, inner, picks := data.layout.Dims()[:axis], data.layout.Dims()[axis+1:], indices.layout.Dims()
+	if o.has(optMatchOuter) {
+		if len(picks) < axis || !slices.Equal(picks[:axis], outer) {
+			s.fail(ErrShape, "with MatchOuter, the indices' shape must start with %v", outer)
+		}
+		picks = picks[axis:]
+	}
+	return op.Gather{
+		Type: data.layout.Type, IndexType: indices.layout.Type, MatchOuter: o.has(optMatchOuter), Wrap: o.has(optWrapNegative),
+		Outer: op.Product(outer), Length: data.layout.Shape[axis], Block: op.Product(inner), Count: op.Product(picks),
+	}, slices.Concat(outer, picks, inner)
+}
+
 func (s *Scope) runGather(d op.Gather, algorithm string, data, indices, out *Tensor) {
+	if out.Len() == 0 {
+		return
+	}
+	if d.Length == 0 {
+		s.fail(ErrIndex, "every index is out of range for an axis of length 0")
+	}
 	a := arguments{algorithm: algorithm}
 	a.set(op.GatherData, data, d.Backward)
 	a.set(op.GatherIndex, indices, false)

@@ -93,7 +93,8 @@ func OutputPadding(sizes ...int) Option {
 	return option{optOutputPadding, func(s *settings) { s.outputPadding = sizes }}
 }
 
-// Groups splits a convolution's channels into groups that do not meet.
+// Groups splits a convolution's channels into groups that do not meet, or
+// [Scope.SelfAttention]'s heads into groups that share keys and values.
 func Groups(n int) Option { return option{optGroups, func(s *settings) { s.groups = n }} }
 
 // CeilMode lets a last pooling window hang over the end of the input.
@@ -102,11 +103,20 @@ func CeilMode() Option { return option{name: optCeilMode} }
 // ExcludePadding makes average pooling divide by the number of real inputs alone.
 func ExcludePadding() Option { return option{name: optExcludePadding} }
 
-// WrapNegative makes a gather add the axis's length to a negative index, once.
+// WrapNegative makes a gather or a scatter add the axis's length to a negative index, once.
 func WrapNegative() Option { return option{name: optWrapNegative} }
 
 // MatchOuter gives each position before a gather's axis a list of indices of its own.
 func MatchOuter() Option { return option{name: optMatchOuter} }
+
+// Causal lets attention's query i see only the keys up to i + offset. An offset
+// of 0 is PyTorch's is_causal; with a cache, it is the number of earlier keys.
+func Causal(offset int) Option { return option{optCausal, func(s *settings) { s.offset = offset }} }
+
+// Mask hides keys from attention's queries. It broadcasts to [Batch, Heads,
+// Queries, Keys]. A [Bool] mask hides where it is false; one of q's type, or
+// [Float32] for a half type, is added to the scores, and gets no gradient.
+func Mask(m *Tensor) Option { return option{optMask, func(s *settings) { s.mask = m }} }
 
 // Shift sets what [Scope.Gate] subtracts.
 func Shift(shift float64) Option { return option{optShift, func(s *settings) { s.shift = shift }} }
@@ -138,13 +148,15 @@ const (
 	optExcludePadding
 	optWrapNegative
 	optMatchOuter
+	optCausal
+	optMask
 	optShift
 	optAlgorithm
 )
 
 var optionNames = [...]string{
 	"an activation", "Bias", "Residual", "Alpha", "OutputType", "Into or AddTo", "Save", "Derivative", "SumA or SumB", "Stride", "Dilation",
-	"Padding", "OutputPadding", "Groups", "CeilMode", "ExcludePadding", "WrapNegative", "MatchOuter", "Shift", "Algorithm",
+	"Padding", "OutputPadding", "Groups", "CeilMode", "ExcludePadding", "WrapNegative", "MatchOuter", "Causal", "Mask", "Shift", "Algorithm",
 }
 
 func (set optionSet) String() string { return optionNames[bits.TrailingZeros32(uint32(set))] }
@@ -166,6 +178,7 @@ type settings struct {
 	given                            optionSet
 	activation, derivative           op.Activation
 	bias, residual, into, saved, sum *Tensor
+	mask                             *Tensor
 	save                             **Tensor
 	sumOf                            op.SumOf
 	accumulate                       bool
@@ -173,7 +186,7 @@ type settings struct {
 	outputType                       DType
 	stride, dilation                 []int
 	padding, outputPadding           []int
-	groups                           int
+	groups, offset                   int
 	algorithm                        string
 }
 
@@ -202,6 +215,6 @@ func (s *Scope) settle(options []Option, allowed optionSet) *settings {
 	if o.has(optInto) && o.into == nil || o.has(optSave) && o.save == nil || o.has(optDerivative) && o.saved == nil || o.has(optSum) && o.sum == nil {
 		s.fail(ErrArgument, "an option's tensor is nil")
 	}
-	s.optional(o.bias, o.residual, o.into, o.saved, o.sum)
+	s.optional(o.bias, o.residual, o.into, o.saved, o.sum, o.mask)
 	return o
 }

@@ -3,11 +3,13 @@ package cpu
 
 import (
 	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/attention"
 	"github.com/tenon/tenon/internal/cpu/conv"
 	"github.com/tenon/tenon/internal/cpu/elementwise"
 	"github.com/tenon/tenon/internal/cpu/gather"
 	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/cpu/matmul"
+	"github.com/tenon/tenon/internal/cpu/norm"
 	"github.com/tenon/tenon/internal/cpu/pool"
 	"github.com/tenon/tenon/internal/cpu/qconv"
 	"github.com/tenon/tenon/internal/cpu/reduce"
@@ -27,5 +29,7 @@ func Open(threads int) (backend.Backend, error) {
 	pool.Register(m)
 	gather.Register(m)
 	reduce.Register(m)
+	norm.Register(m)
+	attention.Register(m)
 	return m, nil
 }

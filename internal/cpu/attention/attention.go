@@ -1,0 +1,184 @@
+// Package attention computes attention on the CPU, a block of scores at a time.
+//
+// A block is held transposed: a row for each key, with the queries along the
+// vectors' lanes. So the softmax never sums across a vector, and keys and values
+// are read as they lie, whatever the size of a head.
+package attention
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/cpu/rowwise"
+	"github.com/tenon/tenon/internal/expr"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// Register adds the algorithms to a machine.
+func Register(m *host.Machine) {
+	m.Register(op.FamilyAttention, backend.For("blocked", func(d op.Attention) (*backend.Plan, error) {
+		if d.Type == op.Float64 {
+			return plan[float64](m, d), nil
+		}
+		return plan[float32](m, d), nil
+	}))
+}
+
+func plan[T float](m *host.Machine, d op.Attention) *backend.Plan {
+	if d.Backward {
+		return planBackward[T](m, d)
+	}
+	return planForward[T](m, d)
+}
+
+const (
+	blockQueries = 64
+	blockKeys    = 64
+	// Blocks that the causal rule cuts are shorter, so that less of them is wasted.
+	diagonalKeys = 32
+	// leastTileWork is the multiply-adds that are worth handing to another thread.
+	leastTileWork = 1 << 18
+)
+
+// A problem is what the forward and the backward pass share.
+type problem[T float] struct {
+	op.Attention
+	multiplier
+	blocks           int // of queries, in each head
+	width, wideWidth int // Dim and ValueDim, in whole vectors
+	// stages says that keys and values are copied a block at a time: to widen
+	// them, or because a large stride would crowd them into a few sets of the cache.
+	stages bool
+
+	widen, scale, transposeKeyed, transposeValued, untranspose rowwise.Kernel
+	masks
+
+	// Each worker has so many elements of the workspace, with these at fixed places in them.
+	workerElements                           int
+	queryRows, queries, scores, keys, values region
+}
+
+// A region is a part of a worker's memory, with rows so many elements apart.
+type region struct{ start, rows, step int }
+
+func newProblem[T float](m *host.Machine, d op.Attention) problem[T] {
+	p := problem[T]{Attention: d, multiplier: chooseMultiplier[T](m.ISA), blocks: op.CeilDiv(d.Queries, blockQueries)}
+	p.width, p.wideWidth = op.RoundUp(d.Dim, p.lanes), op.RoundUp(d.ValueDim, p.lanes)
+	p.stages = d.Type.IsHalf() || d.K.Token > d.Dim || d.V.Token > d.ValueDim
+
+	wide, b := d.Type.Wide(), rowwise.New(m.ISA, d.Type)
+	p.scale = b.Keep(b.Dense(d.Type).Mul(expr.Scalar(0))).Compile()
+	p.widen, p.untranspose = rowwise.Copy(m.ISA, d.Type, 1, wide), rowwise.Copy(m.ISA, wide, blockQueries, wide)
+	p.transposeKeyed, p.transposeValued = rowwise.Copy(m.ISA, wide, p.width, wide), rowwise.Copy(m.ISA, wide, p.wideWidth, wide)
+	p.masks = compileMasks(m.ISA, &d)
+
+	p.queryRows, p.queries, p.scores = p.reserve(blockQueries, p.width), p.reserve(d.Dim, blockQueries), p.reserve(blockKeys, blockQueries)
+	if p.stages {
+		p.keys, p.values = p.reserve(blockKeys, p.width), p.reserve(blockKeys, p.wideWidth)
+	}
+	if p.transposesMask {
+		p.mask = p.reserve(blockKeys, blockQueries)
+	}
+	return p
+}
+
+func (p *problem[T]) reserve(rows, step int) region {
+	r := region{p.workerElements, rows, step}
+	p.workerElements += op.RoundUp(rows*step, 16)
+	return r
+}
+
+// perTile is the number of blocks of queries that make a task worth sharing.
+func (p *problem[T]) perTile() int {
+	return op.CeilDiv(leastTileWork, op.RoundUp(min(p.Queries, blockQueries), 16)*(p.Keys+16)*(p.Dim+p.ValueDim))
+}
+
+// A block is some queries of one head, in the hands of a worker.
+type block[T float] struct {
+	*problem[T]
+	call                      *backend.Call
+	memory                    []T
+	batch, head, query, count int
+}
+
+// blockAt returns a block by its position among those of all heads.
+func (p *problem[T]) blockAt(call *backend.Call, worker, position int) block[T] {
+	head, query := position/p.blocks, position%p.blocks*blockQueries
+	memory := backend.Slice[T](call.Workspace, (worker+1)*p.workerElements)[worker*p.workerElements:]
+	return block[T]{p, call, memory, head / p.Heads, head % p.Heads, query, min(blockQueries, p.Queries-query)}
+}
+
+func (b *block[T]) slice(r region) []T { return b.memory[r.start:][:r.rows*r.step] }
+
+// at places the rows of a region, from a column on.
+func (b *block[T]) at(r region, col int) rowwise.Rows {
+	return rowwise.Of(b.memory[r.start+col:], r.step)
+}
+
+// perQuery reserves a value for each query, which is the same for every key.
+func (p *problem[T]) perQuery() region { return region{start: p.reserve(1, blockQueries).start} }
+
+func (b *block[T]) lanesOf(r region) []T { return b.memory[r.start:][:blockQueries] }
+
+func (p *problem[T]) tokens(call *backend.Call, operand int, s op.HeadStrides, batch, head, token int) rowwise.Rows {
+	size := p.Type.Size()
+	return rowwise.Rows{First: unsafe.Add(call.Args[operand].Host(), s.At(batch, head, token)*size), Step: s.Token * size}
+}
+
+// own places the block's rows of an operand that has one for each query.
+func (b *block[T]) own(operand int, s op.HeadStrides) rowwise.Rows {
+	return b.tokens(b.call, operand, s, b.batch, b.head, b.query)
+}
+
+func (b *block[T]) lse() []T {
+	all := backend.Slice[T](b.call.Args[op.AttentionLSE], b.Batch*b.Heads*b.Queries)
+	return all[(b.batch*b.Heads+b.head)*b.Queries+b.query:][:b.count]
+}
+
+// transpose turns a row for each query into a lane for each. Spare lanes get
+// zeros, as stray denormals would slow the products down.
+func (b *block[T]) transpose(k rowwise.Kernel, from, to region) {
+	if b.count%b.lanes != 0 {
+		clear(b.slice(to))
+	}
+	k.Run(to.rows, b.count, rowwise.Of(b.slice(from), 1), b.at(to, 0))
+}
+
+func (b *block[T]) loadQueries() {
+	b.scale.RunWith(b.call.Scalars[0], b.count, b.Dim, b.own(op.AttentionQ, b.Q), b.at(b.queryRows, 0))
+	b.transpose(b.transposeKeyed, b.queryRows, b.queries)
+}
+
+// A span is some keys that are scored together, against the queries from a lane on.
+type span struct {
+	first, count, lane int
+	keys, values       rowwise.Rows
+}
+
+// next moves on from the zero span to each that the block's queries see, and leaves its masked scores.
+func (b *block[T]) next(s *span) bool {
+	s.first += s.count
+	if s.count = min(blockKeys, b.Visible(b.query+b.count-1)-s.first); s.count <= 0 {
+		return false
+	}
+	if seenByAll := b.Visible(b.query); s.first+s.count > seenByAll {
+		s.count = min(s.count, op.RoundUp(max(seenByAll-s.first, 1), diagonalKeys))
+		if s.first > 0 { // The first span starts every lane's sums.
+			s.lane = max(s.first-b.Offset-b.query, 0) / b.lanes * b.lanes
+		}
+	}
+	s.keys = b.tokens(b.call, op.AttentionK, b.K, b.batch, b.head/b.Group(), s.first)
+	s.values = b.tokens(b.call, op.AttentionV, b.V, b.batch, b.head/b.Group(), s.first)
+	if b.stages {
+		b.widen.Run(s.count, b.Dim, s.keys, b.at(b.keys, 0))
+		b.widen.Run(s.count, b.ValueDim, s.values, b.at(b.values, 0))
+		s.keys, s.values = b.at(b.keys, 0), b.at(b.values, 0)
+	}
+	b.multiply(b.at(b.scores, s.lane), nil, asRows(s.keys, b.size), b.at(b.queries, s.lane), s.count, b.count-s.lane, b.Dim)
+	b.applyMasks(s)
+	return true
+}
+
+func filled[T float](v T, n int) []T { return slices.Repeat([]T{v}, n) }

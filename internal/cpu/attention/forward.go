@@ -1,0 +1,124 @@
+package attention
+
+import (
+	"math"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/cpu/rowwise"
+	"github.com/tenon/tenon/internal/expr"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// A forward pass weighs each span by exp(score − peak), with the highest score so
+// far as the peak, and shrinks what it has summed when the peak rises.
+type forward[T float] struct {
+	problem[T]
+	tileBlocks int
+	// lowest is where the peaks start. As it is finite, a hidden score weighs 0, and not NaN.
+	lowest []T
+
+	raise, weigh, settle, conclude, write rowwise.Kernel
+
+	sums, outRows                           region
+	peak, oldPeak, total, spanTotal, shrink region
+}
+
+func planForward[T float](m *host.Machine, d op.Attention) *backend.Plan {
+	f := &forward[T]{problem: newProblem[T](m, headsAsQueries(d))}
+	lowest := -math.MaxFloat32
+	if d.Type == op.Float64 {
+		lowest = -math.MaxFloat64
+	}
+	f.tileBlocks, f.lowest = f.perTile(), filled(T(lowest), blockQueries)
+	f.sums, f.outRows = f.reserve(d.ValueDim, blockQueries), f.reserve(blockQueries, f.wideWidth)
+	f.peak, f.oldPeak, f.total, f.spanTotal, f.shrink = f.perQuery(), f.perQuery(), f.perQuery(), f.perQuery(), f.perQuery()
+	f.compile(m.ISA)
+
+	tiles, task := op.CeilDiv(f.Batch*f.Heads*f.blocks, f.tileBlocks), f.tile
+	return &backend.Plan{Workspace: m.Threads * f.workerElements * f.size, Run: func(s backend.Stream, call *backend.Call) error {
+		host.For(s, tiles, task, call, 0)
+		return nil
+	}}
+}
+
+// headsAsQueries restates a single query as one for each head of a group, so
+// that they share the lanes and one reading of their keys.
+func headsAsQueries(d op.Attention) op.Attention {
+	group := d.Group()
+	if d.Queries > 1 || group == 1 {
+		return d
+	}
+	d.Keys, d.Causal, d.Offset = d.Visible(0), false, 0
+	d.Heads, d.Queries = d.KVHeads, group
+	d.Q.Head, d.Q.Token = d.Q.Head*group, d.Q.Head
+	d.Out.Head, d.Out.Token = d.Out.Head*group, d.Out.Head
+	d.MaskStrides[1], d.MaskStrides[2] = d.MaskStrides[1]*group, d.MaskStrides[1]
+	return d
+}
+
+func (f *forward[T]) compile(isa host.ISA) {
+	zero := expr.Const(0)
+	// The peak passes over a NaN, which reaches the result through its weight.
+	b := rowwise.New(isa, f.Type)
+	score, peak := b.Wide(), b.Wide()
+	f.raise = b.Keep(expr.Select(expr.Apply(expr.OpLess, peak, score), score, peak)).Compile()
+
+	b = rowwise.New(isa, f.Type)
+	weight := b.Wide().Sub(b.Wide()).Then(expr.OpExp)
+	f.weigh = b.Keep(weight, weight.Add(b.Wide())).Compile()
+
+	b = rowwise.New(isa, f.Type)
+	oldPeak, peak, total, spanTotal := b.Wide(), b.Wide(), b.Wide(), b.Wide()
+	shrink := oldPeak.Sub(peak).Then(expr.OpExp)
+	f.settle = b.Keep(peak, total.Mul(shrink).Add(spanTotal), zero, shrink).Compile()
+
+	b = rowwise.New(isa, f.Type)
+	peak, total = b.Wide(), b.Wide()
+	f.conclude = b.Keep(peak.Add(total.Then(expr.OpLog)), expr.Select(total, expr.Const(1).Div(total), zero)).Compile()
+
+	b = rowwise.New(isa, f.Type)
+	f.write = b.Store(f.Type, b.Wide().Mul(b.PerRow())).Compile()
+}
+
+func (f *forward[T]) tile(call *backend.Call, _, worker, tile int) {
+	for position := tile * f.tileBlocks; position < min((tile+1)*f.tileBlocks, f.Batch*f.Heads*f.blocks); position++ {
+		b := f.blockAt(call, worker, position)
+		f.attend(&b)
+		f.finish(&b)
+	}
+}
+
+func (f *forward[T]) attend(b *block[T]) {
+	copy(b.lanesOf(f.peak), f.lowest)
+	copy(b.lanesOf(f.oldPeak), f.lowest)
+	clear(b.lanesOf(f.total))
+	clear(b.lanesOf(f.spanTotal))
+	clear(b.lanesOf(f.shrink))
+	b.loadQueries()
+	var s span
+	for b.next(&s) {
+		queries, scores, peak, oldPeak := b.count-s.lane, b.at(f.scores, s.lane), b.at(f.peak, s.lane), b.at(f.oldPeak, s.lane)
+		total, spanTotal, shrink := b.at(f.total, s.lane), b.at(f.spanTotal, s.lane), b.at(f.shrink, s.lane)
+		f.raise.Run(s.count, queries, scores, peak, peak)
+		f.weigh.Run(s.count, queries, scores, peak, spanTotal, scores, spanTotal)
+		f.settle.Run(1, queries, oldPeak, peak, total, spanTotal, oldPeak, total, spanTotal, shrink)
+		if s.first == 0 {
+			shrink.First = nil
+		}
+		f.multiply(b.at(f.sums, s.lane), shrink.First, asColumns(s.values, f.size), scores, f.ValueDim, queries, s.count)
+	}
+	if s.first == 0 {
+		clear(b.slice(f.sums))
+	}
+}
+
+func (f *forward[T]) finish(b *block[T]) {
+	peak, total := b.at(f.peak, 0), b.at(f.total, 0)
+	f.conclude.Run(1, b.count, peak, total, peak, total)
+	if f.SaveLSE {
+		copy(b.lse(), b.lanesOf(f.peak))
+	}
+	f.untranspose.Run(b.count, f.ValueDim, rowwise.Of(b.slice(f.sums), 1), b.at(f.outRows, 0))
+	f.write.Run(b.count, f.ValueDim, b.at(f.outRows, 0), rowwise.Of(b.lanesOf(f.total), 1), b.own(op.AttentionOut, f.Out))
+}
