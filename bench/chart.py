@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 from html import escape
 
+from rows import Row
+
 WIDTH, LINE, TOP = 760, 22, 58
-LABELS_END, AXIS_START, AXIS_END, VALUES_END = 150, 170, 690, 745
+LABELS_END, AXIS_START, AXIS_END, VALUES_END = 200, 220, 690, 745
 AHEAD, BEHIND, INK, GRID = "#2b7bba", "#d9622b", "#24292f", "#d8dee4"
 
 
@@ -13,7 +15,7 @@ AHEAD, BEHIND, INK, GRID = "#2b7bba", "#d9622b", "#24292f", "#d8dee4"
 class Bar:
     name: str
     ratio: float
-    floor: float
+    row: Row
 
 
 def text(x: float, y: float, words: str, anchor: str = "start", weight: str = "normal") -> str:
@@ -25,7 +27,7 @@ def upright(x: float, top: float, bottom: float, colour: str, width: int = 1) ->
 
 
 def draw(groups: dict[str, list[Bar]]) -> str:
-    powers = [math.log2(value) for bars in groups.values() for bar in bars for value in (bar.ratio, bar.floor)]
+    powers = [math.log2(value) for bars in groups.values() for bar in bars for value in (bar.ratio, bar.row.floor or 1)]
     low, high = min(math.floor(min(powers)), -1), max(math.ceil(max(powers)), 1)
     height = TOP + LINE * sum(len(bars) + 1 for bars in groups.values()) + LINE // 2
 
@@ -49,8 +51,9 @@ def draw(groups: dict[str, list[Bar]]) -> str:
             parts += [
                 text(LABELS_END, y + 15, bar.name, "end"),
                 f'<rect x="{left:.1f}" y="{y + 4}" width="{right - left:.1f}" height="14" fill="{AHEAD if bar.ratio >= 1 else BEHIND}"/>',
-                upright(place(bar.floor), y + 2, y + 20, INK, 3),
                 text(VALUES_END, y + 15, f"{bar.ratio:.2f}", "end"),
             ]
+            if bar.row.floor and not bar.row.pooled:
+                parts.append(upright(place(bar.row.floor), y + 2, y + 20, INK, 3))
         y += LINE
     return "\n".join([*parts, "</svg>\n"])

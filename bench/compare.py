@@ -17,7 +17,7 @@ from typing import Any
 
 import report
 import results
-from rows import TABLES, Peer
+from rows import TABLES, VARIANTS, Peer, Row, with_variants
 from sides import Side, peer_environment
 
 BENCH = Path(__file__).resolve().parent
@@ -100,7 +100,12 @@ class Comparison:
         self.seconds = options.seconds or (0.2 if on_gpu else 0.4)
         self.versions = {"tenon": info["version"], "Go": info["go"].removeprefix("go")}
         self.versions |= {lib["name"]: lib["version"] for lib in info["libraries"] if on_gpu and "version" in lib}
-        self.workloads = ask(self.tenon, "bench", "--list", "--device", self.device, *options.patterns)
+        listing = (self.tenon, "bench", "--list", "--device", self.device)
+        self.work = {w["name"]: w["work"] for w in ask(*listing)}
+        variants = {variant.name for variant in VARIANTS.values()}
+        self.workloads = [w for w in ask(*listing, *options.patterns) if w["name"] not in variants]
+        if not self.workloads:
+            sys.exit("bench/run: those rows run beside the rows that they vary: name those")
         if unknown := [w["name"] for w in self.workloads if w["name"] not in TABLES[self.kind]]:
             sys.exit(f"bench/run: bench/rows.py has no peers for {', '.join(unknown)}")
         self.python = options.python or install_peers()
@@ -108,9 +113,9 @@ class Comparison:
     def peers(self, workload: Workload) -> tuple[Peer, ...]:
         return TABLES[self.kind][workload["name"]].peers
 
-    def start_tenon(self, label: str, name: str) -> Side:
+    def start_tenon(self, label: str, name: str, environment: dict[str, str] | None = None) -> Side:
         flags = [f"--device={self.device}", f"--threads={self.options.threads}", f"--tune={self.options.tune}", f"--time={self.seconds:f}s"]
-        return Side(label, [self.tenon, "bench", name, "--paced", "--json", *flags])
+        return Side(label, [self.tenon, "bench", name, "--paced", "--json", *flags], os.environ | (environment or {}))
 
     def start_peer(self, peer: Peer, workload: Workload) -> Side:
         if peer.source.startswith("tenon."):
@@ -143,47 +148,55 @@ class Comparison:
             try:
                 begin, rows = time.monotonic(), []
                 for workload in wave:
-                    first = len(started)
-                    started.append(self.start_tenon("tenon", workload["name"]))
+                    first, name = len(started), workload["name"]
+                    started.append(self.start_tenon(name, name))
+                    if variant := VARIANTS.get(name):
+                        started.append(self.start_tenon(variant.name, variant.workload, variant.environment))
+                    ours = started[first:]
                     started.extend(self.start_peer(peer, workload) for peer in self.peers(workload))
-                    rows.append((workload, started[first:]))
+                    rows.append((ours, started[first + len(ours) :]))
                 for side in started:  # Nothing is timed while anything prepares.
                     side.wait_until_ready(begin + self.options.timeout)
                 if len(wave) > 1:
                     print(f"prepared {len(wave)} rows in {time.monotonic() - begin:.0f} s", flush=True)
-                for workload, sides in rows:
-                    yield workload["name"], self.compare(workload, sides)
+                for ours, peers in rows:
+                    self.take_turns(ours, peers)
+                    for side in ours:
+                        yield side.label, self.result(side, peers)
             finally:
                 with ThreadPoolExecutor(max(len(started), 1)) as pool:
                     list(pool.map(Side.close, started))
 
-    def compare(self, workload: Workload, sides: list[Side]) -> results.Result:
-        ours, peers = sides[0], sides[1:]
-        if ours.greeting and not ours.greeting["correct"]:
-            ours.failure = ours.last_words()
-        for turn in range(0 if ours.failure else self.rounds):
+    def take_turns(self, ours: list[Side], peers: list[Side]) -> None:
+        sides = ours + peers
+        for side in ours:
+            if side.greeting and not side.greeting["correct"]:
+                side.failure = side.last_words()
+        for turn in range(0 if all(side.failure for side in ours) else self.rounds):
             for side in sides if turn % 2 == 0 else reversed(sides):
                 side.measure(self.options.timeout)
-        result = results.Result(
-            work=workload["work"],
+        for side in sides:
+            if side.failure and side.log():
+                print(f"{ours[0].label}: {side.label} failed:\n{side.log()[-1200:]}", file=sys.stderr)
+
+    def result(self, ours: Side, peers: list[Side]) -> results.Result:
+        sides = {results.OURS: ours} | {peer.label: peer for peer in peers}
+        return results.Result(
+            work=self.work.get(ours.label, "the same"),
             hardware=self.hardware,
             versions=self.versions | {name: version for peer in peers for name, version in peer.greeting.get("versions", {}).items()},
             date=datetime.date.today().isoformat(),
             tuning=self.options.tune,
             algorithm=ours.greeting.get("algorithm", ""),
             error=ours.greeting.get("error"),
-            times={side.label: side.times for side in sides if side.times and not side.failure},
-            failures={side.label: side.failure for side in sides if side.failure},
+            times={label: side.times for label, side in sides.items() if side.times and not side.failure},
+            failures={label: side.failure for label, side in sides.items() if side.failure},
         )
-        for side in sides:
-            if side.failure and side.log():
-                print(f"{workload['name']}: {side.label} failed:\n{side.log()[-1200:]}", file=sys.stderr)
-        return result
 
 
-def print_result(name: str, result: results.Result, floor: float) -> None:
+def print_result(name: str, result: results.Result, row: Row) -> None:
     ratio = result.ratio()
-    verdict = "no ratio" if ratio is None else f"{ratio:.2f}, floor {floor:g}" + (" MISSED" if ratio < floor else "")
+    verdict = "no ratio" if ratio is None else f"{ratio:.2f}, floor {report.target(row.floor, row)}" + " MISSED" * row.misses(ratio)
     print(f"{name}: {verdict}")
     for label, times in result.times.items():
         detail = f"  {result.algorithm}; error {result.error:.2g}" if label == results.OURS else ""
@@ -208,7 +221,7 @@ def main(argv: list[str]) -> int:
             print(f"{comparison.device}: {comparison.hardware}", flush=True)
             with contextlib.closing(comparison.run()) as rows:
                 for name, result in rows:
-                    print_result(name, result, TABLES[comparison.kind][name].floor)
+                    print_result(name, result, with_variants(comparison.kind)[name])
                     results.store(options.results, comparison.kind, name, result)
                     failed = failed or bool(result.failures)
     if docs:

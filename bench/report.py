@@ -6,11 +6,11 @@ from pathlib import Path
 import chart
 import results
 from results import OURS, Result
-from rows import TABLES, Row
+from rows import TABLES, Row, with_variants
 
 TITLES = {"cpu": "CPU", "cuda": "GPU"}
-# This row times the host's overhead, and no kernel.
-LEFT_OUT_OF_MEAN = ("dispatch",)
+# These rows time the host, and no kernel.
+LEFT_OUT_OF_MEAN = ("dispatch", "fuse-first-call")
 
 
 def duration(seconds: float) -> str:
@@ -18,14 +18,31 @@ def duration(seconds: float) -> str:
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
 
 
+def target(value: float | None, row: Row) -> str:
+    return "none" if value is None else f"{value:g}" + " (mean)" * row.pooled
+
+
 def table_row(name: str, row: Row, result: Result) -> str:
     ratio, figure = result.ratio(), "none"
     if ratio is not None:
-        figure = f"**{ratio:.2f}**" if ratio >= row.floor else f"{ratio:.3f} (below the floor)"
+        figure = f"{ratio:.3f} (below the floor)" if row.misses(ratio) else f"**{ratio:.2f}**"
     peers = [f"{label}: {duration(result.seconds(label))}" for label in result.peers()] or ["none"]
     peers += [f"{label}: failed" for label in result.failures if label != OURS]
     ours = duration(result.seconds(OURS)) if OURS in result.times else "failed"
-    return f"| {name} | {result.work} | {ours} | {peers[0]} | {figure} | {row.floor:g} | {row.goal:g} | {'; '.join(peers[1:])} |"
+    cells = name, result.work, ours, peers[0], figure, target(row.floor, row), target(row.goal, row), "; ".join(peers[1:])
+    return f"| {' | '.join(cells)} |"
+
+
+def means(kind: str, measured: dict[str, Result]) -> list[str]:
+    groups: dict[str, list[float]] = {}
+    for name, row in TABLES[kind].items():
+        if name in measured and name not in LEFT_OUT_OF_MEAN and (ratio := measured[name].ratio()):
+            groups.setdefault(row.group or name, []).append(ratio)
+    if not groups:
+        return []
+    mean = {group: statistics.geometric_mean(ratios) for group, ratios in groups.items()}
+    parts = "".join(f" {group}: {mean[group]:.2f}." for group, ratios in groups.items() if len(ratios) > 1)
+    return ["", f"Geometric mean: **{statistics.geometric_mean(mean.values()):.2f}**.{parts}"]
 
 
 def provenance(measured: dict[str, Result]) -> list[str]:
@@ -50,11 +67,8 @@ def section(kind: str, measured: dict[str, Result]) -> str:
     if not measured:
         return f"Not measured yet: run `bench/run --device {kind}`."
     lines = ["| Row | Work | tenon | Fastest peer | Ratio | Floor | Goal | Other peers |", "|---|---|--:|---|--:|--:|--:|---|"]
-    lines += [table_row(name, TABLES[kind][name], result) for name, result in measured.items()]
-    if ratios := [ratio for name, result in measured.items() if name not in LEFT_OUT_OF_MEAN and (ratio := result.ratio())]:
-        without = "".join(f", without {name}" for name in LEFT_OUT_OF_MEAN if name in measured)
-        lines += ["", f"Geometric mean of {len(ratios)} rows{without}: **{statistics.geometric_mean(ratios):.2f}**."]
-    return "\n".join([*lines, "", *provenance(measured)])
+    lines += [table_row(name, row, measured[name]) for name, row in with_variants(kind).items() if name in measured]
+    return "\n".join([*lines, *means(kind, measured), "", *provenance(measured)])
 
 
 def replace_between_markers(page: str, name: str, text: str) -> str:
@@ -69,11 +83,11 @@ def replace_between_markers(page: str, name: str, text: str) -> str:
 def write(folder: Path, docs: Path) -> None:
     page = (docs / "performance.md").read_text(encoding="utf-8")
     groups: dict[str, list[chart.Bar]] = {}
-    for kind, rows in TABLES.items():
-        stored = results.load(folder, kind)
+    for kind in TABLES:
+        rows, stored = with_variants(kind), results.load(folder, kind)
         measured = {name: stored[name] for name in rows if name in stored}
         page = replace_between_markers(page, kind, section(kind, measured))
-        if bars := [chart.Bar(name, ratio, rows[name].floor) for name, result in measured.items() if (ratio := result.ratio())]:
+        if bars := [chart.Bar(name, ratio, rows[name]) for name, result in measured.items() if (ratio := result.ratio())]:
             groups[TITLES[kind]] = bars
     picture = "![The fastest peer's time over tenon's, for each row](performance.svg)"
     results.replace_file(docs / "performance.md", replace_between_markers(page, "chart", picture if groups else ""))

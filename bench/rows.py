@@ -19,9 +19,27 @@ class Peer:
 
 @dataclass(frozen=True)
 class Row:
-    floor: float
-    goal: float
+    floor: float | None
+    goal: float | None
     peers: tuple[Peer, ...]
+    # Rows of one group count once in a mean, through their own mean.
+    group: str = ""
+    # The floor and the goal are for the group's mean.
+    pooled: bool = False
+
+    def misses(self, ratio: float) -> bool:
+        return self.floor is not None and not self.pooled and ratio < self.floor
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Another way for tenon to do a row's work. It meets the same peers in the same turns, and is left out of means."""
+
+    name: str
+    workload: str
+    floor: float | None = None
+    goal: float | None = None
+    environment: dict[str, str] = field(default_factory=dict)
 
 
 def pytorch(function: str, manner: str = "", **options: str | bool) -> Peer:
@@ -44,7 +62,9 @@ OPENBLAS = Peer("OpenBLAS", "openblas.product")
 PRODUCT = (OPENBLAS, pytorch("product"), ort("product"))
 PACKED_PRODUCT = (*PRODUCT, pytorch("packed_linear", "prepacked"))
 INT8_PRODUCT = (ort("product", "int8"), ort("product", "uint8 × int8", unsigned=True), pytorch("product"))
-CONVOLUTION = (pytorch("convolution"), pytorch("convolution", "prepacked", packed=True), ort("convolution"))
+CONVOLUTION = (Peer("PyTorch", "pytorch_conv.convolution"), Peer("PyTorch, prepacked", "pytorch_conv.packed_convolution"), ort("convolution"))
+QLINEAR = (ort("quantized_convolution", "8-bit"), ort("quantized_convolution", "8-bit, channels-last", channels_last=True))
+CUDNN = (Peer("cuDNN in float16", "pytorch_conv.convolution"),)
 COPIES = (Peer("a copy, by PyTorch", "pytorch.copy"), Peer("a copy, by memcpy", "memcpy.copy"))
 GATHER = (pytorch("gather", "index_select"), pytorch("gather", "indexing", way="index"), pytorch("gather", "gather", way="gather"))
 GATHER_GRAD = (pytorch("gather_grad", "index_add_"), pytorch("gather_grad", "scatter_add_", way="scatter"))
@@ -63,7 +83,9 @@ CPU = {
     "conv-f32-56": Row(0.9, 1.6, CONVOLUTION),
     "conv-f32-14": Row(0.9, 1.8, CONVOLUTION),
     "conv-f32-depthwise": Row(0.9, 1.3, CONVOLUTION),
-    "convtranspose-f32": Row(0.9, 1.3, (pytorch("transposed_training"),)),
+    "convtranspose-f32": Row(0.9, 1.3, (Peer("PyTorch", "pytorch_conv.transposed_training"),)),
+    "conv-u4-56": Row(0.85, 1.25, QLINEAR, "conv-u4"),
+    "conv-u4-14": Row(0.85, 1.25, QLINEAR, "conv-u4"),
     "gate-f32": Row(0.85, 1.1, (*COPIES, pytorch("gate", "into a reused output", reuse=True))),
     "gather-embed": Row(0.7, 1.0, (*COPIES, pytorch("gather", "index_select"))),
     "gather-grad-embed": Row(1.0, 1.5, GATHER_GRAD),
@@ -73,18 +95,43 @@ CPU = {
 GPU = {
     "dispatch": Row(1.4, 2.0, (pytorch("dispatch"),)),
     "gate-f32": Row(0.95, 1.0, (Peer("a copy", "pytorch.copy"), pytorch("gate", "eager"), pytorch("gate", "compiled", compiled=True))),
-    "gather-batch": Row(0.95, 1.5, GATHER),
-    "gather-embed": Row(0.95, 1.1, GATHER),
-    "gather-scalar": Row(0.95, 1.8, GATHER),
-    "gather-grad-batch": Row(1.3, 3.0, GATHER_GRAD),
-    "gather-grad-embed": Row(1.3, 3.0, EMBEDDING_GRAD),
-    "gather-grad-scalar": Row(1.3, 3.0, GATHER_GRAD),
+    "gather-batch": Row(0.95, 1.5, GATHER, "gather"),
+    "gather-embed": Row(0.95, 1.1, GATHER, "gather"),
+    "gather-scalar": Row(0.95, 1.8, GATHER, "gather"),
+    "gather-grad-batch": Row(1.3, 3.0, GATHER_GRAD, "gather-grad"),
+    "gather-grad-embed": Row(1.3, 3.0, EMBEDDING_GRAD, "gather-grad"),
+    "gather-grad-scalar": Row(1.3, 3.0, GATHER_GRAD, "gather-grad"),
     "gather-grad-skewed": Row(1.0, 2.5, EMBEDDING_GRAD),
     "matmul-bf16-8192": Row(0.97, 1.05, (pytorch("product"),)),
     "matmul-i8-8192": Row(0.97, 1.4, (pytorch("product"),)),
     "linear-gelu": Row(0.97, 1.15, (pytorch("linear_gelu", "eager"), pytorch("linear_gelu", "fused", fused=True))),
     "mlp-train": Row(0.95, 1.15, training("mlp")),
     "train-mnist": Row(1.0, 2.5, training("digits")),
+    **{f"conv-f16-{shape}": Row(0.95, None, CUDNN, "conv-f16") for shape in "abcdef"},
+    "conv-f16-grad": Row(0.9, None, (Peer("cuDNN", "pytorch_conv.gradients"),), "conv-f16 with gradients"),
+    "convtranspose-f16": Row(0.9, None, (Peer("cuDNN", "pytorch_conv.transposed_training"),), "conv-f16 with gradients"),
+    **{f"conv-u4-{shape}": Row(1.0, 1.7, CUDNN, "conv-u4", pooled=True) for shape in "abcdef"},
+}
+
+
+def without_cudnn(name: str, floor: float) -> Variant:
+    return Variant(f"{name}, no cuDNN", name, floor, 1.0, {"TENON_CUDNN": "off"})
+
+
+VARIANTS = {
+    **{f"conv-f16-{shape}": without_cudnn(f"conv-f16-{shape}", 0.5) for shape in "abcdef"},
+    **{name: without_cudnn(name, 0.4) for name in ("conv-f16-grad", "convtranspose-f16")},
+    **{f"conv-u4-{shape}": Variant(f"conv-u4-{shape}-int32", f"conv-u4-{shape}-int32") for shape in "abcdef"},
 }
 
 TABLES = {"cpu": CPU, "cuda": GPU}
+
+
+def with_variants(kind: str) -> dict[str, Row]:
+    """Returns every row that can have a result."""
+    rows = {}
+    for name, row in TABLES[kind].items():
+        rows[name] = row
+        if variant := VARIANTS.get(name):
+            rows[variant.name] = Row(variant.floor, variant.goal, row.peers)
+    return rows

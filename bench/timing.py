@@ -17,6 +17,7 @@ class Trial:
     run: Callable[[int], object]
     wait: Callable[[], None] = lambda: None
     most_runs: int = 1 << 30
+    repeats: int = 1  # how many times a run does the work
 
     def sample(self, runs: int) -> float:
         run = self.run
@@ -38,7 +39,7 @@ class Trial:
         samples: list[float] = []
         start = time.perf_counter()
         while len(samples) < FEWEST_SAMPLES or time.perf_counter() - start < length:
-            samples.append(self.sample(runs) / runs)
+            samples.append(self.sample(runs) / runs / self.repeats)
         return statistics.median(samples)
 
 

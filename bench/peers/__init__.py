@@ -16,3 +16,8 @@ class Setting:
 def output_elements(problem: Problem) -> int:
     """Returns how many float32 values a gate or a gather writes."""
     return int(problem.get("len") or problem["outer"] * problem["count"] * problem["block"])
+
+
+def output_side(problem: Problem) -> int:
+    """Returns the height and width of a convolution's result."""
+    return int((problem["size"] + 2 * problem["padding"] - problem["filter"]) // problem["stride"] + 1)

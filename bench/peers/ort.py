@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from peers import Problem, Setting
+from peers import Problem, Setting, output_side
 from peers.openblas import uniform
 from timing import Trial
 
@@ -29,7 +29,7 @@ def session_trial(setting: Setting, nodes: list[Any], inputs: Arrays, constants:
         [describe("y", y)],
         [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)], ir_version=9)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = setting.threads
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
@@ -57,8 +57,31 @@ def product(setting: Setting, p: Problem, unsigned: bool = False) -> Trial:
 
 
 def convolution(setting: Setting, p: Problem) -> Trial:
-    side = (p["size"] + 2 * p["padding"] - p["filter"]) // p["stride"] + 1
+    side = output_side(p)
     node = helper.make_node("Conv", ["x", "w"], ["y"], strides=[p["stride"]] * 2, pads=[p["padding"]] * 4, group=p["groups"])
     x = uniform("float32", p["n"], p["in"], p["size"], p["size"])
     w = uniform("float32", p["out"], p["in"] // p["groups"], p["filter"], p["filter"])
     return session_trial(setting, [node], {"x": x}, {"w": w}, uniform("float32", p["n"], p["out"], side, side))
+
+
+def quantized_convolution(setting: Setting, p: Problem, channels_last: bool = False) -> Trial:
+    """QLinearConv on uint8 images and a symmetric int8 filter, its fastest pair. The result's zero point of 0 is the ReLU."""
+
+    def images(channels: int, side: int) -> np.ndarray:
+        return uniform("int8", *((p["n"], side, side, channels) if channels_last else (p["n"], channels, side, side))).view(np.uint8)
+
+    constants = {
+        "x_scale": np.array(1, np.float32),
+        "x_zero": np.array(128, np.uint8),
+        "w": uniform("int8", p["out"], p["in"] // p["groups"], p["filter"], p["filter"]),
+        "w_scale": np.array(1, np.float32),
+        "w_zero": np.array(0, np.int8),
+        "y_scale": np.array(2048, np.float32),
+        "y_zero": np.array(0, np.uint8),
+        "bias": uniform("int8", p["out"]).astype(np.int32),
+    }
+    attributes = {"strides": [p["stride"]] * 2, "pads": [p["padding"]] * 4, "group": p["groups"]}
+    if channels_last:
+        attributes |= {"domain": "com.microsoft", "channels_last": 1}
+    node = helper.make_node("QLinearConv", ["x", *constants], ["y"], **attributes)
+    return session_trial(setting, [node], {"x": images(p["in"], p["size"])}, constants, images(p["out"], output_side(p)))

@@ -42,10 +42,6 @@ def uniform(setting: Setting, dtype: str, *shape: int, bound: float = 1) -> torc
     return torch.empty(shape, dtype=getattr(torch, dtype), device=setting.device).uniform_(-bound, bound)
 
 
-def images(setting: Setting, *shape: int) -> torch.Tensor:
-    return uniform(setting, "float32", *shape).contiguous(memory_format=torch.channels_last)
-
-
 def weight_bound(inputs: int) -> float:
     return 3 / math.sqrt(inputs)
 
@@ -103,26 +99,6 @@ def linear_gelu(setting: Setting, p: Problem, fused: bool = False) -> Trial:
     if fused:  # On a GPU this is cuBLASLt's epilogue, which has the tanh form.
         return trial(setting, lambda turn: torch._addmm_activation(*sets[turn % len(sets)], use_gelu=True))
     return trial(setting, lambda turn: functional.gelu(torch.addmm(*sets[turn % len(sets)]), approximate="tanh"))
-
-
-def convolution(setting: Setting, p: Problem, packed: bool = False) -> Trial:
-    x = images(setting, p["n"], p["in"], p["size"], p["size"])
-    w = images(setting, p["out"], p["in"] // p["groups"], p["filter"], p["filter"])
-    stride, padding, groups = [p["stride"]] * 2, [p["padding"]] * 2, p["groups"]
-    if not packed:
-        return trial(setting, lambda _: functional.conv2d(x, w, None, stride, padding, 1, groups))
-    # oneDNN with a reordered filter, which is what freezing a compiled model gives.
-    w = torch.ops.mkldnn._reorder_convolution_weight(w, padding, stride, [1, 1], groups, list(x.shape))
-    convolve = torch.ops.mkldnn._convolution_pointwise.default
-    return trial(setting, lambda _: convolve(x, w, None, padding, stride, [1, 1], groups, "none", [], ""))
-
-
-def transposed_training(setting: Setting, p: Problem) -> Trial:
-    x = images(setting, p["n"], p["in"], p["size"], p["size"]).requires_grad_()
-    w = images(setting, p["in"], p["out"], p["filter"], p["filter"]).requires_grad_()
-    forward = partial(functional.conv_transpose2d, x, w, None, p["stride"], p["padding"])
-    dy = images(setting, *forward().shape)
-    return trial(setting, lambda _: torch.autograd.grad(forward(), (x, w), dy))
 
 
 def dispatch(setting: Setting, p: Problem) -> Trial:

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -55,12 +56,15 @@ command line or a problem that makes no sense.`,
 		fmt.Fprintln(errOut, "tenon: interrupted")
 		return exitInterrupted
 	case !parsed || isUsage(err):
-		fmt.Fprintf(errOut, "tenon: %v\nRun '%s --help' for usage.\n", err, command.CommandPath())
+		fmt.Fprintf(errOut, "%s\nRun '%s --help' for usage.\n", message(err), command.CommandPath())
 		return exitUsage
 	}
-	fmt.Fprintln(errOut, "tenon:", err)
+	fmt.Fprintln(errOut, message(err))
 	return exitFailure
 }
+
+// message names the command once, though the library's errors name it too.
+func message(err error) string { return "tenon: " + strings.ReplaceAll(err.Error(), "tenon: ", "") }
 
 // A usageError is a mistake in what the user asked for.
 type usageError struct{ error }

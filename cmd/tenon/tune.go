@@ -102,8 +102,8 @@ func (t *tuner) run(command *cobra.Command, problems []problem, patterns []strin
 func (t *tuner) tune(s *tenon.Scope, out io.Writer, p problem) error {
 	p.policy.apply(s, t.repeats)
 	calls := distinct(p.calls(s))
-	if timed := hook.Timings(s.Device()); timed > 0 {
-		fmt.Fprintf(out, "\n%s: timed %d\n", p.name, timed)
+	if hook.Timings(s.Device()) > 0 {
+		fmt.Fprintf(out, "\n%s: timed\n", p.name)
 	} else {
 		fmt.Fprintf(out, "\n%s: nothing left to time\n", p.name)
 	}

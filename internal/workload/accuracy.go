@@ -28,10 +28,27 @@ const (
 
 func (a *Accuracy) compare(what string, got, want []float64, tolerance float64) {
 	var difference, size float64
+	excess := math.Inf(-1)
 	for i, w := range want {
 		difference += (got[i] - w) * (got[i] - w)
 		size += w * w
+		excess = max(excess, math.Abs(got[i]-w)-outlierFactor*tolerance*math.Abs(w))
 	}
+	a.judge(what, difference, size, excess, len(want), tolerance)
+}
+
+// compareTensors is compare on the device, for results too large to read. want is float64.
+func (a *Accuracy) compareTensors(s *tenon.Scope, what string, got, want *tenon.Tensor, tolerance float64) {
+	s.Infer(func(s *tenon.Scope) {
+		off := s.Abs(s.Sub(widen(s, got), want))
+		excess := s.Max(s.Sub(off, s.Scale(s.Abs(want), outlierFactor*tolerance)))
+		a.judge(what, s.Item(s.Sum(s.Mul(off, off))), s.Item(s.Sum(s.Mul(want, want))), s.Item(excess), want.Len(), tolerance)
+	})
+}
+
+// judge takes the sums of squares of the errors and of the reference, and the
+// most by which an element's error exceeds the share that its own size allows.
+func (a *Accuracy) judge(what string, difference, size, excess float64, count int, tolerance float64) {
 	relative := 0.0
 	if difference != 0 {
 		relative = math.Sqrt(difference / size)
@@ -40,19 +57,12 @@ func (a *Accuracy) compare(what string, got, want []float64, tolerance float64) 
 		relative = math.MaxFloat64
 	}
 	a.Error = max(a.Error, relative)
-	if a.Fault != nil {
-		return
-	}
-	if relative > tolerance {
+	switch typical := math.Sqrt(size / float64(count)); {
+	case a.Fault != nil:
+	case relative > tolerance:
 		a.Fault = fmt.Errorf("the error of %s is %.3g, over the bound of %g", what, relative, tolerance)
-		return
-	}
-	typical := math.Sqrt(size / float64(len(want)))
-	for i, w := range want {
-		if math.Abs(got[i]-w) > outlierFactor*tolerance*(math.Abs(w)+typical) {
-			a.Fault = fmt.Errorf("an element of %s is %g, and should be %g", what, got[i], w)
-			return
-		}
+	case excess > outlierFactor*tolerance*typical:
+		a.Fault = fmt.Errorf("an element of %s is off by over %.3g, among values of about %.3g", what, excess, typical)
 	}
 }
 

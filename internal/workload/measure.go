@@ -30,7 +30,7 @@ func (t *Trial) Measure(s *tenon.Scope, length time.Duration) float64 {
 	}
 	var samples []float64
 	for start := time.Now(); len(samples) < fewestSamples || time.Since(start) < length; {
-		samples = append(samples, t.sample(s, runs).Seconds()/float64(runs))
+		samples = append(samples, t.sample(s, runs).Seconds()/float64(runs*max(t.repeats, 1)))
 	}
 	slices.Sort(samples)
 	return (samples[(len(samples)-1)/2] + samples[len(samples)/2]) / 2

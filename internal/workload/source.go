@@ -35,6 +35,11 @@ func (src *source) uniform(t elementType, bound float64, shape ...int) (x *tenon
 	return x
 }
 
+// channelsLast is uniform for images or filters.
+func (src *source) channelsLast(t elementType, bound float64, n, channels, height, width int) *tenon.Tensor {
+	return src.scope.Permute(src.uniform(t, bound, n, height, width, channels), 0, 3, 1, 2)
+}
+
 // parameter is uniform for a trainable tensor.
 func (src *source) parameter(t elementType, bound float64, shape ...int) *tenon.Tensor {
 	x := src.uniform(t, bound, shape...)

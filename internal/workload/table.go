@@ -1,6 +1,10 @@
 package workload
 
-import "github.com/tenon/tenon"
+import (
+	"slices"
+
+	"github.com/tenon/tenon"
+)
 
 // The peers under bench/ take a row's sizes from its problem, so they are given here alone.
 var (
@@ -14,10 +18,12 @@ var (
 		{"matmul-bf16-2048", product{M: 2048, N: 2048, K: 2048, Type: bf16}},
 		{"matmul-f16-2048", product{M: 2048, N: 2048, K: 2048, Type: f16}},
 		{"matmul-i8-2048", product{M: 2048, N: 2048, K: 2048, Type: i8, Constant: true}},
-		{"conv-f32-56", convolution{N: 1, In: 64, Out: 64, Size: 56, Filter: 3, Stride: 1, Padding: 1, Groups: 1}},
-		{"conv-f32-14", convolution{N: 8, In: 256, Out: 256, Size: 14, Filter: 3, Stride: 1, Padding: 1, Groups: 1}},
-		{"conv-f32-depthwise", convolution{N: 1, In: 144, Out: 144, Size: 56, Filter: 3, Stride: 1, Padding: 1, Groups: 144}},
-		{"convtranspose-f32", transposedTraining{N: 8, In: 128, Out: 64, Size: 32, Filter: 4, Stride: 2, Padding: 1}},
+		{"conv-f32-56", conv56},
+		{"conv-f32-14", conv14},
+		{"conv-f32-depthwise", convolution{N: 1, In: 144, Out: 144, Size: 56, Filter: 3, Stride: 1, Padding: 1, Groups: 144, Type: f32}},
+		{"convtranspose-f32", transposedTraining{N: 8, In: 128, Out: 64, Size: 32, Filter: 4, Stride: 2, Padding: 1, Groups: 1, Type: f32}},
+		{"conv-u4-56", quantizedConvolution{convolution: conv56}},
+		{"conv-u4-14", quantizedConvolution{convolution: conv14}},
 		{"gate-f32", gate{Len: 1 << 26}},
 		{"gather-embed", gather{Outer: 1, Length: 50257, Block: 768, Count: 16384}},
 		{"gather-grad-embed", gatherGrad{gather{Outer: 1, Length: 50257, Block: 768, Count: 16384}, true}},
@@ -25,7 +31,7 @@ var (
 	}
 
 	// Copies is how many sets of inputs take turns. Together they are over twice a Hopper's 50 MB of L2.
-	gpuRows = []Workload{
+	gpuRows = append([]Workload{
 		{"dispatch", dispatch{Len: 256}},
 		{"gate-f32", gate{Len: 1 << 28}},
 		{"gather-batch", batchGather},
@@ -40,12 +46,38 @@ var (
 		{"linear-gelu", product{M: 8192, N: 3072, K: 768, Type: bf16, TransposeB: true, BiasGELU: true, Copies: 8}},
 		{"mlp-train", mlpTraining{Rows: 8192, Width: 768, Hidden: 3072, Type: bf16, Copies: 5}},
 		{"train-mnist", digitsTraining{Images: 60000, Batch: 128, Side: 28}},
-	}
+	}, gpuConvolutions()...)
+
+	conv56 = sameSize(f32, 1, 64, 64, 56, 3, 0)
+	conv14 = sameSize(f32, 8, 256, 256, 14, 3, 0)
 
 	batchGather  = gather{Outer: 256, Length: 4096, Block: 128, Count: 2048}
 	embedGather  = gather{Outer: 1, Length: 50257, Block: 768, Count: 65536}
 	scalarGather = gather{Outer: 4096, Length: 8192, Block: 1, Count: 4096}
 )
+
+func gpuConvolutions() []Workload {
+	shapes := []convolution{
+		sameSize(f16, 256, 256, 256, 16, 3, 4),
+		sameSize(f16, 32, 64, 64, 56, 3, 8),
+		sameSize(f16, 32, 128, 128, 32, 3, 12),
+		sameSize(f16, 1, 512, 512, 32, 3, 20),
+		sameSize(f16, 64, 128, 128, 56, 5, 2),
+		sameSize(f16, 32, 32, 64, 224, 7, 2),
+	}
+	var halves, nibbles, sums []Workload
+	for i, c := range shapes {
+		letter := string(rune('a' + i))
+		halves = append(halves, Workload{"conv-f16-" + letter, c})
+		c.Copies *= 4 // The inputs are a quarter of the size.
+		nibbles = append(nibbles, Workload{"conv-u4-" + letter, quantizedConvolution{c, false}})
+		sums = append(sums, Workload{"conv-u4-" + letter + "-int32", quantizedConvolution{c, true}})
+	}
+	return slices.Concat(halves, []Workload{
+		{"conv-f16-grad", convGradients(shapes[2])},
+		{"convtranspose-f16", transposedTraining{N: 32, In: 128, Out: 64, Size: 32, Filter: 4, Stride: 2, Padding: 1, Groups: 1, Type: f16, Copies: 5}},
+	}, nibbles, sums)
+}
 
 // An elementType is written to JSON by its name.
 type elementType struct{ tenon.DType }

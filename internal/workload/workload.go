@@ -36,8 +36,28 @@ type Trial struct {
 	ahead func(s *tenon.Scope, runs int)
 	// mostRuns bounds the runs in a sample, unless it is 0.
 	mostRuns int
+	// repeats, unless 0, is how many times a run does the work.
+	repeats int
 	// check does the work and compares it with the reference. It comes before any run.
 	check func(s *tenon.Scope, a *Accuracy)
+}
+
+// rotate returns a trial whose run replays work on each of so many sets of inputs,
+// so that a short kernel does not wait for the host. With none, a run calls work on set 0.
+func rotate(s *tenon.Scope, sets int, work func(s *tenon.Scope, set int) *tenon.Tensor, check func(*tenon.Scope, *Accuracy)) *Trial {
+	if sets == 0 {
+		return &Trial{check: check, run: func(s *tenon.Scope, _ int) *tenon.Tensor { return work(s, 0) }}
+	}
+	graph := s.Capture(func(s *tenon.Scope, _ ...*tenon.Tensor) []*tenon.Tensor {
+		for set := range sets {
+			work(s, set).Free()
+		}
+		return nil
+	})
+	return &Trial{check: check, repeats: sets, run: func(s *tenon.Scope, _ int) *tenon.Tensor {
+		s.Replay(graph)
+		return nil
+	}}
 }
 
 // Prepare makes the operands in s.

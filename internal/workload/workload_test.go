@@ -1,0 +1,101 @@
+package workload
+
+import (
+	"math"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/devicetest"
+)
+
+var smallGather = gather{Outer: 3, Length: 50, Block: 20, Count: 70}
+
+// Each kind of problem, at a size that takes no time.
+var smallRows = []Workload{
+	{"product", product{M: 70, N: 300, K: 33, Type: f32}},
+	{"integer product", product{M: 9, N: 20, K: 64, Type: i8, Constant: true}},
+	{"linear", product{M: 16, N: 24, K: 32, Type: bf16, TransposeB: true, BiasGELU: true, Copies: 2}},
+	{"mlp", mlpTraining{Rows: 32, Width: 16, Hidden: 32, Type: bf16, Copies: 2}},
+	{"convolution", sameSize(f16, 2, 8, 16, 9, 3, 2)},
+	{"gradients", convGradients(sameSize(f32, 2, 8, 8, 6, 3, 2))},
+	{"transposed", transposedTraining{N: 2, In: 8, Out: 4, Size: 5, Filter: 4, Stride: 2, Padding: 1, Groups: 1, Type: f32}},
+	{"requantised", quantizedConvolution{sameSize(f32, 1, 32, 16, 7, 3, 2), false}},
+	{"sums", quantizedConvolution{sameSize(f32, 1, 32, 16, 7, 3, 0), true}},
+	{"gate", gate{Len: 1001}},
+	{"dispatch", dispatch{Len: 256}},
+	{"gather", smallGather},
+	{"gather gradient", gatherGrad{gather: smallGather}},
+	{"accumulated gather gradient", gatherGrad{smallGather, true}},
+	{"digits", digitsTraining{Images: 40, Batch: 8, Side: 8}},
+}
+
+func TestEveryKindOfWorkIsRightAndRuns(t *testing.T) {
+	devicetest.Each(t, func(t *testing.T, dev *tenon.Device) {
+		for _, w := range smallRows {
+			t.Run(w.Name, func(t *testing.T) {
+				devicetest.Do(t, dev, func(s *tenon.Scope) {
+					trial := w.Prepare(s)
+					if fault := trial.Check(s).Fault; fault != nil {
+						t.Error(fault)
+					}
+					if Algorithms(trial.Calls(s)) == "" {
+						t.Error("a run used no algorithm")
+					}
+					if seconds := trial.Measure(s, time.Millisecond); !(seconds >= 0) {
+						t.Errorf("a run took %v s", seconds)
+					}
+				})
+			})
+		}
+	})
+}
+
+func TestWrongResultsAreFound(t *testing.T) {
+	want := slices.Repeat([]float64{1, -1}, 1<<15)
+	cases := map[string]struct {
+		spoil func(got []float64)
+		fault string
+	}{
+		"rounding":    {func(got []float64) { got[3] += 1e-6 }, ""},
+		"one element": {func(got []float64) { got[len(got)-1] += 1e-3 }, "an element of y"},
+		"the tail":    {func(got []float64) { clear(got[len(got)-8:]) }, "the error of y"},
+		"NaN":         {func(got []float64) { got[0] = math.NaN() }, "the error of y"},
+	}
+	devicetest.EachScope(t, func(t *testing.T, s *tenon.Scope) {
+		for name, c := range cases {
+			got := slices.Clone(want)
+			c.spoil(got)
+			var onHost, onDevice Accuracy
+			onHost.compare("y", got, want, 1e-5)
+			onDevice.compareTensors(s, "y", tenon.FromSlice(s, got), tenon.FromSlice(s, want), 1e-5)
+			for _, a := range []Accuracy{onHost, onDevice} {
+				if c.fault != "" {
+					devicetest.Mentions(t, a.Fault, c.fault)
+				} else if a.Fault != nil {
+					t.Errorf("%s: %v", name, a.Fault)
+				}
+			}
+		}
+	})
+}
+
+func TestSelect(t *testing.T) {
+	for pattern, want := range map[string][]string{
+		"conv-u4-a":     {"conv-u4-a"},
+		"matmul-*-8192": {"matmul-bf16-8192", "matmul-i8-8192"},
+		"gelu|^mlp":     {"linear-gelu", "mlp-train"},
+	} {
+		rows, err := Select("cuda:0", pattern)
+		var got []string
+		for _, w := range rows {
+			got = append(got, w.Name)
+		}
+		if err != nil || !slices.Equal(got, want) {
+			t.Errorf("%s gave %v and the error %v, want %v", pattern, got, err, want)
+		}
+	}
+	_, err := Select("cpu", "dispatch")
+	devicetest.Mentions(t, err, `"dispatch"`, "matmul-f32-1024")
+}
