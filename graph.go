@@ -52,7 +52,7 @@ func (s *Scope) Capture(fn func(s *Scope, inputs ...*Tensor) []*Tensor, examples
 	}
 	g.refs.Store(1)
 	g.list = append(g.list, s.capture(g))
-	g.cleanup = runtime.AddCleanup(g, g.programs.free, g.device)
+	g.cleanup = runtime.AddCleanup(g, g.free, g.device)
 	return g
 }
 

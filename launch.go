@@ -103,7 +103,7 @@ func (s *Scope) checkDestination(dst *Tensor, inputs ...*Tensor) {
 }
 
 func overlaps(a, b *Tensor) bool {
-	if a.mem != b.mem && !(a.mem.wrapped && b.mem.wrapped) {
+	if a.mem != b.mem && (!a.mem.wrapped || !b.mem.wrapped) {
 		return false
 	}
 	return op.Overlap(&a.layout, &b.layout, int(b.ptr().Address()-a.ptr().Address()))

@@ -31,7 +31,7 @@ type Policy struct {
 	Nondeterministic bool
 }
 
-// NoWorkspace, as a policy's MaxWorkspace, allows no scratch memory at all.
+// NoWorkspace is the MaxWorkspace of a policy that allows no scratch memory at all.
 const NoWorkspace = -1
 
 // Tuning is a way to pick among the algorithms that can run a problem.

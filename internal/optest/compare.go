@@ -95,11 +95,12 @@ func (p *problem) compare(position int, got []float64, algorithm string) error {
 			tolerance = max(tolerance, 1e-4)
 		}
 	case op.Reduce:
-		if d.Kind == op.Sum {
+		switch d.Kind {
+		case op.Sum:
 			terms = d.Length
-		} else if d.Kind == op.Mean {
+		case op.Mean:
 			return Close(got, want, tolerance, p.spread()/3/math.Sqrt(float64(d.Length)))
-		} else {
+		default:
 			tolerance = 0
 		}
 	case op.Softmax:

@@ -97,7 +97,7 @@ func Check(t testing.TB, b backend.Backend, c Case) (ran []string) {
 
 func fields(d op.Desc) string {
 	if m, ok := d.(op.Map); ok {
-		return fmt.Sprint(m, " types ", m.Types[:m.Count()], " strides ", m.Strides[:m.Count()], " misaligned ", m.Misaligned)
+		return fmt.Sprintf("%v types %v strides %v misaligned %v", m, m.Types[:m.Count()], m.Strides[:m.Count()], m.Misaligned)
 	}
 	return fmt.Sprintf("%#v", d)
 }
@@ -163,7 +163,7 @@ func (p *problem) check(b backend.Backend, plan *backend.Plan) error {
 		if err := errors.Join(p.compare(i, got, plan.Algorithm), p.compare(i, again, plan.Algorithm)); err != nil {
 			return fmt.Errorf("%s: %w", o.Name, err)
 		}
-		if g, ok := p.Desc.(op.Gather); !(ok && g.Unordered) && !slices.EqualFunc(got, again, same) {
+		if g, ok := p.Desc.(op.Gather); (!ok || !g.Unordered) && !slices.EqualFunc(got, again, same) {
 			return fmt.Errorf("%s differs between two runs", o.Name)
 		}
 	}

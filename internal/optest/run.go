@@ -76,7 +76,7 @@ func (r *run) checkError(err error) error {
 		return err
 	}
 	if !errors.As(err, &got) || *got != *want {
-		return errors.Join(fmt.Errorf("want the error %q", want), err)
+		return errors.Join(fmt.Errorf("want the error %q", want.Error()), err)
 	}
 	return nil
 }

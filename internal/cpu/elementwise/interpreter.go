@@ -79,9 +79,10 @@ func interpret[T number](it *interpreter, b *Block, scratch *[chunk]T) {
 		return (*[chunk]T)(unsafe.Add(unsafe.Pointer(scratch), uintptr(it.slots[at])*unsafe.Sizeof(*scratch)))[:n]
 	}
 	for at, in := range s.Program.Code {
-		if in.Op == expr.OpConst {
+		switch in.Op {
+		case expr.OpConst:
 			fill(value(at, min(chunk, b.Rows*b.Cols)), fromFloat[T](in.Value()))
-		} else if in.Op == expr.OpScalar {
+		case expr.OpScalar:
 			fill(value(at, min(chunk, b.Rows*b.Cols)), fromFloat[T](b.Scalars[in.Index]))
 		}
 	}

@@ -177,7 +177,8 @@ func (s *sorter[I]) sumChunk(b *elementwise.Block, st strip, entries []entry, ch
 		b.Ptr[rowNextFrom], b.Ptr[rowNextTo] = st.from(later), st.to(later)
 		kernel.run(b, to, st.from(entries[at]))
 	}
-	for at, stop := chunk*s.chunk, 0; at < end; at = stop {
+	var stop int
+	for at := chunk * s.chunk; at < end; at = stop {
 		for stop = at + 1; stop < end && crosses(entries, stop); {
 			stop++
 		}

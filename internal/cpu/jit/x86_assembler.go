@@ -139,9 +139,10 @@ func (a *assembler) modRM(reg int, o operand, shortOffset bool, immediateBytes i
 	default:
 		a.emit(mod<<6 | field | base)
 	}
-	if mod == 1 {
+	switch mod {
+	case 1:
 		a.emit(byte(o.offset))
-	} else if mod == 2 {
+	case 2:
 		a.emit32(o.offset)
 	}
 }
@@ -160,9 +161,10 @@ func (a *assembler) general(name string, o operand, argument int) {
 	a.emit(0x40 | flag(g.bits == 64)<<3 | bit(reg, 3)<<2 | x<<1 | b)
 	a.emit(g.code...)
 	a.modRM(reg, o, true, g.immediate)
-	if g.immediate == 1 {
+	switch g.immediate {
+	case 1:
 		a.emit(byte(argument))
-	} else if g.immediate == 4 {
+	case 4:
 		a.emit32(argument)
 	}
 }

@@ -92,7 +92,8 @@ func (w *work) multiplyByDots(d *dotted) {
 	k := w.plan.kernels
 	sums := view{w.buffer(d.sums), d.sumsRow, k.word}
 	clear(unsafe.Slice((*byte)(sums.p), w.rows*sums.row))
-	for start, length := 0, 0; start < w.depth; start += length {
+	var length int
+	for start := 0; start < w.depth; start += length {
 		// The last chunk takes in a remainder that is too short for a kernel.
 		if length = w.depth - start; length >= d.chunk+d.lanes {
 			length = d.chunk

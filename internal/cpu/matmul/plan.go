@@ -98,7 +98,7 @@ func (p *plan) computeCells(call *backend.Call, _, worker, task int) {
 		if p.staged != nil {
 			w.out.c = p.staged.sums(p, call, w.cell.batch, w.slice).from(w.i, w.j)
 		} else {
-			w.out.bind(p, call, w.cell.batch, w.i, w.j)
+			w.out.bind(p, call, w.batch, w.i, w.j)
 		}
 		switch e := p.engine.(type) {
 		case *tiled:
