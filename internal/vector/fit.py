@@ -24,15 +24,15 @@ def fit(f: Function, weight: Function, low: float, high: float, terms: int, bits
         # Lawson's method: least squares, with more weight each time where the error was large.
         for _ in range(12 if first == 0 else 1):
             columns = [[row[k] for row in rows] for k in range(first, terms)]
-            scaled = [[s * v for s, v in zip(shares, column)] for column in columns]
+            scaled = [[s * v for s, v in zip(shares, column, strict=True)] for column in columns]
             normal = mp.matrix([[mp.fdot(a, b) for b in columns] for a in scaled])
             solution = list(mp.lu_solve(normal, [mp.fdot(a, rest) for a in scaled]))
             if first == 0:
-                shares = [s * abs(mp.fdot(row, solution) - y) for s, row, y in zip(shares, rows, rest)]
+                shares = [s * abs(mp.fdot(row, solution) - y) for s, row, y in zip(shares, rows, rest, strict=True)]
                 shares = [s / max(shares) for s in shares]
         with mp.workprec(bits):
             rounded = +solution[0]
-        rest = [y - rounded * row[first] for y, row in zip(rest, rows)]
+        rest = [y - rounded * row[first] for y, row in zip(rest, rows, strict=True)]
         result.append(float(rounded))
     return result
 
