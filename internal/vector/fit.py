@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-import mpmath as mp  # type: ignore[import-untyped]
+import mpmath as mp
 
 mp.mp.dps = 80
 Function = Callable[[mp.mpf], mp.mpf]
