@@ -80,6 +80,30 @@ func chain(s *scope, x *tensor) *tensor {
 	return x
 }
 
+func TestFreeingAKeptResultFreesItsTape(t *testing.T) {
+	dt.EachScope(t, func(t *testing.T, s *scope) {
+		p := s.Parameter(megabyteOfOnes(s))
+		for range 20 {
+			s.Keep(s.Tanh(p)).Free()
+		}
+		if peak := s.Device().Memory().Peak; peak > 4*megabyte {
+			t.Errorf("the peak is %d bytes, want room for the ones, their copy and a result or two", peak)
+		}
+	})
+}
+
+func TestBackwardFromAKeptGradient(t *testing.T) {
+	dt.EachScope(t, func(t *testing.T, s *scope) {
+		p, swap := s.Parameter(s.Zeros(tenon.Float32, 1, 2)), tenon.FromSlice(s, []float32{0, 1, 1, 0}, 2, 2)
+		y, dy := s.MatMul(p, swap), s.Keep(tenon.FromSlice(s, []float32{1, 10}, 1, 2))
+		if calls := s.Trace(func() { s.BackwardFrom(y, dy) }); len(calls) != 1 {
+			t.Errorf("ran %+v, want one product and no copy", calls)
+		}
+		s.BackwardFrom(s.MatMul(p, swap), s.Grad(p)) // This pass writes what it starts from.
+		dt.Equal(t, s, s.Grad(p), 11, 11)
+	})
+}
+
 func TestInferenceKeepsNoTape(t *testing.T) {
 	dt.Each(t, func(t *testing.T, dev *tenon.Device) {
 		var p *tensor

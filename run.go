@@ -64,11 +64,12 @@ type run struct {
 	ctx       context.Context
 	cancelled <-chan struct{}
 
-	leases    map[*storage]lease
-	seenFrees uint64
-	written   map[*parameter]struct{} // whose gradients this Do wrote
-	graphs    map[*Graph]struct{}     // that this Do has replayed
-	sequence  uint64                  // of the last node on the tape
+	leases     map[*storage]lease
+	seenFrees  uint64
+	written    map[*parameter]struct{} // whose gradients this Do wrote
+	graphs     map[*Graph]struct{}     // that this Do has replayed
+	keptOnTape []*Tensor               // whose Free, which any goroutine may call, cannot touch the tape
+	sequence   uint64                  // of the last node on the tape
 
 	recorder *recorder // during Capture
 	trace    *[]Call   // during Trace
@@ -122,6 +123,7 @@ func (r *run) finish(err error, returned bool) error {
 		g.release()
 	}
 	clear(r.graphs)
+	r.keptOnTape = nil
 	r.memory.Reset()
 	clear(r.args[:])
 	r.settings = settings{}

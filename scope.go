@@ -68,7 +68,9 @@ func (s *Scope) Keep(t *Tensor) *Tensor {
 
 func (s *Scope) keep(t *Tensor) {
 	s.run.share(t.mem)
-	t.owner.Store(nil)
+	if t.owner.Swap(nil) != nil && t.node.Load() != nil {
+		s.run.keptOnTape = append(s.run.keptOnTape, t)
+	}
 }
 
 // Wait returns when the device has done all the work given so far. It is only

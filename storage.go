@@ -2,6 +2,7 @@ package tenon
 
 import (
 	"runtime"
+	"slices"
 	"sync/atomic"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -160,13 +161,19 @@ func (r *run) endLease(mem *storage) {
 	mem.release(r)
 }
 
-// endLonelyLeases frees the memory of kept tensors that were freed during a long Do.
+// endLonelyLeases frees the memory of kept tensors that were freed during a long Do, and what their gradients needed.
 func (r *run) endLonelyLeases() {
 	frees := r.device.keptFrees.Load()
 	if frees == r.seenFrees {
 		return
 	}
 	r.seenFrees = frees
+	r.keptOnTape = slices.DeleteFunc(r.keptOnTape, func(t *Tensor) bool {
+		if t.freed.Load() {
+			r.forget(t)
+		}
+		return t.node.Load() == nil
+	})
 	for mem := range r.leases {
 		if mem.refs.Load() == 1 {
 			r.endLease(mem)

@@ -175,6 +175,13 @@ func (s *Scope) BackwardFrom(y, dy *Tensor) {
 	s.backward(y, dy)
 }
 
+// writesGradientIn reports whether mem holds the gradient of a parameter that the nodes reach.
+func writesGradientIn(nodes []*node, mem *storage) bool {
+	return mem.shared != nil && slices.ContainsFunc(nodes, func(n *node) bool {
+		return slices.ContainsFunc(n.inputs, func(in target) bool { return in.param != nil && in.param.grad.mem == mem })
+	})
+}
+
 func (s *Scope) backward(y, dy *Tensor) {
 	root := s.targetOf(y)
 	if !root.wanted() {
@@ -182,7 +189,11 @@ func (s *Scope) backward(y, dy *Tensor) {
 	}
 	nodes := s.history(root.node)
 	s.nested(false, func(s *Scope) {
-		s.give(root, dy)
+		if root.node != nil && root.node.grad == nil && !writesGradientIn(nodes, dy.mem) {
+			root.node.grad = dy.handle(dy.layout) // Its turn is first, so even kept memory needs no copy.
+		} else {
+			s.give(root, dy)
+		}
 		for _, n := range nodes {
 			if n.grad != nil {
 				m := s.begin(n.name + " gradient")
