@@ -34,6 +34,14 @@ func (b block) fetcher(size int) fetcher {
 	}
 }
 
+// sizeInA is the bytes of an element of rowsOfA.
+func (p *plan) sizeInA() int {
+	if p.sharedA != nil {
+		return p.kernels.a.packed
+	}
+	return p.kernels.a.size
+}
+
 // An outlook is what the pass after this one will read first.
 type outlook struct {
 	a, b fetcher
@@ -56,7 +64,7 @@ func (w *work) foresee(at *pass, packed bool) {
 	depth := min(t.depth, next.depth-start)
 	a := p.rowsOfA(w.call, &next, start, depth)
 	a.lines = min(a.lines, t.band)
-	w.outlook.a = a.fetcher(k.a.size)
+	w.outlook.a = a.fetcher(p.sizeInA())
 	switch {
 	case packed && t.source != repacked && t.columnsStayInL2:
 		return
@@ -77,7 +85,7 @@ func (w *work) foresee(at *pass, packed bool) {
 func (w *work) aimFetchers(s *strip, a block, i int) {
 	t := w.plan.tiled
 	if s.nextA = w.outlook.a; i+t.band < a.lines {
-		s.nextA = block{a.from(i+t.band, 0), min(t.band, a.lines-i-t.band), a.depth}.fetcher(w.plan.kernels.a.size)
+		s.nextA = block{a.from(i+t.band, 0), min(t.band, a.lines-i-t.band), a.depth}.fetcher(w.plan.sizeInA())
 	}
 	if i+t.band > w.outlook.from && w.outlook.b.rows > 0 {
 		s.nextB, w.outlook.b = w.outlook.b, fetcher{}

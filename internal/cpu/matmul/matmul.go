@@ -1,8 +1,8 @@
 // Package matmul holds the CPU's algorithms for op.MatMul.
 //
 // Every algorithm cuts the product into cells (grid.go) that workers compute
-// alone, with no packed memory in common and so no waiting for each other. A
-// cell is computed by tile kernels (tiled.go) or by dot products (dotted.go),
+// alone, with no waiting for each other.
+// A cell is computed by tile kernels (tiled.go) or by dot products (dotted.go),
 // and its sums go through the epilogue while they are in registers or in cache
 // (output.go). The order of each sum depends on the plan only.
 package matmul
@@ -28,6 +28,7 @@ var methods = []method{
 	{"small", adjacentOutput, planSmall, suitsSmall},
 	{"skinny-axpy", fewRowsFirst((*product).transposed), planAxpy, suitsAxpys},
 	{"skinny-stream", fewRowsFirst((*product).transposedForTiles), planStreamed, suitsStreaming},
+	{"blocked-shared", adjacentOutput, planShared, suitsSharing},
 	{"blocked", adjacentOutput, planBlocked, func(*product) bool { return true }},
 }
 

@@ -37,3 +37,22 @@ func TestCases(t *testing.T) {
 		optest.Run(t, m, op.FamilyMatMul, mayIdle...)
 	})
 }
+
+// These end just past the edges of blocks, pieces and bands, which the shared cases are too small to reach.
+func TestProductsOfManyBlocks(t *testing.T) {
+	levels := host.Supported()
+	for _, isa := range []host.ISA{levels[min(1, len(levels)-1)], levels[len(levels)-1]} {
+		m := newMachine(t, isa, 3)
+		for _, d := range []op.MatMul{
+			shaped(op.Float32, 259, 197, 515, optest.TransposeA),
+			shaped(op.Float16, 131, 195, 1027, optest.Modes[7].Edit),
+			shaped(op.BFloat16, 259, 67, 1029, optest.TransposeA, constant),
+			shaped(op.Int8, 37, 195, 2051, constant),
+		} {
+			t.Run(fmt.Sprint(isa, " ", d), func(t *testing.T) {
+				t.Parallel()
+				optest.Check(t, m, optest.Case{Desc: d})
+			})
+		}
+	}
+}

@@ -20,6 +20,8 @@ type plan struct {
 	tiled                   *tiled // the engine, if it is that one
 	// staged, if not nil, takes the sums in place of the output, and finishes them in a second round.
 	staged *staged
+	// sharedA, if not nil, stands in for A.
+	sharedA *sharedA
 
 	cellsPerTask int
 	shared       arena // the workspace, before the workers' parts
@@ -63,17 +65,23 @@ func (p *plan) build() *backend.Plan {
 	p.totals = p.shared.take(p.slices.parts * p.sumLen() * 8)
 	built := &backend.Plan{Passes: 1}
 	p.engine.reserve(p)
+	if p.sharedA != nil {
+		p.sharedA.reserve(p)
+	}
 	if p.tiled != nil && p.tiled.source == prepacked {
 		built.Packing = p.prepacking(p.machineThreads)
 	}
 	built.Workspace = int(p.shared) + p.threads*int(p.scratch)
-	compute, sweep := host.Task(p.computeCells), host.Task(p.finishStaged)
+	pack, compute, sweep := host.Task(p.packA), host.Task(p.computeCells), host.Task(p.finishStaged)
 	tasks := op.CeilDiv(p.cells(), p.cellsPerTask)
 	built.Run = func(s backend.Stream, call *backend.Call) error {
 		if p.tiled != nil && p.tiled.source == kept {
 			for worker := range p.threads {
 				*p.tiled.keptFor(p.scratchOf(call, worker)) = keptColumns{}
 			}
+		}
+		if p.sharedA != nil {
+			host.For(s, p.sharedA.tasks(p), pack, call, 0)
 		}
 		host.For(s, tasks, compute, call, 0)
 		if p.staged != nil {
@@ -126,6 +134,9 @@ func (w *work) buffer(offset int) unsafe.Pointer { return w.scratch.Add(offset).
 
 // rowsOfA and columnsOfB return a cell's lines, for depth elements from start on in its slice.
 func (p *plan) rowsOfA(call *backend.Call, c *cell, start, depth int) block {
+	if p.sharedA != nil {
+		return block{p.sharedA.matrix(p, call, c.batch).from(c.i, c.k+start), c.rows, depth}
+	}
 	return block{p.view(call, &p.a, c.batch).from(c.i, c.k+start), c.rows, depth}
 }
 

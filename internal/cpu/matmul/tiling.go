@@ -63,9 +63,9 @@ func (x *product) newGrid(slices, rowUnit, colUnit int) grid {
 }
 
 // newTiled starts a plan whose blocks are at most words deep.
-func newTiled(x *product, from source, slices, words int) *plan {
+func newTiled(x *product, from source, a feed, slices, words int) *plan {
 	k := x.kernels
-	t := &tiled{source: from, feed: x.chooseFeed(), band: k.tileRows()}
+	t := &tiled{source: from, feed: a, band: k.tileRows()}
 	p := &plan{product: x, engine: t, tiled: t, grid: x.newGrid(slices, k.tileRows(), max(k.tileCols(), 8))} // A mask's byte has 8 columns.
 	all := max(k.words(p.slices.longest()), 1)
 	t.depth = min(op.RoundUp(op.CeilDiv(all, op.CeilDiv(all, words)), min(k.lanes(), words)), all) * k.group
@@ -112,13 +112,17 @@ func (p *plan) tileCosts() costs {
 	return c
 }
 
-// planBlocked is the general product, on packed blocks of B that fill half of the L2 cache.
+// planBlocked is the general product, on packed blocks of B that stay in the L2 cache.
 func planBlocked(x *product, slices, threads int) (*plan, error) {
+	return planBlocks(x, x.chooseFeed(), slices, threads), nil
+}
+
+func planBlocks(x *product, a feed, slices, threads int) *plan {
 	k, from := x.kernels, repacked
 	if x.canPrepack() {
 		from = prepacked
 	}
-	p := newTiled(x, from, slices, k.depth)
+	p := newTiled(x, from, a, slices, k.depth)
 	t := p.tiled
 	const mostCols, mostRows, keptBlocks = 1024, 1024, 8
 	p.cols = p.cols.cutTo(min(k.blockBytes/(k.words(t.depth)*k.word), mostCols))
@@ -143,7 +147,7 @@ func planBlocked(x *product, slices, threads int) (*plan, error) {
 		t.source = repacked
 	}
 	p.groupCells(c)
-	return p, nil
+	return p
 }
 
 // refineRows cuts each part of the rows into pieces of at least the given height.
@@ -165,7 +169,7 @@ func planSmall(x *product, slices, threads int) (*plan, error) {
 	case x.k*x.n*k.word > k.blockBytes*slices:
 		return nil, backend.Refuse("needs a B of at most %s", backend.FormatBytes(k.blockBytes))
 	}
-	p := newTiled(x, inPlace, slices, k.depth)
+	p := newTiled(x, inPlace, x.chooseFeed(), slices, k.depth)
 	const mostCols, mostRows = 1024, 256
 	if p.cols = p.cols.cutTo(mostCols); p.tiled.depth < p.slices.longest() {
 		p.rows = p.rows.cutTo(mostRows)
@@ -196,7 +200,7 @@ func planStreamed(x *product, slices, threads int) (*plan, error) {
 	}
 	cols := min(4096, x.n)
 	words := min(max(16<<10/(cols*k.word)/16*16, 8), k.depth)
-	p := newTiled(x, from, slices, words)
+	p := newTiled(x, from, x.chooseFeed(), slices, words)
 	p.rows, p.tiled.fetches = newAxis(x.m, x.m, 1), false
 	p.cols = p.cols.cutTo(max(cols, p.cols.unit) + p.cols.unit - 1)
 	c := p.tileCosts()
