@@ -1,98 +1,130 @@
 // Package qconv computes quantised convolutions on the CPU.
+//
+// A task widens the rows of an image that its pixels read into a patch of
+// unsigned bytes, padded with the zero point (patch.go). A kernel multiplies that
+// by a tile of the filter in signed bytes (filter.go), and the sums are finished
+// while they are in the first cache (output.go).
 package qconv
 
 import (
-	"math"
-
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 )
 
 // Register adds the algorithms to a machine.
-func Register(m *host.Machine) {
-	m.Register(op.FamilyQuantizedConv, backend.For("direct", planDirect))
+func Register(m *host.Machine) { m.Register(op.FamilyQuantizedConv, algorithms(m)...) }
+
+func algorithms(m *host.Machine) []backend.Algorithm {
+	return []backend.Algorithm{
+		backend.For("patches", func(d op.QuantizedConv) (*backend.Plan, error) { return planPatches(m, &d) }),
+		backend.For("direct", planDirect),
+	}
 }
 
-func planDirect(d op.QuantizedConv) (*backend.Plan, error) {
-	blocks := op.CeilDiv(d.OutChannels, op.Lanes)
-	task := func(call *backend.Call, _, _, tile int) {
-		n, block, oy := tile/d.Out[0]/blocks, tile/d.Out[0]%blocks, tile%d.Out[0]
-		for i := range d.Out[1] * op.Lanes {
-			at, oc, v := tile*d.Out[1]*op.Lanes+i, block*op.Lanes+i%op.Lanes, d.YZero
-			if oc < d.OutChannels {
-				v = finish(&d, call, sum(&d, call, n, oc, oy, i/op.Lanes), oc, at)
-			}
-			store(d.Y, call.Args[op.QuantizedY], at, v)
-		}
+// A plan cuts the result into tasks: a band of one image's pixels, for a share of the tiles.
+type plan struct {
+	*op.QuantizedConv
+	kernels kernelSet
+	filter
+	patch
+	output
+	bandPixels, bands, shareTiles, shares int
+	steps                                 []uint32 // for each step of a tile, its place in a window
+
+	// The workspace holds the packed filter, unless that is constant, and then each worker's scratch memory.
+	scratchStart, scratchBytes int
+}
+
+// scratch starts a worker's memory. The patch and the places of its pixels follow.
+type scratch struct {
+	sums     [mostBlocks][chunkPixels][op.Lanes]int32
+	residual [mostBlocks][chunkPixels][op.Lanes]byte
+	start    [mostBlocks * op.Lanes]int32
+	factors  [mostBlocks]factors
+}
+
+const (
+	mostBlocks     = 8  // in a tile
+	bandUnit       = 12 // pixels: whole groups for the product, and fours for requantising
+	cacheLine      = 64
+	mostPatchBytes = 64 << 20
+)
+
+func planPatches(m *host.Machine, d *op.QuantizedConv) (*backend.Plan, error) {
+	p := &plan{QuantizedConv: d, kernels: chooseKernels(m.ISA)}
+	if least := newPatch(d, max(d.Out[1], bandUnit)); float64(least.rows)*float64(least.columns)*float64(least.inputBlocks*op.Lanes) > mostPatchBytes {
+		return nil, backend.Refuse("needs the rows under a window to take at most %s", backend.FormatBytes(mostPatchBytes))
 	}
-	return &backend.Plan{Run: func(s backend.Stream, call *backend.Call) error {
-		host.For(s, d.N*blocks*d.Out[0], task, call, 0)
+	p.filter, p.output = newFilter(d, &p.kernels), newOutput(d, &p.kernels)
+	p.cut(m.Threads)
+	p.steps = p.stepPlaces()
+
+	built, pack, compute := &backend.Plan{}, host.Task(p.packTask), host.Task(p.compute)
+	if d.ConstFilter {
+		built.Packing = p.packing()
+	} else {
+		p.scratchStart = p.tiles * p.tileBytes()
+	}
+	p.scratchBytes = op.RoundUp(scratchBytes+p.patchBytes()+4*p.bandPixels, cacheLine)
+	built.Workspace = p.scratchStart + m.Threads*p.scratchBytes
+	built.Run = func(s backend.Stream, call *backend.Call) error {
+		if !d.ConstFilter {
+			host.For(s, p.tiles, pack, call, 0)
+		}
+		host.For(s, d.N*p.bands*p.shares, compute, call, 0)
 		return nil
-	}}, nil
+	}
+	return built, nil
 }
 
-func sum(d *op.QuantizedConv, call *backend.Call, n, oc, oy, ox int) (total int) {
-	lane := func(n, channels, channel, pixels, pixel int) int {
-		return ((n*op.CeilDiv(channels, op.Lanes)+channel/op.Lanes)*pixels+pixel)*op.Lanes + channel%op.Lanes
+// cut makes enough tasks to share out evenly, with patches that stay in the second cache.
+func (p *plan) cut(threads int) {
+	const leastWork, bestPatchBytes, leastBand = 1 << 21, 256 << 10, 4 * chunkPixels
+	pixels := p.Out[0] * p.Out[1]
+	work := p.N * pixels * p.tiles * p.tileBytes()
+	wanted := min(4*threads, op.CeilDiv(work, leastWork))
+	if threads == 1 {
+		wanted = 1
 	}
-	if s := d.BiasStrides; d.HasBias {
-		total = load(op.CodeInt32, call.Args[op.QuantizedBias], n*s[0]+oc*s[1]+oy*s[2]+ox*s[3])
-	}
-	depth, wZero := d.InChannels/d.Groups, d.WZero(oc)
-	first := oc / (d.OutChannels / d.Groups) * depth
-	for tap := range d.Taps() {
-		y, inRows := d.Source(0, oy, tap/d.Size[1])
-		x, inCols := d.Source(1, ox, tap%d.Size[1])
-		for c := 0; c < depth && inRows && inCols; c++ {
-			total += (load(d.X, call.Args[op.QuantizedX], lane(n, d.InChannels, first+c, d.In[0]*d.In[1], y*d.In[1]+x)) - d.XZero) *
-				(load(d.W, call.Args[op.QuantizedW], lane(oc, depth, c, d.Taps(), tap)) - wZero)
+	p.bands = max(min(op.CeilDiv(wanted, p.N), pixels/leastBand), 1)
+	for ; ; p.bands *= 2 {
+		p.bandPixels = op.RoundUp(op.CeilDiv(pixels, p.bands), bandUnit)
+		if p.patch = newPatch(p.QuantizedConv, p.bandPixels); p.patchBytes() <= bestPatchBytes || p.bandPixels <= max(p.Out[1], bandUnit) {
+			break
 		}
 	}
-	return total
+	p.bands = op.CeilDiv(pixels, p.bandPixels)
+	p.shareTiles = op.CeilDiv(p.tiles, op.CeilDiv(wanted, p.N*p.bands))
+	p.shares = op.CeilDiv(p.tiles, p.shareTiles)
 }
 
-func finish(d *op.QuantizedConv, call *backend.Call, sum, oc, at int) int {
-	low, high := d.Y.Range()
-	if d.ReLU {
-		low = d.YZero
-	}
-	residual := 0
-	if d.Residual != op.CodeNone {
-		residual = load(d.Residual, call.Args[op.QuantizedResidual], at) - d.ResidualZero
-	}
-	if d.Y == op.CodeInt32 {
-		return max(int(int32(sum+residual)), low)
-	}
-	v := float32(float32(int32(sum)) * *(*float32)(call.Args[op.QuantizedMultiplier].Add(4 * oc).Host()))
-	if d.Residual != op.CodeNone {
-		v += float32(float32(residual) * float32(call.Scalars[0]))
-	}
-	return int(min(max(math.RoundToEven(float64(v))+float64(d.YZero), float64(low)), float64(high)))
-}
+func (p *plan) compute(call *backend.Call, _, worker, task int) {
+	firstTile, image := task%p.shares*p.shareTiles, task/p.shares/p.bands
+	firstPixel := task / p.shares % p.bands * p.bandPixels
+	endTile, pixels := min(firstTile+p.shareTiles, p.tiles), min(p.bandPixels, p.Out[0]*p.Out[1]-firstPixel)
 
-func load(c op.Code, p backend.Ptr, lane int) int {
-	switch c {
-	case op.CodeUint4:
-		return int(*(*uint8)(p.Add(lane / 2).Host()) >> (lane % 2 * 4) & 15)
-	case op.CodeUint8:
-		return int(*(*uint8)(p.Add(lane).Host()))
-	case op.CodeInt8:
-		return int(*(*int8)(p.Add(lane).Host()))
+	memory, packed := call.Workspace.Add(p.scratchStart+worker*p.scratchBytes), call.Workspace
+	if p.ConstFilter {
+		packed = call.Args[op.QuantizedW]
 	}
-	return int(*(*int32)(p.Add(4 * lane).Host()))
-}
+	own, bytes := (*scratch)(memory.Host()), memory.Add(scratchBytes)
+	places := backend.Slice[uint32](bytes.Add(p.patchBytes()), op.RoundUp(pixels, groupPixels))
+	p.placePixels(places, firstPixel, pixels)
+	p.fillPatch(call, bytes, image, firstPixel/p.Out[1], (firstPixel+pixels-1)/p.Out[1], p.firstBlock(firstTile), p.firstBlock(endTile-1)+p.blocks)
 
-// store writes lanes in rising order.
-func store(c op.Code, p backend.Ptr, lane, v int) {
-	switch {
-	case c == op.CodeInt32:
-		*(*int32)(p.Add(4 * lane).Host()) = int32(v)
-	case c != op.CodeUint4:
-		*(*uint8)(p.Add(lane).Host()) = uint8(v)
-	case lane%2 == 0:
-		*(*uint8)(p.Add(lane / 2).Host()) = uint8(v)
-	default:
-		*(*uint8)(p.Add(lane / 2).Host()) |= uint8(v) << 4
+	for tile := firstTile; tile < endTile; tile++ {
+		weights := packed.Add(tile * p.tileBytes())
+		p.startTile(call, own, tile, backend.Slice[int32](weights, p.width))
+		args := product{
+			patch: bytes.Add(p.firstBlock(tile) * p.blockBytes()).Host(), weights: weights.Add(4 * p.width).Host(),
+			steps: &p.steps[0], lastStep: &p.steps[len(p.steps)-1], start: &own.start[0], sums: &own.sums[0][0][0],
+		}
+		for at := 0; at < pixels; at += chunkPixels {
+			count := min(chunkPixels, pixels-at)
+			args.places, args.groups = &places[at], op.CeilDiv(count, groupPixels)
+			p.multiply(args)
+			p.finishChunk(call, own, chunk{image, tile * p.width / op.Lanes, firstPixel + at, count})
+		}
 	}
 }

@@ -4,10 +4,49 @@ import (
 	"testing"
 
 	"github.com/tenon/tenon/internal/cpu/cputest"
+	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 	"github.com/tenon/tenon/internal/optest"
 )
 
 func TestSharedCases(t *testing.T) {
-	optest.Run(t, cputest.Best(t, Register), op.FamilyQuantizedConv)
+	for _, isa := range host.Supported() {
+		t.Run(isa.String(), func(t *testing.T) {
+			// Only the first algorithm depends on the instruction set.
+			optest.Run(t, cputest.Machine(t, isa, 1+int(isa), func(m *host.Machine) {
+				m.Register(op.FamilyQuantizedConv, algorithms(m)[:2-min(isa, 1)]...)
+			}), op.FamilyQuantizedConv)
+		})
+	}
+}
+
+func TestBandsSharesAndPatchesAtTheirLimits(t *testing.T) {
+	m := cputest.Machine(t, host.Supported()[len(host.Supported())-1], 5, Register)
+	for _, d := range []op.QuantizedConv{
+		optest.Quantized(op.CodeUint4, 1, 24, 40, optest.Square(61, 3, 2, 1)), // bands that start inside a row
+		optest.Quantized(op.CodeInt8, 1, 72, 200, optest.Square(7, 3, 1, 1)),  // shares of the tiles
+		optest.Quantized(op.CodeUint8, 1, 600, 3, optest.Square(35, 1, 1, 0)), // an image larger than a patch
+	} {
+		optest.Check(t, m, optest.QuantizedCase(d))
+	}
+}
+
+func TestRunDoesNotAllocate(t *testing.T) {
+	cputest.NewRig(t, cputest.Best(t, Register), optest.Quantized(op.CodeUint4, 2, 32, 32, optest.Square(14, 3, 1, 1))).CheckNoAllocation()
+}
+
+func BenchmarkLayers(b *testing.B) {
+	m := cputest.Best(b, Register)
+	depthwise := optest.Quantized(op.CodeUint8, 1, 144, 144, optest.Square(56, 3, 1, 1))
+	depthwise.Groups = 144
+	for name, d := range map[string]op.QuantizedConv{
+		"56":        optest.Quantized(op.CodeUint4, 1, 64, 64, optest.Square(56, 3, 1, 1)),
+		"56-sums":   optest.Quantized(op.CodeInt32, 1, 64, 64, optest.Square(56, 3, 1, 1)),
+		"14":        optest.Quantized(op.CodeUint4, 8, 256, 256, optest.Square(14, 3, 1, 1)),
+		"7":         optest.Quantized(op.CodeUint4, 1, 512, 512, optest.Square(7, 3, 1, 1)),
+		"pointwise": optest.Quantized(op.CodeUint4, 1, 64, 256, optest.Square(56, 1, 1, 0)),
+		"depthwise": depthwise,
+	} {
+		cputest.Benchmark(b, m, name, d)
+	}
 }

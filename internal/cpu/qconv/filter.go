@@ -1,0 +1,111 @@
+package qconv
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// A filter describes the packed filter. Each tile has the sum of each channel's
+// weights, and then a step for each quad of inputs, tap and part. A tile reads
+// the inputs of all its groups, with weights of 0 where they do not belong.
+type filter struct {
+	width, tiles  int // output channels in a tile
+	blocks, quads int // of input channels, that a tile reads
+	// A weight less its zero point is the sum of so many parts, each from −limit to limit, and an int8.
+	parts, limit int
+	multiply     func(product)
+}
+
+func newFilter(d *op.QuantizedConv, k *kernelSet) (best filter) {
+	limit, parts := 128, 1
+	if k.saturates && d.X != op.CodeUint4 {
+		limit = math.MaxInt16 / (2 * math.MaxUint8)
+	}
+	low, high := d.W.Range()
+	for channel := range len(d.WZeros) {
+		parts = max(parts, op.CeilDiv(d.WZero(channel)-low, limit), op.CeilDiv(high-d.WZero(channel), min(limit, math.MaxInt8)))
+	}
+	least := math.MaxInt
+	for i, multiply := range k.products {
+		f := filter{width: (i + 1) * k.lanes, parts: parts, limit: limit, multiply: multiply}
+		f.tiles = op.CeilDiv(d.OutChannels, f.width)
+		for first := 0; first < d.OutChannels; first += f.width {
+			end := groupStart(d, min(first+f.width, d.OutChannels)-1) + d.InChannels/d.Groups
+			f.blocks = max(f.blocks, op.CeilDiv(end, op.Lanes)-groupStart(d, first)/op.Lanes)
+		}
+		f.quads = min(2*f.blocks, op.CeilDiv(d.InChannels, 4))
+		// A step loads each pixel once, however wide it is.
+		if cost := f.tiles * f.quads * (3*(i+1) + 1); cost < least {
+			best, least = f, cost
+		}
+	}
+	return best
+}
+
+// groupStart is the first input of an output channel.
+func groupStart(d *op.QuantizedConv, channel int) int {
+	return channel / (d.OutChannels / d.Groups) * (d.InChannels / d.Groups)
+}
+
+// firstBlock is the first block of inputs that a tile reads.
+func (p *plan) firstBlock(tile int) int {
+	return min(groupStart(p.QuantizedConv, tile*p.width)/op.Lanes, op.CeilDiv(p.InChannels, op.Lanes)-p.blocks)
+}
+
+func (p *plan) stepCount() int { return p.quads * p.Taps() * p.parts }
+
+func (p *plan) tileBytes() int { return (1 + p.stepCount()) * 4 * p.width }
+
+func (p *plan) stepPlaces() []uint32 {
+	places := make([]uint32, p.stepCount())
+	for i := range places {
+		quad, tap := i/p.parts/p.Taps(), i/p.parts%p.Taps()
+		pixel := tap/p.Size[1]*p.Dilation[0]*p.columns + tap%p.Size[1]*p.Dilation[1]
+		places[i] = uint32(quad/2*p.blockBytes() + pixel*op.Lanes + quad%2*4)
+	}
+	return places
+}
+
+func (p *plan) packing() *backend.Packing {
+	task := func(call *backend.Call, _, _, tile int) { p.pack(call.Args[0], call.Args[1], tile) }
+	return &backend.Packing{
+		Operand: op.QuantizedW, Bytes: p.tiles * p.tileBytes(),
+		Format: fmt.Sprintf("%v less %x, of %d inputs in %d groups, in tiles of %d and %d parts up to %d", p.W, p.WZeros, p.InChannels, p.Groups, p.width, p.parts, p.limit),
+		Run: func(s backend.Stream, packed, original backend.Ptr) error {
+			host.For(s, p.tiles, task, &backend.Call{Args: []backend.Ptr{packed, original}}, 0)
+			return nil
+		},
+	}
+}
+
+func (p *plan) packTask(call *backend.Call, _, _, tile int) {
+	p.pack(call.Workspace, call.Args[op.QuantizedW], tile)
+}
+
+func (p *plan) pack(packed, original backend.Ptr, tile int) {
+	packed = packed.Add(tile * p.tileBytes())
+	clear(backend.Slice[byte](packed, p.tileBytes()))
+	sums, weights := backend.Slice[int32](packed, p.width), backend.Slice[[4]int8](packed.Add(4*p.width), p.stepCount()*p.width)
+	depth, taps := p.InChannels/p.Groups, p.Taps()
+	for lane := range min(p.width, p.OutChannels-tile*p.width) {
+		channel := tile*p.width + lane
+		zero, first := p.WZero(channel), groupStart(p.QuantizedConv, channel)-p.firstBlock(tile)*op.Lanes
+		for input := range depth {
+			from := (channel*op.CeilDiv(depth, op.Lanes)+input/op.Lanes)*taps*op.Lanes + input%op.Lanes
+			to := (first+input)/4*taps*p.parts*p.width + lane
+			for tap := range taps {
+				w := load(p.W, original, from+tap*op.Lanes) - zero
+				sums[lane] += int32(w)
+				for range p.parts {
+					part := min(max(w, -p.limit), p.limit, math.MaxInt8)
+					weights[to][(first+input)%4] = int8(part)
+					w, to = w-part, to+p.width
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,7 @@
+//go:build !amd64 || noasm
+
+package qconv
+
+import "github.com/tenon/tenon/internal/cpu/host"
+
+func chooseKernels(host.ISA) kernelSet { return portableKernels }
