@@ -133,7 +133,7 @@ func (v scalar) store(word *uint64, c *backend.Call) {
 // A tensorMap stands for the TensorMap of hopper.cuh that describes a tensor at an address.
 type tensorMap struct {
 	at     ref
-	tiling *driver.Tiling
+	tiling driver.Boxes
 }
 
 // maxTensorMaps is the most that one kernel can take.
@@ -207,7 +207,7 @@ type launch struct {
 type argument struct {
 	constant unsafe.Pointer
 	scalar   scalar
-	tiling   *driver.Tiling // of a tensor at ref
+	tiling   driver.Boxes // of a tensor at ref
 	ref      ref
 }
 

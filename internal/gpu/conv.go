@@ -12,7 +12,14 @@ func init() {
 	register(
 		algorithm("depthwise", planDepthwiseConv),
 		algorithm("shallow", planShallowConv),
+		algorithm("wgmma", planWgmmaConv(0)),
+		algorithm("cudnn", planFusedCuDNN),
+		algorithm("mma", planMMAConv),
+		algorithm("wgmma-2", planWgmmaConv(1)),
 		algorithm("implicit-gemm", planGEMMConv),
+		algorithm("cudnn-any", planCuDNN(0)),
+		algorithm("cudnn-2", planCuDNN(1)),
+		algorithm("cudnn-3", planCuDNN(2)),
 		algorithm("plain", planPlainConv),
 	)
 }

@@ -56,7 +56,7 @@ func planGEMMConv(b *builder, d op.Conv) error {
 	if inputs%4 == 0 && outputs%4 == 0 && alignedImages(&d) {
 		c.vec = 4
 	}
-	channelsLast := [4]int{d.Taps() * inputs, 1, d.Size[1] * inputs, inputs}
+	channelsLast := channelsLastFilter(&d)
 	if d.Pass == op.ConvFilterGrad {
 		c.filterGrad(forwardWalk(&d, channelsLast))
 		return nil
@@ -96,7 +96,7 @@ func (c *gemmConv) filterGrad(w convWalk) {
 	tile := c.chooseTile(rows, columns, 1) // The splits even out the load.
 	down, across := tile.count(rows, columns)
 	tiles := c.Groups * down * across
-	s := c.splitFilterGrad(&c.Conv, &w, min(c.evenSplits(tiles), int(w.pixels)/shortest), tile.terms)
+	s := c.splitFilterGrad(&c.Conv, &w, min(evenSplits(tiles, gemmResident*c.Multiprocessors), int(w.pixels)/shortest), tile.terms)
 	c.launch(c.kernel("conv_gemm_filter_grad", tile), blocksOf(gemmThreads, gemmThreads*tiles*s.count),
 		operand(op.ConvX), operand(op.ConvY), s.partials, w, s.pixels, cFlag(c.BiasGrad),
 		newDivisor(across), newDivisor(down), newDivisor(c.Groups))
@@ -104,8 +104,7 @@ func (c *gemmConv) filterGrad(w convWalk) {
 }
 
 // evenSplits gives the fewest splits of each tile that fill nine tenths of a whole number of waves.
-func (c *gemmConv) evenSplits(tiles int) int {
-	wave := gemmResident * c.Multiprocessors
+func evenSplits(tiles, wave int) int {
 	for waves := 1; ; waves++ {
 		if splits := waves * wave / tiles; 10*splits*tiles >= 9*waves*wave {
 			return splits

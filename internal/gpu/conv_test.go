@@ -4,9 +4,12 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/tenon/tenon/internal/gpu/driver"
 	"github.com/tenon/tenon/internal/op"
 	"github.com/tenon/tenon/internal/optest"
 )
+
+var passNames = [...]string{"forward", "input-grad", "filter-grad"}
 
 // layerPasses gives the three passes of a layer with a bias and a ReLU.
 func layerPasses(t op.DType, n, in, out, groups int, w op.Window) (passes [3]op.Conv) {
@@ -42,7 +45,16 @@ func ownConvCases() (cases []optest.Case) {
 	return cases
 }
 
-func TestConv(t *testing.T) { checkFamily(t, op.FamilyConv, ownConvCases()) }
+func TestConv(t *testing.T) {
+	var idle []string
+	if _, err := driver.LoadCuDNN(); err != nil {
+		idle = []string{"cudnn", "cudnn-any", "cudnn-2", "cudnn-3"}
+	}
+	if openGPU(t).Arch != 90 {
+		idle = append(idle, "wgmma", "wgmma-2")
+	}
+	checkFamily(t, op.FamilyConv, ownConvCases(), idle...)
+}
 
 func BenchmarkConv(b *testing.B) {
 	for _, layer := range []struct {
@@ -57,7 +69,7 @@ func BenchmarkConv(b *testing.B) {
 		{"depthwise", layerPasses(op.Float32, 32, 144, 144, 144, optest.Square(56, 3, 1, 1))},
 	} {
 		for _, d := range layer.passes {
-			name, skip := fmt.Sprint(layer.name, "-", [...]string{"forward", "input-grad", "filter-grad"}[d.Pass]), []string{"plain"}
+			name, skip := fmt.Sprint(layer.name, "-", passNames[d.Pass]), []string{"plain"}
 			if d.Groups > 1 {
 				skip = append(skip, "implicit-gemm")
 			}

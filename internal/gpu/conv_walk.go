@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"fmt"
 	"math"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -129,9 +130,10 @@ func (b *builder) arrangeFilter(d *op.Conv, strides [4]int) ref {
 	if !given.misaligned && given.SamePlaces(&wanted.Layout) {
 		return given.at
 	}
-	wanted.at = b.scratch(wanted.Bytes())
-	b.copyView(wanted, given)
-	return wanted.at
+	return b.prepareFilter(d, fmt.Sprint("strides ", strides), wanted.Bytes(), func(b *builder, to, from ref) {
+		wanted.at, given.at = to, from
+		b.copyView(wanted, given)
+	})
 }
 
 // alignedImages reports whether every operand but the filter can move in vectors.
@@ -154,6 +156,7 @@ func (b *builder) splitFilterGrad(d *op.Conv, w *convWalk, wanted, step int) fil
 }
 
 // addSplits adds the second stage, which writes the gradients of the filter and the bias.
+// The walk may have more channels in a group than d.
 func (b *builder) addSplits(d *op.Conv, w *convWalk, s filterSplits) {
 	const warp, splitsPerWarp = 32, 8
 	var strides [4]uint32
@@ -164,5 +167,6 @@ func (b *builder) addSplits(d *op.Conv, w *convWalk, s filterSplits) {
 	g.threads[0] *= min(op.CeilDiv(s.count, splitsPerWarp), warp)
 	b.launch(kernel{file: "conv_splits.cu", name: "conv_add_splits", defines: defines{"T": d.Type}}, g,
 		s.partials, operand(op.ConvW), operandIf(d.BiasGrad, op.ConvBias), s.sums, s.count,
-		newDivisor(int(w.terms+1)), w.groupSource, w.axes[1].taps, strides, cFlag(d.Accumulate), cFlag(d.BiasGradAccumulate))
+		newDivisor(int(w.terms+1)), w.groupSource, w.groupResult, w.axes[1].taps, d.InChannels/d.Groups, d.OutChannels/d.Groups,
+		strides, cFlag(d.Accumulate), cFlag(d.BiasGradAccumulate))
 }

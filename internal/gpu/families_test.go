@@ -10,9 +10,9 @@ import (
 )
 
 // checkFamily runs the cases of every back end, and then those that reach the corners of this one.
-func checkFamily(t *testing.T, family op.Family, own []optest.Case) {
+func checkFamily(t *testing.T, family op.Family, own []optest.Case, mayIdle ...string) {
 	d := openGPU(t)
-	optest.Run(t, d, family)
+	optest.Run(t, d, family, mayIdle...)
 	for _, c := range own {
 		t.Run("own/"+c.String(), func(t *testing.T) {
 			t.Parallel()

@@ -44,6 +44,7 @@ type device struct {
 	modules onceMap[driver.Module]
 	lt      onceMap[driver.Lt] // has at most one entry
 
+	cudnnPlanner cudnnPlanner
 	spareStreams chan *stream
 
 	// inspect, if not nil, sees each launch that is planned, with its machine code.
@@ -87,6 +88,7 @@ func Libraries() []Library {
 		describe("CUDA driver", driver.LoadCUDA),
 		describe("NVRTC", driver.LoadNVRTC),
 		describe("cuBLASLt", driver.LoadLt),
+		describe("cuDNN", driver.LoadCuDNN),
 	}
 }
 
@@ -141,6 +143,9 @@ func (d *device) Close() error {
 		}
 		for _, lt := range d.lt.drain() {
 			err = errors.Join(err, lt.Destroy())
+		}
+		if handle := d.cudnnPlanner.handle; handle != 0 {
+			err = errors.Join(err, handle.Destroy())
 		}
 		return err
 	})

@@ -43,9 +43,11 @@ func productAlgorithm(name string, plan func(*builder, product) error) deviceAlg
 func isRefusal(err error) bool { return errors.As(err, new(backend.Refusal)) }
 
 // sumType is the type in which the product's sums are kept.
-func (p *product) sumType() op.DType {
-	if p.A.Type.IsFloat() {
-		return p.A.Type.Wide()
+func (p *product) sumType() op.DType { return sumType(p.A.Type) }
+
+func sumType(t op.DType) op.DType {
+	if t.IsFloat() {
+		return t.Wide()
 	}
 	return op.Int32
 }
@@ -92,8 +94,7 @@ func (b *builder) finishProduct(p *product, sums view, e op.Epilogue) {
 	b.passes++
 }
 
-// sumOverK adds the pass for p's Sum, if it has one. Given scratch memory, it
-// splits a long K between blocks, and then sums their parts.
+// sumOverK adds the pass for p's Sum, if it has one.
 func (b *builder) sumOverK(p *product, useScratch bool) {
 	if p.Sum == op.SumNone {
 		return
@@ -104,17 +105,21 @@ func (b *builder) sumOverK(p *product, useScratch bool) {
 		x = p.view(op.MatMulB)
 		x.Layout = x.Permute(1, 0)
 	}
-	length, out := x.Shape[0], p.refs[op.MatMulSum]
+	b.sumLongRows(x, p.SumType, p.refs[op.MatMulSum], p.SumAccumulate, useScratch)
+}
+
+// sumLongRows sums each row of x. Given scratch memory, it splits long rows between blocks, and then sums their parts.
+func (b *builder) sumLongRows(x view, outType op.DType, out ref, accumulate, useScratch bool) {
 	const shortestStretch, blocksPerMultiprocessor = 128, 4
-	parts := min(p.K/shortestStretch, op.CeilDiv(blocksPerMultiprocessor*b.Multiprocessors, max(sumBlocks(x), 1)))
+	parts := min(x.Shape[1]/shortestStretch, op.CeilDiv(blocksPerMultiprocessor*b.Multiprocessors, max(sumBlocks(x), 1)))
 	if useScratch && parts > 4 {
 		defer b.releaseTo(b.scratchTop)
-		partial := view{Layout: op.Dense(p.sumType(), parts, length)}
+		partial := view{Layout: op.Dense(sumType(x.Type), parts, x.Shape[0])}
 		partial.at = b.scratch(partial.Bytes())
 		b.sumRows(x, parts, partial.Type, partial.at, false)
 		x = view{Layout: partial.Permute(1, 0), at: partial.at}
 	}
-	b.sumRows(x, 1, p.SumType, out, p.SumAccumulate)
+	b.sumRows(x, 1, outType, out, accumulate)
 }
 
 // sumShape says how matmul_sum.cu's threads cover x.

@@ -106,8 +106,7 @@ func (c ltChoice) fusesGELUGrad() bool {
 
 // ltPasses counts cuBLASLt's kernels for p. For some epilogues it launches a second one of its own.
 func ltPasses(p *product) int {
-	return 1 + oneIf(p.Sum != op.SumNone || p.Activation == op.ReLU && p.Aux == op.AuxGrad ||
-		p.Activation == op.GELUTanh && !p.A.Type.IsHalf())
+	return 1 + oneIf(p.Sum != op.SumNone || p.Activation == op.ReLU && p.Aux == op.AuxGrad)
 }
 
 // paddingPays reports whether copies that align the operands cost less than

@@ -65,8 +65,8 @@ func (p *product) ltEpilogue() (driver.Epilogue, error) {
 	switch {
 	case p.Activation == op.ReLU && p.Aux == op.AuxSave:
 		return 0, backend.Refuse("sets ReLU's mask at exactly 0, where the gradient must be 0")
-	case p.Activation == op.GELUTanh && p.A.Type == op.Float64:
-		return 0, backend.Refuse("has GELU to float32's precision only")
+	case p.Activation == op.GELUTanh && !p.A.Type.IsHalf():
+		return 0, backend.Refuse("has GELU and its gradient to less than this type's precision")
 	case !ok:
 		return 0, backend.Refuse("has no epilogue for %v", p.Activation)
 	case p.Accumulate && (p.HasResidual || p.Activation != op.Identity):

@@ -13,6 +13,7 @@ const (
 type rowGroups struct {
 	defines
 	rows, lanes int
+	held        int // elements, by a lane at one time
 }
 
 // newRowGroups gives a row enough lanes to hold it in registers, if a block has that many.
@@ -21,7 +22,7 @@ func newRowGroups(t op.DType, rows, length int, misaligned op.OperandSet) rowGro
 	held := min(64/(vec*t.Wide().Size()), 8)
 	return rowGroups{
 		defines{"T": t, "VEC": vec, "HELD": held, "MOST_THREADS": mostRowThreads},
-		rows, min(1<<ceilLog2(op.CeilDiv(length, vec*held)), mostRowThreads),
+		rows, min(1<<ceilLog2(op.CeilDiv(length, vec*held)), mostRowThreads), vec * held,
 	}
 }
 

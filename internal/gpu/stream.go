@@ -27,6 +27,8 @@ type stream struct {
 	words      [driver.MaxParams]uint64
 	tensorMaps [maxTensorMaps]driver.TensorMap
 	product    driver.ProductCall
+
+	cudnn driver.CuDNN // or 0, until it is needed
 }
 
 // faultReport mirrors the prelude's FaultReport.
@@ -133,6 +135,9 @@ func (s *stream) destroy() {
 	_ = s.context.Do(func() error {
 		if s.handle != 0 {
 			_ = s.handle.Wait()
+			if s.cudnn != 0 {
+				_ = s.cudnn.Destroy()
+			}
 			_ = s.handle.Destroy()
 		}
 		destroyEvents(s.started, s.ended)
@@ -163,6 +168,9 @@ type recording struct {
 }
 
 func (s *stream) Record(steps []backend.Step) (backend.Recording, error) {
+	if err := s.startCuDNN(); err != nil {
+		return nil, err
+	}
 	if err := s.handle.BeginCapture(); err != nil {
 		return nil, err
 	}

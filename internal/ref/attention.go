@@ -61,11 +61,16 @@ func attention(d op.Attention, args [][]float64, scale float64) {
 		if math.IsInf(lse, -1) {
 			continue
 		}
-		out := wide(op.AttentionOut, query)
+		out, probabilities := wide(op.AttentionOut, query), make([]float64, d.Keys)
+		largest, total := slices.Max(scores), 0.0
+		for j, score := range scores { // The lse of huge scores has lost the logarithm of their number.
+			probabilities[j] = math.Exp(score - largest)
+			total += probabilities[j]
+		}
 		for j, score := range scores {
 			key, p := firstKey+j, math.Exp(score-lse)
 			if !d.Backward {
-				addScaled(out, p, wide(op.AttentionV, key))
+				addScaled(out, probabilities[j]/total, wide(op.AttentionV, key))
 				continue
 			}
 			dout := wide(op.AttentionOutGrad, query)

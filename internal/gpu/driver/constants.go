@@ -43,6 +43,7 @@ const (
 	tensorMapUint16         = 1 // CU_TENSOR_MAP_DATA_TYPE_UINT16
 	tensorMapNotInterleaved = 0 // CU_TENSOR_MAP_INTERLEAVE_NONE
 	tensorMapSwizzle128     = 3 // CU_TENSOR_MAP_SWIZZLE_128B
+	tensorMapSwizzle64      = 2 // CU_TENSOR_MAP_SWIZZLE_64B
 	tensorMapFetch128       = 2 // CU_TENSOR_MAP_L2_PROMOTION_L2_128B
 	tensorMapFillZeros      = 0 // CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE
 )

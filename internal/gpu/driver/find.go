@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -88,6 +89,8 @@ type toolkitLibrary struct {
 	name   string
 	file   string         // without its version
 	wheels map[int]string // what pip installs, by major version
+	// ownVersion ends the file's name, unless it is 0 and CUDA's major version does.
+	ownVersion int
 	// open prepares a library that has just been loaded, or says why it will not do.
 	open func(handle uintptr, path string) (Library, error)
 }
@@ -107,8 +110,12 @@ func (t toolkitLibrary) load() (Library, error) {
 // search opens the first working copy whose major version is at most newest.
 func (t toolkitLibrary) search(roots []string, newest int) (Library, error) {
 	var rejected strings.Builder
+	versions, install := majors, fmt.Sprintf("the CUDA %d toolkit", newest)
+	if t.ownVersion != 0 {
+		versions, install = []int{t.ownVersion}, t.name
+	}
 	for _, root := range roots {
-		for _, major := range majors {
+		for _, major := range versions {
 			for _, path := range filesIn(root, fmt.Sprintf("%s.%d", t.file, major)) {
 				if major > newest {
 					if root != systemLoader {
@@ -130,7 +137,7 @@ func (t toolkitLibrary) search(roots []string, newest int) (Library, error) {
 			}
 		}
 	}
-	return Library{}, fmt.Errorf("%s (%s.%d) was not found%s. Install the CUDA %d toolkit, or run `pip install %s`; "+
+	return Library{}, fmt.Errorf("%s (%s.%d) was not found%s. Install %s, or run `pip install %s`; "+
 		"if it is installed somewhere unusual, name that folder in TENON_CUDA_PATH",
-		t.name, t.file, newest, rejected.String(), newest, t.wheels[newest])
+		t.name, t.file, cmp.Or(t.ownVersion, newest), rejected.String(), install, t.wheels[newest])
 }

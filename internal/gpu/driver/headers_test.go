@@ -27,9 +27,6 @@ const headerChecks = `
 #define OFFSET(type, field) __INTADDR__(&((type*)0)->field)
 #undef __LIBRARY_TYPES_H__
 namespace installed {
-#include <cuda.h>
-#include <nvrtc.h>
-#include <cublasLt.h>
 
 // Every argument travels in an integer register or a stack slot.
 template <class T> struct IsWord { static const bool value = sizeof(T) <= 8 && !__is_class(T); };
@@ -38,8 +35,8 @@ template <> struct IsWord<double> { static const bool value = false; };
 template <class R, class... A> constexpr bool takesWords(R (*)(A...)) { return (IsWord<A>::value && ...); }
 `
 
-// includeOptions finds the headers of each installation of CUDA.
-func includeOptions(t *testing.T) map[string][]string {
+// includeOptions finds each installation of CUDA that has the wanted headers.
+func includeOptions(t *testing.T, wanted []string) map[string][]string {
 	found := map[string][]string{}
 	for _, root := range roots() {
 		var options, headers []string
@@ -50,19 +47,19 @@ func includeOptions(t *testing.T) map[string][]string {
 			}
 		}
 		lacks := func(header string) bool { return !slices.Contains(headers, header) }
-		if root != systemLoader && !slices.ContainsFunc([]string{"cuda.h", "nvrtc.h", "cublasLt.h", "library_types.h"}, lacks) {
+		if root != systemLoader && !slices.ContainsFunc(wanted, lacks) {
 			found[root] = options
 		}
 	}
 	if len(found) == 0 {
-		need.Missing(t, need.Headers, "no cuda.h, nvrtc.h and cublasLt.h; name their installation in TENON_CUDA_PATH")
+		need.Missing(t, need.Headers, fmt.Sprint("no installation has ", wanted, "; name one in TENON_CUDA_PATH"))
 	}
 	return found
 }
 
 // constantChecks asserts each constant's value, under the name in its comment.
-func constantChecks(t *testing.T) []string {
-	file, err := parser.ParseFile(token.NewFileSet(), "constants.go", nil, parser.ParseComments)
+func constantChecks(t *testing.T, name string) []string {
+	file, err := parser.ParseFile(token.NewFileSet(), name, nil, parser.ParseComments)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -100,6 +97,15 @@ func layoutChecks() []string {
 }
 
 func TestBindingsMatchHeaders(t *testing.T) {
+	checks := append(constantChecks(t, "constants.go"), layoutChecks()...)
+	checkHeaders(t, []string{"library_types.h", "cuda.h", "nvrtc.h", "cublasLt.h"}, checks, slices.Concat(cudaProcs, nvrtcProcs, ltProcs))
+}
+
+func TestCuDNNBindingsMatchHeaders(t *testing.T) {
+	checkHeaders(t, []string{"library_types.h", "cudnn_graph.h"}, constantChecks(t, "cudnn_constants.go"), cudnnProcs)
+}
+
+func checkHeaders(t *testing.T, headers, checks []string, functions procs) {
 	if _, err := LoadNVRTC(); err != nil {
 		need.Missing(t, need.Headers, err)
 	}
@@ -107,28 +113,28 @@ func TestBindingsMatchHeaders(t *testing.T) {
 	for name, text := range map[string]string{
 		"stdint.h": libc, "stdlib.h": "#include <stdint.h>", "stddef.h": "", "stdio.h": "#include <stdint.h>",
 		// These would bring in the whole runtime, for a few types that the bindings do not use.
-		"driver_types.h": "typedef struct CUstream_st* cudaStream_t;",
-		"cuda_fp16.h":    "struct __half;", "cuda_bf16.h": "struct __nv_bfloat16;",
+		"driver_types.h":     "typedef struct CUstream_st* cudaStream_t; typedef struct CUgraph_st* cudaGraph_t;",
+		"cuda_runtime_api.h": "#include <driver_types.h>",
+		"cuda_fp16.h":        "struct __half;", "cuda_bf16.h": "struct __nv_bfloat16;",
 		"cuComplex.h": "typedef float2 cuComplex; typedef double2 cuDoubleComplex;",
 	} {
 		if err := os.WriteFile(filepath.Join(stubs, name), []byte(text+"\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
-	checks := append(constantChecks(t), layoutChecks()...)
-	for _, p := range slices.Concat(cudaProcs, nvrtcProcs, ltProcs) {
+	for _, p := range functions {
 		checks = append(checks, fmt.Sprintf("takesWords((decltype(&%s)) nullptr)", p.name))
 	}
-	source := headerChecks
+	source := headerChecks + "#include <" + strings.Join(headers, ">\n#include <") + ">\n"
 	for _, check := range checks {
 		source += fmt.Sprintf("static_assert(%s, %q);\n", check, check)
 	}
-	for root, includes := range includeOptions(t) {
+	for root, includes := range includeOptions(t, headers) {
 		options := append([]string{"-arch=sm_75", "-std=c++17", "-default-device", "-I" + stubs}, includes...)
 		if _, _, err := Compile("headers.cu", source+"}", options); err != nil {
 			t.Errorf("%s: %v", root, err)
 		}
-		wrong := source + `static_assert(CUBLASLT_EPILOGUE_RELU == 3, "planted"); }`
+		wrong := source + "static_assert(" + checks[0] + ` + 1, "planted"); }`
 		if _, _, err := Compile("headers.cu", wrong, options); err == nil || !strings.Contains(err.Error(), "planted") {
 			t.Errorf("%s: a wrong constant gave %v", root, err)
 		}

@@ -1,4 +1,4 @@
-// Package driver binds libcuda, NVRTC and cuBLASLt without cgo. Each library is
+// Package driver binds libcuda, NVRTC, cuBLASLt and cuDNN without cgo. Each library is
 // found and loaded on first need.
 //
 // Calls that touch a GPU need its context on the calling thread: see

@@ -30,7 +30,41 @@ type Tiling struct {
 var everyElement = [3]uint32{1, 1, 1}
 
 // Encode describes the tensor at an address. It does not allocate.
-func (m *TensorMap) Encode(t *Tiling, at Ptr) error {
+func (m *TensorMap) Encode(b Boxes, at Ptr) error { return b.encode(m, at) }
+
+// Boxes is a *Tiling or a *Lattice.
+type Boxes interface {
+	encode(m *TensorMap, at Ptr) error
+}
+
+// A Lattice is a Tiling of five axes, whose box takes one element in each step
+// along them. A box that is 32 elements wide lands in the 64-byte swizzle.
+type Lattice struct {
+	Sizes      [5]uint64
+	Strides    [4]uint64
+	Box, Steps [5]uint32
+}
+
+// The limits of a Lattice, along any axis.
+const (
+	MaxLatticeBox  = 256
+	MaxLatticeStep = 8
+)
+
+func (l *Lattice) encode(m *TensorMap, at Ptr) error {
+	var swizzle uintptr = tensorMapSwizzle128
+	if l.Box[0] == 32 {
+		swizzle = tensorMapSwizzle64
+	}
+	err := cuTensorMapEncodeTiled.hot(uintptr(m.Pointer()), tensorMapUint16, uintptr(len(l.Sizes)), at,
+		heapAddress(unsafe.Pointer(&l.Sizes)), heapAddress(unsafe.Pointer(&l.Strides)), heapAddress(unsafe.Pointer(&l.Box)),
+		heapAddress(unsafe.Pointer(&l.Steps)), tensorMapNotInterleaved, swizzle, tensorMapFetch128, tensorMapFillZeros)
+	runtime.KeepAlive(m)
+	runtime.KeepAlive(l)
+	return err
+}
+
+func (t *Tiling) encode(m *TensorMap, at Ptr) error {
 	err := cuTensorMapEncodeTiled.hot(uintptr(m.Pointer()), tensorMapUint16, uintptr(len(t.Sizes)), at,
 		heapAddress(unsafe.Pointer(&t.Sizes)), heapAddress(unsafe.Pointer(&t.Strides)), heapAddress(unsafe.Pointer(&t.Box)),
 		heapAddress(unsafe.Pointer(&everyElement)), tensorMapNotInterleaved, tensorMapSwizzle128, tensorMapFetch128, tensorMapFillZeros)

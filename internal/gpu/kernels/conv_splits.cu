@@ -3,7 +3,8 @@
 // A block takes 32 sums, and each of its warps a share of their splits. Partials
 // are laid out as partials_of says. The bias may be null.
 KERNEL(1024) conv_add_splits(const Wide<T>* partials, T* filter, T* bias, u32 sums, u32 splits, Divisor terms_and_bias,
-                             Divisor inputs, Divisor columns, Vec<u32, 4> strides, int accumulate, int accumulate_bias) {
+                             Divisor padded_inputs, Divisor padded_outputs, Divisor columns, u32 inputs, u32 outputs,
+                             Vec<u32, 4> strides, int accumulate, int accumulate_bias) {
     constexpr int BATCH = 8;
     __shared__ Wide<T> shares[32][32];
     u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
@@ -23,7 +24,9 @@ KERNEL(1024) conv_add_splits(const Wide<T>* partials, T* filter, T* bias, u32 su
     if (warp != 0 || !wanted) return;
     for (u32 i = 1; i < warps; i++) sum += shares[i][lane];
 
-    u32 input = inputs.split(term), column = columns.split(term);
+    u32 input = padded_inputs.split(term), column = columns.split(term), output = padded_outputs.split(channel);
+    if (input >= inputs || output >= outputs) return;
+    channel = channel * outputs + output;
     T* out = is_bias ? bias + channel : filter + (channel * strides[0] + input * strides[1] + term * strides[2] + column * strides[3]);
     if (is_bias ? accumulate_bias : accumulate) sum += widen(*out);
     *out = convert<T>(sum);

@@ -1,0 +1,90 @@
+package gpu
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/op"
+)
+
+const (
+	mmaThreads    = 128
+	mmaResident   = 2  // blocks on a multiprocessor
+	mmaStageBytes = 64 // of a row or a column
+)
+
+// An mmaTile is the shape of a block's work in conv_mma.cu.
+type mmaTile struct {
+	rows, columns int
+	cost          int // of a product, in percent: smaller tiles copy more for each
+}
+
+var mmaTiles = []mmaTile{{128, 128, 100}, {128, 64, 130}, {64, 64, 170}}
+
+func planMMAConv(b *builder, d op.Conv) error {
+	switch {
+	case !d.Type.IsHalf() && (d.Type != op.Float32 || !d.TF32):
+		return backend.Refuse("needs float16, bfloat16 or TF32")
+	case d.Type != op.Float16 && b.Arch < 80:
+		return backend.Refuse("needs sm_80 for this type")
+	}
+	c, err := b.padConv(d)
+	if err != nil {
+		return err
+	}
+	if d.Pass == op.ConvFilterGrad {
+		c.mmaFilterGrad()
+		return nil
+	}
+	inVectors := resultInVectors(&d, op.VectorBytes/d.Type.Size()) && !d.Misaligned.Has(op.ConvBias)
+	for _, p := range c.phases() {
+		rows, columns := int(p.pixels), int(p.groupResult.value)
+		tile := c.chooseMMATile(rows, columns, b.Multiprocessors)
+		down, across := op.CeilDiv(rows, tile.rows), op.CeilDiv(columns, tile.columns)
+		args := convArguments(&d, c.at[op.ConvW].plus(p.filterStart*d.Type.Size()), p.resultStart, p.convWalk,
+			c.FilterStrides[0], c.InChannels/d.Groups, c.OutChannels/d.Groups, cFlag(inVectors), newDivisor(across), newDivisor(down))
+		args[0] = c.source()
+		c.launchMMA("conv_mma", tile, d.Groups*down*across, args...)
+	}
+	return nil
+}
+
+// chooseMMATile takes the tile that leaves the least work to the busiest of some processors.
+func (c *paddedConv) chooseMMATile(rows, columns, processors int) mmaTile {
+	work := func(t mmaTile) int {
+		return op.CeilDiv(c.Groups*op.CeilDiv(rows, t.rows)*op.CeilDiv(columns, t.columns), processors) * t.rows * t.columns * t.cost
+	}
+	return slices.MinFunc(mmaTiles, func(a, b mmaTile) int { return cmp.Compare(work(a), work(b)) })
+}
+
+func (c *paddedConv) launchMMA(name string, t mmaTile, blocks int, args ...any) {
+	stages := 4
+	if c.Arch < 80 {
+		stages = 3 // Copies are not asynchronous, and shared memory is short.
+	}
+	ds := convDefines(c.Type)
+	ds["PASS"], ds["SUMS_PIXELS"] = int(c.Pass), c.Pass == op.ConvFilterGrad
+	ds["ROWS"], ds["COLUMNS"], ds["STAGES"], ds["STAGE_BYTES"] = t.rows, t.columns, stages, mmaStageBytes
+	if ds["MMA"] = `"mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"`; c.Type.IsHalf() {
+		ds["MMA"] = fmt.Sprintf(`"mma.sync.aligned.m16n8k16.row.col.f32.%s.%[1]s.f32"`, typeNames[c.Type])
+	}
+	g := blocksOf(mmaThreads, mmaThreads*blocks)
+	g.sharedBytes = stages * (t.rows + t.columns) * mmaStageBytes
+	c.launch(kernel{"conv_mma.cu", name, ds}, g, args...)
+}
+
+func (c *paddedConv) mmaFilterGrad() {
+	const shortest = 256 // pixels in a split, below which writing its sums costs more than making them
+	w := forwardWalk(&c.Conv, c.FilterStrides)
+	rows, columns := int(w.groupResult.value), int(w.terms)
+	tile := c.chooseMMATile(rows, columns, 1) // The splits even out the load.
+	down, across := op.CeilDiv(rows, tile.rows), op.CeilDiv(columns, tile.columns)
+	tiles := c.Groups * down * across
+	wanted := min(evenSplits(tiles, mmaResident*c.Multiprocessors), int(w.pixels)/shortest)
+	s := c.splitFilterGrad(&c.Conv, &w, wanted, mmaStageBytes/c.Type.Size())
+	c.launchMMA("conv_mma_filter_grad", tile, tiles*s.count, c.at[op.ConvX], c.at[op.ConvY], s.partials, w, s.pixels, cFlag(c.BiasGrad),
+		newDivisor(across), newDivisor(down), newDivisor(c.Groups))
+	c.addSplits(&c.given, &w, s)
+}

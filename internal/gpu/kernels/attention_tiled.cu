@@ -1,0 +1,282 @@
+// Attention for any float type, head size and chip, without tensor cores.
+//
+// A block takes square tiles of scores. Features go through shared memory a
+// tile's width at a time, and blocks along y take that many of the results' each.
+
+#include "attention.cuh"
+#include "group.cuh"
+
+typedef Wide<T> Real;
+
+constexpr int THREADS = 128, LANES = 16, VEC = 16 / sizeof(Real), TILE = LANES * VEC, ROWS = TILE * LANES / THREADS;
+
+typedef Real Buffer[TILE][TILE + VEC];
+__shared__ __align__(16) Buffer left, right;
+
+// A Part is a thread's share of a tile: ROWS rows, and VEC columns.
+typedef Vec<Real, VEC> Part[ROWS];
+
+INLINE int row_of(int i) { return threadIdx.x / LANES + i * (THREADS / LANES); }
+INLINE int token_of(int j) { return threadIdx.x % LANES + j * LANES; }
+INLINE int feature_of(int j) { return blockIdx.y * TILE + threadIdx.x % LANES * VEC + j; }
+
+// Tokens are the rows of one head, from some token on.
+struct Tokens {
+    const T* start;
+    i64 stride;
+    int count, features;
+
+    INLINE Tokens(const T* tensor, const Strides& s, int batch, int head, int first, int end, int features)
+        : start(tensor + s.at(batch, head, first)), stride(s.token), count(end - first), features(features) {}
+
+    // stage fills a buffer, with zeros beyond the tensor.
+    INLINE void stage(Buffer& to, int first_feature) const {
+        constexpr int APART = THREADS / TILE, BATCH = TILE / APART / 2;
+        const int column = threadIdx.x % TILE, rows = first_feature + column < features ? count : 0;
+        const T* from = start + threadIdx.x / TILE * stride + first_feature + column;
+#pragma unroll 1
+        for (int row = threadIdx.x / TILE; row < TILE; row += BATCH * APART) {
+            T values[BATCH];
+#pragma unroll
+            for (int i = 0; i < BATCH; i++, from += APART * stride) values[i] = row + i * APART < rows ? *from : T{};
+#pragma unroll
+            for (int i = 0; i < BATCH; i++) to[row + i * APART][column] = widen(values[i]);
+        }
+    }
+};
+
+// accumulate adds left's rows times the VEC × VEC squares of right that square(k) reads.
+template <class Square> INLINE void accumulate(Part& sums, int depth, Square square) {
+#pragma unroll 1
+    for (int k = 0; k < min(depth, TILE); k += VEC) {
+        Real b[VEC][VEC];
+        square(b, k);
+#pragma unroll
+        for (int i = 0; i < ROWS; i++) {
+            const Vec<Real, VEC> a = load<VEC>(&left[row_of(i)][k]);
+#pragma unroll
+            for (int n = 0; n < VEC * VEC; n++) sums[i][n % VEC] += a[n / VEC] * b[n / VEC][n % VEC];
+        }
+    }
+}
+
+// add_dots adds a·bᵀ.
+INLINE void add_dots(Part& sums, const Tokens& a, const Tokens& b) {
+#pragma unroll 1
+    for (int first = 0; first < a.features; first += TILE) {
+        __syncthreads();
+        a.stage(left, first), b.stage(right, first);
+        __syncthreads();
+        accumulate(sums, a.features - first, [](Real (&square)[VEC][VEC], int k) {
+#pragma unroll
+            for (int j = 0; j < VEC; j++) {
+                const Vec<Real, VEC> features = load<VEC>(&right[token_of(j)][k]);
+#pragma unroll
+                for (int n = 0; n < VEC; n++) square[n][j] = features[n];
+            }
+        });
+    }
+}
+
+// add_mix adds weights·b, for the block's features.
+INLINE void add_mix(Part& sums, const Part& weights, const Tokens& b) {
+    if (blockIdx.y * TILE >= b.features) return;
+    __syncthreads();
+#pragma unroll
+    for (int n = 0; n < ROWS * VEC; n++) left[row_of(n / VEC)][token_of(n % VEC)] = weights[n / VEC][n % VEC];
+    b.stage(right, blockIdx.y * TILE);
+    __syncthreads();
+    accumulate(sums, b.count, [](Real (&square)[VEC][VEC], int k) {
+#pragma unroll
+        for (int n = 0; n < VEC; n++) {
+            const Vec<Real, VEC> features = load<VEC>(&right[k + n][threadIdx.x % LANES * VEC]);
+#pragma unroll
+            for (int j = 0; j < VEC; j++) square[n][j] = features[j];
+        }
+    });
+}
+
+// write stores the sums times a factor, through shared memory so that a warp writes adjacent features.
+INLINE void write(const Tokens& to, const Part& sums, Real factor) {
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < ROWS; i++) store(&left[row_of(i)][threadIdx.x % LANES * VEC], sums[i]);
+    __syncthreads();
+    const int column = threadIdx.x % TILE, feature = blockIdx.y * TILE + column;
+    if (feature >= to.features) return;
+#pragma unroll 1
+    for (int row = threadIdx.x / TILE; row < min(to.count, TILE); row += THREADS / TILE) {
+        const_cast<T*>(to.start)[row * to.stride + feature] = convert<T>(left[row][column] * factor);
+    }
+}
+
+enum MaskKind { NO_MASK, BOOL_MASK, NARROW_MASK, WIDE_MASK };
+
+// A Scorer turns the dot products of one head into scores.
+struct Scorer {
+    const Problem& p;
+    const void* mask;
+    int mask_kind;
+    Real scale;
+
+    // finish takes a tile with the keys across or down. What the mask adds waits in left.
+    template <bool KEYS_ACROSS> INLINE void finish(Part& dots, int batch, int head, int first_query, int first_key) const {
+        const bool plain = mask_kind == NO_MASK && first_query + TILE <= p.queries && first_key + TILE <= p.keys_seen(first_query + 1);
+        if (!plain) {
+            __syncthreads();
+            const int key = first_key + threadIdx.x % TILE;
+#pragma unroll 2
+            for (int row = threadIdx.x / TILE; row < TILE; row += THREADS / TILE) {
+                const int query = first_query + row;
+                const bool seen = query < p.queries && key < p.keys_seen(query + 1);
+                left[row][threadIdx.x % TILE] = seen ? bias(p.mask.at(batch, head, query) + key * p.mask_key) : -INFINITY;
+            }
+            __syncthreads();
+        }
+#pragma unroll
+        for (int n = 0; n < ROWS * VEC; n++) {
+            const int row = row_of(n / VEC), column = token_of(n % VEC);
+            const Real added = plain ? 0 : KEYS_ACROSS ? left[row][column] : left[column][row];
+            Real& score = dots[n / VEC][n % VEC];
+            score = added == -INFINITY ? added : score * scale + added;
+        }
+    }
+
+    INLINE Real bias(i64 at) const {
+        if (mask_kind == NO_MASK) return 0;
+        if (mask_kind == BOOL_MASK) return bias_of(static_cast<const u8*>(mask)[at]);
+        return mask_kind == WIDE_MASK ? static_cast<const Real*>(mask)[at] : widen(static_cast<const T*>(mask)[at]);
+    }
+};
+
+// One copy of the long double-precision routine is enough.
+__noinline__ double exponential(double x) { return exp(x); }
+INLINE float exponential(float x) { return __expf(x); }
+
+#if !BACKWARD
+
+KERNEL(THREADS) attention_forward(const T* q, const T* k, const T* v, const void* mask, T* out, Real* lse,
+                                  const __grid_constant__ Problem p, Schedule schedule, Real scale, int mask_kind) {
+    const Job job(schedule, true);
+    const Scorer scorer = {p, mask, mask_kind, scale};
+    const int top = job.tile * TILE, kv_head = job.head / p.group, end = p.keys_seen(top + TILE);
+    Part sums = {};
+    Real largest[ROWS], total[ROWS] = {};
+#pragma unroll
+    for (int i = 0; i < ROWS; i++) largest[i] = -INFINITY;
+#pragma unroll 1
+    for (int first = 0; first < end; first += TILE) {
+        Part s = {};
+        add_dots(s, Tokens(q, p.q, job.batch, job.head, top, p.queries, p.dim), Tokens(k, p.k, job.batch, kv_head, first, end, p.dim));
+        scorer.finish<true>(s, job.batch, job.head, top, first);
+#pragma unroll
+        for (int i = 0; i < ROWS; i++) {
+            Real most = largest[i];
+#pragma unroll
+            for (int j = 0; j < VEC; j++) most = fmax(most, s[i][j]);
+#pragma unroll
+            for (int step = LANES / 2; step > 0; step /= 2) most = fmax(most, exchange(most, step));
+            const Real shift = most == -INFINITY ? 0 : most, kept = exponential(largest[i] - shift);
+            largest[i] = most, total[i] *= kept;
+#pragma unroll
+            for (int j = 0; j < VEC; j++) sums[i][j] *= kept, total[i] += s[i][j] = exponential(s[i][j] - shift);
+        }
+        add_mix(sums, s, Tokens(v, p.v, job.batch, kv_head, first, end, p.value_dim));
+    }
+#pragma unroll
+    for (int i = 0; i < ROWS; i++) {
+        const Real sum = group_sum(total[i], LANES), share = 1 / sum;
+#pragma unroll
+        for (int j = 0; j < VEC; j++) sums[i][j] = sum == 0 ? 0 : sums[i][j] * share;
+        const int query = top + row_of(i);
+        if (lse && feature_of(0) == 0 && query < p.queries) lse[p.list(job.batch, job.head) * p.queries + query] = largest[i] + log(sum);
+    }
+    write(Tokens(out, p.out, job.batch, job.head, top, p.queries, p.value_dim), sums, 1);
+}
+
+#else
+
+// Notes are what the gradient needs of each query of a tile.
+struct Notes {
+    Real lse[TILE];    // +Inf for a query that sees nothing, or does not exist, so that its p is 0
+    Real delta[TILE];  // Σ dout ⊙ out
+
+    INLINE void read(const Problem& p, const Real* lses, const Real* deltas, i64 list, int first) {
+        __syncthreads();
+        if (threadIdx.x >= TILE) return;
+        const int query = first + threadIdx.x;
+        const Real given = query < p.queries ? lses[list * p.queries + query] : -INFINITY;
+        lse[threadIdx.x] = given == -INFINITY ? INFINITY : given;
+        delta[threadIdx.x] = given == -INFINITY ? 0 : deltas[list * p.queries + query];
+    }
+
+    // differentiate turns scores into p, and dout·vᵀ into ds.
+    template <bool KEYS_ACROSS> INLINE void differentiate(Part& s, Part& ds) const {
+#pragma unroll
+        for (int n = 0; n < ROWS * VEC; n++) {
+            const int i = n / VEC, j = n % VEC, query = KEYS_ACROSS ? row_of(i) : token_of(j);
+            s[i][j] = exponential(s[i][j] - lse[query]);
+            ds[i][j] = s[i][j] * (ds[i][j] - delta[query]);
+        }
+    }
+};
+__shared__ Notes notes;
+
+// attention_deltas gives each query LANES threads.
+KERNEL(THREADS) attention_deltas(const T* out, const T* dout, Real* deltas, const __grid_constant__ Problem p, Schedule schedule) {
+    const Job job(schedule, false);
+    const int query = job.tile * (THREADS / LANES) + threadIdx.x / LANES, end = query < p.queries ? p.value_dim : 0;
+    out += p.out.at(job.batch, job.head, query), dout += p.dout.at(job.batch, job.head, query);
+    Real sum = 0;
+#pragma unroll 4
+    for (int i = threadIdx.x % LANES; i < end; i += LANES) sum += widen(out[i]) * widen(dout[i]);
+    sum = group_sum(sum, LANES);
+    if (threadIdx.x % LANES == 0 && query < p.queries) deltas[p.list(job.batch, job.head) * p.queries + query] = sum;
+}
+
+KERNEL(THREADS) attention_queries(const T* q, const T* k, const T* v, const void* mask, const Real* lse, const T* dout, const Real* deltas,
+                                  T* dq, const __grid_constant__ Problem p, Schedule schedule, Real scale, int mask_kind) {
+    const Job job(schedule, true);
+    const Scorer scorer = {p, mask, mask_kind, scale};
+    const int top = job.tile * TILE, kv_head = job.head / p.group, end = p.keys_seen(top + TILE);
+    notes.read(p, lse, deltas, p.list(job.batch, job.head), top);
+    Part sums = {};
+#pragma unroll 1
+    for (int first = 0; first < end; first += TILE) {
+        const Tokens keys(k, p.k, job.batch, kv_head, first, end, p.dim), values(v, p.v, job.batch, kv_head, first, end, p.value_dim);
+        Part s = {}, ds = {};
+        add_dots(s, Tokens(q, p.q, job.batch, job.head, top, p.queries, p.dim), keys);
+        scorer.finish<true>(s, job.batch, job.head, top, first);
+        add_dots(ds, Tokens(dout, p.dout, job.batch, job.head, top, p.queries, p.value_dim), values);
+        notes.differentiate<true>(s, ds);
+        add_mix(sums, ds, keys);
+    }
+    write(Tokens(dq, p.dq, job.batch, job.head, top, p.queries, p.dim), sums, scale);
+}
+
+KERNEL(THREADS) attention_keys(const T* q, const T* k, const T* v, const void* mask, const Real* lse, const T* dout, const Real* deltas,
+                               T* dk, T* dv, const __grid_constant__ Problem p, Schedule schedule, Real scale, int mask_kind) {
+    const Job job(schedule, false);
+    const Scorer scorer = {p, mask, mask_kind, scale};
+    const int top = job.tile * TILE;
+    Part key_sums = {}, value_sums = {};
+#pragma unroll 1
+    for (int head = job.head * p.group; head < (job.head + 1) * p.group; head++) {
+#pragma unroll 1
+        for (int first = p.first_reader(top); first < p.queries; first += TILE) {
+            const Tokens queries(q, p.q, job.batch, head, first, p.queries, p.dim), grads(dout, p.dout, job.batch, head, first, p.queries, p.value_dim);
+            notes.read(p, lse, deltas, p.list(job.batch, head), first);
+            Part s = {}, ds = {};
+            add_dots(s, Tokens(k, p.k, job.batch, job.head, top, p.keys, p.dim), queries);
+            scorer.finish<false>(s, job.batch, head, first, top);
+            add_dots(ds, Tokens(v, p.v, job.batch, job.head, top, p.keys, p.value_dim), grads);
+            notes.differentiate<false>(s, ds);
+            add_mix(value_sums, s, grads);
+            add_mix(key_sums, ds, queries);
+        }
+    }
+    write(Tokens(dk, p.dk, job.batch, job.head, top, p.keys, p.dim), key_sums, scale);
+    write(Tokens(dv, p.dv, job.batch, job.head, top, p.keys, p.value_dim), value_sums, 1);
+}
+
+#endif
