@@ -123,4 +123,23 @@ var operators = map[string]func(s *scope, x ...*tensor) *tensor{
 		h = s.MaxPool2D(s.Conv2D(h, x[3], x[4], tenon.Padding(1), tenon.ReLU), 2, 2)
 		return s.CrossEntropy(s.Gate(s.Linear(s.Reshape(h, 2, -1), x[5], x[6])), ints(s, []int{2, 0}))
 	},
+	"batch norm": func(s *scope, x ...*tensor) *tensor {
+		return s.BatchNorm(x[0], x[1], x[2], tenon.FromSlice(s, []float32{0.25, -0.5, 0}), tenon.FromSlice(s, []float32{1, 0.5, 2}), 1e-3)
+	},
+	"batch norm training": func(s *scope, x ...*tensor) *tensor { return s.BatchNormTraining(x[0], x[1], x[2], nil, nil, 0, 1e-3) },
+	"batch norm of rows":  func(s *scope, x ...*tensor) *tensor { return s.BatchNormTraining(x[0], nil, nil, nil, nil, 0, 1e-3) },
+	"layer norm":          func(s *scope, x ...*tensor) *tensor { return s.LayerNorm(x[0], x[1], x[2], 1e-3) },
+	"layer norm bare":     func(s *scope, x ...*tensor) *tensor { return s.Add(s.LayerNorm(x[0], nil, nil, 1e-3), x[0]) },
+	"rms norm":            func(s *scope, x ...*tensor) *tensor { return s.RMSNorm(x[0], x[1], 1e-3) },
+	"attention":           func(s *scope, x ...*tensor) *tensor { return s.Attention(x[0], x[1], x[2]) },
+	"attention causal grouped": func(s *scope, x ...*tensor) *tensor {
+		return s.Attention(x[0], x[1], x[2], tenon.Causal(0), tenon.Alpha(0.75))
+	},
+	"attention masked": func(s *scope, x ...*tensor) *tensor {
+		mask := s.Cast(ints(s, []int{1, 0, 1, 1, 0, 0, 0, 0, 0, 1, 1, 0}, 3, 4), tenon.Bool)
+		return s.Attention(x[0], x[1], x[1], tenon.Mask(mask))
+	},
+	"self attention": func(s *scope, x ...*tensor) *tensor { return s.SelfAttention(x[0], 2, tenon.Causal(0)) },
+	"scatter add":    func(s *scope, x ...*tensor) *tensor { return s.ScatterAdd(x[0], ints(s, []int{3, 0, 3}), x[1], 1) },
+	"concat":         func(s *scope, x ...*tensor) *tensor { return s.Concat([]*tensor{x[0], x[1], x[0]}, -2) },
 }

@@ -82,9 +82,7 @@ func (s *Scope) describeQuantizedConv(x, w *Quantized, o *settings) op.Quantized
 	if w.perChannel() && w.Axis != 0 {
 		s.fail(ErrArgument, "the filter's scales and zero points must be for its output channels, with an Axis of 0")
 	}
-	if o.activation > op.ReLU {
-		s.fail(ErrArgument, "the activation must be Identity or ReLU, not %v", o.activation)
-	}
+	s.needLinearOrReLU(o)
 	c := s.describeConv(op.ConvForward, in, filter, o, 2)
 	zeros := make([]byte, max(len(w.Zeros), 1))
 	for i, zero := range w.Zeros {

@@ -45,22 +45,31 @@ type Conv2D struct {
 type ConvConfig struct {
 	In, Out, Kernel                   int
 	Stride, Padding, Dilation, Groups int
+	OutputPadding                     int // only for a transposed convolution
 	NoBias                            bool
 }
 
 // NewConv2D returns a float32 layer.
 func NewConv2D(s *tenon.Scope, random *rand.Rand, c ConvConfig) *Conv2D {
+	if c.OutputPadding != 0 {
+		fail("NewConv2D", tenon.ErrArgument, "OutputPadding is only for a transposed convolution")
+	}
+	return c.layer(s, "NewConv2D", random, c.Out, c.In)
+}
+
+// layer makes a filter of [whole, grouped/groups, Kernel, Kernel], and the rest of a layer.
+func (c ConvConfig) layer(s *tenon.Scope, name string, random *rand.Rand, whole, grouped int) *Conv2D {
 	groups := cmp.Or(c.Groups, 1)
 	if groups < 1 || c.In%groups != 0 || c.Out%groups != 0 {
-		fail("NewConv2D", tenon.ErrArgument, "%d input and %d output channels do not divide into Groups of %d", c.In, c.Out, groups)
+		fail(name, tenon.ErrArgument, "%d input and %d output channels do not divide into Groups of %d", c.In, c.Out, groups)
 	}
-	draw := uniform(random, c.In/groups*c.Kernel*c.Kernel)
+	draw := uniform(random, grouped/groups*c.Kernel*c.Kernel)
 	l := &Conv2D{
-		Weight:  initialise(s, "NewConv2D", draw, c.Out, c.In/groups, c.Kernel, c.Kernel),
+		Weight:  initialise(s, name, draw, whole, grouped/groups, c.Kernel, c.Kernel),
 		Options: []tenon.Option{tenon.Stride(cmp.Or(c.Stride, 1)), tenon.Padding(c.Padding), tenon.Dilation(cmp.Or(c.Dilation, 1)), tenon.Groups(groups)},
 	}
 	if !c.NoBias {
-		l.Bias = initialise(s, "NewConv2D", draw, c.Out)
+		l.Bias = initialise(s, name, draw, c.Out)
 	}
 	return l
 }
@@ -69,6 +78,26 @@ func NewConv2D(s *tenon.Scope, random *rand.Rand, c ConvConfig) *Conv2D {
 // [tenon.Scope.Conv2D], such as an activation.
 func (l *Conv2D) Forward(s *tenon.Scope, x *tenon.Tensor, options ...tenon.Option) *tenon.Tensor {
 	return s.Conv2D(x, l.Weight, l.Bias, slices.Concat(l.Options, options)...)
+}
+
+// ConvTranspose2D is a two-dimensional transposed convolution layer.
+type ConvTranspose2D struct {
+	Weight  *tenon.Tensor  // [In, Out/groups, KH, KW]
+	Bias    *tenon.Tensor  // [Out], or nil
+	Options []tenon.Option `nn:"-"` // stride, padding, dilation, groups and output padding
+}
+
+// NewConvTranspose2D returns a float32 layer.
+func NewConvTranspose2D(s *tenon.Scope, random *rand.Rand, c ConvConfig) *ConvTranspose2D {
+	l := (*ConvTranspose2D)(c.layer(s, "NewConvTranspose2D", random, c.In, c.Out))
+	l.Options = append(l.Options, tenon.OutputPadding(c.OutputPadding))
+	return l
+}
+
+// Forward applies the layer to x of [N, In, H, W]. It takes further options of
+// [tenon.Scope.ConvTranspose2D], such as an activation.
+func (l *ConvTranspose2D) Forward(s *tenon.Scope, x *tenon.Tensor, options ...tenon.Option) *tenon.Tensor {
+	return s.ConvTranspose2D(x, l.Weight, l.Bias, slices.Concat(l.Options, options)...)
 }
 
 // Embedding is a table with a vector for each index.

@@ -45,6 +45,12 @@ def digits(*tensors: torch.Tensor) -> torch.Tensor:
     return F.cross_entropy(F.silu(F.linear(x.flatten(1), w3, b3)) - 0.5, ints([2, 0]))
 
 
+def self_attention(qkv: torch.Tensor) -> torch.Tensor:
+    q, k, v = qkv.unflatten(-1, (3, 2, 8)).permute(2, 0, 3, 1, 4)
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+
+
+MEANS, VARIANCES = torch.tensor([[0.25, -0.5, 0], [1, 0.5, 2]]).double()
 MLP: Shapes = [(2, 3, 5), (9, 5), (9,), (4, 9), (4,)]
 IMAGE: Shapes = [(2, 3, 5, 6)]
 
@@ -113,6 +119,24 @@ CASES: dict[str, tuple[Shapes, Callable[..., torch.Tensor]]] = {
     "avg pool without padding": (IMAGE, lambda x: F.avg_pool2d(x, 3, 1, 1, count_include_pad=False)),
     "pooled twice": ([(1, 2, 4, 4), (3, 2, 3, 3)], pooled_twice),
     "digits": ([(2, 1, 8, 8), (3, 1, 3, 3), (3,), (4, 3, 3, 3), (4,), (3, 16), (3,)], digits),
+    "batch norm": ([*IMAGE, (3,), (3,)], lambda x, w, b: F.batch_norm(x, MEANS, VARIANCES, w, b, eps=1e-3)),
+    "batch norm training": ([*IMAGE, (3,), (3,)], lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True, eps=1e-3)),
+    "batch norm of rows": ([(7, 4)], lambda x: F.batch_norm(x, None, None, training=True, eps=1e-3)),
+    "layer norm": ([(2, 3, 9), (9,), (9,)], lambda x, w, b: F.layer_norm(x, (9,), w, b, 1e-3)),
+    "layer norm bare": ([(4, 8)], lambda x: F.layer_norm(x, (8,), eps=1e-3) + x),
+    "rms norm": ([(5, 8), (8,)], lambda x, w: F.rms_norm(x, (8,), w, 1e-3)),
+    "attention": ([(2, 2, 3, 8), (2, 2, 5, 8), (2, 2, 5, 4)], F.scaled_dot_product_attention),
+    "attention causal grouped": (
+        [(1, 4, 5, 8), (1, 2, 5, 8), (1, 2, 5, 8)],
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.75, enable_gqa=True),
+    ),
+    "attention masked": (
+        [(2, 1, 3, 8), (2, 1, 4, 8)],
+        lambda q, kv: F.scaled_dot_product_attention(q, kv, kv, ints([[1, 0, 1, 1], [0, 0, 0, 0], [0, 1, 1, 0]]).bool()),
+    ),
+    "self attention": ([(2, 5, 48)], self_attention),
+    "scatter add": ([(2, 4, 3), (2, 3, 3)], lambda x, u: x.index_add(1, ints([3, 0, 3]), u)),
+    "concat": ([(2, 3, 2), (2, 1, 2)], lambda a, b: torch.cat([a, b, a], 1)),
 }
 
 
@@ -122,7 +146,7 @@ def draw(shape: tuple[int, ...]) -> torch.Tensor:
 
 
 def write_operators() -> None:
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for name, (shapes, operator) in CASES.items():
         inputs = [draw(shape).requires_grad_() for shape in shapes]
         y = operator(*inputs)

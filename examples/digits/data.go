@@ -24,8 +24,13 @@ type digits struct {
 	labels []int
 }
 
-func (d digits) tensors(s *tenon.Scope) (images, labels *tenon.Tensor) {
-	return tenon.FromSlice(s, d.pixels, -1, 1, d.side, d.side), tenon.FromSlice(s, d.labels)
+func (d digits) images(s *tenon.Scope) *tenon.Tensor {
+	return tenon.FromSlice(s, d.pixels, -1, 1, d.side, d.side)
+}
+
+func (d digits) first(n int) digits {
+	n = min(n, len(d.labels))
+	return digits{d.side, d.pixels[:n*d.side*d.side], d.labels[:n]}
 }
 
 func (d digits) accuracy(guesses []int) float64 {

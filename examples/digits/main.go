@@ -1,4 +1,5 @@
-// Digits trains a small convolutional network to read handwritten digits.
+// Digits trains a small convolutional network to read handwritten digits, and
+// then runs its convolutions on 4-bit integers.
 package main
 
 import (
@@ -34,15 +35,18 @@ func newNetwork(s *tenon.Scope, random *rand.Rand, side int) *network {
 func (n *network) forward(s *tenon.Scope, x *tenon.Tensor) *tenon.Tensor {
 	x = s.MaxPool2D(n.Conv1.Forward(s, x, tenon.ReLU), 2, 2)
 	x = s.MaxPool2D(n.Conv2.Forward(s, x, tenon.ReLU), 2, 2)
-	x = s.Gate(n.FC1.Forward(s, s.Reshape(x, x.Dim(0), -1)))
-	return n.FC2.Forward(s, x)
+	return n.classify(s, x)
+}
+
+func (n *network) classify(s *tenon.Scope, x *tenon.Tensor) *tenon.Tensor {
+	return n.FC2.Forward(s, s.Gate(n.FC1.Forward(s, s.Reshape(x, x.Dim(0), -1))))
 }
 
 const batchSize = 64
 
 // train continues from wherever the optimiser stands, and returns how many images it saw.
 func train(s *tenon.Scope, net *network, opt *nn.AdamW, data digits, o options, out io.Writer) (seen int) {
-	images, labels := data.tensors(s)
+	images, labels := data.images(s), tenon.FromSlice(s, data.labels)
 	count := min(batchSize, len(data.labels))
 
 	// One step is recorded once, and then replayed for each batch of indices.
@@ -69,11 +73,14 @@ func train(s *tenon.Scope, net *network, opt *nn.AdamW, data digits, o options, 
 	return seen
 }
 
-func predict(s *tenon.Scope, net *network, data digits) (guesses []int) {
-	images, _ := data.tensors(s)
-	for start := 0; start < len(data.labels); start += 500 {
+type model interface {
+	forward(s *tenon.Scope, images *tenon.Tensor) (logits *tenon.Tensor)
+}
+
+func predict(s *tenon.Scope, net model, images *tenon.Tensor) (guesses []int) {
+	for start := 0; start < images.Dim(0); start += 500 {
 		s.Infer(func(s *tenon.Scope) {
-			logits := net.forward(s, s.Slice(images, 0, start, min(start+500, len(data.labels))))
+			logits := net.forward(s, s.Slice(images, 0, start, min(start+500, images.Dim(0))))
 			guesses = append(guesses, tenon.ToSlice[int](s, s.ArgMax(logits, 1))...)
 		})
 	}
@@ -104,7 +111,7 @@ func run(ctx context.Context, o options, out io.Writer) error {
 		seen := train(s, net, opt, training, o, out)
 		seconds := time.Since(start).Seconds()
 
-		guesses := predict(s, net, heldOut)
+		guesses := predict(s, net, heldOut.images(s))
 		accuracy := heldOut.accuracy(guesses)
 		fmt.Fprintf(out, "accuracy %.2f%% on %d held-out images; trained in %.2f s, %.0f images/s\n",
 			100*accuracy, len(guesses), seconds, float64(seen)/seconds)
@@ -115,10 +122,15 @@ func run(ctx context.Context, o options, out io.Writer) error {
 		if o.png != "" {
 			drawErr = writePicture(o.png, heldOut, guesses)
 		}
-		if err := cmp.Or(saveErr, drawErr); err != nil || !o.json {
+		if err := cmp.Or(saveErr, drawErr); err != nil {
 			return err
 		}
-		return json.NewEncoder(out).Encode(map[string]any{"accuracy": accuracy, "seconds": seconds, "device": dev.Name()})
+
+		accuracyU4 := compare(s, quantize(s, net, training), heldOut, out)
+		if !o.json {
+			return nil
+		}
+		return json.NewEncoder(out).Encode(map[string]any{"accuracy": accuracy, "accuracy_u4": accuracyU4, "seconds": seconds, "device": dev.Name()})
 	})
 }
 

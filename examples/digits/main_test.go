@@ -20,9 +20,10 @@ import (
 )
 
 type summary struct {
-	Accuracy float64 `json:"accuracy"`
-	Seconds  float64 `json:"seconds"`
-	Device   string  `json:"device"`
+	Accuracy   float64 `json:"accuracy"`
+	AccuracyU4 float64 `json:"accuracy_u4"`
+	Seconds    float64 `json:"seconds"`
+	Device     string  `json:"device"`
 }
 
 func try(t *testing.T, args ...string) (last summary, err error) {
@@ -54,6 +55,9 @@ func (s summary) reaches(t *testing.T, floor float64) {
 	t.Logf("%+v", s)
 	if s.Accuracy < floor {
 		t.Errorf("the accuracy is %v, want at least %v", s.Accuracy, floor)
+	}
+	if s.AccuracyU4 < s.Accuracy-0.01 {
+		t.Errorf("the accuracy falls from %v to %v with 4 bits, by more than one point", s.Accuracy, s.AccuracyU4)
 	}
 }
 
