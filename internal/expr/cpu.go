@@ -15,6 +15,10 @@ func function(f func(*vector.Builder, vector.Value) vector.Value) cpuCode {
 	return func(v *vector.Builder, a, _, _ vector.Value) vector.Value { return f(v, a) }
 }
 
+func function2(f func(*vector.Builder, vector.Value, vector.Value) vector.Value) cpuCode {
+	return func(v *vector.Builder, a, b, _ vector.Value) vector.Value { return f(v, a, b) }
+}
+
 func extreme(op vector.Op) cpuCode {
 	return func(v *vector.Builder, a, b, _ vector.Value) vector.Value { return v.Extreme(op, a, b) }
 }

@@ -3,8 +3,12 @@ package expr
 // Gradient returns the program for the gradients of the inputs in the set
 // wanted (bit i for input i), in order. Its inputs are p's, followed by the
 // gradient of each of p's outputs; it recomputes what it needs from them.
-func (p *Program) Gradient(wanted uint64) *Program {
-	if known, ok := p.gradients.Load(wanted); ok {
+func (p *Program) Gradient(wanted uint64) *Program { return p.PartialGradient(wanted, 0) }
+
+// PartialGradient is Gradient where the outputs in the set unused have no gradient.
+func (p *Program) PartialGradient(wanted, unused uint64) *Program {
+	key := unused<<32 | wanted
+	if known, ok := p.gradients.Load(key); ok {
 		return known.(*Program)
 	}
 	inputs := make([]*Expr, p.Inputs)
@@ -13,7 +17,9 @@ func (p *Program) Gradient(wanted uint64) *Program {
 	}
 	seeds := make([]*Expr, len(p.Outputs))
 	for i := range seeds {
-		seeds[i] = Input(p.Inputs + i)
+		if unused>>i&1 == 0 {
+			seeds[i] = Input(p.Inputs + i)
+		}
 	}
 	var outputs []*Expr
 	for i, g := range p.Backward(inputs, seeds) {
@@ -21,13 +27,13 @@ func (p *Program) Gradient(wanted uint64) *Program {
 			outputs = append(outputs, g)
 		}
 	}
-	gradient := Compile(p.Inputs+len(seeds), outputs...)
-	p.gradients.Store(wanted, gradient)
+	gradient := p.Compile(p.Inputs+len(seeds), outputs...)
+	p.gradients.Store(key, gradient)
 	return gradient
 }
 
 // Backward returns the gradient of each input at the given inputs, where seeds
-// holds the gradient of each output.
+// holds the gradient of each output, or nil.
 func (p *Program) Backward(inputs, seeds []*Expr) []*Expr {
 	nodes := p.expand(inputs)
 	sums := make([]*Expr, len(nodes))
@@ -38,7 +44,9 @@ func (p *Program) Backward(inputs, seeds []*Expr) []*Expr {
 		sums[at] = g
 	}
 	for i, at := range p.Outputs {
-		give(at, seeds[i])
+		if seeds[i] != nil {
+			give(at, seeds[i])
+		}
 	}
 	result := make([]*Expr, p.Inputs)
 	for i := range result {

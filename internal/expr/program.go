@@ -27,15 +27,27 @@ type Program struct {
 	Scalars int
 	Code    []Instr
 	Outputs []int // positions in Code
+	Manner
 
 	text      string
 	reads     uint64
-	gradients sync.Map // set of inputs → *Program
+	gradients sync.Map // sets of inputs and outputs → *Program
+}
+
+// A Manner says how a program is computed.
+type Manner struct {
+	// FastMath allows a device's rougher and quicker forms of the primitives.
+	FastMath bool
+	// FloatBits, if it is 32 or 64, asks for floats that wide at least, even on integers.
+	FloatBits int
 }
 
 // Compile makes the program that computes outputs from the given number of inputs.
-func Compile(inputs int, outputs ...*Expr) *Program {
-	p := &Program{Inputs: inputs}
+func Compile(inputs int, outputs ...*Expr) *Program { return Manner{}.Compile(inputs, outputs...) }
+
+// Compile is the function of that name, for this manner.
+func (m Manner) Compile(inputs int, outputs ...*Expr) *Program {
+	p := &Program{Inputs: inputs, Manner: m}
 	byNode, byInstr := map[*Expr]int{}, map[Instr]int{}
 	var emit func(e *Expr) int
 	emit = func(e *Expr) int {
@@ -73,6 +85,15 @@ func (p *Program) append(in Instr) {
 		p.Scalars = max(p.Scalars, in.Index+1)
 	}
 	p.Code = append(p.Code, in)
+}
+
+// Inline returns the program's outputs as expressions of other inputs.
+func (p *Program) Inline(inputs ...*Expr) []*Expr {
+	nodes, outputs := p.expand(inputs), make([]*Expr, len(p.Outputs))
+	for i, at := range p.Outputs {
+		outputs[i] = nodes[at]
+	}
+	return outputs
 }
 
 // Reads reports whether the program looks at input i.
@@ -113,6 +134,9 @@ func (p *Program) format() string {
 		}
 	}
 	fmt.Fprintf(&b, " -> %v", p.Outputs)
+	if p.Manner != (Manner{}) {
+		fmt.Fprintf(&b, " %+v", p.Manner)
+	}
 	return b.String()
 }
 

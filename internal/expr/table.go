@@ -36,7 +36,8 @@ const (
 	OpSiLU
 	OpReLU
 
-	// OpCount is one past the last primitive.
+	// OpCount is one past the primitives that the built-in operators are made of.
+	// The rest are in table_fuse.go.
 	OpCount
 )
 
@@ -51,6 +52,8 @@ type Row struct {
 	Uint func(a, b, c uint64) uint64
 	// CUDA is an expression in the variables a, b and c of the compute type T.
 	CUDA string
+	// FastCUDA, if there is one, replaces it in float32 where fast math is allowed.
+	FastCUDA string
 	// CPU adds the primitive's vector instructions, in the builder's lane type.
 	CPU cpuCode
 	// Grad gives the gradient of each argument in x from the result y and its
@@ -102,11 +105,16 @@ func toWinner(a, b, lost, dy *Expr) *Expr {
 	return Select(lost, zero, Select(Apply(OpEqual, a, b), dy.Times(0.5), dy))
 }
 
-var table [OpCount]Row
+var table [opEnd]Row
 
 // The rows build expressions, which look at the table, so it is filled here.
 func init() {
-	table = [OpCount]Row{
+	table = fuseRows()
+	copy(table[:], basicRows())
+}
+
+func basicRows() []Row {
+	return []Row{
 		OpInput:  {Name: "input"},
 		OpScalar: {Name: "scalar"},
 		OpConst:  {Name: "const"},
@@ -126,7 +134,7 @@ func init() {
 			Grad: func(x []*Expr, _, dy *Expr) []*Expr { return grads(dy.Mul(x[1]), dy.Mul(x[0])) },
 		},
 		OpDiv: {
-			Name: "div", Arity: 2, Float: func(a, b, _ float64) float64 { return a / b }, CUDA: "a / b",
+			Name: "div", Arity: 2, Float: func(a, b, _ float64) float64 { return a / b }, CUDA: "a / b", FastCUDA: "__fdividef(a, b)",
 			CPU: instruction(vector.Div),
 			Grad: func(x []*Expr, y, dy *Expr) []*Expr {
 				return grads(dy.Div(x[1]), dy.Div(x[1]).Mul(y).Then(OpNeg))
@@ -182,22 +190,22 @@ func init() {
 			},
 		},
 		OpSqrt: {
-			Name: "sqrt", Arity: 1, Float: unary(math.Sqrt), CUDA: "sqrt(a)",
+			Name: "sqrt", Arity: 1, Float: unary(math.Sqrt), CUDA: "sqrt(a)", FastCUDA: "quick_sqrt(a)",
 			CPU:  instruction(vector.Sqrt),
 			Grad: func(_ []*Expr, y, dy *Expr) []*Expr { return grads(dy.Div(y.Times(2))) },
 		},
 		OpExp: {
-			Name: "exp", Arity: 1, Float: unary(math.Exp), CUDA: "exp(a)",
+			Name: "exp", Arity: 1, Float: unary(math.Exp), CUDA: "exp(a)", FastCUDA: "__expf(a)",
 			CPU:  function((*vector.Builder).Exp),
 			Grad: func(_ []*Expr, y, dy *Expr) []*Expr { return grads(dy.Mul(y)) },
 		},
 		OpLog: {
-			Name: "log", Arity: 1, Float: unary(math.Log), CUDA: "log(a)",
+			Name: "log", Arity: 1, Float: unary(logarithm), CUDA: "log(a)", FastCUDA: "__logf(a)",
 			CPU:  function((*vector.Builder).Log),
 			Grad: func(x []*Expr, _, dy *Expr) []*Expr { return grads(dy.Div(x[0])) },
 		},
 		OpTanh: {
-			Name: "tanh", Arity: 1, Float: unary(math.Tanh), CUDA: "tanh(a)",
+			Name: "tanh", Arity: 1, Float: unary(math.Tanh), CUDA: "tanh(a)", FastCUDA: "quick_tanh(a)",
 			CPU:  function((*vector.Builder).Tanh),
 			Grad: func(_ []*Expr, y, dy *Expr) []*Expr { return grads(dy.Mul(one.Sub(y.Mul(y)))) },
 		},
@@ -209,14 +217,14 @@ func init() {
 			},
 		},
 		OpSigmoid: {
-			Name: "sigmoid", Arity: 1, Float: unary(sigmoid), CUDA: "T(1) / (T(1) + exp(-a))",
+			Name: "sigmoid", Arity: 1, Float: unary(sigmoid), CUDA: "T(1) / (T(1) + exp(-a))", FastCUDA: "quick_sigmoid(a)",
 			CPU:  function((*vector.Builder).Sigmoid),
 			Grad: func(_ []*Expr, y, dy *Expr) []*Expr { return grads(dy.Mul(y.Mul(one.Sub(y)))) },
 		},
 		OpSiLU: {
 			Name: "silu", Arity: 1, Float: unary(func(x float64) float64 { return max(x, -saturated) * sigmoid(x) }),
-			CUDA: "(a < T(-1e4) ? T(-1e4) : a) / (T(1) + exp(-a))",
-			CPU:  function((*vector.Builder).SiLU),
+			CUDA: "(a < T(-1e4) ? T(-1e4) : a) / (T(1) + exp(-a))", FastCUDA: "(a < -1e4f ? -1e4f : a) * quick_sigmoid(a)",
+			CPU: function((*vector.Builder).SiLU),
 			Grad: func(x []*Expr, _, dy *Expr) []*Expr {
 				c := Apply(OpMin, Apply(OpMax, x[0], Const(-saturated)), Const(saturated))
 				s := c.Then(OpSigmoid)

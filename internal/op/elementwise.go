@@ -60,12 +60,12 @@ func (m *Map) Init(p *expr.Program, layouts []Layout) {
 			m.Strides[j][0] = 1
 		}
 	}
-	m.Compute = computeType(m.Types[:len(layouts)])
+	m.Compute = computeType(m.Types[:len(layouts)], p.FloatBits)
 }
 
 // computeType returns the narrowest type that holds values of all the types.
-func computeType(types []DType) DType {
-	var float, needsDouble, unsigned bool
+func computeType(types []DType, floatBits int) DType {
+	float, needsDouble, unsigned := floatBits > 0, floatBits == 64, false
 	for _, t := range types {
 		float = float || t.IsFloat()
 		needsDouble = needsDouble || t == Float64 || t.Size() >= 4 && !t.IsFloat()

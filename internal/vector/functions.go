@@ -9,6 +9,12 @@ type polynomials struct {
 	log      []float64 // (2 atanh(s)/s − 2) / s², as a function of s²
 	erf      []float64 // ln erfc(x) / x, up to erfLimit
 	erfLimit float64   // where erf rounds to 1
+	sin      []float64 // (sin(r)/r − 1) / r², as a function of r², for |r| ≤ π/4
+	cos      []float64 // (cos(r) − 1) / r², likewise
+	atan     []float64 // (atan(x)/x − 1) / x², as a function of x², for |x| ≤ 1
+
+	halfPi    []float64 // three parts, whose sum is π/2
+	twoOverPi []float64 // its digits, a mantissa's worth in each, as fractions
 }
 
 // A format describes a float type.
@@ -77,7 +83,7 @@ func (b *Builder) reduce(x Value) (r, n, rounded Value) {
 	return b.Do(MulAdd, n, b.Const(-low), b.Do(MulAdd, n, b.Const(-high), x)), n, rounded
 }
 
-// expMinusOne is eˣ − 1, for x from −80 to 0.
+// expMinusOne is eˣ − 1, for |x| up to 80.
 func (b *Builder) expMinusOne(x Value) Value {
 	r, _, rounded := b.reduce(x)
 	small := b.Do(MulAdd, b.Do(Mul, b.polynomial(r, b.format().exp), r), r, r)
@@ -91,9 +97,44 @@ func (b *Builder) withSignOf(x, magnitude Value) Value {
 
 // Exp is eˣ.
 func (b *Builder) Exp(x Value) Value {
-	f := b.format()
-	r, n, _ := b.reduce(b.Do(Min, b.Const(f.expHighest), b.Do(Max, b.Const(f.expLowest), x)))
-	return b.scale(b.polynomial(r, append([]float64{1, 1}, f.exp...)), n)
+	r, n, _ := b.reduce(b.clamp(x, b.format().expLowest, b.format().expHighest))
+	return b.expOfParts(r, n)
+}
+
+// expOfParts is 2ⁿ·eʳ, for what reduce gave.
+func (b *Builder) expOfParts(r, n Value) Value {
+	return b.scale(b.polynomial(r, append([]float64{1, 1}, b.format().exp...)), n)
+}
+
+// clamp hands NaN on.
+func (b *Builder) clamp(x Value, low, high float64) Value {
+	return b.Do(Min, b.Const(high), b.Do(Max, b.Const(low), x))
+}
+
+// Expm1 is eˣ − 1.
+func (b *Builder) Expm1(x Value) Value {
+	const far = 40 // Past it, the smaller term is lost in rounding.
+	return b.withSignOf(x, b.If(x, Less, b.Const(far), b.expMinusOne(b.clamp(x, -far, far)), b.Exp(x)))
+}
+
+// halfExp is eˣ/2, also where eˣ itself overflows.
+func (b *Builder) halfExp(x Value) Value {
+	r, n, _ := b.reduce(b.Do(Min, b.Const(b.format().expHighest+1), x))
+	return b.expOfParts(r, b.Do(Sub, n, b.Const(1)))
+}
+
+// Sinh is the hyperbolic sine: with e = exp |x| − 1, its size is (e + e/(e + 1)) / 2.
+func (b *Builder) Sinh(x Value) Value {
+	const far = 20
+	e := b.expMinusOne(b.Do(Min, b.Const(far), b.Abs(x)))
+	near := b.Do(Mul, b.Do(Add, e, b.Do(Div, e, b.Do(Add, e, b.Const(1)))), b.Const(0.5))
+	return b.withSignOf(x, b.If(b.Abs(x), Less, b.Const(far), near, b.halfExp(b.Abs(x))))
+}
+
+// Cosh is the hyperbolic cosine.
+func (b *Builder) Cosh(x Value) Value {
+	half := b.halfExp(b.Abs(x))
+	return b.Do(Add, half, b.Do(Div, b.Const(0.25), half))
 }
 
 // Sigmoid is 1 / (1 + e⁻ˣ).
@@ -128,29 +169,4 @@ func (b *Builder) Erf(x Value) Value {
 	f := b.format()
 	size := b.Do(Min, b.Const(f.erfLimit), b.Abs(x))
 	return b.withSignOf(x, b.expMinusOne(b.Do(Mul, b.polynomial(size, f.erf), size)))
-}
-
-// Log is the natural logarithm.
-func (b *Builder) Log(x Value) Value {
-	f := b.format()
-	zero, least, unit := b.Const(0), b.Const(math.Ldexp(1, 1-int(f.bias))), math.Ldexp(1, int(f.mantissa))
-	normal := b.If(x, Less, least, b.Do(Mul, x, b.Const(unit)), x)
-	offset := b.If(x, Less, least, b.Const(unit+f.bias+float64(f.mantissa)), b.Const(unit+f.bias))
-
-	// x = m·2ⁿ with m from √½ to √2. The exponent's bits are read as the mantissa of unit.
-	low := b.BitsOf(math.Sqrt2 / 2)
-	shifted := b.Do(AddBits, normal, b.Bits(b.BitsOf(1)-low))
-	n := b.Do(Sub, b.Do(Or, b.Emit(ShiftRight, f.mantissa, shifted), b.Const(unit)), offset)
-	m := b.Do(AddBits, b.Do(And, shifted, b.Bits(1<<f.mantissa-1)), b.Bits(low))
-
-	// With d = m − 1 and s = d / (m + 1), ln m = 2 atanh s = d + s·(s²·P(s²) − d).
-	d := b.Do(Sub, m, b.Const(1))
-	s := b.Do(Div, d, b.Do(Add, m, b.Const(1)))
-	square := b.Do(Mul, s, s)
-	logM := b.Do(MulAdd, b.Do(MulAdd, b.polynomial(square, f.log), square, b.Neg(d)), s, d)
-	high, rest := b.ln2()
-	result := b.Do(MulAdd, n, b.Const(high), b.Do(MulAdd, n, b.Const(rest), logM))
-
-	result = b.If(x, Less, b.Const(math.Inf(1)), result, x)
-	return b.If(zero, Less, x, result, b.If(x, Equal, zero, b.Const(math.Inf(-1)), b.Const(math.NaN())))
 }

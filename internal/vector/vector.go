@@ -95,16 +95,37 @@ type Instr struct {
 
 // A Builder collects instructions, without repeats. Some may end up unused.
 type Builder struct {
-	Lane Lane
-	Code []Instr
+	Lane    Lane
+	Code    []Instr
+	Detours []Detour
 
 	hasScale bool
 	known    map[Instr]Value
+	angles   map[Value]angle
+}
+
+// A Detour is a stretch of Code, from First up to End, whose values matter only
+// in the lanes where Limit < Size. That is rare, so it pays to jump over it.
+type Detour struct {
+	First, End  Value
+	Limit, Size Value
+}
+
+// detour adds instructions whose results the caller takes only through If(limit, Less, size, …).
+func (b *Builder) detour(limit, size Value, emit func()) {
+	first := Value(len(b.Code))
+	emit()
+	b.Detours = append(b.Detours, Detour{first, Value(len(b.Code)), limit, size})
+	for _, in := range b.Code[first:] {
+		if in.Op != Const {
+			delete(b.known, in)
+		}
+	}
 }
 
 // NewBuilder returns a builder for a CPU with or without the Scale instruction.
 func NewBuilder(lane Lane, hasScale bool) *Builder {
-	return &Builder{Lane: lane, hasScale: hasScale, known: map[Instr]Value{}}
+	return &Builder{Lane: lane, hasScale: hasScale, known: map[Instr]Value{}, angles: map[Value]angle{}}
 }
 
 // Emit adds an instruction with an immediate.

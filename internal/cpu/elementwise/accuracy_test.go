@@ -3,6 +3,7 @@ package elementwise
 import (
 	"flag"
 	"math"
+	"slices"
 	"testing"
 	"unsafe"
 
@@ -34,6 +35,23 @@ var functions = []function{
 	{expr.OpErf, 3, math.Erf},
 	{expr.OpSigmoid, 4, func(x float64) float64 { return timesSigmoid(1, x) }},
 	{expr.OpSiLU, 4, func(x float64) float64 { return timesSigmoid(max(x, -1e4), x) }},
+	{expr.OpLog1p, 2, math.Log1p},
+	{expr.OpExpm1, 3, math.Expm1},
+	{expr.OpSin, 3, math.Sin},
+	{expr.OpCos, 3, math.Cos},
+	{expr.OpTan, 5, defined(expr.OpTan)},
+	{expr.OpAsin, 4, defined(expr.OpAsin)},
+	{expr.OpAcos, 4, defined(expr.OpAcos)},
+	{expr.OpAtan, 3, math.Atan},
+	{expr.OpSinh, 4, defined(expr.OpSinh)},
+	{expr.OpCosh, 4, defined(expr.OpCosh)},
+	{expr.OpAsinh, 4, math.Asinh},
+	{expr.OpAcosh, 4, math.Acosh},
+	{expr.OpAtanh, 4, math.Atanh},
+}
+
+func defined(o expr.Op) func(float64) float64 {
+	return func(x float64) float64 { return o.Row().Float(x, 0, 0) }
 }
 
 // timesExp is y·eˣ, with no early overflow or underflow.
@@ -143,8 +161,28 @@ func TestAccuracyFloat64(t *testing.T) {
 	for _, f := range functions {
 		t.Run(f.op.Row().Name, func(t *testing.T) {
 			var worst worstCase
-			measure(&worst, f, op.Float64, xs)
+			if f.op == expr.OpSin || f.op == expr.OpCos || f.op == expr.OpTan {
+				measure(&worst, f, op.Float64, slices.DeleteFunc(slices.Clone(xs), nearQuarterTurn))
+			} else {
+				measure(&worst, f, op.Float64, xs)
+			}
 			worst.report(t, f.bound+2) // The reference has errors of its own at this precision.
 		})
+	}
+}
+
+// nearQuarterTurn holds for the large angles whose remainder package math gives with too few digits.
+func nearQuarterTurn(x float64) bool {
+	return math.Abs(x) > 1<<29 && math.Abs(math.Sin(x)*math.Cos(x)) < 0.3
+}
+
+// The answers are the C library's.
+func TestHugeAnglesNearAQuarterTurn(t *testing.T) {
+	for o, c := range map[expr.Op][2]float64{
+		expr.OpSin: {3.883588962476927e+266, 0.0003679340931822247}, expr.OpCos: {-2.248484722910702e+241, 0.0001888217751852633},
+	} {
+		var worst worstCase
+		measure(&worst, function{op: o, exact: func(float64) float64 { return c[1] }}, op.Float64, c[:1])
+		worst.report(t, 3)
 	}
 }

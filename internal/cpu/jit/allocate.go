@@ -73,7 +73,8 @@ func allocate(l *Loop, registers int) *allocation {
 		count := a.shareTemporaries(a.order[at], lastUse, outerUses, &uses)
 		a.perCopy = max(count, 1)
 	}
-	a.unroll = max(min(mostUnroll, registers/a.perCopy, mostUnrolled/(len(a.order[perVector])+1)), 1)
+	usual := slices.DeleteFunc(slices.Clone(a.order[perVector]), a.isRare)
+	a.unroll = max(min(mostUnroll, registers/a.perCopy, mostUnrolled/(len(usual)+1)), 1)
 	uses = append(uses, make([]int, max(a.unroll*a.perCopy-len(uses), 0))...)
 
 	next := 0
@@ -111,6 +112,18 @@ func (a *allocation) args(v vector.Value) []vector.Value {
 	return a.Code[v].Args[:a.Code[v].Op.Arity()]
 }
 
+func (a *allocation) isRare(v vector.Value) bool {
+	return slices.ContainsFunc(a.Detours, func(d vector.Detour) bool { return d.First <= v && v < d.End })
+}
+
+// weight says how much it matters that an instruction of a level finds its arguments in registers.
+func (a *allocation) weight(v vector.Value, at level) int {
+	if a.isRare(v) {
+		return 1
+	}
+	return 1 << (8 * at)
+}
+
 func (a *allocation) findLevels() {
 	a.level = make([]level, len(a.Code))
 	for v, in := range a.Code {
@@ -133,7 +146,7 @@ func (a *allocation) findUses() (lastUse []vector.Value, outerUses []int) {
 	use := func(v, by vector.Value, at level) {
 		lastUse[v] = max(lastUse[v], by)
 		if a.level[v] < at || a.Code[v].Op == vector.Const {
-			outerUses[v] += 1 << (8 * at)
+			outerUses[v] += a.weight(by, at)
 		}
 	}
 	for _, out := range a.Outputs {
@@ -160,7 +173,7 @@ func (a *allocation) shareTemporaries(order, lastUse []vector.Value, outerUses [
 	var free []int
 	countUse := func(t int, v vector.Value) {
 		*uses = append(*uses, make([]int, max(t+1-len(*uses), 0))...)
-		(*uses)[t] += 1 << (8 * a.level[v])
+		(*uses)[t] += a.weight(v, a.level[v])
 	}
 	for _, v := range order {
 		// The first argument is freed last, so that the result takes its place.

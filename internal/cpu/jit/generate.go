@@ -2,6 +2,7 @@ package jit
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/tenon/tenon/internal/vector"
 )
@@ -29,6 +30,8 @@ type target interface {
 	// and after only if it runs body.
 	while(n int, before, body, after func())
 	ifTail(body func())
+	// ifAnyLess runs body if some lane of a pair's first is less than that of its second.
+	ifAnyLess(pairs [][2]location, body func())
 
 	move(dst, src location)
 	compute(o vector.Op, imm uint64, dst location, args ...location)
@@ -80,11 +83,29 @@ func (g generator) row() {
 
 // instructions emits a level's instructions, with those of several copies in turn.
 func (g generator) instructions(at level, copies int, tail bool) {
-	for _, v := range g.order[at] {
-		for unrolled := range copies {
-			g.instruction(v, column{unrolled, tail})
+	emit := func(values []vector.Value) {
+		for _, v := range values {
+			for unrolled := range copies {
+				g.instruction(v, column{unrolled, tail})
+			}
 		}
 	}
+	rest := g.order[at]
+	for _, d := range g.Detours {
+		first, _ := slices.BinarySearch(rest, d.First)
+		end, _ := slices.BinarySearch(rest, d.End)
+		if at != perVector || first == end {
+			continue
+		}
+		emit(rest[:first])
+		pairs := make([][2]location, copies)
+		for i := range pairs {
+			pairs[i] = [2]location{g.at(d.Limit, i), g.at(d.Size, i)}
+		}
+		g.ifAnyLess(pairs, func() { emit(rest[first:end]) })
+		rest = rest[end:]
+	}
+	emit(rest)
 }
 
 func (g generator) instruction(v vector.Value, at column) {

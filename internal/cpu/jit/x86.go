@@ -176,6 +176,15 @@ func (x *x86) ifTail(body func()) {
 	x.skip(ifZero, body)
 }
 
+func (x *x86) ifAnyLess(pairs [][2]location, body func()) {
+	x.general("mov number", register(rcx), 0)
+	for _, pair := range pairs {
+		x.maskToRAX(x.compare(pair[0], vector.Less, pair[1]))
+		x.general("add", register(rax), rcx)
+	}
+	x.skip(ifZero, body)
+}
+
 // makeTailMasks sets the mask of the lanes in a row's last, partial vector. AVX2
 // has one in the frame for elements of 4 bytes, and one for those of 8.
 func (x *x86) makeTailMasks() {

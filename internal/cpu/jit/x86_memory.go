@@ -230,12 +230,17 @@ func (x *x86) loadBits(result, i int, at column) {
 	x.three("vandps", result, result, one)
 }
 
-func (x *x86) storeBits(i int, src location, at column) {
-	if mask := register(x.compare(src, vector.NotEqual, x.number(0))); x.evex {
-		x.encode(instruction{name: "kmovw to", reg: rax, rm: mask})
+// maskToRAX takes what compare returned.
+func (x *x86) maskToRAX(mask int) {
+	if x.evex {
+		x.encode(instruction{name: "kmovw to", reg: rax, rm: register(mask)})
 	} else {
-		x.two("vmovmskps", x.bytes, rax, mask)
+		x.two("vmovmskps", x.bytes, rax, register(mask))
 	}
+}
+
+func (x *x86) storeBits(i int, src location, at column) {
+	x.maskToRAX(x.compare(src, vector.NotEqual, x.number(0)))
 	if at.tail {
 		x.encode(instruction{name: "bzhi", reg: rax, rm: register(rax), with: leftRegister})
 	}
