@@ -2,17 +2,18 @@ package tenon
 
 import (
 	"math"
+	"slices"
 
 	"github.com/tenon/tenon/internal/op"
 )
 
-const convOptions = optStride | optPadding | optDilation | optGroups | optResidual | optActivation | optAlgorithm
+const convOptions = optStride | optPadding | optDilation | optGroups | optResidual | optActivation | optAlgorithm | optExpression
 
 // Conv2D convolves x, [N, C, H, W], with the filter w, [Out, C/groups, KH, KW],
 // and adds a bias of [Out] or nil. The result is channels-last in memory.
 //
 // It takes [Stride], [Padding], [Dilation], [Groups], [Residual], an
-// [Activation] and [Algorithm].
+// [Activation] or an expression of package fuse, and [Algorithm].
 func (s *Scope) Conv2D(x, w, bias *Tensor, options ...Option) *Tensor {
 	return s.convolve("Conv2D", 2, op.ConvForward, x, w, bias, options)
 }
@@ -57,9 +58,17 @@ func (s *Scope) convolve(name string, axes int, pass op.ConvPass, x, w, bias *Te
 		s.needVector(bias, "the bias", result.Shape[1])
 		c.bias, c.HasBias = s.contiguous(bias), true
 	}
+	shape := slices.Clone(result.Dims())
+	if axes == 1 {
+		shape = slices.Delete(shape, 2, 3)
+	}
+	e := s.admitEpilogue(o, result.Type, shape)
+	if e.Expression != nil && e.fuses(o, result.Type) && !s.tracks(x, w, bias, o.residual) && !s.tracks(e.operands...) {
+		c.Custom, c.scalars = e.fuse(o)
+	}
 	if r := o.residual; r != nil {
 		if axes == 1 && r.Rank() > 0 {
-			s.broadcastTo(r, []int{result.Shape[0], result.Shape[1], result.Shape[3]})
+			s.broadcastTo(r, shape)
 			r = s.unsqueeze(r, r.Rank()-1)
 		}
 		c.residual, c.HasResidual = s.conform(r, result), true
@@ -80,6 +89,9 @@ func (s *Scope) convolve(name string, axes int, pass op.ConvPass, x, w, bias *Te
 	if axes == 1 {
 		y = s.squeeze(y, 2)
 	}
+	if e.Expression != nil && c.Custom == nil {
+		y = s.applyEpilogue(e, y)
+	}
 	return s.end(m, y)
 }
 
@@ -89,6 +101,7 @@ type convolution struct {
 	op.Conv
 	input, filter, result *Tensor
 	bias, residual        *Tensor
+	scalars               []float64 // of an expression
 	algorithm             string
 }
 
@@ -128,12 +141,13 @@ func (s *Scope) runConv(c *convolution) {
 	if c.result.Len() == 0 {
 		return
 	}
+	scalars := append([]float64{1}, c.scalars...)
 	if c.input.Len() == 0 || c.filter.Len() == 0 { // Every sum is empty.
 		var bias *Tensor
 		if c.HasBias {
 			bias = s.alias(c.bias, op.Dense(c.Type, c.bias.Len(), 1, 1))
 		}
-		s.runMap(c.Program(), nil, s.full(op.Dense(c.Type), 0), bias, c.residual, nil, c.result, c.result)
+		s.runMap(c.Program(), scalars, s.full(op.Dense(c.Type), 0), bias, c.residual, nil, c.result, c.result)
 		return
 	}
 	places := [...][3]int{
@@ -150,7 +164,7 @@ func (s *Scope) runConv(c *convolution) {
 	d := c.Conv
 	d.FilterStrides = [4]int(a.tensors[op.ConvW].layout.Strides[:])
 	d.TF32, d.Misaligned = s.policy.TF32 && d.Type == op.Float32, s.misaligned(&a)
-	launch(s, &d, op.FamilyConv, &a)
+	launch(s, &d, op.FamilyConv, &a, scalars...)
 }
 
 func (s *Scope) trackConv(c *convolution) {

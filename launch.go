@@ -37,20 +37,24 @@ func (s *Scope) misaligned(a *arguments) (set op.OperandSet) {
 // launch finds the plan for a descriptor, and runs or records it. Every refusal
 // comes before anything is written.
 func launch[D tune.Desc](s *Scope, d *D, family op.Family, a *arguments, scalars ...float64) {
-	r := s.run
-	plan, err := tune.Lookup(r.device.planner, d, s.policy.request(family, a.algorithm))
+	plan, err := tune.Lookup(s.run.device.planner, d, s.policy.request(family, a.algorithm))
 	s.check(err)
+	s.launchPlan(plan, a, scalars, func() Call { return s.describe(*d, plan) })
+}
+
+func (s *Scope) launchPlan(plan *backend.Plan, a *arguments, scalars []float64, describe func() Call) {
+	r := s.run
 	for i, t := range a.tensors[:a.count] {
 		if a.writes.Has(i) {
 			s.use(t.mem, writing)
 		}
 	}
 	if r.recorder != nil {
-		s.record(s.describe(*d, plan), plan, a, scalars)
+		s.record(describe(), plan, a, scalars)
 	} else {
 		s.runPlan(plan, a, scalars)
 		if r.trace != nil {
-			*r.trace = append(*r.trace, s.describe(*d, plan))
+			*r.trace = append(*r.trace, describe())
 		}
 	}
 }

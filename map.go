@@ -11,23 +11,25 @@ import (
 // elementwise applies a program with one output to broadcast inputs, and puts
 // it on the tape. The result lies in memory as its first full-sized input does.
 func (s *Scope) elementwise(p *expr.Program, scalars []float64, result op.DType, inputs ...*Tensor) *Tensor {
-	var room op.Dims
-	shape := room[:0]
-	for _, x := range inputs {
-		shape = s.broadcastShapes(shape, x.layout.Dims())
-	}
-	var y *Tensor
-	if i := slices.IndexFunc(inputs, func(x *Tensor) bool { return slices.Equal(x.layout.Dims(), shape) }); i >= 0 {
-		y = s.empty(inputs[i].layout.Packed(result))
-	} else {
-		y = s.empty(op.Dense(result, shape...))
-	}
+	y := s.emptyResult(result, inputs)
 	var operands [op.MaxOperands]*Tensor
 	s.runMap(p, scalars, append(append(operands[:0], inputs...), y)...)
 	if n := s.track(y, inputs...); n != nil {
 		n.trackProgram(p, slices.Clone(scalars), inputs)
 	}
 	return y
+}
+
+func (s *Scope) emptyResult(t op.DType, inputs []*Tensor) *Tensor {
+	var room op.Dims
+	shape := room[:0]
+	for _, x := range inputs {
+		shape = s.broadcastShapes(shape, x.layout.Dims())
+	}
+	if i := slices.IndexFunc(inputs, func(x *Tensor) bool { return slices.Equal(x.layout.Dims(), shape) }); i >= 0 {
+		return s.empty(inputs[i].layout.Packed(t))
+	}
+	return s.empty(op.Dense(t, shape...))
 }
 
 // broadcastShapes returns the shape that both broadcast to, in a's memory.

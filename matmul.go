@@ -6,7 +6,7 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-const productOptions = optActivation | optResidual | optAlpha | optOutputType | optInto | optSave | optDerivative | optSum | optAlgorithm
+const productOptions = optActivation | optResidual | optAlpha | optOutputType | optInto | optSave | optDerivative | optSum | optAlgorithm | optExpression
 
 // MatMul returns the matrix product of a, [..., M, K], and b, [..., K, N]. The
 // leading axes broadcast. A vector counts as one row on the left, or one column
@@ -17,7 +17,8 @@ const productOptions = optActivation | optResidual | optAlpha | optOutputType | 
 // a is [Int8] or [Uint8], b is [Int8], and the result is an exact [Int32].
 //
 // These options are fused, in this order: [Alpha], [Bias], [Residual], an
-// [Activation] (with [Save]) or a [Derivative], and [Into] or [AddTo]. It also
+// [Activation] (with [Save]), a [Derivative] or an expression of package fuse,
+// and [Into] or [AddTo]. It also
 // takes [SumA], [SumB], [OutputType] and [Algorithm].
 func (s *Scope) MatMul(a, b *Tensor, options ...Option) *Tensor {
 	m := s.begin("MatMul", a, b)
@@ -62,6 +63,7 @@ type product struct {
 	aux, sum       *Tensor
 	op.Epilogue
 	alpha         float64
+	scalars       []float64 // of an expression
 	sumOf         op.SumOf
 	sumAccumulate bool
 	constB        bool
@@ -83,11 +85,19 @@ func (s *Scope) endProduct(m mark, a, b *Tensor, o *settings) *Tensor {
 	}
 	full := s.productLayout(&p, o)
 	shape := v.without(full.Dims())
+	e := s.admitEpilogue(o, full.Type, shape)
+	tracked = tracked || s.tracks(e.operands...)
+	separate := e.Expression != nil && (tracked || !e.fuses(o, full.Type))
+	if e.Expression != nil && !separate {
+		p.Custom, p.scalars = e.fuse(o)
+	}
 	s.addEpilogue(&p, o, &full, v, tracked)
 	if o.into != nil {
 		s.checkInto(o, shape, tracked, a, b)
+		s.checkDestination(o.into, e.operands...)
 	}
-	if o.into != nil && !tracked {
+	direct := o.into != nil && !tracked && !separate
+	if direct {
 		p.c, p.Accumulate = v.restore(s, o.into), o.accumulate
 	} else {
 		p.c = s.empty(full)
@@ -96,13 +106,16 @@ func (s *Scope) endProduct(m mark, a, b *Tensor, o *settings) *Tensor {
 	s.runProductWithSum(&p)
 
 	y := o.into
-	if y == nil || tracked {
+	if !direct {
 		s.trackProduct(&p)
 		if y = p.c; v.row || v.col {
 			y = s.reshape(y, shape...)
 		}
 	}
-	if o.into != nil && tracked {
+	if separate {
+		y = s.applyEpilogue(e, y)
+	}
+	if o.into != nil && !direct {
 		y = s.storeTracked(o.into, y, o.accumulate)
 	}
 	if o.save == nil {
@@ -322,7 +335,7 @@ func (s *Scope) runProduct(p *product) {
 	a.set(op.MatMulAux, p.aux, p.Aux == op.AuxSave)
 	a.set(op.MatMulSum, p.sum, true)
 	d.Misaligned = s.misaligned(&a)
-	launch(s, &d, op.FamilyMatMul, &a, p.alpha)
+	launch(s, &d, op.FamilyMatMul, &a, append([]float64{p.alpha}, p.scalars...)...)
 }
 
 // matrix places t, broadcast to d's batch.

@@ -3,6 +3,7 @@ package tenon
 import (
 	"math/bits"
 
+	"github.com/tenon/tenon/internal/hook"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -152,11 +153,13 @@ const (
 	optMask
 	optShift
 	optAlgorithm
+	optExpression
 )
 
 var optionNames = [...]string{
 	"an activation", "Bias", "Residual", "Alpha", "OutputType", "Into or AddTo", "Save", "Derivative", "SumA or SumB", "Stride", "Dilation",
 	"Padding", "OutputPadding", "Groups", "CeilMode", "ExcludePadding", "WrapNegative", "MatchOuter", "Causal", "Mask", "Shift", "Algorithm",
+	"an expression",
 }
 
 func (set optionSet) String() string { return optionNames[bits.TrailingZeros32(uint32(set))] }
@@ -179,6 +182,7 @@ type settings struct {
 	activation, derivative           op.Activation
 	bias, residual, into, saved, sum *Tensor
 	mask                             *Tensor
+	expression                       *hook.Expression // whose first input is left for the result
 	save                             **Tensor
 	sumOf                            op.SumOf
 	accumulate                       bool
@@ -214,6 +218,9 @@ func (s *Scope) settle(options []Option, allowed optionSet) *settings {
 	}
 	if o.has(optInto) && o.into == nil || o.has(optSave) && o.save == nil || o.has(optDerivative) && o.saved == nil || o.has(optSum) && o.sum == nil {
 		s.fail(ErrArgument, "an option's tensor is nil")
+	}
+	if o.has(optExpression) && o.has(optActivation|optSave|optDerivative) {
+		s.fail(ErrArgument, "an expression takes the place of an activation, of Save and of Derivative")
 	}
 	s.optional(o.bias, o.residual, o.into, o.saved, o.sum, o.mask)
 	return o

@@ -102,6 +102,31 @@ func (s *Scope) track(y *Tensor, inputs ...*Tensor) *node {
 	return n
 }
 
+// trackAll is track for any number of results. The caller's backward gets the
+// gradient of each, which is nil where none came.
+func (s *Scope) trackAll(results, inputs []*Tensor) (n *node, setBackward func(func(s *Scope, dy []*Tensor))) {
+	// One node stands for the operator. Each result's own hands it a gradient, and wakes it with an empty one.
+	joint, gradients := s.empty(op.Dense(op.Float32, 0)), make([]*Tensor, len(results))
+	defer s.run.drop(joint)
+	if !slices.ContainsFunc(results, func(y *Tensor) bool { return y.layout.Type.IsFloat() }) || !s.tracks(inputs...) {
+		return nil, nil
+	}
+	n = s.track(joint, inputs...)
+	for i, y := range results {
+		if own := s.track(y, joint); own != nil {
+			own.backward = func(s *Scope, dy *Tensor) {
+				gradients[i] = n.save(dy)
+				if n.grad == nil {
+					n.grad = s.newTensor(&n.layout, 0)
+				}
+			}
+		}
+	}
+	return n, func(backward func(*Scope, []*Tensor)) {
+		n.backward = func(s *Scope, _ *Tensor) { backward(s, gradients) }
+	}
+}
+
 // save keeps t's memory for the backward pass, and returns a handle on it.
 func (n *node) save(t *Tensor) *Tensor {
 	saved := t.handle(t.layout)

@@ -57,7 +57,7 @@ type Candidate struct {
 func (s *Scope) Explain(c Call, repeats int) []Candidate {
 	s.begin("Explain")
 	if c.desc == nil {
-		s.fail(ErrArgument, "the call did not come from Trace")
+		s.fail(ErrArgument, "the call did not come from Trace, or is a user's own kernel")
 	}
 	request := s.policy.request(c.desc.Family(), "")
 	request.Repeats = repeats

@@ -189,7 +189,11 @@ func (b *builder) launch(k kernel, g grid, args ...any) {
 		err = b.inspect(k, cubin, args)
 	}
 	b.fail(err)
-	l := &launch{name: k.name, function: function, grid: g, args: make([]argument, len(args))}
+	b.launchFunction(k.name, function, g, args)
+}
+
+func (b *builder) launchFunction(name string, function driver.Function, g grid, args []any) {
+	l := &launch{name: name, function: function, grid: g, args: make([]argument, len(args))}
 	for i, arg := range args {
 		l.args[i] = newArgument(arg)
 	}

@@ -10,18 +10,51 @@ import (
 
 func init() {
 	register(
-		algorithm("depthwise", planDepthwiseConv),
-		algorithm("shallow", planShallowConv),
+		algorithm("depthwise", expressionAfter(planDepthwiseConv)),
+		algorithm("shallow", expressionAfter(planShallowConv)),
 		algorithm("wgmma", planWgmmaConv(0)),
 		algorithm("cudnn", planFusedCuDNN),
-		algorithm("mma", planMMAConv),
+		algorithm("mma", expressionAfter(planMMAConv)),
 		algorithm("wgmma-2", planWgmmaConv(1)),
-		algorithm("implicit-gemm", planGEMMConv),
+		algorithm("implicit-gemm", expressionAfter(planGEMMConv)),
 		algorithm("cudnn-any", planCuDNN(0)),
 		algorithm("cudnn-2", planCuDNN(1)),
 		algorithm("cudnn-3", planCuDNN(2)),
-		algorithm("plain", planPlainConv),
+		algorithm("plain", expressionAfter(planPlainConv)),
 	)
+}
+
+// expressionAfter gives an algorithm that cannot fuse an expression a pass over its result for it.
+func expressionAfter(plan func(*builder, op.Conv) error) func(*builder, op.Conv) error {
+	return func(b *builder, d op.Conv) error {
+		if d.Custom == nil {
+			return plan(b, d)
+		}
+		core := d
+		core.Custom, core.HasResidual = nil, d.AddsResidual()
+		d.Epilogue = op.Epilogue{Custom: d.Custom, HasResidual: d.HasResidual && !core.HasResidual}
+		err, result := plan(b, core), convResult(&d)
+		b.finishConv(&d, result, result)
+		return err
+	}
+}
+
+func convResult(d *op.Conv) view {
+	return view{Layout: d.Operands()[d.Result()].Layout, at: operand(d.Result()), misaligned: d.Misaligned.Has(d.Result())}
+}
+
+// finishConv adds a pass that takes sums through d's epilogue, into the result.
+func (b *builder) finishConv(d *op.Conv, sums, result view) {
+	bias, residual := sums, sums
+	if d.HasBias {
+		bias.Strides, bias.at, bias.misaligned = op.Dims{1: 1}, operand(op.ConvBias), d.Misaligned.Has(op.ConvBias)
+	}
+	if d.HasResidual {
+		residual.at, residual.misaligned = operand(op.ConvResidual), d.Misaligned.Has(op.ConvResidual)
+	}
+	b.apply(d.Program(), []view{
+		op.EpilogueSum: sums, op.EpilogueBias: bias, op.EpilogueResidual: residual, op.EpilogueAux: sums, op.EpilogueOld: result, op.EpilogueInputs: result,
+	}...)
 }
 
 const convThreads = 256

@@ -43,7 +43,7 @@ func planCuDNN(rank int) func(*builder, op.Conv) error {
 		if d.Pass != op.ConvFilterGrad {
 			call.at[op.ConvW] = b.arrangeFilter(&d, channelsLastFilter(&d))
 		}
-		result := view{Layout: d.Operands()[d.Result()].Layout, at: operand(d.Result()), misaligned: d.Misaligned.Has(d.Result())}
+		result := convResult(&d)
 		sums, shape := result, result.Shape
 		sums.Layout = op.ChannelsLast(d.Type, shape[0], shape[1], shape[2], shape[3])
 		direct := d.Epilogue == op.Epilogue{} && !result.misaligned && result.SamePlaces(&sums.Layout)
@@ -61,20 +61,6 @@ func planCuDNN(rank int) func(*builder, op.Conv) error {
 		}
 		return nil
 	}
-}
-
-// finishConv adds a pass that takes sums through d's epilogue, into the result.
-func (b *builder) finishConv(d *op.Conv, sums, result view) {
-	bias, residual := sums, sums
-	if d.HasBias {
-		bias.Strides, bias.at, bias.misaligned = op.Dims{1: 1}, operand(op.ConvBias), d.Misaligned.Has(op.ConvBias)
-	}
-	if d.HasResidual {
-		residual.at, residual.misaligned = operand(op.ConvResidual), d.Misaligned.Has(op.ConvResidual)
-	}
-	b.apply(d.Program(), []view{
-		op.EpilogueSum: sums, op.EpilogueBias: bias, op.EpilogueResidual: residual, op.EpilogueAux: sums, op.EpilogueOld: result, op.EpilogueInputs: result,
-	}...)
 }
 
 type cudnnCall struct {

@@ -35,7 +35,10 @@ func tensorConvCases() (cases []optest.Case) {
 			if d.Type == op.BFloat16 && d.Pass == op.ConvForward {
 				d.Activation = op.SiLU
 			}
-			cases = append(cases, optest.Case{Desc: d})
+			if d.Pass == op.ConvInputGrad && (i == 3 || i == 5) {
+				d.Custom = optest.Expressions[oneIf(d.HasResidual)]
+			}
+			cases = append(cases, optest.Case{Desc: d, Scalars: optest.EpilogueScalars})
 		}
 	}
 	return cases

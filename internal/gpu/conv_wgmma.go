@@ -37,6 +37,8 @@ func planWgmmaConv(rank int) func(*builder, op.Conv) error {
 			return backend.Refuse("needs float16 or bfloat16")
 		case d.Pass == op.ConvFilterGrad:
 			return backend.Refuse("has no filter gradient")
+		case !fitsScalars(d.Epilogue):
+			return errManyScalars
 		case d.HasResidual && d.Accumulate:
 			return backend.Refuse("cannot both add a residual and accumulate")
 		case !resultInVectors(&d, op.VectorBytes/2):
@@ -106,7 +108,7 @@ func (c *paddedConv) patchProblem(p *convPhase, t *patchTiling) patchProblem {
 		patchBytes: int32(t.patchBytes()), patchRoom: int32(t.patchRoom()), pitch: int32(t.pitch()),
 		boxBytes:   int32(t.box[0] * t.box[1] * t.images * 128),
 		patchSlots: int32(t.patchSlots), weightSlots: int32(t.weightSlots), resultSlots: int32(t.resultSlots),
-		side: cFlag(c.HasResidual) + 2*cFlag(c.Accumulate), least: float32(math.Inf(-1)),
+		side: cFlag(c.HasResidual) + cFlag(c.AddsResidual()) + 3*cFlag(c.Accumulate), least: float32(math.Inf(-1)),
 	}
 	if c.Activation == op.ReLU {
 		problem.least = 0
@@ -133,6 +135,8 @@ func (c *paddedConv) launchPatches(p *convPhase, t *patchTiling) {
 	activation := ""
 	if c.Activation > op.ReLU {
 		activation = programCode(c.Activation.Program(), op.Float32, true)
+	} else if c.Custom != nil {
+		activation = programCode(c.Custom, op.Float32, true)
 	}
 	k := kernel{"conv_wgmma.cu", "conv_wgmma", defines{
 		"ELEMENT": c.Type, "COMPUTE": op.Float32, "ACTIVATION": activation, "BACKWARD": c.Pass == op.ConvInputGrad,
@@ -147,5 +151,6 @@ func (c *paddedConv) launchPatches(p *convPhase, t *patchTiling) {
 	c.launch(k, grid{blocks: driver.Dim{min(t.tiles, c.Multiprocessors)}, threads: driver.Dim{threads}, sharedBytes: c.SharedBytes},
 		tensorMap{c.source(), source}, tensorMap{c.at[op.ConvW], filter},
 		tensorMap{operand(c.Result()).plus(start), result}, tensorMap{operand(side).plus(start), result},
-		operandIf(c.HasBias, op.ConvBias), c.patchProblem(p, t))
+		operandIf(c.HasBias, op.ConvBias), customScalar(c.Epilogue, 1), customScalar(c.Epilogue, 2), customScalar(c.Epilogue, 3),
+		c.patchProblem(p, t))
 }

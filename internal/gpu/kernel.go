@@ -119,17 +119,20 @@ func (k kernel) cubin(arch int) ([]byte, error) {
 	})
 }
 
+func target(arch int) string {
+	if arch == 90 {
+		return "-arch=sm_90a" // with Hopper's own instructions
+	}
+	return fmt.Sprint("-arch=sm_", arch)
+}
+
 // compile runs NVRTC, unless the cache has its answer.
 func compile(cache *diskcache.Cache, name, source string, arch int) ([]byte, error) {
 	nvrtc, err := driver.LoadNVRTC()
 	if err != nil {
 		return nil, err
 	}
-	target := fmt.Sprint("-arch=sm_", arch)
-	if arch == 90 {
-		target += "a" // Hopper's own instructions
-	}
-	options := []string{target, "-std=c++17", "-default-device"}
+	options := []string{target(arch), "-std=c++17", "-default-device"}
 	key := fmt.Sprintf("NVRTC %s %v\n%s", nvrtc.Version(), options, source)
 	if cubin, ok := cache.Get(key); ok {
 		return cubin, nil
@@ -147,20 +150,25 @@ func (d *device) function(k kernel, sharedBytes int) (f driver.Function, err err
 	if err != nil || d.context == nil {
 		return 0, err
 	}
+	if f, err = d.load(k.variant(), cubin, k.name, sharedBytes > 0); err != nil {
+		return 0, fmt.Errorf("loading %s of %s: %w", k.name, k.file, err)
+	}
+	return f, nil
+}
+
+// load finds a function in a module, which is loaded once for each key.
+func (d *device) load(key string, cubin []byte, name string, usesShared bool) (f driver.Function, err error) {
 	err = d.context.Do(func() error {
-		module, err := d.modules.get(k.variant(), func() (driver.Module, error) { return driver.LoadModule(cubin) })
+		module, err := d.modules.get(key, func() (driver.Module, error) { return driver.LoadModule(cubin) })
 		if err != nil {
 			return err
 		}
-		if f, err = module.Function(k.name); err != nil || sharedBytes == 0 {
+		if f, err = module.Function(name); err != nil || !usesShared {
 			return err
 		}
 		return f.AllowShared(d.SharedBytes)
 	})
-	if err != nil {
-		return 0, fmt.Errorf("loading %s of %s: %w", k.name, k.file, noteOutOfMemory(err))
-	}
-	return f, nil
+	return f, noteOutOfMemory(err)
 }
 
 // A onceMap makes each value once, however many goroutines ask. It forgets failures.

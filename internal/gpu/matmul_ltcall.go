@@ -67,6 +67,8 @@ func (p *product) ltEpilogue() (driver.Epilogue, error) {
 		return 0, backend.Refuse("sets ReLU's mask at exactly 0, where the gradient must be 0")
 	case p.Activation == op.GELUTanh && !p.A.Type.IsHalf():
 		return 0, backend.Refuse("has GELU and its gradient to less than this type's precision")
+	case p.Custom != nil:
+		return 0, backend.Refuse("has no epilogue for an expression")
 	case !ok:
 		return 0, backend.Refuse("has no epilogue for %v", p.Activation)
 	case p.Accumulate && (p.HasResidual || p.Activation != op.Identity):

@@ -61,8 +61,17 @@ func (p *product) alpha() any {
 	return map[op.DType]any{op.Float32: float32(1), op.Float64: 1.0, op.Int32: int32(1)}[p.sumType()]
 }
 
-// planTiledProduct takes every product, with no library and no workspace.
+// planTiledProduct takes every product, with no library, and no workspace unless it has an expression.
 func planTiledProduct(b *builder, p product) error {
+	if p.Custom != nil {
+		core, sums := p, view{Layout: p.Layout(p.C, p.M, p.N)}
+		sums.Layout = op.Dense(p.sumType(), sums.Dims()...)
+		sums.at, core.Epilogue = b.scratch(sums.Bytes()), op.Epilogue{}
+		core.place(op.MatMulC, sums)
+		err := planTiledProduct(b, core)
+		b.finishProduct(&p, sums, p.Epilogue)
+		return err
+	}
 	const tileM, tileN, threads = 64, 128, 256
 	matrix := func(m op.Matrix) tiledMatrix { return tiledMatrix{m.Row, m.Col, batchDims(m.Batch[:])} }
 	kinds := map[op.DType]int{p.A.Type: 1, p.C.Type: 2, op.Bit: 3}

@@ -50,6 +50,8 @@ func wgmmaRefusal(d *device, p *product) error {
 		return backend.Refuse("needs float16 or bfloat16")
 	case min(p.M, p.N, p.K) == 0 || max(p.M, p.N, p.K, p.Batches()*op.CeilDiv(p.M, wgmmaTileM)*op.CeilDiv(p.N, 64)) > limit:
 		return backend.Refuse("needs sizes above 0 and below 2³⁰")
+	case !fitsScalars(p.Epilogue):
+		return errManyScalars
 	case p.BatchRank > 1:
 		return backend.Refuse("needs a batch with one stride")
 	case !readable(op.MatMulA) || !readable(op.MatMulB):
@@ -62,7 +64,7 @@ func wgmmaRefusal(d *device, p *product) error {
 
 // longEpilogue reports whether p's epilogue takes about twice the arithmetic of the tanh GELU.
 func (p *product) longEpilogue() bool {
-	return p.Activation == op.GELU || p.Activation > op.ReLU && p.Aux == op.AuxGrad
+	return p.Custom != nil || p.Activation == op.GELU || p.Activation > op.ReLU && p.Aux == op.AuxGrad
 }
 
 // wgmmaPays reports whether our kernel beats cuBLASLt on p. It does where it
@@ -169,7 +171,8 @@ func (s wgmmaShape) launch(b *builder, p product) {
 	}}
 	blocks := min(s.tiles(&p), s.clusters(b.device)) * s.cluster
 	b.launch(k, grid{blocks: [3]int{blocks}, threads: [3]int{384}, sharedBytes: b.SharedBytes},
-		mapA, mapB, p.refs[op.MatMulC], p.refs[op.MatMulBias], p.refs[op.MatMulResidual], p.refs[op.MatMulAux], p.alpha(), problem)
+		mapA, mapB, p.refs[op.MatMulC], p.refs[op.MatMulBias], p.refs[op.MatMulResidual], p.refs[op.MatMulAux], p.alpha(),
+		customScalar(p.Epilogue, 1), customScalar(p.Epilogue, 2), customScalar(p.Epilogue, 3), problem)
 	b.passes++
 	b.sumOverK(&p, true)
 }

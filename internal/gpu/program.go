@@ -5,15 +5,28 @@ import (
 	"strings"
 	"unsafe"
 
+	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/expr"
 	"github.com/tenon/tenon/internal/op"
 )
 
-// forHalves has quicker forms of some primitives, for results that are rounded
+// forHalves has the primitives that take their fast form for results that are rounded
 // to a half type. Their relative error, 1e-5 at most, is lost in that rounding.
-var forHalves = map[expr.Op]string{
-	expr.OpSigmoid: "quick_sigmoid(a)",
-	expr.OpSiLU:    "(a < -1e4f ? -1e4f : a) * quick_sigmoid(a)",
+var forHalves = map[expr.Op]bool{expr.OpSigmoid: true, expr.OpSiLU: true}
+
+// mostScalars is how many a kernel with an expression in its epilogue takes, alpha included.
+const mostScalars = 4
+
+var errManyScalars = backend.Refuse("needs an expression of at most %d numbers", mostScalars-1)
+
+func fitsScalars(e op.Epilogue) bool { return e.Custom == nil || e.Custom.Scalars <= mostScalars }
+
+// customScalar is the argument for the i-th scalar of an epilogue's expression, which may not have one.
+func customScalar(e op.Epilogue, i int) any {
+	if e.Custom != nil && i < e.Custom.Scalars {
+		return scalar{i, op.Float32}
+	}
+	return float32(0)
 }
 
 // programCode spells p as statements that go from the arrays in and scalars to
@@ -37,8 +50,8 @@ func programCode(p *expr.Program, compute op.DType, toHalves bool) string {
 				fmt.Fprintf(&body, "const T %c = v%d; ", 'a'+i, arg)
 			}
 			code := row.CUDA
-			if quick, ok := forHalves[in.Op]; ok && toHalves && compute == op.Float32 {
-				code = quick
+			if compute == op.Float32 && row.FastCUDA != "" && (p.FastMath || toHalves && forHalves[in.Op]) {
+				code = row.FastCUDA
 			}
 			fmt.Fprintf(&body, "v%d = %s;", at, code)
 		}

@@ -103,6 +103,8 @@ func (d Conv) Validate() error {
 		return fmt.Errorf("%d input and %d output channels do not divide into %d groups", d.InChannels, d.OutChannels, d.Groups)
 	case d.Scaled || d.Aux != AuxNone:
 		return errors.New("a convolution has no alpha and saves nothing")
+	case d.Custom != nil && d.Accumulate:
+		return errors.New("a convolution with an expression cannot accumulate")
 	case d.Pass == ConvFilterGrad && d.Epilogue != Epilogue{Accumulate: d.Accumulate}:
 		return errors.New("a filter gradient can only accumulate")
 	case d.Pass != ConvFilterGrad && d.BiasGrad:

@@ -64,7 +64,10 @@ type Epilogue struct {
 	HasResidual bool
 	Activation  Activation
 	Aux         AuxMode
-	Accumulate  bool // add the output's old value, last of all
+	// Custom, if not nil, takes the place of the activation. Its inputs are the value
+	// and, if it has two, the residual, which is then not added. Its scalars start at 1.
+	Custom     *expr.Program
+	Accumulate bool // add the output's old value, last of all
 }
 
 // The inputs of an epilogue's program.
@@ -87,11 +90,14 @@ func (e Epilogue) Program() *expr.Program {
 	if e.HasBias {
 		v = v.Add(expr.Input(EpilogueBias))
 	}
-	if e.HasResidual {
+	if e.AddsResidual() {
 		v = v.Add(expr.Input(EpilogueResidual))
 	}
-	zero, saved := expr.Const(0), v
+	zero, saved, manner := expr.Const(0), v, expr.Manner{}
 	switch aux := expr.Input(EpilogueAux); {
+	case e.Custom != nil:
+		v = e.Custom.Inline(v, expr.Input(EpilogueResidual))[0]
+		manner.FastMath = e.Custom.FastMath
 	case e.Aux != AuxGrad:
 		v = e.Activation.Apply(v)
 	case e.Activation == ReLU:
@@ -103,7 +109,7 @@ func (e Epilogue) Program() *expr.Program {
 		v = v.Add(expr.Input(EpilogueOld))
 	}
 	if e.Aux != AuxSave {
-		return expr.Compile(EpilogueInputs, v)
+		return manner.Compile(EpilogueInputs, v)
 	}
 	if e.Activation == ReLU {
 		saved = expr.Apply(expr.OpEqual, expr.Apply(expr.OpLessEqual, saved, zero), zero)
@@ -111,7 +117,15 @@ func (e Epilogue) Program() *expr.Program {
 	return expr.Compile(EpilogueInputs, v, saved)
 }
 
+// AddsResidual reports whether there is a residual that Custom does not take for itself.
+func (e Epilogue) AddsResidual() bool {
+	return e.HasResidual && (e.Custom == nil || e.Custom.Inputs < 2)
+}
+
 func (e Epilogue) validate() error {
+	if e.Custom != nil && e.Activation != Identity {
+		return fmt.Errorf("an expression takes the place of an activation")
+	}
 	if e.Activation > SiLU {
 		return fmt.Errorf("%v is not an activation", e.Activation)
 	}
@@ -124,5 +138,5 @@ func (e Epilogue) validate() error {
 func (e Epilogue) describe() string {
 	return flag(e.Scaled, "alpha") + flag(e.HasBias, "bias") + flag(e.HasResidual, "residual") +
 		flag(e.Activation != Identity, e.Activation.String()) +
-		[...]string{"", "-save", "-grad"}[e.Aux] + flag(e.Accumulate, "accumulate")
+		flag(e.Custom != nil, "expression") + [...]string{"", "-save", "-grad"}[e.Aux] + flag(e.Accumulate, "accumulate")
 }

@@ -239,7 +239,7 @@ func (d *MatMul) validateInteger() error {
 		return typeErrorf("an integer product gives int32, not %v", d.C.Type)
 	case d.HasBias && d.BiasType != Int32, d.HasResidual && d.Residual.Type != Int32:
 		return TypeError("the bias and the residual of an integer product must be int32")
-	case d.Scaled || d.Activation > ReLU || d.Aux != AuxNone || d.Sum != SumNone:
+	case d.Scaled || d.Activation > ReLU || d.Custom != nil || d.Aux != AuxNone || d.Sum != SumNone:
 		return errors.New("an integer product can only fuse a bias, a residual and ReLU")
 	case d.K > math.MaxInt32/largestTerm:
 		return fmt.Errorf("a sum of %d terms could overflow int32; the most is %d", d.K, math.MaxInt32/largestTerm)

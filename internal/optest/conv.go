@@ -114,9 +114,12 @@ func drawConv(t *rapid.T) Case {
 	} else {
 		d.HasBias, d.HasResidual, d.ConstFilter = oneIn(t, 2), oneIn(t, 4), oneIn(t, 3)
 		d.Activation = oneOf(t, op.Identity, op.Identity, op.Identity, op.ReLU, op.ReLU, op.GELU, op.GELUTanh, op.SiLU)
+		if !d.Accumulate {
+			drawExpression(t, &d.Epilogue)
+		}
 	}
 	d.Misaligned = misaligned(t, op.ConvOperands)
-	return Case{Desc: d}
+	return Case{Desc: d, Scalars: EpilogueScalars}
 }
 
 func poolCases() []Case {

@@ -6,6 +6,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/tenon/tenon/internal/expr"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -152,7 +153,7 @@ func drawMatMul(t *rapid.T) Case {
 		l := strided(t, dtype, input, append(d.Batch[:d.BatchRank:d.BatchRank], rows, cols)...)
 		m := op.Matrix{Type: dtype, Row: l.Strides[d.BatchRank], Col: l.Strides[d.BatchRank+1]}
 		copy(m.Batch[:], l.Strides[:d.BatchRank])
-		if d.BatchRank == 0 && oneIn(t, 4) {
+			if d.BatchRank == 0 && oneIn(t, 4) {
 			return op.ColMajor(dtype, rows)
 		}
 		return m
@@ -165,11 +166,25 @@ func drawMatMul(t *rapid.T) Case {
 		d.Residual = matrix(side(), true, d.M, d.N)
 	}
 	d.Misaligned = misaligned(t, op.MatMulOperands) &^ (1 << op.MatMulAux)
-	c := Case{Desc: Finish(d)}
-	if d.Scaled {
-		c.Scalars = []float64{-0.75}
+	return Case{Desc: Finish(d), Scalars: EpilogueScalars}
+}
+
+// EpilogueScalars are alpha, and those of the expressions.
+var EpilogueScalars = []float64{-0.75, 0.5}
+
+// Expressions are epilogues with a scalar and with a second operand.
+var Expressions = [...]*expr.Program{
+	expr.Compile(1, x.Then(expr.OpSiLU).Sub(expr.Scalar(1))), expr.Compile(2, x.Then(expr.OpSiLU).Mul(y)),
+}
+
+// drawExpression sometimes gives an epilogue without an activation an expression.
+func drawExpression(t *rapid.T, e *op.Epilogue) {
+	if e.Activation == op.Identity && oneIn(t, 4) {
+		e.Custom = Expressions[0]
+		if e.HasResidual && oneIn(t, 2) {
+			e.Custom = Expressions[1]
+		}
 	}
-	return c
 }
 
 func drawFloatEpilogue(t *rapid.T, d *op.MatMul, side func() op.DType) {
@@ -180,6 +195,7 @@ func drawFloatEpilogue(t *rapid.T, d *op.MatMul, side func() op.DType) {
 			d.AuxType = side()
 		}
 	}
+	drawExpression(t, &d.Epilogue)
 	if d.BatchRank == 0 && oneIn(t, 4) {
 		d.Sum, d.SumType, d.SumAccumulate = oneOf(t, op.SumA, op.SumB), oneOf(t, side(), d.A.Type.Wide()), oneIn(t, 2)
 	}

@@ -13,7 +13,7 @@ func eachTap(w *op.Window, pixel int, visit func(tap, source int)) {
 	}
 }
 
-func conv(d op.Conv, args [][]float64) {
+func conv(d op.Conv, args [][]float64, scalars []float64) {
 	result := args[d.Result()]
 	sums := convSums(d, args[op.ConvX], args[op.ConvW], args[op.ConvY], len(result))
 	pixels, channels := d.Out[0]*d.Out[1], d.OutChannels
@@ -25,7 +25,7 @@ func conv(d op.Conv, args [][]float64) {
 		if d.HasBias {
 			v += bias[i/pixels%channels]
 		}
-		v, _ = Activate(d.Activation, v+at(args[op.ConvResidual], i))
+		v, _ = Activate(d.Activation, withResidual(d.Epilogue, v, at(args[op.ConvResidual], i), scalars))
 		if d.Accumulate {
 			v += result[i]
 		}

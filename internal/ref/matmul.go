@@ -18,7 +18,7 @@ func matmul(d op.MatMul, args [][]float64, scalars []float64) {
 			if d.Scaled {
 				v *= scalars[0]
 			}
-			v = activateWithAux(d.Epilogue, v+at(args[op.MatMulBias], n)+at(args[op.MatMulResidual], i), aux, i)
+			v = activateWithAux(d.Epilogue, withResidual(d.Epilogue, v+at(args[op.MatMulBias], n), at(args[op.MatMulResidual], i), scalars), aux, i)
 			if d.Accumulate {
 				v += c[i]
 			}
@@ -26,6 +26,18 @@ func matmul(d op.MatMul, args [][]float64, scalars []float64) {
 		}
 	}
 	sumOverK(d, args)
+}
+
+// withResidual adds the residual, and applies the epilogue's expression if it has one.
+func withResidual(e op.Epilogue, v, residual float64, scalars []float64) float64 {
+	values := []float64{v, residual}
+	if e.AddsResidual() {
+		values[0] += residual
+	}
+	if e.Custom != nil {
+		e.Custom.Eval(values, values, scalars)
+	}
+	return values[0]
 }
 
 func activateWithAux(e op.Epilogue, v float64, aux []float64, i int) float64 {

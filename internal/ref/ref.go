@@ -17,7 +17,7 @@ func Run(desc op.Desc, args [][]float64, scalars []float64) error {
 	case op.MatMul:
 		matmul(d, args, scalars)
 	case op.Conv:
-		conv(d, args)
+		conv(d, args, scalars)
 	case op.QuantizedConv:
 		quantizedConv(d, args, scalars)
 	case op.Pool:

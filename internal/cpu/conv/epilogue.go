@@ -21,7 +21,7 @@ type writer struct {
 func (p *problem) newWriter() *writer {
 	w := &writer{problem: p, steps: p.target.steps(p.size)}
 	// Kernels have one addend, and add it before the activation.
-	w.fusable = !p.Type.IsHalf() && p.Activation <= op.ReLU && (!p.Accumulate || p.Activation == op.Identity && !p.HasResidual)
+	w.fusable = !p.Type.IsHalf() && p.Activation <= op.ReLU && p.Custom == nil && (!p.Accumulate || p.Activation == op.Identity && !p.HasResidual)
 	spec := elementwise.Spec{Program: p.Program(), Compute: p.Type.Wide()}
 	for i := range op.EpilogueInputs + 1 {
 		if i == op.EpilogueInputs || spec.Program.Reads(i) {
@@ -56,7 +56,7 @@ func (w *writer) fused(call *backend.Call, pn *panel, pixel int) (dst unsafe.Poi
 func (w *writer) flush(call *backend.Call, pn *panel, sums unsafe.Pointer, sumStep, count, pixel, step int) {
 	pixel += pn.first * w.size
 	dst := unsafe.Add(call.Args[w.target.operand].Host(), pixel)
-	b := elementwise.Block{Rows: count, Cols: pn.channels}
+	b := elementwise.Block{Rows: count, Cols: pn.channels, Scalars: call.Scalars}
 	b.Ptr[op.EpilogueSum], b.RowBytes[op.EpilogueSum] = sums, sumStep
 	b.Ptr[op.EpilogueOld], b.RowBytes[op.EpilogueOld] = dst, step
 	b.Ptr[op.EpilogueInputs], b.RowBytes[op.EpilogueInputs] = dst, step

@@ -48,7 +48,7 @@ func (x *product) finishesInRegisters() bool {
 			return false
 		}
 	}
-	return x.Activation <= op.ReLU && (x.Aux == op.AuxNone || x.kernels.masks && x.kernels.sum == op.Float32)
+	return x.Activation <= op.ReLU && x.Custom == nil && (x.Aux == op.AuxNone || x.kernels.masks && x.kernels.sum == op.Float32)
 }
 
 func (x *product) epilogueSpec() elementwise.Spec {

@@ -33,6 +33,7 @@ const (
 	captureRelaxed     = 2 // CU_STREAM_CAPTURE_MODE_RELAXED
 	eventDisableTiming = 2 // CU_EVENT_DISABLE_TIMING
 	hostAllocDeviceMap = 2 // CU_MEMHOSTALLOC_DEVICEMAP
+	funcMaxThreads     = 0 // CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
 	funcStaticShared   = 1 // CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
 	funcDynamicShared  = 8 // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 	nodeKernel         = 0 // CU_GRAPH_NODE_TYPE_KERNEL

@@ -37,13 +37,24 @@ func (m Module) Function(name string) (Function, error) {
 	return f, err
 }
 
+// Limits returns the most threads in a block of f, and the shared memory that its source declares.
+func (f Function) Limits() (threads, staticShared int, err error) {
+	var values [2]int32
+	for i, attribute := range []uintptr{funcMaxThreads, funcStaticShared} {
+		if err := cuFuncGetAttribute.cuda(uintptr(unsafe.Pointer(&values[i])), attribute, uintptr(f)); err != nil {
+			return 0, 0, err
+		}
+	}
+	return int(values[0]), int(values[1]), nil
+}
+
 // AllowShared lets f use this much shared memory, static and dynamic together, instead of the usual 48 KiB.
 func (f Function) AllowShared(bytes int) error {
-	var static int32
-	if err := cuFuncGetAttribute.cuda(uintptr(unsafe.Pointer(&static)), funcStaticShared, uintptr(f)); err != nil {
+	_, static, err := f.Limits()
+	if err != nil {
 		return err
 	}
-	return cuFuncSetAttribute.hot(uintptr(f), funcDynamicShared, uintptr(bytes-int(static)))
+	return cuFuncSetAttribute.hot(uintptr(f), funcDynamicShared, uintptr(bytes-static))
 }
 
 // A Dim is the size of a grid or a block in x, y and z.

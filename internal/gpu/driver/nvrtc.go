@@ -21,6 +21,8 @@ var (
 	nvrtcGetProgramLog        = nvrtcProcs.add("nvrtcGetProgramLog")
 	nvrtcGetCUBINSize         = nvrtcProcs.add("nvrtcGetCUBINSize")
 	nvrtcGetCUBIN             = nvrtcProcs.add("nvrtcGetCUBIN")
+	nvrtcAddNameExpression    = nvrtcProcs.add("nvrtcAddNameExpression")
+	nvrtcGetLoweredName       = nvrtcProcs.add("nvrtcGetLoweredName")
 	nvrtcGetNumSupportedArchs = nvrtcProcs.add("nvrtcGetNumSupportedArchs")
 	nvrtcGetSupportedArchs    = nvrtcProcs.add("nvrtcGetSupportedArchs")
 )
@@ -88,17 +90,28 @@ func CanCompile(arch int) error {
 // Compile turns CUDA C++ into a cubin, for the real architecture that options
 // name. The log holds warnings; an error includes it.
 func Compile(name, source string, options []string) (cubin []byte, log string, err error) {
+	cubin, _, log, err = CompileKernel(name, source, "", options)
+	return cubin, log, err
+}
+
+// CompileKernel is Compile that also gives the symbol of a kernel with a C++ name, unless that is empty.
+func CompileKernel(name, source, kernel string, options []string) (cubin []byte, symbol, log string, err error) {
 	if _, err := LoadNVRTC(); err != nil {
-		return nil, "", err
+		return nil, "", "", err
 	}
 	var program uintptr
 	err = nvrtcCreateProgram.nvrtc(uintptr(unsafe.Pointer(&program)),
 		uintptr(unsafe.Pointer(cString(source))), uintptr(unsafe.Pointer(cString(name))), 0, 0, 0)
 	if err != nil {
-		return nil, "", err
+		return nil, "", "", err
 	}
 	defer func() { nvrtcDestroyProgram.call(uintptr(unsafe.Pointer(&program))) }()
 
+	if kernel != "" {
+		if err := nvrtcAddNameExpression.nvrtc(program, uintptr(unsafe.Pointer(cString(kernel)))); err != nil {
+			return nil, "", "", err
+		}
+	}
 	list := make([]*byte, len(options)+1)
 	for i, option := range options {
 		list[i] = cString(option)
@@ -107,10 +120,16 @@ func Compile(name, source string, options []string) (cubin []byte, log string, e
 	text, _ := programOutput(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog)
 	log = strings.TrimSpace(trimNUL(text))
 	if err != nil {
-		return nil, log, fmt.Errorf("compiling %s: %w\n%s", name, err, log)
+		return nil, "", log, fmt.Errorf("compiling %s: %w\n%s", name, err, log)
+	}
+	var lowered *byte
+	if kernel != "" {
+		if err := nvrtcGetLoweredName.nvrtc(program, uintptr(unsafe.Pointer(cString(kernel))), uintptr(unsafe.Pointer(&lowered))); err != nil {
+			return nil, "", log, err
+		}
 	}
 	cubin, err = programOutput(program, nvrtcGetCUBINSize, nvrtcGetCUBIN)
-	return cubin, log, err
+	return cubin, goString(lowered), log, err
 }
 
 func programOutput(program uintptr, getSize, get *proc) ([]byte, error) {

@@ -14,7 +14,9 @@ typedef ELEMENT E;
 
 constexpr int GROUP = 128, LINE_BYTES = 2 * TERMS, WEIGHT_BYTES = 64 * LINE_BYTES, RESULT_BYTES = PIXELS * 128;
 
-enum Side { NO_SIDE, RESIDUAL, OLD_RESULT };
+enum Side { NO_SIDE, OPERAND, RESIDUAL, OLD_RESULT };  // An operand is for an expression.
+
+typedef float Scalars[4];
 
 // An Axis says that the source of position p and tap t is at p * stride + origin + t * step.
 struct Axis {
@@ -195,15 +197,15 @@ INLINE Held multiply(Sums& sums, Queue& patches, Queue& weights, const Problem& 
     return held;
 }
 
-INLINE float activate(float x, float least) {
-    T in[] = {x}, out[] = {x};
+INLINE float activate(float x, float side, const Scalars& scalars, float least) {
+    T in[] = {x, side}, out[] = {x};
     ACTIVATION
     asm("max.NaN.f32 %0, %1, %2;" : "=f"(x) : "f"(out[0]), "f"(least));
     return x;
 }
 
 // finish turns a band of sums into lines of 64 channels, in the place of the side's.
-template <bool HAS_SIDE> INLINE void finish(const float (&sums)[PIXELS / 2], const float (&bias)[2], u32 lines, const Problem& p) {
+template <bool HAS_SIDE> INLINE void finish(const float (&sums)[PIXELS / 2], const float (&bias)[2], u32 lines, const Scalars& scalars, const Problem& p) {
     const u32 lane = threadIdx.x % 32, piece = threadIdx.x % GROUP / 32 * 2 + lane / 8 % 2;
     lines += (lane / 16 * 8 + lane % 8) * 128 + (piece ^ lane % 8) * 16;
 #pragma unroll
@@ -221,7 +223,7 @@ template <bool HAS_SIDE> INLINE void finish(const float (&sums)[PIXELS / 2], con
                 float x = sums[pixel / 2 + 2 * i + j] + bias[i % 2];
                 const float side = HAS_SIDE ? widen(E{u16(pairs[i] >> 16 * j)}) : 0;
                 if (HAS_SIDE && p.side == RESIDUAL) x += side;
-                x = activate(x, p.least);
+                x = activate(x, side, scalars, p.least);
                 if (HAS_SIDE && p.side == OLD_RESULT) x += side;
                 values[j] = x;
             }
@@ -241,7 +243,8 @@ INLINE void store_tile(u32 from, const TensorMap& result, const Tile& tile) {
     asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
-INLINE void consume(Queue patches, Queue weights, const Results& results, const TensorMap& result, const E* bias, const Problem& p, u32 group) {
+INLINE void consume(Queue patches, Queue weights, const Results& results, const TensorMap& result, const E* bias, const Scalars& scalars,
+                    const Problem& p, u32 group) {
     const u32 tile_patches = p.slices * p.y.patches * p.x.patches, steps = p.slices * p.y.taps * p.x.taps;
     Sums sums = {};
     for (u32 turn = group, index = blockIdx.x + group * gridDim.x; index < p.tiles; turn += 2, index += 2 * gridDim.x) {
@@ -269,8 +272,8 @@ INLINE void consume(Queue patches, Queue weights, const Results& results, const 
         for (int band = 0; band < BANDS; band++) {
             const float wide[] = {widen(biases[band][0]), widen(biases[band][1])};
             const u32 lines = results.address(turn) + band * RESULT_BYTES;
-            if (p.side == NO_SIDE) finish<false>(sums[band], wide, lines, p);
-            else finish<true>(sums[band], wide, lines, p);
+            if (p.side == NO_SIDE) finish<false>(sums[band], wide, lines, scalars, p);
+            else finish<true>(sums[band], wide, lines, scalars, p);
         }
         asm volatile("fence.proxy.async.shared::cta; bar.sync %0, %1;" ::"r"(3 + group), "n"(GROUP) : "memory");
         if (threadIdx.x % GROUP == 0) {
@@ -284,7 +287,7 @@ INLINE void consume(Queue patches, Queue weights, const Results& results, const 
 // Images have the axes channel, x, image, y and group; the filter has input, output, tap, nothing and group.
 extern "C" __global__ void __launch_bounds__(2 * GROUP + 96, 1)
 conv_wgmma(const __grid_constant__ TensorMap source, const __grid_constant__ TensorMap filter, const __grid_constant__ TensorMap result,
-           const __grid_constant__ TensorMap side, const E* bias, const __grid_constant__ Problem p) {
+           const __grid_constant__ TensorMap side, const E* bias, float first, float second, float third, const __grid_constant__ Problem p) {
     extern __shared__ __align__(1024) u8 memory[];
     const u32 barriers = shared_address(memory), queued = p.patch_slots + p.weight_slots;
     const Queue patches = {(barriers + 16 * (queued + 2) + 1023) & ~1023u, p.patch_room, barriers, p.patch_slots};
@@ -300,7 +303,7 @@ conv_wgmma(const __grid_constant__ TensorMap source, const __grid_constant__ Ten
     __syncthreads();
 
     const u32 group = __shfl_sync(~0u, threadIdx.x / GROUP, 0);
-    if (group < 2) consume(patches, weights, results, result, bias, p, group);
+    if (group < 2) consume(patches, weights, results, result, bias, {0, first, second, third}, p, group);
     else if (threadIdx.x == 2 * GROUP) feed_patches(patches, source, p);
     else if (threadIdx.x == 2 * GROUP + 32) feed_weights(weights, filter, p);
     else if (threadIdx.x == 2 * GROUP + 64) feed_results(results, side, p);

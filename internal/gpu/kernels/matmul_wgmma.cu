@@ -152,7 +152,7 @@ struct Epilogue {
     const TBIAS* bias;
     const TRESIDUAL* residual;
     TAUX* aux;
-    T alpha;
+    T scalars[4];  // alpha, and those of an expression
     Tile tile;
 
     template <class S> INLINE S* at(S* base, const Strides& strides, u32 row, u32 col) const {
@@ -197,7 +197,7 @@ struct Epilogue {
         u32 mask = 0;
 #pragma unroll
         for (int j = 0; j < 8; j++) {
-            const T in[] = {halves[j / 4][j % 4], s.bias[j], s.residual[i][j], s.aux[i][j], s.old[i][j]}, scalars[] = {alpha};
+            const T in[] = {halves[j / 4][j % 4], s.bias[j], s.residual[i][j], s.aux[i][j], s.old[i][j]};
             T out[2] = {};
             PROGRAM
             result[j] = out[0];
@@ -283,7 +283,7 @@ INLINE void consume(Shared& shared, Epilogue epilogue, int group) {
 
 extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(3 * GROUP, 1)
 matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, TC* c, const TBIAS* bias,
-             const TRESIDUAL* residual, TAUX* aux, T alpha, const __grid_constant__ Problem p) {
+             const TRESIDUAL* residual, TAUX* aux, T alpha, T first, T second, T third, const __grid_constant__ Problem p) {
     extern __shared__ __align__(1024) u8 memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory + (-shared_address(memory) & 1023));
     if (threadIdx.x < STAGES) {
@@ -301,7 +301,7 @@ matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ Tensor
         cluster_end();
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
-        consume(shared, Epilogue{p, c, bias, residual, aux, alpha}, group);
+        consume(shared, Epilogue{p, c, bias, residual, aux, {alpha, first, second, third}}, group);
         cluster_end();
     }
 }

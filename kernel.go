@@ -1,0 +1,93 @@
+package tenon
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/hook"
+	"github.com/tenon/tenon/internal/op"
+	"github.com/tenon/tenon/internal/tune"
+)
+
+func init() {
+	hook.Backend = func(d any) backend.Backend { return d.(*Device).backend }
+	hook.Offset = func(t any) int { return t.(*Tensor).offset }
+	hook.Launch = func(scope any, name string, list []any, written op.OperandSet, plan func() (*backend.Plan, error)) {
+		s, tensors := scope.(*Scope), tensorsOf(list)
+		s.begin(name, tensors...)
+		s.launchKernel(tensors, written, plan)
+	}
+}
+
+// launchKernel runs or records a user's own code.
+func (s *Scope) launchKernel(tensors []*Tensor, written op.OperandSet, makePlan func() (*backend.Plan, error)) {
+	if len(tensors) > op.MaxOperands {
+		s.fail(ErrArgument, "a kernel can take %d tensors, not %d", op.MaxOperands, len(tensors))
+	}
+	var a arguments
+	for i, t := range tensors {
+		if t.Len() > 0 && !t.layout.IsDense() {
+			s.fail(ErrArgument, "%v is not contiguous, and a kernel sees no strides; use Contiguous", t)
+		}
+		if a.set(i, t, written.Has(i)); written.Has(i) {
+			s.needOffTape(t)
+		}
+	}
+	plan, err := makePlan()
+	s.check(err)
+	s.launchPlan(plan, &a, nil, func() Call { return Call{Op: s.run.opName, Family: "kernel", Algorithm: plan.Algorithm} })
+}
+
+// Empty returns a tensor with any content, for a kernel to fill.
+func (s *Scope) Empty(t DType, shape ...int) *Tensor {
+	s.begin("Empty")
+	return s.empty(s.dense(s.elementType(t), shape))
+}
+
+// A Buffer is a tensor's memory, while the function of a [Scope.RunGo] runs.
+type Buffer struct {
+	dtype op.DType
+	at    backend.Ptr
+	len   int
+}
+
+// Elements returns a buffer's elements in row-major order, without a copy. T
+// must be its type, or uint16 for the bits of a half type.
+func Elements[T Element](b Buffer) []T {
+	if t := typeOf[T](); t != b.dtype && (t != op.Uint16 || !b.dtype.IsHalf()) {
+		panic(&Error{Op: "Elements", Kind: ErrType, Err: fmt.Errorf("the buffer holds %v, not %v", b.dtype, t)})
+	}
+	return backend.Slice[T](b.at, b.len)
+}
+
+// RunGo calls fn on the memory of tensors on the CPU, now or, in a [Graph], at
+// each replay. The outputs must be contiguous, and fn must write to no others,
+// nor use the scope. Its error ends the scope. For a gradient, see [Operator].
+func (s *Scope) RunGo(inputs, outputs []*Tensor, fn func(inputs, outputs []Buffer) error) {
+	tensors := slices.Concat(inputs, outputs)
+	m := s.begin("RunGo", tensors...)
+	if !s.run.device.info.Host || fn == nil {
+		s.fail(ErrArgument, "it needs a function and the CPU; for a GPU, see package cuda")
+	}
+	shapes, split := make([]Buffer, len(tensors)), len(inputs)
+	for i, t := range tensors {
+		if shapes[i] = (Buffer{dtype: t.layout.Type, len: t.Len()}); i < split {
+			tensors[i] = s.contiguous(t)
+		} else {
+			s.checkDestination(t, tensors[:i]...)
+		}
+	}
+	run := func(_ backend.Stream, call *backend.Call) error {
+		buffers := slices.Clone(shapes)
+		for i := range buffers {
+			buffers[i].at = call.Args[i]
+		}
+		if err := fn(buffers[:split:split], buffers[split:]); err != nil {
+			return tune.InvalidError{Err: err}
+		}
+		return nil
+	}
+	s.launchKernel(tensors, 1<<len(tensors)-1<<split, func() (*backend.Plan, error) { return &backend.Plan{Algorithm: "go", Run: run}, nil })
+	s.end(m)
+}
