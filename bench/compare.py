@@ -126,7 +126,7 @@ class Comparison:
         request |= {"device": self.device, "threads": threads, "seconds": self.seconds}
         if on_gpu and not peer.compiles:
             request["lock"] = str(self.scratch / "gpu.lock")
-        return Side(peer.label, [self.python, str(BENCH / "worker.py"), json.dumps(request)], peer_environment(threads))
+        return Side(peer.label, [self.python, str(BENCH / "worker.py"), json.dumps(request)], peer_environment(threads) | peer.environment)
 
     def waves(self) -> Iterator[list[Workload]]:
         """Groups the rows that prepare at once. On a GPU the cores are free, so each peer gets one for its imports and compiling."""

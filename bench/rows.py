@@ -11,6 +11,7 @@ class Peer:
     # "module.function" under peers/, or "tenon.ROW" for another of our own rows.
     source: str
     options: dict[str, str | bool] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
 
     @property
     def compiles(self) -> bool:
@@ -50,6 +51,11 @@ def ort(function: str, manner: str = "", **options: str | bool) -> Peer:
     return Peer(f"ONNX Runtime, {manner}" if manner else "ONNX Runtime", f"ort.{function}", options)
 
 
+def also_on_avx2(*peers: Peer) -> tuple[Peer, ...]:
+    """On some processors, PyTorch's exp and tanh are many times faster with AVX2 than with AVX-512."""
+    return (*peers, *(Peer(f"{p.label}, AVX2", p.source, p.options, {"ATEN_CPU_CAPABILITY": "avx2"}) for p in peers))
+
+
 def training(function: str) -> tuple[Peer, ...]:
     return (
         pytorch(function, "eager"),
@@ -69,6 +75,14 @@ COPIES = (Peer("a copy, by PyTorch", "pytorch.copy"), Peer("a copy, by memcpy", 
 GATHER = (pytorch("gather", "index_select"), pytorch("gather", "indexing", way="index"), pytorch("gather", "gather", way="gather"))
 GATHER_GRAD = (pytorch("gather_grad", "index_add_"), pytorch("gather_grad", "scatter_add_", way="scatter"))
 EMBEDDING_GRAD = (*GATHER_GRAD, pytorch("gather_grad", "embedding", way="embedding"))
+ATTENTION = (
+    Peer("PyTorch, flash", "pytorch_transformer.attention", {"backend": "FLASH_ATTENTION"}),
+    Peer("PyTorch, cuDNN", "pytorch_transformer.attention", {"backend": "CUDNN_ATTENTION"}),
+)
+TRANSFORMER = (
+    Peer("PyTorch, in a graph", "pytorch_transformer.training"),
+    Peer("PyTorch, compiled, in a graph", "pytorch_transformer.training", {"compiled": True}),
+)
 
 CPU = {
     "matmul-f32-1024": Row(1.05, 1.5, PRODUCT),
@@ -86,15 +100,18 @@ CPU = {
     "convtranspose-f32": Row(0.9, 1.3, (Peer("PyTorch", "pytorch_conv.transposed_training"),)),
     "conv-u4-56": Row(0.85, 1.25, QLINEAR, "conv-u4"),
     "conv-u4-14": Row(0.85, 1.25, QLINEAR, "conv-u4"),
-    "gate-f32": Row(0.85, 1.1, (*COPIES, pytorch("gate", "into a reused output", reuse=True))),
+    "gate-f32": Row(0.85, 1.1, (*COPIES, *also_on_avx2(pytorch("gate", "into a reused output", reuse=True)))),
+    "fuse-chain": Row(0.9, 1.2, also_on_avx2(pytorch("chain", "compiled", compiled=True))),
     "gather-embed": Row(0.7, 1.0, (*COPIES, pytorch("gather", "index_select"))),
     "gather-grad-embed": Row(1.0, 1.5, GATHER_GRAD),
-    "train-mnist": Row(2.0, 4.0, (pytorch("digits", "eager"), pytorch("digits", "compiled", compiled=True))),
+    "train-mnist": Row(2.0, 4.0, also_on_avx2(pytorch("digits", "eager"), pytorch("digits", "compiled", compiled=True))),
+    "attention-f32": Row(0.9, 1.5, also_on_avx2(Peer("PyTorch", "pytorch_transformer.attention"))),
 }
 
 GPU = {
     "dispatch": Row(1.4, 2.0, (pytorch("dispatch"),)),
     "gate-f32": Row(0.95, 1.0, (Peer("a copy", "pytorch.copy"), pytorch("gate", "eager"), pytorch("gate", "compiled", compiled=True))),
+    "fuse-first-call": Row(5, 20, (pytorch("first_call", "compiled", compiled=True),)),
     "gather-batch": Row(0.95, 1.5, GATHER, "gather"),
     "gather-embed": Row(0.95, 1.1, GATHER, "gather"),
     "gather-scalar": Row(0.95, 1.8, GATHER, "gather"),
@@ -107,6 +124,8 @@ GPU = {
     "linear-gelu": Row(0.97, 1.15, (pytorch("linear_gelu", "eager"), pytorch("linear_gelu", "fused", fused=True))),
     "mlp-train": Row(0.95, 1.15, training("mlp")),
     "train-mnist": Row(1.0, 2.5, training("digits")),
+    "attention-bf16": Row(0.5, 1.0, ATTENTION),
+    "train-transformer": Row(0.7, 1.2, TRANSFORMER),
     **{f"conv-f16-{shape}": Row(0.95, None, CUDNN, "conv-f16") for shape in "abcdef"},
     "conv-f16-grad": Row(0.9, None, (Peer("cuDNN", "pytorch_conv.gradients"),), "conv-f16 with gradients"),
     "convtranspose-f16": Row(0.9, None, (Peer("cuDNN", "pytorch_conv.transposed_training"),), "conv-f16 with gradients"),

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -123,6 +124,27 @@ def gate(setting: Setting, p: Problem, compiled: bool = False, reuse: bool = Fal
         return trial(setting, lambda _: torch.ops.aten.silu.out(x, out=y).sub_(0.5))
     function = compile_if(compiled, range_shift)
     return trial(setting, lambda _: function(x))
+
+
+def tanh_chain(x: torch.Tensor, y: torch.Tensor, z: torch.Tensor) -> torch.Tensor:
+    return torch.tanh(1.5 * x + 0.25) * y + z
+
+
+def chain(setting: Setting, p: Problem, compiled: bool = False) -> Trial:
+    inputs, function = [uniform(setting, "float32", p["len"], bound=bound) for bound in (2, 1, 1)], compile_if(compiled, tanh_chain)
+    return trial(setting, lambda _: function(*inputs))
+
+
+def first_call(setting: Setting, p: Problem, compiled: bool = False) -> Trial:
+    """The compiler is warm by the time that anything is timed, and each run has a constant that no cache has seen."""
+    inputs = [uniform(setting, "float32", p["len"], bound=bound) for bound in (2, 1, 1)]
+
+    def run(_: int) -> object:
+        constant = random.random()
+        torch.compiler.reset()
+        return compile_if(compiled, lambda *x: tanh_chain(*x) + constant)(*inputs)
+
+    return trial(setting, run)
 
 
 def gather_operands(setting: Setting, p: Problem) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, int]:

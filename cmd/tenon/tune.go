@@ -1,21 +1,19 @@
 package main
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
-	"unicode/utf16"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/diskcache"
 	"github.com/tenon/tenon/internal/hook"
+	"github.com/tenon/tenon/internal/textfile"
 )
 
 type tuner struct {
@@ -142,8 +140,7 @@ func (t *tuner) readProblems(in io.Reader) (problems []problem, err error) {
 	if err != nil {
 		return nil, err
 	}
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(decodeText(content))
-	for i, line := range strings.Split(text, "\n") {
+	for i, line := range strings.Split(textfile.Decode(content), "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		place := fmt.Sprintf("%s:%d", t.file, i+1)
 		found, err := t.parseLine(line)
@@ -188,18 +185,4 @@ func (t *tuner) parseLine(line string) (problems []problem, err error) {
 		err = fmt.Errorf("%q is not a problem", strings.TrimSpace(line))
 	}
 	return problems, err
-}
-
-// decodeText reads UTF-8, or the UTF-16 that Windows PowerShell writes, and drops the byte-order mark.
-func decodeText(content []byte) string {
-	for mark, order := range map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian} {
-		if rest, found := bytes.CutPrefix(content, []byte(mark)); found {
-			units := make([]uint16, len(rest)/2)
-			for i := range units {
-				units[i] = order.Uint16(rest[2*i:])
-			}
-			return string(utf16.Decode(units))
-		}
-	}
-	return strings.TrimPrefix(string(content), "\ufeff")
 }

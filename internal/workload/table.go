@@ -25,15 +25,18 @@ var (
 		{"conv-u4-56", quantizedConvolution{convolution: conv56}},
 		{"conv-u4-14", quantizedConvolution{convolution: conv14}},
 		{"gate-f32", gate{Len: 1 << 26}},
+		{"fuse-chain", chain{Len: 1 << 24}},
 		{"gather-embed", gather{Outer: 1, Length: 50257, Block: 768, Count: 16384}},
 		{"gather-grad-embed", gatherGrad{gather{Outer: 1, Length: 50257, Block: 768, Count: 16384}, true}},
 		{"train-mnist", digitsTraining{Images: 60000, Batch: 128, Side: 28}},
+		{"attention-f32", attention{Batch: 1, Heads: 12, Tokens: 512, Dim: 64, Type: f32}},
 	}
 
 	// Copies is how many sets of inputs take turns. Together they are over twice a Hopper's 50 MB of L2.
 	gpuRows = append([]Workload{
 		{"dispatch", dispatch{Len: 256}},
 		{"gate-f32", gate{Len: 1 << 28}},
+		{"fuse-first-call", firstCall{Len: 1 << 20}},
 		{"gather-batch", batchGather},
 		{"gather-embed", embedGather},
 		{"gather-scalar", scalarGather},
@@ -46,6 +49,8 @@ var (
 		{"linear-gelu", product{M: 8192, N: 3072, K: 768, Type: bf16, TransposeB: true, BiasGELU: true, Copies: 8}},
 		{"mlp-train", mlpTraining{Rows: 8192, Width: 768, Hidden: 3072, Type: bf16, Copies: 5}},
 		{"train-mnist", digitsTraining{Images: 60000, Batch: 128, Side: 28}},
+		{"attention-bf16", attention{Batch: 8, Heads: 12, Tokens: 1024, Dim: 64, Type: bf16, Copies: 2}},
+		{"train-transformer", transformerTraining{Layers: 6, Width: 384, Heads: 6, Batch: 64, Tokens: 256, Vocabulary: 256, Type: bf16}},
 	}, gpuConvolutions()...)
 
 	conv56 = sameSize(f32, 1, 64, 64, 56, 3, 0)
