@@ -45,6 +45,7 @@ func (p *plan) sizeInA() int {
 // An outlook is what the pass after this one will read first.
 type outlook struct {
 	a, b fetcher
+	band fetcher // the first band of A in this pass
 	// from is the row at which to start on b: any sooner, and it would crowd the cache for longer.
 	from int
 }
@@ -81,11 +82,18 @@ func (w *work) foresee(at *pass, packed bool) {
 	w.outlook.from = w.rows - strips*k.tileRows()
 }
 
-// aimFetchers is called before the band of a that starts at row i.
-func (w *work) aimFetchers(s *strip, a block, i int) {
+// aimFetchers is called before the band of a that starts at row i. It runs for
+// every strip, so it only moves the fetcher of the first band along.
+func (w *work) aimFetchers(s *strip, a *block, i int) {
 	t := w.plan.tiled
-	if s.nextA = w.outlook.a; i+t.band < a.lines {
-		s.nextA = block{a.from(i+t.band, 0), min(t.band, a.lines-i-t.band), a.depth}.fetcher(w.plan.sizeInA())
+	switch left := a.lines - i - t.band; {
+	case left <= 0:
+		s.nextA = w.outlook.a
+	case left < t.band:
+		s.nextA = block{a.from(i+t.band, 0), left, a.depth}.fetcher(w.plan.sizeInA())
+	default:
+		f, ahead := &w.outlook.band, uintptr((i+t.band)*a.row)
+		s.nextA.at, s.nextA.end, s.nextA.width, s.nextA.stride, s.nextA.rows = f.at+ahead, f.end+ahead, f.width, f.stride, f.rows
 	}
 	if i+t.band > w.outlook.from && w.outlook.b.rows > 0 {
 		s.nextB, w.outlook.b = w.outlook.b, fetcher{}

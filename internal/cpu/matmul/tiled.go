@@ -33,7 +33,7 @@ type pass struct {
 func (w *work) multiplyByTiles() {
 	p, t := w.plan, w.plan.tiled
 	if w.depth == 0 {
-		w.runStrips(&strip{}, &pass{first: true, last: true}, block{lines: w.rows}, 0, p.kernels.span(w.cols))
+		w.runStrips(&strip{}, &pass{first: true, last: true}, &block{lines: w.rows}, 0, p.kernels.span(w.cols))
 		return
 	}
 	packed := false
@@ -92,20 +92,26 @@ func (w *work) multiplyBlock(s *strip, at *pass, b panels) {
 		w.addToTotals(w.buffer(t.blockSums), w.j, w.cols, at.first)
 	}
 	a, cols := p.rowsOfA(w.call, &w.cell, at.start, at.depth), k.span(w.cols)
+	if t.fetches {
+		w.outlook.band = block{a.view, t.band, a.depth}.fetcher(p.sizeInA())
+	}
+	var words block // A copy of a struct would wait for the last strip's stores, so it is changed in place.
 	for i := 0; i < w.rows; i += t.band {
 		if t.fetches {
-			w.aimFetchers(s, a, i)
+			w.aimFetchers(s, &a, i)
 		}
-		w.runStrips(s, at, w.wordsOfA(block{a.from(i, 0), min(t.band, w.rows-i), at.depth}, s.steps), i, cols)
+		if words.lines = min(t.band, w.rows-i); t.feed == asItIs {
+			words.p, words.row, words.col = unsafe.Add(a.p, i*a.row), a.row, a.col*k.group
+		} else {
+			words.view = w.packBand(block{a.from(i, 0), words.lines, at.depth}, s.steps)
+		}
+		w.runStrips(s, at, &words, i, cols)
 	}
 }
 
-// wordsOfA returns a band of A as a matrix of words.
-func (w *work) wordsOfA(a block, words int) block {
+// packBand returns a band of A as a matrix of words.
+func (w *work) packBand(a block, words int) view {
 	t, k := w.plan.tiled, w.plan.kernels
-	if t.feed == asItIs {
-		return block{view{a.p, a.row, a.col * k.group}, a.lines, words}
-	}
 	to := view{w.buffer(t.aBuffer), k.lineBytes(words), k.word}
 	switch t.feed {
 	case copiedRows:
@@ -116,17 +122,17 @@ func (w *work) wordsOfA(a block, words int) block {
 		to.row, to.col = k.word, t.band*k.word
 		k.weave(k.a, to.p, to.col, a, 2*weaveRows*a.col)
 	}
-	return block{to, a.lines, words}
+	return to
 }
 
 // runStrips multiplies the words of a, which are the cell's rows from first on, by the block of B in s.
-func (w *work) runStrips(s *strip, at *pass, a block, first int, cols span) {
+func (w *work) runStrips(s *strip, at *pass, a *block, first int, cols span) {
 	p, t, k := w.plan, w.plan.tiled, w.plan.kernels
 	s.aRow, s.aStep = a.row, a.col
 	height := k.tileRows()
 	for line := 0; line < a.lines; line += height {
 		i, rows := first+line, min(height, a.lines-line)
-		s.a, s.flags = a.at(line, 0), 0
+		s.a, s.flags = unsafe.Add(a.p, line*a.row), 0
 		if s.offsets != nil {
 			s.flags = removeOffset
 		}
