@@ -50,8 +50,8 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("patterns", nargs="*", metavar="PATTERN", help="rows, as for `tenon bench` (default: all)")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
-    add("--rounds", type=count, help="turns for each side (default: 5, or 3 on a GPU)")
-    add("--seconds", type=positive, help="the length of a turn (default: 0.4, or 0.2 on a GPU)")
+    add("--rounds", type=count, help="turns for each side (default: 15, or 3 on a GPU)")
+    add("--seconds", type=positive, help="the length of a turn (default: 0.1, or 0.2 on a GPU)")
     add("--threads", type=count, default=cores(), help="CPU threads for every side (default: every core)")
     add("--tune", default="heuristic", choices=("heuristic", "timed", "exhaustive"), help="tenon's tuning (default: heuristic)")
     add("--timeout", type=positive, default=300, help="seconds that a side may take to prepare or answer (default: 300)")
@@ -96,8 +96,8 @@ class Comparison:
             sys.exit(f"bench/run: there is no device {options.device}, only {', '.join(hardware)}. {info.get('gpu_unavailable', '')}")
         self.kind, self.hardware = self.device.partition(":")[0], hardware[self.device]
         on_gpu = self.kind == "cuda"
-        self.rounds = options.rounds or (3 if on_gpu else 5)
-        self.seconds = options.seconds or (0.2 if on_gpu else 0.4)
+        self.rounds = options.rounds or (3 if on_gpu else 15)
+        self.seconds = options.seconds or (0.2 if on_gpu else 0.1)
         self.versions = {"tenon": info["version"], "Go": info["go"].removeprefix("go")}
         self.versions |= {lib["name"]: lib["version"] for lib in info["libraries"] if on_gpu and "version" in lib}
         listing = (self.tenon, "bench", "--list", "--device", self.device)

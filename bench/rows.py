@@ -1,6 +1,7 @@
 """Each row's floor, goal and peers. The sizes come from `tenon bench --list --json`."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,13 @@ def ort(function: str, manner: str = "", **options: str | bool) -> Peer:
     return Peer(f"ONNX Runtime, {manner}" if manner else "ONNX Runtime", f"ort.{function}", options)
 
 
+# Compiled code of the two kinds does not load from one cache.
+ON_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "TORCHINDUCTOR_CACHE_DIR": str(Path(__file__).resolve().parent / ".venv" / "inductor-avx2")}
+
+
 def also_on_avx2(*peers: Peer) -> tuple[Peer, ...]:
     """On some processors, PyTorch's exp and tanh are many times faster with AVX2 than with AVX-512."""
-    return (*peers, *(Peer(f"{p.label}, AVX2", p.source, p.options, {"ATEN_CPU_CAPABILITY": "avx2"}) for p in peers))
+    return (*peers, *(Peer(f"{p.label}, AVX2", p.source, p.options, ON_AVX2) for p in peers))
 
 
 def training(function: str) -> tuple[Peer, ...]:

@@ -19,7 +19,7 @@ GATHERS_AHEAD = 16  # the most runs in a sample on tenon's side
 def versions() -> dict[str, str]:
     found = {"PyTorch": str(torch.__version__)}
     if torch.cuda.is_initialized():
-        found |= {"PyTorch's CUDA": str(torch.version.cuda), "cuDNN": str(torch.backends.cudnn.version())}
+        found |= {"PyTorch's CUDA": str(torch.version.cuda), "PyTorch's cuDNN": str(torch.backends.cudnn.version())}
     return found
 
 
