@@ -153,7 +153,7 @@ func drawMatMul(t *rapid.T) Case {
 		l := strided(t, dtype, input, append(d.Batch[:d.BatchRank:d.BatchRank], rows, cols)...)
 		m := op.Matrix{Type: dtype, Row: l.Strides[d.BatchRank], Col: l.Strides[d.BatchRank+1]}
 		copy(m.Batch[:], l.Strides[:d.BatchRank])
-			if d.BatchRank == 0 && oneIn(t, 4) {
+		if d.BatchRank == 0 && oneIn(t, 4) {
 			return op.ColMajor(dtype, rows)
 		}
 		return m
