@@ -168,8 +168,9 @@ func (p *parser) binary(level int) Expr {
 	}
 	e := p.binary(level + 1)
 	for count := 0; ; count++ {
-		at, operator := p.at, ""
-		if operator = p.accept(levels[level]...); operator == "" {
+		at := p.at
+		operator := p.accept(levels[level]...)
+		if operator == "" {
 			return e
 		}
 		if level == comparisons && count > 0 {

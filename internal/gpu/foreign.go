@@ -71,7 +71,7 @@ func (f *Foreign) Load(b backend.Backend) (err error) {
 	})
 }
 
-// An Operand, as an argument of a Foreign, is the address of the call's operand at that position.
+// An Operand is an argument of a Foreign: the address of the call's operand at that position.
 type Operand int
 
 // Plan returns one launch. Any other argument is the bytes of a parameter. The error is a limit that the launch exceeds.
