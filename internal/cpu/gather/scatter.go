@@ -24,6 +24,7 @@ const (
 type scatterer[I index] struct {
 	problem[I]
 	tileOuters, parts, ranges int
+	widenedAt                 int // in the workspace: each worker's batch of half values, as float32
 	// staged puts the sums in the workspace, as [parts, Outer, Length, Block] of the wide type.
 	// far says that the sums do not fit the cache.
 	staged, far           bool
@@ -50,6 +51,10 @@ func planScatter[I index](m *host.Machine, d op.Gather) (*backend.Plan, error) {
 		plan.Workspace += s.parts * dataLen * wide.Size()
 		s.widen, s.addPart = newRowKernel(m, wide, d.Type, false, 0), newRowKernel(m, wide, wide, true, 0)
 		s.store = newRowKernel(m, d.Type, wide, d.Accumulate, 0)
+	}
+	if d.Type.IsHalf() {
+		s.widenedAt = op.RoundUp(plan.Workspace, cacheLine)
+		plan.Workspace = s.widenedAt + m.Threads*batch*wide.Size()
 	}
 	check, scatter, merge := host.Task(s.checkTile), host.Task(s.scatterTile), host.Task(s.mergeTile)
 	plan.Run = func(stream backend.Stream, call *backend.Call) error {
@@ -82,7 +87,7 @@ func (s *scatterer[I]) sums(call *backend.Call, part, element int) unsafe.Pointe
 	return base.Add((part*s.Outer*s.Length*s.Block + element) * s.Type.Wide().Size()).Host()
 }
 
-func (s *scatterer[I]) scatterTile(call *backend.Call, _, _, tile int) {
+func (s *scatterer[I]) scatterTile(call *backend.Call, _, worker, tile int) {
 	part, share, first := tile%s.parts, tile%s.ranges, tile/(s.parts*s.ranges)*s.tileOuters
 	from, to := part*s.Count/s.parts, (part+1)*s.Count/s.parts
 	low, high := share*s.Length/s.ranges, (share+1)*s.Length/s.ranges
@@ -99,17 +104,16 @@ func (s *scatterer[I]) scatterTile(call *backend.Call, _, _, tile int) {
 		case op.Float32:
 			scatter(s, (*float32)(sums), (*float32)(values), list, low, high)
 		default:
-			s.scatterHalves((*float32)(sums), values, list, low, high)
+			s.scatterHalves((*float32)(sums), values, call.Workspace.Add(s.widenedAt+4*batch*worker).Host(), list, low, high)
 		}
 	}
 }
 
-func (s *scatterer[I]) scatterHalves(sums *float32, values unsafe.Pointer, list []I, low, high int) {
-	var widened [batch]float32
+func (s *scatterer[I]) scatterHalves(sums *float32, values, widened unsafe.Pointer, list []I, low, high int) {
 	for at, step := 0, batch/s.Block; at < len(list); at += step {
 		n := min(step, len(list)-at)
-		s.widen.run(&elementwise.Block{Rows: 1, Cols: n * s.Block}, unsafe.Pointer(&widened), unsafe.Add(values, at*s.Block*2))
-		scatter(s, sums, &widened[0], list[at:at+n], low, high)
+		s.widen.run(&elementwise.Block{Rows: 1, Cols: n * s.Block}, widened, unsafe.Add(values, at*s.Block*2))
+		scatter(s, sums, (*float32)(widened), list[at:at+n], low, high)
 	}
 }
 
