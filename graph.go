@@ -161,3 +161,14 @@ func (ps *programs) free(d *Device) {
 	ps.list = nil
 	d.keptFrees.Add(1)
 }
+
+func (ps *programs) bytes() (total int) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	for _, p := range ps.list {
+		p.mu.Lock()
+		total += p.arenaBytes * max(len(p.instances), 1)
+		p.mu.Unlock()
+	}
+	return total
+}

@@ -6,6 +6,7 @@ func init() {
 	hook.Step = func(s any, name string, updates []hook.Update, parameters []any) {
 		s.(*Scope).step(name, updates, parameters)
 	}
+	hook.GraphBytes = func(g any) int { return g.(*Graph).bytes() }
 	hook.Timings = func(d any) int { return d.(*Device).planner.Timings() }
 }
 

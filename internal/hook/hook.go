@@ -18,3 +18,6 @@ var Step func(scope any, name string, updates []Update, parameters []any)
 
 // Timings returns the number of problems that a device has timed.
 var Timings func(device any) int
+
+// GraphBytes returns the memory that a *tenon.Graph has planned, for all the streams that have replayed it.
+var GraphBytes func(graph any) int

@@ -18,6 +18,7 @@ const (
 	GPU     Resource = "gpu"     // an NVIDIA GPU and its libraries
 	Data    Resource = "data"    // the folder named by TENON_TESTDATA
 	Headers Resource = "headers" // NVIDIA's headers and NVRTC, which work without a GPU
+	ONNX    Resource = "onnx"    // the node tests of the package onnx, in the folder named by TENON_ONNX_NODES
 )
 
 // Missing ends the test: it fails if r is required, and skips otherwise.
@@ -33,13 +34,19 @@ func Missing(t testing.TB, r Resource, reason any) {
 // DataPath returns the path of a file or folder under TENON_TESTDATA.
 func DataPath(t testing.TB, name string) string {
 	t.Helper()
-	root := os.Getenv("TENON_TESTDATA")
+	return Path(t, Data, "TENON_TESTDATA", name)
+}
+
+// Path returns the path of a file or folder under the one that a variable names.
+func Path(t testing.TB, r Resource, variable, name string) string {
+	t.Helper()
+	root := os.Getenv(variable)
 	if root == "" {
-		Missing(t, Data, "TENON_TESTDATA is not set")
+		Missing(t, r, variable+" is not set")
 	}
 	path := filepath.Join(root, name)
 	if _, err := os.Stat(path); err != nil {
-		Missing(t, Data, err)
+		Missing(t, r, err)
 	}
 	return path
 }

@@ -1,0 +1,82 @@
+package tenon
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// An Array is a tensor's values in Go's memory, outside any scope: what files
+// hold, and what a model takes and gives.
+type Array struct {
+	Type  DType
+	Shape []int  // empty for a scalar
+	Data  []byte // little-endian, in row-major order
+}
+
+// NewArray returns an array that shares a slice's memory. With no shape, it is a vector.
+func NewArray[T Element](data []T, shape ...int) Array {
+	if len(shape) == 0 {
+		shape = []int{len(data)}
+	}
+	return Array{DType(typeOf[T]()), shape, backend.Bytes(data)}
+}
+
+// Values returns a copy of an array's elements, converted as [Scope.Cast] does
+// if T is not their type. It is nil for an array that fails [Array.Check].
+func Values[T Element](a Array) []T {
+	if a.Check() != nil {
+		return nil
+	}
+	values, from, to := make([]T, a.Len()), op.DType(a.Type), typeOf[T]()
+	if from == to && to != op.Bool {
+		copy(backend.Bytes(values), a.Data)
+		return values
+	}
+	var word [1]uint64
+	for i := range values {
+		word[0] = 0
+		copy(backend.Bytes(word[:]), a.Data[i*from.Size():][:from.Size()])
+		if v := from.Load(backend.HostPtr(word[:]).Host()); from.Size() == 8 && !from.IsFloat() && !to.IsFloat() && to != op.Bool {
+			copy(backend.Bytes(values[i:i+1]), backend.Bytes(word[:])) // A float64 would lose digits.
+		} else {
+			to.Store(backend.HostPtr(values[i:]).Host(), v)
+		}
+	}
+	return values
+}
+
+// Len returns the number of elements that the shape calls for.
+func (a Array) Len() int { return op.Product(a.Shape) }
+
+// String spells the type and the shape, as in "float32[2 3]".
+func (a Array) String() string { return fmt.Sprintf("%v%v", a.Type, a.Shape) }
+
+// Check says why the type, the shape and the data do not fit together, if they do not.
+func (a Array) Check() error {
+	if !op.DType(a.Type).IsElement() {
+		return fmt.Errorf("%v is not an element type", a.Type)
+	}
+	bytes, nonZero := a.Type.Size(), a.Type.Size()
+	for _, size := range a.Shape {
+		if size < 0 || size > math.MaxInt/nonZero {
+			return fmt.Errorf("the shape %v is negative or too large", a.Shape)
+		}
+		bytes, nonZero = bytes*size, nonZero*max(size, 1)
+	}
+	if bytes != len(a.Data) {
+		return fmt.Errorf("%v takes %d bytes, but the data has %d", a, bytes, len(a.Data))
+	}
+	return nil
+}
+
+// FromArray copies an array into a new tensor.
+func FromArray(s *Scope, a Array) *Tensor { return FromBytes(s, a.Type, a.Data, a.Shape) }
+
+// ToArray waits for t and returns a copy of it.
+func ToArray(s *Scope, t *Tensor) Array {
+	data := ToBytes(s, t)
+	return Array{t.Type(), t.Shape(), data}
+}

@@ -1,0 +1,372 @@
+package onnx
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/fuse"
+	"github.com/tenon/tenon/internal/onnxfile"
+	"github.com/tenon/tenon/internal/op"
+)
+
+type tensor = tenon.Tensor
+
+// An operator is a row of the table.
+type operator struct {
+	compute  func(c *call) []*value
+	steering []int  // the inputs whose elements the host reads
+	onHost   string // when all its work is the host's
+	// shapeOnly reads no elements. opaque is never folded, nor run on the host for its inputs' sake.
+	shapeOnly, opaque bool
+	sizedBy           int // one more than the input that has the shape of its result
+}
+
+// operators is filled by each family's file.
+var operators = map[string]operator{}
+
+// define adds an operator with one result that it computes at once.
+func define(name string, run func(c *call) *tensor, steering ...int) {
+	defineValue(name, func(c *call) *value { return computed(run(c)) }, steering...)
+}
+
+// defineValue is define for a result that may be on the host, or pending.
+func defineValue(name string, run func(c *call) *value, steering ...int) {
+	defineAll(name, func(c *call) []*value { return []*value{run(c)} }, steering...)
+}
+
+func defineAll(name string, run func(c *call) []*value, steering ...int) {
+	operators[name] = operator{compute: run, steering: steering}
+}
+
+func mark(names []string, edit func(*operator)) {
+	for _, name := range names {
+		o := operators[name]
+		edit(&o)
+		operators[name] = o
+	}
+}
+
+// markOnHost notes when some operators run on the host.
+func markOnHost(when string, names ...string) { mark(names, func(o *operator) { o.onHost = when }) }
+
+func markOpaque(names ...string) { mark(names, func(o *operator) { o.opaque = true }) }
+
+func markSizedBy(name string, input int) {
+	mark([]string{name}, func(o *operator) { o.sizedBy = input + 1 })
+}
+
+func (o Operator) compute(c *call) []*value {
+	inputs := make([]*tensor, len(c.in))
+	for i := range inputs {
+		if c.has(i) {
+			inputs[i] = c.Detach(c.x(i))
+		}
+	}
+	return allComputed(o(c.Scope, c.Attributes, inputs)...)
+}
+
+func allComputed(tensors ...*tensor) []*value {
+	values := make([]*value, len(tensors))
+	for i, t := range tensors {
+		if t != nil {
+			values[i] = computed(t)
+		}
+	}
+	return values
+}
+
+// A call is one node with its inputs, in a scope of its own.
+type call struct {
+	*tenon.Scope
+	*run
+	*node
+	in     []*value
+	hosted bool // the scope is the host's
+	made   map[*value]*tensor
+	held   []*value
+}
+
+// fail ends the run because the model or its inputs make no sense.
+func (c *call) fail(format string, args ...any) { c.failAs(tenon.ErrArgument, format, args...) }
+
+func (c *call) failAs(kind error, format string, args ...any) {
+	panic(&tenon.Error{Op: c.op, Kind: kind, Err: fmt.Errorf(format, args...)})
+}
+
+// checkCancelled is for long work that calls no operator.
+func (c *call) checkCancelled() {
+	if err := c.ctx.Err(); err != nil {
+		c.failAs(err, "%w", context.Cause(c.ctx))
+	}
+}
+
+// refuse ends the run because of something valid that we lack.
+func (c *call) refuse(format string, args ...any) {
+	c.failAs(ErrUnsupported, "%s is not supported", fmt.Sprintf(format, args...))
+}
+
+func (c *call) has(i int) bool { return i < len(c.in) && c.in[i] != nil }
+
+func (c *call) wants(i int) bool { return i < len(c.out) && c.out[i] != nil }
+
+// optional returns an input, or nil.
+func (c *call) optional(i int) *value { return firstOr(c.in[min(i, len(c.in)):], nil) }
+
+func (c *call) input(i int) *value {
+	if !c.has(i) {
+		c.fail("input %d is missing", i+1)
+	}
+	return c.in[i]
+}
+
+// x returns an input in the call's scope.
+func (c *call) x(i int) *tensor { return c.tensor(c.input(i)) }
+
+// tensor computes or uploads a value, once. It hands nil on.
+func (c *call) tensor(v *value) (t *tensor) {
+	switch {
+	case v == nil:
+		return nil
+	case c.made[v] != nil:
+		return c.made[v]
+	case v.array != nil && c.hosted:
+		t = tenon.FromArray(c.Scope, *v.array)
+	case v.tensor != nil:
+		return v.tensor
+	case v.array != nil:
+		t, c.uploaded = c.upload(c.Scope, *v.array), c.uploaded+len(v.array.Data)
+	default:
+		c.timed(v.pending.label(), func() { t = v.pending.compute(c, v) })
+	}
+	if c.made == nil {
+		c.made = map[*value]*tensor{}
+	}
+	c.made[v] = t
+	return t
+}
+
+// read returns a value's elements, and waits for the device if it must.
+func (c *call) read(v *value) tenon.Array {
+	if v.array != nil {
+		return *v.array
+	}
+	c.hasRead = c.hasRead || !c.hosted
+	return tenon.ToArray(c.Scope, c.tensor(v))
+}
+
+// ints reads an input, or gives nil if it is left out.
+func (c *call) ints(i int) []int { return valuesOf[int](c, i) }
+
+func (c *call) floats(i int) []float64 { return valuesOf[float64](c, i) }
+
+func valuesOf[T tenon.Element](c *call, i int) []T {
+	if !c.has(i) {
+		return nil
+	}
+	return tenon.Values[T](c.read(c.in[i]))
+}
+
+// list returns what was an attribute in old opsets, and is an input in new ones.
+func (c *call) list(attribute string, input int) []int {
+	if c.Has(attribute) {
+		return append([]int{}, c.Ints(attribute)...)
+	}
+	return c.ints(input)
+}
+
+func (c *call) flag(name string) bool { return c.Int(name, 0) != 0 }
+
+// choice returns an attribute that must be one of some words, of which the first is the default.
+func (c *call) choice(name string, words ...string) string {
+	word := c.Text(name, words[0])
+	if word == "" {
+		return words[0]
+	} else if !slices.Contains(words, word) {
+		c.refuse("the %s %q", name, word)
+	}
+	return word
+}
+
+// axis counts a negative axis from the end.
+func (c *call) axis(axis, rank int) int {
+	if axis < -rank || axis >= rank {
+		c.fail("there is no axis %d among %d", axis, rank)
+	}
+	return (axis + rank) % rank
+}
+
+func (m *Model) deviceType(t tenon.DType) tenon.DType {
+	if m.half && t == tenon.Float32 {
+		return tenon.Float16
+	}
+	return t
+}
+
+// own returns the type that stands for t in the call's scope.
+func (c *call) own(t tenon.DType) tenon.DType {
+	if c.hosted {
+		return t
+	}
+	return c.deviceType(t)
+}
+
+func (c *call) elementType(code int) tenon.DType {
+	t := onnxfile.ElementType(code)
+	if t.DType() == 0 {
+		c.refuse("the type %v", t)
+	}
+	return t.DType()
+}
+
+// as is Cast without the copy where the type is right.
+func (c *call) as(x *tensor, t tenon.DType) *tensor {
+	if x.Type() == t {
+		return x
+	}
+	return c.Cast(x, t)
+}
+
+// maxHostElements bounds a list that the host makes from a model's numbers.
+const maxHostElements = 1 << 28
+
+// table returns f of each position.
+func table[T any](c *call, count int, f func(i int) T) []T {
+	if count < 0 || count > maxHostElements {
+		c.fail("a list of %d positions is beyond the limit of %d", count, maxHostElements)
+	}
+	list := make([]T, count)
+	for i := range list {
+		list[i] = f(i)
+	}
+	return list
+}
+
+// tabled is table as a tensor.
+func tabled[T tenon.Element](c *call, count int, f func(i int) T) *tensor {
+	c.uploaded += 8 * count
+	return tenon.FromSlice(c.Scope, table(c, count, f))
+}
+
+func (c *call) positions(count int) *tensor { return tabled(c, count, func(i int) int { return i }) }
+
+// along shapes a vector to broadcast along one axis.
+func (c *call) along(vector *tensor, axis, rank int) *tensor {
+	return c.Reshape(vector, alongShape(vector.Len(), axis, rank)...)
+}
+
+func alongShape(length, axis, rank int) []int {
+	return append([]int{length}, slices.Repeat([]int{1}, rank-axis-1)...)
+}
+
+// kernel takes the given number of arguments named x0, x1 and so on, or with 0, those that the text names in their order.
+func (m *Model) kernel(text string, numbered int) *fuse.Kernel {
+	key := kernelKey{text, numbered}
+	if k, ok := m.kernels.Load(key); ok {
+		return k.(*fuse.Kernel)
+	}
+	names := make([]string, numbered)
+	for i := range names {
+		names[i] = fmt.Sprint("x", i)
+	}
+	k, err := fuse.Parse(text, names...)
+	if err != nil {
+		panic(&tenon.Error{Op: "fuse", Kind: ErrUnsupported, Err: err})
+	}
+	m.kernels.Store(key, k)
+	return k
+}
+
+type kernelKey struct {
+	text     string
+	numbered int
+}
+
+// eval applies an expression to tensors and numbers, in the order that their names appear.
+func (c *call) eval(text string, args ...any) *tensor {
+	return c.kernel(text, 0).Apply(c.Scope, args...)
+}
+
+// delegate runs another operator with the node's attributes, for its first result.
+func (c *call) delegate(name string, inputs ...*value) *value {
+	inner := *c
+	inner.in, inner.node = inputs, &node{Attributes: c.Attributes, name: c.name, op: name, opset: c.Int("opset", c.opset), out: c.out[:1]}
+	return operators[name].compute(&inner)[0]
+}
+
+// derive is f of a value. For a constant it is made once, and kept.
+func (c *call) derive(v *value, key string, f func(s *tenon.Scope, x *tensor) *tensor) *tensor {
+	if !c.keepsDerived(v) {
+		return f(c.Scope, c.tensor(v))
+	}
+	// A scope of its own ends before any other run can see the tensor.
+	once, _ := v.derived.LoadOrStore(key, sync.OnceValues(func() (t *tensor, err error) {
+		err = c.device.Infer(context.WithoutCancel(c.ctx), func(s *tenon.Scope) error {
+			t = c.keep(s, s.Detach(f(s, v.tensor)))
+			return nil
+		})
+		return t, err
+	}))
+	t, err := once.(func() (*tensor, error))()
+	if err != nil {
+		v.derived.Delete(key)
+		panic(err)
+	}
+	return t
+}
+
+// deriveValue is derive for a result that more is derived from.
+func (c *call) deriveValue(v *value, key string, f func(s *tenon.Scope, x *tensor) *tensor) *value {
+	result := computed(c.derive(v, key, f))
+	if result.constant = c.keepsDerived(v); result.constant {
+		first, _ := v.derived.LoadOrStore(key+" as a value", result)
+		return first.(*value)
+	}
+	return result
+}
+
+func (c *call) keepsDerived(v *value) bool { return v.constant && !c.hosted && v.tensor != nil }
+
+// loop fills a new tensor with a function in Go. From a GPU, the inputs go to the host, and the result comes back.
+func (c *call) loop(t tenon.DType, shape []int, fn func(in []tenon.Buffer, out tenon.Buffer) error, inputs ...*tensor) (y *tensor) {
+	fill := func(s *tenon.Scope, bring func(*tensor) *tensor) *tensor {
+		y := s.Empty(t, shape...)
+		s.RunGo(table(c, len(inputs), func(i int) *tensor { return bring(inputs[i]) }), []*tensor{y}, func(in, out []tenon.Buffer) error { return fn(in, out[0]) })
+		return y
+	}
+	if c.Device().Name() == "cpu" {
+		return fill(c.Scope, c.Contiguous)
+	}
+	c.hasRead = true
+	c.hostBase.Nested(func(host *tenon.Scope) {
+		result := fill(host, func(x *tensor) *tensor { return tenon.FromArray(host, tenon.ToArray(c.Scope, x)) })
+		y = tenon.FromArray(c.Scope, tenon.ToArray(host, result))
+	})
+	return y
+}
+
+func product(sizes []int) int { return op.Product(sizes) }
+
+// broadcast returns the shape that all the values broadcast to.
+func (c *call) broadcast(shapes ...[]int) (common []int) {
+	for _, shape := range shapes {
+		if extra := len(shape) - len(common); extra > 0 {
+			common = slices.Concat(shape[:extra], common)
+		}
+		for i, size := range shape {
+			if own := &common[len(common)-len(shape)+i]; *own == 1 {
+				*own = size
+			} else if size != 1 && size != *own {
+				c.fail("the shapes %v do not broadcast", shapes)
+			}
+		}
+	}
+	return common
+}
+
+// spreads reports whether a shape broadcasts to another without growing it.
+func spreads(shape, to []int) bool {
+	return len(shape) <= len(to) && slices.EqualFunc(shape, to[len(to)-len(shape):], func(a, b int) bool { return a == 1 || a == b })
+}

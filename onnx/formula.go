@@ -1,0 +1,159 @@
+package onnx
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tenon/tenon"
+)
+
+// A formula is elementwise work that waits, so that a chain of it takes one pass, or none after a product.
+type formula struct {
+	name string
+	text string // in package fuse's language, with $1 for the first argument
+	args []*value
+
+	nodes, leaves int
+	afterProduct  bool    // its only leaf is a product that waits too
+	factor        float64 // if all it does is to scale its first argument
+}
+
+// The limits of one pass. An operator's own formula has at most four arguments.
+const maxFormulaNodes, maxFormulaLeaves = 32, 6
+
+var activations = map[string]tenon.Activation{"relu($1)": tenon.ReLU, "gelu($1)": tenon.GELU, "gelu_tanh($1)": tenon.GELUTanh, "silu($1)": tenon.SiLU}
+
+func literal(v float64) string {
+	switch {
+	case math.IsNaN(v):
+		return "(inf - inf)"
+	case math.IsInf(v, 1):
+		return "inf"
+	case math.IsInf(v, -1):
+		return "(-inf)"
+	}
+	return "(" + strconv.FormatFloat(v, 'g', -1, 64) + ")"
+}
+
+// literal returns a constant that can be compiled in. Other numbers would make kernels without end.
+func (c *call) literal(v *value) (float64, bool) {
+	if v == nil || !v.constant || c.hosted {
+		return 0, false
+	}
+	return v.number()
+}
+
+// settled returns v with nothing left to wait for.
+func (c *call) settled(v *value) *value {
+	if v == nil || v.pending == nil {
+		return v
+	}
+	return computed(c.tensor(v))
+}
+
+// formula returns a pending result of the type t. It is exact for floats, bools and integers of 8 bits.
+func (c *call) formula(t tenon.DType, text string, args ...*value) *value {
+	f := &formula{name: c.op, text: text, args: slices.Clone(args), nodes: 1}
+	var shapes [][]int
+	variables := 0
+	for _, arg := range args {
+		shapes = append(shapes, arg.shape)
+		if _, fixed := c.literal(arg); !fixed {
+			variables++
+		}
+	}
+	result := &value{dtype: c.own(t), shape: c.broadcast(shapes...), pending: f}
+	for i, arg := range args {
+		if _, fixed := c.literal(arg); fixed {
+			continue
+		}
+		if d, ok := pendingAs[*dequantized](arg); ok && !d.codes.constant {
+			arg = d.formula(c, arg)
+		}
+		variables--
+		alone := f.leaves+variables == 0
+		inner, isFormula := pendingAs[*formula](arg)
+		_, isProduct := pendingAs[*contraction](arg)
+		switch {
+		case isFormula && arg.len() == result.len() && (alone || !inner.afterProduct) &&
+			f.nodes+inner.nodes <= maxFormulaNodes && f.leaves+inner.leaves+variables <= maxFormulaLeaves:
+			f.nodes, f.leaves, f.afterProduct = f.nodes+inner.nodes, f.leaves+inner.leaves, inner.afterProduct
+		case isProduct && alone:
+			f.leaves, f.afterProduct = 1, true
+		default:
+			arg, f.leaves = c.settled(arg), f.leaves+1
+		}
+		f.args[i] = arg
+	}
+	return result
+}
+
+func (f *formula) operands() []*value { return f.args }
+
+func (f *formula) label() string {
+	var names []string
+	for _, arg := range f.args {
+		if arg.pending != nil {
+			names = append(names, arg.pending.label())
+		}
+	}
+	return strings.Join(append(names, f.name), "+")
+}
+
+// A spelling is a formula as definitions, over leaves named x0, x1 and so on.
+type spelling struct {
+	*call
+	text        strings.Builder
+	definitions int
+	leaves      []*value
+	huge        bool // a constant is beyond float16
+}
+
+func (s *spelling) spell(v *value) string {
+	if number, ok := s.literal(v); ok {
+		s.huge = s.huge || withinHalf(number) != number
+		return literal(number)
+	}
+	f, ok := pendingAs[*formula](v)
+	if !ok {
+		if !slices.Contains(s.leaves, v) {
+			s.leaves = append(s.leaves, v)
+		}
+		return "x" + strconv.Itoa(slices.Index(s.leaves, v))
+	}
+	text := f.text
+	for i, arg := range f.args {
+		text = strings.ReplaceAll(text, "$"+strconv.Itoa(i+1), s.spell(arg))
+	}
+	s.definitions++
+	fmt.Fprintf(&s.text, "t%d = %s; ", s.definitions, text)
+	return "t" + strconv.Itoa(s.definitions)
+}
+
+func (f *formula) compute(c *call, v *value) *tensor {
+	s := spelling{call: c}
+	last := s.spell(v)
+	if s.huge && c.half && v.dtype == tenon.Float16 {
+		last = fmt.Sprintf("where(isinf(%[1]s), %[1]s, clamp(%[1]s, -65504, 65504))", last)
+	}
+	if len(s.leaves) == 0 {
+		s.leaves = f.args[:1] // A kernel needs a tensor, even if it reads none.
+	}
+	if p, ok := pendingAs[*contraction](s.leaves[0]); ok && s.leaves[0].dtype == v.dtype {
+		var tail tenon.Option
+		if activation, plain := activations[f.text]; plain && f.nodes == 1 {
+			tail = activation
+		} else {
+			tail = c.kernel(s.text.String()+last, 1).Epilogue()
+		}
+		return c.Reshape(p.finish(c, tail), v.shape...)
+	}
+	args := make([]any, len(s.leaves))
+	for i, leaf := range s.leaves {
+		args[i] = c.tensor(leaf)
+	}
+	return c.Reshape(c.kernel(fmt.Sprintf("%s%v(%s)", s.text.String(), v.dtype, last), len(args)).Apply(c.Scope, args...), v.shape...)
+}

@@ -1,0 +1,87 @@
+package onnx
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/tenon/tenon"
+)
+
+func init() {
+	define("Gather", gather)
+	define("GatherElements", func(c *call) *tensor { return c.gatherElements(c.x(0), c.x(1), c.Int("axis", 0)) })
+	define("GatherND", gatherND)
+	define("ReverseSequence", func(c *call) *tensor {
+		x := c.x(0)
+		batch, time := c.axis(c.Int("batch_axis", 1), x.Rank()), c.axis(c.Int("time_axis", 0), x.Rank())
+		from := c.eval("int64(where(t < length, length - 1 - t, t))", c.along(c.positions(x.Dim(time)), time, x.Rank()), c.along(c.x(1), batch, x.Rank()))
+		return c.gatherElements(x, c.Broadcast(from, x.Shape()...), time)
+	})
+}
+
+// memoryOrder returns the permutation that sorts x's axes by their strides, and its inverse.
+func memoryOrder(x *tensor) (order, back []int) {
+	order, back, strides := span(0, x.Rank()), make([]int, x.Rank()), x.Strides()
+	if !slices.Contains(strides, 0) {
+		slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(strides[b], strides[a]) })
+	}
+	for i, axis := range order {
+		back[axis] = i
+	}
+	return order, back
+}
+
+// pick is a gather that keeps x's order in memory, such as channels-last.
+func (c *call) pick(x *tensor, axis int, indices []int) *tensor {
+	order, back := memoryOrder(x)
+	return c.Permute(c.Gather(c.Permute(x, order...), tabled(c, len(indices), func(i int) int { return indices[i] }), back[axis]), back...)
+}
+
+// inRange counts negative indices from the end, in place, and checks all.
+func (c *call) inRange(indices []int, length int) []int {
+	for i, index := range indices {
+		if index < -length || index >= length {
+			c.failAs(tenon.ErrIndex, "the index %d is outside an axis of %d", index, length)
+		} else if index < 0 {
+			indices[i] += length
+		}
+	}
+	return indices
+}
+
+func gather(c *call) *tensor {
+	x, indices := c.x(0), c.input(1)
+	axis := c.axis(c.Int("axis", 0), x.Rank())
+	if indices.array == nil || indices.len() != 1 {
+		return c.Gather(x, c.x(1), axis, tenon.WrapNegative())
+	}
+	at := c.inRange(c.ints(1), x.Dim(axis))[0]
+	return c.Reshape(c.Slice(x, axis, at, at+1), slices.Replace(x.Shape(), axis, axis+1, indices.shape...)...)
+}
+
+func (c *call) gatherElements(x, indices *tensor, axis int) *tensor {
+	if axis = c.axis(axis, x.Rank()); indices.Rank() != x.Rank() {
+		c.fail("indices of the shape %v do not fit data of %v", indices.Shape(), x.Shape())
+	}
+	for other, size := range indices.Shape() {
+		if other != axis {
+			x = c.Slice(x, other, 0, size)
+		}
+	}
+	return c.Transpose(c.Gather(c.Transpose(x, axis, -1), c.Transpose(indices, axis, -1), -1, tenon.WrapNegative(), tenon.MatchOuter()), axis, -1)
+}
+
+func gatherND(c *call) *tensor {
+	x, indices, batch := c.x(0), c.x(1), c.Int("batch_dims", 0)
+	shape, lists, depth := x.Shape(), indices.Shape()[:indices.Rank()-1], indices.Dim(-1)
+	if batch < 0 || batch > len(lists) || batch+depth > len(shape) {
+		c.fail("indices of the shape %v do not fit data of %v", indices.Shape(), shape)
+	}
+	rows := c.Zeros(tenon.Int64, lists...)
+	for i, length := range shape[batch : batch+depth] { // Looking each coordinate up also wraps and checks it.
+		at := c.Gather(c.positions(length), c.Reshape(c.Slice(indices, -1, i, i+1), lists...), 0, tenon.WrapNegative())
+		rows = c.Add(c.Scale(rows, float64(length)), at)
+	}
+	flat := c.Reshape(x, slices.Concat(shape[:batch], []int{product(shape[batch : batch+depth])}, shape[batch+depth:])...)
+	return c.Gather(flat, rows, batch, tenon.MatchOuter())
+}

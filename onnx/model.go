@@ -1,0 +1,209 @@
+// Package onnx runs ONNX models, of opsets 7 to 26, on any device.
+//
+//	model, err := onnx.Load(dev, "model.onnx")
+//	outputs, err := model.Run(ctx, map[string]tenon.Array{"input": tenon.NewArray(pixels, 1, 3, 224, 224)})
+//
+// Shape arithmetic, control flow and a few operators run on the host; [Inspect] shows which.
+package onnx
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/onnxfile"
+)
+
+// The kinds of error, for errors.Is. An operator's own also match those of package tenon.
+var (
+	ErrUnsupported = errors.New("not supported")
+	ErrInput       = errors.New("wrong input")
+	ErrTruncated   = onnxfile.ErrTruncated
+)
+
+// A Model is a network with its weights on one device. Any number of goroutines may run it at once.
+type Model struct {
+	settings
+	device *tenon.Device
+	host   *tenon.Device // for the values that steer the run
+	info   *Info
+	graph  *graph
+	slots  int
+
+	replays replayCache
+	kernels sync.Map // text to *fuse.Kernel
+
+	running sync.RWMutex // Close waits for the runs.
+	closed  bool
+	mu      sync.Mutex
+	kept    []*tenon.Tensor
+}
+
+type settings struct {
+	half        bool
+	replayBytes int
+	custom      map[string]Operator
+}
+
+// An Option changes how a model is loaded.
+type Option func(*settings)
+
+// WithHalf runs a float32 model in float16. Its inputs and outputs stay float32.
+func WithHalf() Option { return func(s *settings) { s.half = true } }
+
+// WithReplayLimit bounds the memory that is kept for shapes that repeat. The
+// default is 1 GiB, and 0 turns replay off.
+func WithReplayLimit(bytes int) Option { return func(s *settings) { s.replayBytes = bytes } }
+
+// An Operator computes a node's outputs on the model's device. An input that is
+// left out is nil. Unless it reads a tensor, it may be recorded once and replayed.
+type Operator func(s *tenon.Scope, attributes Attributes, inputs []*tenon.Tensor) []*tenon.Tensor
+
+// WithOperator adds an operator, or replaces one. The standard domain is "".
+func WithOperator(domain, name string, operator Operator) Option {
+	return func(s *settings) { s.custom[qualified(domain, name)] = operator }
+}
+
+func settle(options []Option) settings {
+	s := settings{replayBytes: 1 << 30, custom: map[string]Operator{}}
+	for _, option := range options {
+		option(&s)
+	}
+	return s
+}
+
+// Load reads a model, with any external data in its folder, and puts its weights
+// on the device. If it needs what is not supported, the error lists all of that.
+func Load(dev *tenon.Device, path string, options ...Option) (*Model, error) {
+	var files onnxfile.Files
+	defer files.Close()
+	file, err := files.Open(path)
+	var m *Model
+	if err == nil {
+		m, err = newModel(dev, file, &files, options)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("onnx: %s: %w", path, err)
+	}
+	return m, nil
+}
+
+// Parse is [Load] for a model in memory, such as an embedded one. It keeps nothing of data.
+func Parse(dev *tenon.Device, data []byte, options ...Option) (*Model, error) {
+	file, err := onnxfile.Parse(data)
+	var m *Model
+	if err == nil {
+		m, err = newModel(dev, file, &onnxfile.Files{}, options)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("onnx: %w", err)
+	}
+	return m, nil
+}
+
+// hostBytes bounds what a model can make the host allocate for shape arithmetic and folding.
+const hostBytes = 4 << 30
+
+func newModel(dev *tenon.Device, file *onnxfile.Model, files *onnxfile.Files, options []Option) (m *Model, err error) {
+	if dev == nil {
+		return nil, errors.New("the device is nil")
+	}
+	m = &Model{settings: settle(options), device: dev}
+	if m.info = describe(file, &m.settings); len(m.info.Unsupported) > 0 {
+		return nil, fmt.Errorf("%w: %s", ErrUnsupported, strings.Join(m.info.Unsupported, "; "))
+	}
+	if m.host, err = tenon.Open("cpu", tenon.WithThreads(1), tenon.WithMemoryLimit(hostBytes), tenon.WithPolicy(tenon.Policy{})); err != nil {
+		return nil, err
+	}
+	if err = m.build(file, files); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
+}
+
+// Info describes the model.
+func (m *Model) Info() Info { return *m.info }
+
+// Close waits for the runs, and frees the weights. The device stays open.
+func (m *Model) Close() error {
+	m.running.Lock()
+	defer m.running.Unlock()
+	if m.closed {
+		return nil
+	}
+	m.closed = true
+	m.replays.trim(-1)
+	for _, t := range m.kept {
+		t.Free()
+	}
+	return m.host.Close()
+}
+
+// keep makes a tensor last as long as the model.
+func (m *Model) keep(s *tenon.Scope, t *tenon.Tensor) *tenon.Tensor {
+	s.Keep(t)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.kept = append(m.kept, t)
+	return t
+}
+
+// Run returns every output, by name. Work for shapes that repeat is recorded at
+// their second run, and replayed from then on.
+func (m *Model) Run(ctx context.Context, inputs map[string]tenon.Array) (map[string]tenon.Array, error) {
+	return m.execute(ctx, inputs, nil)
+}
+
+func (m *Model) execute(ctx context.Context, inputs map[string]tenon.Array, profile *profiler) (outputs map[string]tenon.Array, err error) {
+	m.running.RLock()
+	defer m.running.RUnlock()
+	if m.closed {
+		return nil, fmt.Errorf("onnx: the model was %w", tenon.ErrFreed)
+	}
+	arrays, err := m.checkInputs(inputs)
+	if err != nil {
+		return nil, fmt.Errorf("onnx: %w: %w", ErrInput, err)
+	}
+	entry := &replay{}
+	if profile == nil && m.replayBytes > 0 {
+		entry = m.findReplay(ctx, arrays)
+		defer m.replays.leave(entry, m.replayBytes)
+	}
+	err = m.do(ctx, func(r *run) {
+		r.profile = profile
+		r.setInputs(arrays, r.uploadInputs(arrays))
+		r.runFrom(entry)
+		outputs = r.outputs()
+	})
+	if err != nil {
+		return nil, fmt.Errorf("onnx: %w", err)
+	}
+	return outputs, nil
+}
+
+// checkInputs returns the inputs in the graph's order.
+func (m *Model) checkInputs(inputs map[string]tenon.Array) (arrays []tenon.Array, err error) {
+	for _, name := range slices.Sorted(maps.Keys(inputs)) {
+		if !slices.ContainsFunc(m.info.Inputs, func(p Port) bool { return p.Name == name }) {
+			return nil, fmt.Errorf("the model has no input %q; it takes %v", name, m.info.Inputs)
+		}
+	}
+	for _, p := range m.info.Inputs {
+		a, given := inputs[p.Name]
+		fits := a.Type == p.Type && (p.Shape == nil || slices.EqualFunc(a.Shape, p.Shape, func(size, want int) bool { return want < 0 || size == want }))
+		if !given {
+			return nil, fmt.Errorf("%v is missing", p)
+		} else if err := a.Check(); err != nil {
+			return nil, fmt.Errorf("%s: %w", p.Name, err)
+		} else if !fits {
+			return nil, fmt.Errorf("the model takes %v, not %v", p, a)
+		}
+		arrays = append(arrays, a)
+	}
+	return arrays, nil
+}

@@ -1,0 +1,112 @@
+package onnx
+
+import (
+	"slices"
+)
+
+func init() {
+	defineAll("BatchNormalization", batchNorm)
+	defineAll("LayerNormalization", layerNorm)
+	defineValue("RMSNormalization", func(c *call) *value {
+		return c.normalizeTail(func(rows, scale, _ *tensor) *tensor { return c.RMSNorm(rows, scale, c.epsilon()) })
+	})
+	defineValue("InstanceNormalization", func(c *call) *value { return c.groupNorm(c.x(0).Dim(1)) })
+	defineValue("GroupNormalization", func(c *call) *value { return c.groupNorm(c.Int("num_groups", 0)) })
+	define("MeanVarianceNormalization", func(c *call) *tensor {
+		x, axes := c.x(0), []int{0, 2, 3}
+		if c.Has("axes") {
+			axes = c.Ints("axes")
+		}
+		mean, variance := c.moments(x, c.axesOrAll(axes, x.Rank()))
+		return c.eval(x.Type().String()+"((x - mean) / (sqrt(variance) + 1e-9))", x, mean, variance)
+	})
+	define("LpNormalization", func(c *call) *tensor {
+		x := c.x(0)
+		axis := c.axis(c.Int("axis", -1), x.Rank())
+		norm := c.norm(x, c.Int("p", 2), func(x *tensor) *tensor { return c.Unsqueeze(c.Sum(x, axis), axis) })
+		return c.eval("where(norm == 0, 0, x / norm)", norm, x)
+	})
+}
+
+func (c *call) epsilon() float64 { return c.Float("epsilon", 1e-5) }
+
+// moments keeps the axes, and has at least float32.
+func (c *call) moments(x *tensor, axes []int) (mean, variance *tensor) {
+	shape := reducedShape(x.Shape(), axes, true)
+	mean = c.Reshape(c.Mean(c.widened(x), axes...), shape...)
+	return mean, c.Reshape(c.Mean(c.eval("d = x - mean; d * d", x, mean), axes...), shape...)
+}
+
+func batchNorm(c *call) []*value {
+	x := c.input(0)
+	rank := len(x.shape)
+	perChannel := func(i int) *tensor {
+		if v := c.x(i); v.Rank() > 1 || rank < 2 { // Opset 7 can have a value for each position.
+			return v
+		}
+		return c.along(c.x(i), 1, rank)
+	}
+	mean, variance, results := perChannel(3), perChannel(4), make([]*value, 3)
+	if c.flag("training_mode") {
+		running := []*tensor{mean, variance}
+		mean, variance = c.moments(c.x(0), append([]int{0}, span(2, rank)...))
+		for i, own := range []*tensor{mean, variance} {
+			moved := c.eval("running * momentum + own * (1 - momentum)", running[i], c.Float("momentum", 0.9), own)
+			results[1+i] = computed(c.Reshape(c.as(moved, running[i].Type()), c.input(3+i).shape...))
+		}
+	}
+	gain := c.eval(summedAs(x.dtype).String()+"(scale / sqrt(variance + epsilon))", perChannel(1), variance, c.epsilon())
+	results[0] = c.formula(x.dtype, "($1 - $2) * $3 + $4", x, computed(mean), computed(gain), computed(perChannel(2)))
+	return results
+}
+
+func (c *call) tailAxis() int { return c.axis(c.Int("axis", -1), len(c.input(0).shape)) }
+
+// normalizeTail hands f the scale and the shift if they are plain vectors, and applies them itself otherwise.
+func (c *call) normalizeTail(f func(rows, scale, shift *tensor) *tensor) *value {
+	x, axis := c.x(0), c.tailAxis()
+	shape, width := x.Shape(), product(x.Shape()[axis:])
+	rows := c.Reshape(x, append(x.Shape()[:axis], width)...)
+	plain := func(v *value) bool {
+		return v == nil || v.len() == width && spreads(v.shape, shape[axis:]) && c.own(v.dtype) == x.Type()
+	}
+	if scale, shift := c.input(1), c.optional(2); plain(scale) && plain(shift) {
+		if shift != nil {
+			shift = c.reshaped(shift, width)
+		}
+		return computed(c.Reshape(f(rows, c.Reshape(c.x(1), width), c.tensor(shift)), shape...))
+	}
+	y := c.formula(c.input(1).dtype, "$1 * $2", computed(c.Reshape(f(rows, nil, nil), shape...)), c.input(1))
+	if c.has(2) {
+		return c.add(y, c.input(2))
+	}
+	return y
+}
+
+func layerNorm(c *call) []*value {
+	y := c.normalizeTail(func(rows, scale, shift *tensor) *tensor { return c.LayerNorm(rows, scale, shift, c.epsilon()) })
+	if !c.wants(1) && !c.wants(2) {
+		return []*value{y}
+	}
+	mean, variance := c.moments(c.x(0), span(c.tailAxis(), c.x(0).Rank()))
+	t := c.own(c.elementType(c.Int("stash_type", 1)))
+	return []*value{y, computed(c.as(mean, t)), computed(c.as(c.eval("1 / sqrt(variance + epsilon)", variance, c.epsilon()), t))}
+}
+
+// groupNorm takes a scale and a shift for each channel or, as opset 18 has it, for each group.
+func (c *call) groupNorm(groups int) *value {
+	x := c.x(0)
+	shape := x.Shape()
+	if len(shape) < 2 || groups < 1 || shape[1]%groups != 0 {
+		c.fail("the channels of %v do not divide into %d groups", shape, groups)
+	}
+	y := c.LayerNorm(c.Reshape(x, shape[0], groups, product(shape[1:])/groups), nil, nil, c.epsilon())
+	perChannel := func(i int) *value {
+		v := c.x(i)
+		if v.Len() != shape[1] && v.Len() == groups {
+			v = c.Broadcast(c.Reshape(v, groups, 1), groups, shape[1]/groups)
+		}
+		return computed(c.Reshape(v, alongShape(shape[1], 1, len(shape))...))
+	}
+	return c.formula(x.Type(), "$1 * $2 + $3", computed(c.Reshape(y, slices.Clone(shape)...)), perChannel(1), perChannel(2))
+}

@@ -1,0 +1,163 @@
+package onnx
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/tenon/tenon"
+)
+
+type pooler = func(s *tenon.Scope, x *tensor, height, width int, options ...tenon.Option) *tensor
+
+func init() {
+	defineAll("MaxPool", maxPool)
+	markOnHost("for its indices", "MaxPool")
+	define("AveragePool", func(c *call) *tensor {
+		options := c.ceilMode()
+		if !c.flag("count_include_pad") {
+			options = append(options, tenon.ExcludePadding())
+		}
+		return c.pool(c.x(0), c.poolWindow(), (*tenon.Scope).AvgPool2D, options...)
+	})
+	define("LpPool", lpPool)
+	define("GlobalAveragePool", func(c *call) *tensor { return c.overSpace(c.x(0), c.Mean) })
+	define("GlobalMaxPool", func(c *call) *tensor { return c.overSpace(c.x(0), c.Max) })
+	define("GlobalLpPool", func(c *call) *tensor {
+		return c.norm(c.x(0), c.Int("p", 2), func(x *tensor) *tensor { return c.overSpace(x, c.Sum) })
+	})
+	define("MaxUnpool", maxUnpool, 1, 2)
+	define("LRN", localResponseNorm)
+}
+
+func (c *call) poolWindow() window {
+	return c.window(c.input(0).shape, c.perAxis("kernel_shape", len(c.Ints("kernel_shape")), 1))
+}
+
+// ceils reports whether a last window may hang over. With auto_pad, the count is the same either way.
+func (c *call) ceils() bool { return c.flag("ceil_mode") && c.autoPad() == "NOTSET" }
+
+func (c *call) ceilMode() []tenon.Option {
+	if c.ceils() {
+		return []tenon.Option{tenon.CeilMode()}
+	}
+	return nil
+}
+
+func (c *call) overSpace(x *tensor, reduce func(x *tensor, axes ...int) *tensor) *tensor {
+	if x.Rank() < 3 {
+		c.fail("an input of the shape %v has no spatial axis", x.Shape())
+	}
+	axes := span(2, x.Rank())
+	return c.Reshape(reduce(x, axes...), reducedShape(x.Shape(), axes, true)...)
+}
+
+// pool takes any but two axes one at a time, which gives the same maximum and the same average.
+func (c *call) pool(x *tensor, w window, f pooler, options ...tenon.Option) *tensor {
+	switch len(w.size) {
+	case 1:
+		y := f(c.Scope, c.Unsqueeze(x, 2), 1, w.size[0], w.flat().options(options...)...)
+		return c.Reshape(y, y.Dim(0), y.Dim(1), y.Dim(3))
+	case 2:
+		return f(c.Scope, x, w.size[0], w.size[1], w.options(options...)...)
+	}
+	for i := range w.size {
+		x = c.poolAxis(x, i+2, w.axes(i, i+1), f, options...)
+	}
+	return x
+}
+
+func (c *call) poolAxis(x *tensor, axis int, w window, f pooler, options ...tenon.Option) *tensor {
+	shape := x.Shape()
+	y := c.pool(c.Transpose(c.Reshape(x, product(shape[:axis]), shape[axis], product(shape[axis+1:])), 1, 2), w, f, options...)
+	shape[axis] = y.Dim(2)
+	return c.Reshape(c.Transpose(y, 1, 2), shape...)
+}
+
+func maxPool(c *call) []*value {
+	x, w := c.x(0), c.poolWindow()
+	if !x.Type().IsFloat() {
+		x = c.Cast(x, tenon.Float32) // The integer types have 8 bits.
+	}
+	y := c.pool(x, w, (*tenon.Scope).MaxPool2D, c.ceilMode()...)
+	results := allComputed(c.as(y, c.x(0).Type()))
+	if c.wants(1) {
+		results = append(results, computed(c.maximumPlaces(x, w, y.Shape())))
+	}
+	return results
+}
+
+// coordinates splits a row-major position.
+func coordinates(into []int, position int, shape []int) {
+	for i, size := range slices.Backward(shape) {
+		into[i], position = position%size, position/size
+	}
+}
+
+func (c *call) maximumPlaces(x *tensor, w window, shape []int) *tensor {
+	in, out, columnMajor := x.Shape()[2:], shape[2:], c.flag("storage_order")
+	return c.loop(tenon.Int64, shape, func(inputs []tenon.Buffer, result tenon.Buffer) error {
+		values, places := tenon.Elements[float64](inputs[0]), tenon.Elements[int64](result)
+		at, tap := make([]int, len(in)), make([]int, len(in))
+		for i := range places {
+			coordinates(at, i, out)
+			start, best := i/product(out)*product(in), math.NaN()
+			places[i] = -1
+			for k := range product(w.size) {
+				coordinates(tap, k, w.size)
+				byRows, byColumns, inside := 0, 0, true
+				for axis, length := range in {
+					p := at[axis]*w.stride[axis] + tap[axis]*w.dilation[axis] - w.before[axis]
+					byRows, byColumns, inside = byRows*length+p, byColumns+p*product(in[:axis]), inside && p >= 0 && p < length
+				}
+				if inside && (places[i] < 0 || values[start+byRows] > best) {
+					if best, places[i] = values[start+byRows], int64(start+byRows); columnMajor {
+						places[i] = int64(start + byColumns)
+					}
+				}
+			}
+		}
+		return nil
+	}, c.as(x, tenon.Float64))
+}
+
+// norm is the p-th root of what sum makes of the p-th powers.
+func (c *call) norm(x *tensor, p int, sum func(*tensor) *tensor) *tensor {
+	powers := c.eval(fmt.Sprintf("%v(pow(abs(x), %d))", summedAs(x.Type()), p), x)
+	return c.as(c.eval(fmt.Sprintf("pow(x, 1 / %d)", p), sum(powers)), x.Type())
+}
+
+func lpPool(c *call) *tensor {
+	w, shape := c.poolWindow(), c.input(0).shape
+	for i, count := range c.places(w, shape, c.ceils()) { // With every window inside the padding, averages are sums over one count.
+		w.after[i] = max((count-1)*w.stride[i]+w.reach(i)-shape[i+2]-w.before[i], 0)
+	}
+	return c.norm(c.x(0), c.Int("p", 2), func(x *tensor) *tensor {
+		return c.Scale(c.pool(x, w, (*tenon.Scope).AvgPool2D), float64(product(w.size)))
+	})
+}
+
+func localResponseNorm(c *call) *tensor {
+	x, size := c.x(0), c.Int("size", 0)
+	if size < 1 || x.Rank() < 3 {
+		c.fail("a size of %d does not fit the shape %v", size, x.Shape())
+	}
+	w := window{[]int{size}, []int{1}, []int{1}, []int{(size - 1) / 2}, []int{size / 2}}
+	mean := c.poolAxis(c.eval(summedAs(x.Type()).String()+"(x * x)", x), 1, w, (*tenon.Scope).AvgPool2D)
+	return c.eval(x.Type().String()+"(x / pow(bias + alpha * mean, beta))", x, c.Float("bias", 1), c.Float("alpha", 1e-4), mean, c.Float("beta", 0.75))
+}
+
+func maxUnpool(c *call) *tensor {
+	x, w := c.x(0), c.poolWindow()
+	shape := x.Shape()
+	for i := range w.size {
+		shape[i+2] = (shape[i+2]-1)*w.stride[i] + w.size[i] - w.before[i] - w.after[i]
+	}
+	zeros := c.Reshape(c.Zeros(x.Type(), shape...), product(shape), 1)
+	y := c.Reshape(c.scatterRows(zeros, c.inRange(c.ints(1), product(shape)), c.Reshape(x, x.Len(), 1), "none"), shape...)
+	if !c.has(2) {
+		return y
+	}
+	wanted := c.ints(2)
+	return c.padded(y, make([]int, len(shape)), table(c, len(shape), func(i int) int { return wanted[i] - shape[i] }), nil)
+}

@@ -1,0 +1,173 @@
+package onnx
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+
+	"github.com/tenon/tenon"
+)
+
+// A run is one pass over the model, for one goroutine.
+type run struct {
+	*Model
+	ctx            context.Context
+	base, hostBase *tenon.Scope // Each node has a scope inside one of these.
+	values         []*value     // by slot
+	at             *node
+	hasRead        bool // the host has waited for a value of the device's
+	uploaded       int  // bytes of values from the host
+	profile        *profiler
+}
+
+func (m *Model) do(ctx context.Context, work func(*run)) error {
+	r := &run{Model: m, ctx: ctx}
+	err := m.host.Infer(ctx, func(host *tenon.Scope) error {
+		return m.device.Infer(ctx, func(s *tenon.Scope) error {
+			r.base, r.hostBase = s, host
+			work(r)
+			return nil
+		})
+	})
+	if err != nil && r.at != nil {
+		return fmt.Errorf("%v: %w", r.at, err)
+	}
+	return err
+}
+
+// steersOnHost reports whether an input is small, and sets a shape or a branch.
+func (m *Model) steersOnHost(i int, a tenon.Array) bool {
+	const mostElements = 2 * tenon.MaxRank
+	return m.graph.inputs[i].steers && len(a.Shape) <= 1 && a.Len() <= mostElements
+}
+
+func (r *run) uploadInputs(arrays []tenon.Array) (tensors []*tenon.Tensor) {
+	for i, a := range arrays {
+		if !r.steersOnHost(i, a) {
+			tensors = append(tensors, r.upload(r.base, a))
+		}
+	}
+	return tensors
+}
+
+func (r *run) setInputs(arrays []tenon.Array, tensors []*tenon.Tensor) {
+	r.values = make([]*value, r.slots)
+	for i, s := range r.graph.inputs {
+		v := onHost(arrays[i])
+		if !r.steersOnHost(i, arrays[i]) {
+			v, tensors = computed(tensors[0]), tensors[1:]
+		}
+		r.values[s.id], v.refs = v, 1
+	}
+}
+
+func (r *run) value(s *slot) *value {
+	switch {
+	case s == nil:
+		return nil
+	case s.constant != nil:
+		return s.constant
+	}
+	return r.values[s.id]
+}
+
+func (r *run) valuesOf(slots []*slot) []*value {
+	values := make([]*value, len(slots))
+	for i, s := range slots {
+		values[i] = r.value(s)
+	}
+	return values
+}
+
+func (r *run) forget(slots []*slot) {
+	for _, s := range slots {
+		r.values[s.id].release()
+		r.values[s.id] = nil
+	}
+}
+
+func (r *run) step(n *node) {
+	for i, v := range r.apply(n, r.valuesOf(n.in)) {
+		if v != nil {
+			r.values[n.out[i].id] = v
+		}
+	}
+	r.forget(n.frees)
+}
+
+// apply runs a node, on the host if that knows all its inputs. Each result that is wanted has one reference.
+func (r *run) apply(n *node, inputs []*value) (results []*value) {
+	c := &call{run: r, node: n, in: inputs}
+	c.hosted = !n.opaque && !slices.ContainsFunc(inputs, func(v *value) bool { return v != nil && v.array == nil })
+	if c.hosted && n.sizedBy > 0 && c.has(n.sizedBy-1) && c.wants(0) && !n.out[0].steers {
+		c.hosted = product(c.ints(n.sizedBy-1)) <= smallBytes/8 // On the device, a large one is only a view.
+	}
+	outer := r.at
+	r.at = n
+	defer func() {
+		// An operator trusts the lengths of lists and shapes that only a damaged model gets wrong.
+		switch recovered := recover().(type) {
+		case nil:
+		case runtime.Error:
+			if r.custom[n.op] != nil {
+				panic(recovered)
+			}
+			c.fail("its inputs and attributes do not fit together (%v)", recovered)
+		default:
+			panic(recovered)
+		}
+	}()
+	parent := r.base
+	if c.hosted {
+		parent = r.hostBase
+	}
+	parent.Nested(func(s *tenon.Scope) {
+		c.Scope = s
+		c.timed(n.op, func() { results = c.settle(n.compute(c)) })
+	})
+	r.at = outer
+	return results
+}
+
+// settle computes the results that cannot wait.
+func (c *call) settle(given []*value) []*value {
+	results := make([]*value, len(c.out))
+	for i, s := range c.out {
+		if s == nil {
+			continue
+		} else if i >= len(given) || given[i] == nil {
+			c.refuse("output %d", i+1)
+		}
+		v := given[i]
+		if c.hosted && v.array == nil {
+			v = onHost(tenon.ToArray(c.Scope, c.tensor(v)))
+		} else if s.readers > 1 {
+			v = c.unfused(v)
+		}
+		v.adopt(c.Scope)
+		results[i] = v
+	}
+	for _, v := range c.held {
+		v.release()
+	}
+	return results
+}
+
+func (r *run) outputs() map[string]tenon.Array {
+	arrays := map[string]tenon.Array{}
+	r.base.Nested(func(s *tenon.Scope) {
+		c := &call{run: r, Scope: s, node: &node{}}
+		for i, v := range r.valuesOf(r.graph.outputs) {
+			port := r.info.Outputs[i]
+			if v.array != nil {
+				arrays[port.Name] = tenon.Array{Type: v.dtype, Shape: slices.Clone(v.shape), Data: slices.Clone(v.array.Data)}
+			} else if t := c.tensor(v); r.half && port.Type == tenon.Float32 {
+				arrays[port.Name] = tenon.ToArray(s, s.Cast(t, port.Type))
+			} else {
+				arrays[port.Name] = tenon.ToArray(s, t)
+			}
+		}
+	})
+	return arrays
+}

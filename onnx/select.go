@@ -1,0 +1,144 @@
+package onnx
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/tenon/tenon"
+)
+
+func init() {
+	defineAll("TopK", topK, 1)
+	defineValue("NonMaxSuppression", nonMaxSuppression, 2, 3, 4)
+	defineValue("NonZero", func(c *call) *value {
+		shape, found := c.input(0).shape, trueAt(valuesOf[bool](c, 0))
+		all, at := make([]int, len(shape)*len(found)), make([]int, len(shape))
+		for i, position := range found {
+			coordinates(at, position, shape)
+			for axis, coordinate := range at {
+				all[axis*len(found)+i] = coordinate
+			}
+		}
+		return onHost(tenon.NewArray(all, len(shape), len(found)))
+	}, 0)
+	define("Compress", func(c *call) *tensor {
+		x := c.x(0)
+		if !c.Has("axis") {
+			x = c.Reshape(x, x.Len())
+		}
+		return c.pick(x, c.axis(c.Int("axis", 0), x.Rank()), trueAt(valuesOf[bool](c, 1)))
+	}, 1)
+	markOnHost("always", "TopK", "NonMaxSuppression", "NonZero")
+	markOnHost("for its condition", "Compress")
+}
+
+func trueAt(flags []bool) (positions []int) {
+	for i, flag := range flags {
+		if flag {
+			positions = append(positions, i)
+		}
+	}
+	return positions
+}
+
+func topK(c *call) []*value {
+	x := c.x(0)
+	axis, k := c.axis(c.Int("axis", -1), x.Rank()), firstOr(c.list("k", 1), -1)
+	if k < 0 || k > x.Dim(axis) {
+		c.fail("k is %d, for an axis of %d", k, x.Dim(axis))
+	}
+	rank, wide := best[int64], tenon.Int64
+	if x.Type().IsFloat() {
+		rank, wide = best[float64], tenon.Float64
+	} else if x.Type() == tenon.Uint64 {
+		rank, wide = best[uint64], tenon.Uint64
+	}
+	rows := c.Transpose(x, axis, -1)
+	length, largest := rows.Dim(-1), c.Int("largest", 1) != 0
+	indices := c.Transpose(c.loop(tenon.Int64, append(rows.Shape()[:x.Rank()-1], k), func(in []tenon.Buffer, out tenon.Buffer) error {
+		rank(in[0], tenon.Elements[int64](out), length, k, largest)
+		return nil
+	}, c.as(rows, wide)), axis, -1)
+	return allComputed(c.gatherElements(x, indices, axis), indices)
+}
+
+// best ranks each row. Of equal values the earlier wins, and NaN counts as the largest.
+func best[T integer | float64](in tenon.Buffer, indices []int64, length, k int, largest bool) {
+	values, kept := tenon.Elements[T](in), make([]int64, 0, 2*k)
+	for ; len(indices) > 0; values, indices = values[length:], indices[k:] {
+		order := func(i, j int64) int {
+			a, b := values[i], values[j]
+			sign := cmp.Compare(a, b)
+			if notNumber(a) || notNumber(b) {
+				sign = -sign
+			}
+			if largest {
+				sign = -sign
+			}
+			return cmp.Or(sign, cmp.Compare(i, j))
+		}
+		// Whenever twice k have gathered, the k-th of them becomes the bar for the rest.
+		kept = kept[:0]
+		for i, bar := int64(0), int64(-1); i < int64(length); i++ {
+			if bar >= 0 && order(i, bar) > 0 {
+				continue
+			}
+			if kept = append(kept, i); len(kept) == 2*k {
+				slices.SortFunc(kept, order)
+				kept, bar = kept[:k], kept[k-1]
+			}
+		}
+		slices.SortFunc(kept, order)
+		copy(indices[:k], kept)
+	}
+}
+
+func notNumber[T integer | float64](v T) bool { return !(v <= 0 || v > 0) }
+
+// A box has its least coordinates first.
+type box struct{ top, left, bottom, right float32 }
+
+func (b box) area() float32 { return max(b.bottom-b.top, 0) * max(b.right-b.left, 0) }
+
+func (b box) overlap(o box) float32 {
+	shared := box{max(b.top, o.top), max(b.left, o.left), min(b.bottom, o.bottom), min(b.right, o.right)}.area()
+	if shared <= 0 {
+		return 0
+	}
+	return shared / (b.area() + o.area() - shared)
+}
+
+func nonMaxSuppression(c *call) *value {
+	shape := c.input(1).shape
+	if len(shape) != 3 || !slices.Equal(c.input(0).shape, []int{shape[0], shape[2], 4}) {
+		c.fail("boxes of the shape %v do not fit scores of %v", c.input(0).shape, shape)
+	}
+	corners, scores, centred := valuesOf[float32](c, 0), valuesOf[float32](c, 1), c.flag("center_point_box")
+	most, threshold, floor := firstOr(c.ints(2), 0), firstOr(valuesOf[float32](c, 3), 0), valuesOf[float32](c, 4)
+	boxes := table(c, len(corners)/4, func(i int) box {
+		v := corners[4*i:]
+		if centred {
+			return box{v[1] - v[3]/2, v[0] - v[2]/2, v[1] + v[3]/2, v[0] + v[2]/2}
+		}
+		return box{min(v[0], v[2]), min(v[1], v[3]), max(v[0], v[2]), max(v[1], v[3])}
+	})
+	var selected []int
+	for list := range shape[0] * shape[1] {
+		image, scores := list/shape[1], scores[list*shape[2]:][:shape[2]]
+		var candidates []int
+		var kept []box
+		for i, score := range scores {
+			if len(floor) == 0 || score > floor[0] {
+				candidates = append(candidates, i)
+			}
+		}
+		slices.SortFunc(candidates, func(a, b int) int { return cmp.Or(cmp.Compare(scores[b], scores[a]), a-b) })
+		for _, i := range candidates {
+			if b := boxes[image*shape[2]+i]; len(kept) < most && !slices.ContainsFunc(kept, func(o box) bool { return b.overlap(o) > threshold }) {
+				c.checkCancelled()
+				kept, selected = append(kept, b), append(selected, image, list%shape[1], i)
+			}
+		}
+	}
+	return onHost(tenon.NewArray(selected, len(selected)/3, 3))
+}

@@ -1,0 +1,122 @@
+package onnx
+
+import (
+	"math"
+	"sync"
+
+	"github.com/tenon/tenon"
+)
+
+// A value is on the host, on the device, both, or still to be computed.
+type value struct {
+	dtype   tenon.DType
+	shape   []int
+	array   *tenon.Array
+	tensor  *tenon.Tensor
+	pending pending
+
+	constant bool     // It is shared by all runs, and never changes.
+	derived  sync.Map // what operators have made of a constant
+	refs     int
+}
+
+// A pending value waits for its one reader, which may fuse with it.
+type pending interface {
+	compute(c *call, v *value) *tenon.Tensor
+	// operands are kept alive while it waits. Some may be nil.
+	operands() []*value
+	// label names the operators that it stands for.
+	label() string
+}
+
+func onHost(a tenon.Array) *value { return &value{dtype: a.Type, shape: a.Shape, array: &a} }
+
+func computed(t *tenon.Tensor) *value { return &value{dtype: t.Type(), shape: t.Shape(), tensor: t} }
+
+// pendingAs returns what v waits to be, if it is of that kind. v may be nil.
+func pendingAs[P pending](v *value) (p P, ok bool) {
+	if v != nil {
+		p, ok = v.pending.(P)
+	}
+	return p, ok
+}
+
+// shareable reports whether v may wait for any number of readers.
+func (v *value) shareable() bool {
+	switch p := v.pending.(type) {
+	case *dequantized:
+		return p.codes.pending == nil
+	case sequence, nil:
+		return true
+	}
+	return false
+}
+
+// unfused returns v so that any number of nodes can read it.
+func (c *call) unfused(v *value) *value {
+	if v.shareable() {
+		return v
+	}
+	return c.settled(v)
+}
+
+func (v *value) len() int { return product(v.shape) }
+
+// number returns the one element of a value that the host knows.
+func (v *value) number() (float64, bool) {
+	if v == nil || v.array == nil || v.len() != 1 {
+		return 0, false
+	}
+	return tenon.Values[float64](*v.array)[0], true
+}
+
+// adopt counts a reference. With the first, v's tensors move out of the node's scope.
+func (v *value) adopt(s *tenon.Scope) {
+	if v == nil || v.constant {
+		return
+	}
+	if v.refs++; v.refs > 1 {
+		return
+	}
+	if v.tensor != nil {
+		v.tensor = s.Return(s.Detach(v.tensor))
+	} else if v.pending != nil {
+		for _, operand := range v.pending.operands() {
+			operand.adopt(s)
+		}
+	}
+}
+
+func (v *value) release() {
+	if v == nil || v.constant {
+		return
+	}
+	if v.refs--; v.refs > 0 {
+		return
+	}
+	if v.tensor.Free(); v.pending != nil {
+		for _, operand := range v.pending.operands() {
+			operand.release()
+		}
+	}
+}
+
+const largestHalf = 65504
+
+// withinHalf keeps a huge number, such as a mask's, from becoming infinite.
+func withinHalf(v float64) float64 {
+	if math.IsInf(v, 0) {
+		return v
+	}
+	return min(max(v, -largestHalf), largestHalf)
+}
+
+// upload puts an array on the device, in the type that the model runs it in.
+func (m *Model) upload(s *tenon.Scope, a tenon.Array) *tenon.Tensor {
+	t := tenon.FromArray(s, a)
+	if !m.half || a.Type != tenon.Float32 {
+		return t
+	}
+	defer t.Free()
+	return m.kernel("float16(where(isinf(a), a, clamp(a, -65504, 65504)))", 0).Apply(s, t)
+}
