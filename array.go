@@ -80,3 +80,18 @@ func ToArray(s *Scope, t *Tensor) Array {
 	data := ToBytes(s, t)
 	return Array{t.Type(), t.Shape(), data}
 }
+
+// lend is FromArray, without the copies that only a tensor that may be written needs.
+func (s *Scope) lend(a *Array) *Tensor {
+	s.begin("FromArray")
+	l, data := s.dense(s.elementType(a.Type), a.Shape), backend.HostPtr(a.Data)
+	switch {
+	case a.Type == Bool || l.Bytes() != len(a.Data) || len(a.Data) == 0:
+		return FromArray(s, *a)
+	case s.run.recorder != nil || !s.run.device.info.Host || data.Address()%uint64(a.Type.Size()) != 0:
+		return s.uploadOnce(l, a.Data)
+	}
+	mem := s.newStorage()
+	mem.ptr, mem.wrapped = data, true
+	return s.own(&Tensor{layout: l, mem: mem})
+}

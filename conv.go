@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tenon/tenon/internal/op"
+	"github.com/tenon/tenon/internal/tune"
 )
 
 const convOptions = optStride | optPadding | optDilation | optGroups | optResidual | optActivation | optAlgorithm | optExpression
@@ -164,6 +165,10 @@ func (s *Scope) runConv(c *convolution) {
 	d := c.Conv
 	d.FilterStrides = [4]int(a.tensors[op.ConvW].layout.Strides[:])
 	d.TF32, d.Misaligned = s.policy.TF32 && d.Type == op.Float32, s.misaligned(&a)
+	if d.ConstFilter && s.run.device.info.Host {
+		plan, err := tune.Lookup(s.run.device.planner, &d, s.policy.request(op.FamilyConv, a.algorithm))
+		d.Compact = err == nil && plan.Packing != nil && plan.Packing.Enlarges && !s.mayEnlarge(a.tensors[op.ConvW], plan.Packing)
+	}
 	launch(s, &d, op.FamilyConv, &a, scalars...)
 }
 

@@ -28,7 +28,8 @@ type Device struct {
 	whyNotGPU error
 	// keptFrees counts calls of Free on kept tensors, so that a long Do knows
 	// when to look for memory that only its own leases still hold.
-	keptFrees atomic.Uint64
+	keptFrees    atomic.Uint64
+	winogradRoom atomic.Int64 // bytes that are left
 
 	mu         sync.Mutex
 	idle       []*run
@@ -41,8 +42,8 @@ type Device struct {
 type DeviceOption func(*deviceSettings)
 
 type deviceSettings struct {
-	threads, memoryLimit int
-	policy               Policy
+	threads, memoryLimit, winogradLimit int
+	policy                              Policy
 }
 
 // WithThreads sets how many threads share one operator on the CPU. The
@@ -53,6 +54,12 @@ func WithThreads(n int) DeviceOption { return func(d *deviceSettings) { d.thread
 // 0, is all that the GPU, the machine or its container has.
 func WithMemoryLimit(bytes int) DeviceOption {
 	return func(d *deviceSettings) { d.memoryLimit = bytes }
+}
+
+// WithWinogradLimit caps the bytes that the CPU keeps of constant filters in Winograd's
+// form, which is faster and up to four times as large. The default is 256 MiB, and 0 keeps none.
+func WithWinogradLimit(bytes int) DeviceOption {
+	return func(d *deviceSettings) { d.winogradLimit = bytes }
 }
 
 // WithPolicy sets the policy that each scope starts with. The default is the
@@ -85,6 +92,7 @@ func Open(name string, options ...DeviceOption) (*Device, error) {
 		return nil, &Error{Op: "Open", Operands: []string{name}, Kind: ErrDevice, Err: err}
 	}
 	d.info = d.backend.Info()
+	d.winogradRoom.Store(int64(settings.winogradLimit))
 	d.pool = backend.NewPool(d.backend, cmp.Or(settings.memoryLimit, d.info.Memory, math.MaxInt/2))
 	d.planner = tune.NewPlanner(d.backend, d.pool)
 	return d, nil
@@ -94,14 +102,15 @@ func settle(options []DeviceOption) (settings deviceSettings, err error) {
 	if settings.policy.Tuning, err = tuningFromEnvironment(); err != nil {
 		return settings, err
 	}
+	settings.winogradLimit = 256 << 20
 	for _, option := range options {
 		option(&settings)
 	}
 	switch {
 	case settings.threads < 0 || settings.threads > maxThreads:
 		return settings, fmt.Errorf("the number of threads must be from 0 to %d, not %d", maxThreads, settings.threads)
-	case settings.memoryLimit < 0:
-		return settings, fmt.Errorf("the memory limit is negative: %d", settings.memoryLimit)
+	case min(settings.memoryLimit, settings.winogradLimit) < 0:
+		return settings, fmt.Errorf("a memory limit is negative: %d", min(settings.memoryLimit, settings.winogradLimit))
 	}
 	settings.memoryLimit = min(settings.memoryLimit, math.MaxInt/2)
 	return settings, settings.policy.validate()

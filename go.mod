@@ -9,10 +9,8 @@ require (
 	github.com/x448/float16 v0.8.4
 	golang.org/x/sys v0.50.0
 	gonum.org/v1/gonum v0.17.0
+	google.golang.org/protobuf v1.36.12
 	pgregory.net/rapid v1.3.0
 )
 
-require (
-	github.com/inconshreveable/mousetrap v1.1.0 // indirect
-	google.golang.org/protobuf v1.36.12 // indirect
-)
+require github.com/inconshreveable/mousetrap v1.1.0 // indirect

@@ -1,12 +1,21 @@
 package tenon
 
-import "github.com/tenon/tenon/internal/hook"
+import (
+	"context"
+
+	"github.com/tenon/tenon/internal/hook"
+)
 
 func init() {
 	hook.Step = func(s any, name string, updates []hook.Update, parameters []any) {
 		s.(*Scope).step(name, updates, parameters)
 	}
 	hook.GraphBytes = func(g any) int { return g.(*Graph).bytes() }
+	hook.Context = func(s any) context.Context { return s.(*Scope).run.ctx }
+	hook.Capturing = func(s any) bool { return s.(*Scope).run.recorder != nil }
+	hook.UseDevicePolicy = func(s any) { s.(*Scope).policy = &s.(*Scope).run.device.policy }
+	hook.Freeze = func(t any) { t.(*Tensor).mem.shared.holding.frozen = t.(*Tensor).mem.device.info.Host }
+	hook.Lend = func(s, a any) any { return s.(*Scope).lend(a.(*Array)) }
 	hook.Timings = func(d any) int { return d.(*Device).planner.Timings() }
 }
 

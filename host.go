@@ -74,11 +74,16 @@ func (s *Scope) fitShape(t op.DType, elements int, shape []int) op.Layout {
 	return l
 }
 
-func (s *Scope) upload(l op.Layout, data []byte) *Tensor {
+func (s *Scope) uploadOnce(l op.Layout, data []byte) *Tensor {
 	t := s.own(&Tensor{layout: l, mem: s.allocateNow(len(data))})
 	if len(data) > 0 {
 		s.check(s.run.stream.Upload(t.ptr(), data))
 	}
+	return t
+}
+
+func (s *Scope) upload(l op.Layout, data []byte) *Tensor {
+	t := s.uploadOnce(l, data)
 	if s.run.recorder != nil {
 		return s.copyOf(t, l) // Each replay starts from the same values, whatever it writes.
 	}

@@ -2,8 +2,10 @@ package tenon
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -13,6 +15,12 @@ type holding struct {
 	block  backend.Block
 	mu     sync.Mutex
 	packed map[packedKey]*packedCopy
+
+	// Frozen memory is never written, so it is spilled to a file once it is packed.
+	frozen, spilled bool
+	// Its share of the device's room for Winograd's filters.
+	enlarged map[packedKey]int
+	room     *atomic.Int64
 }
 
 type packedKey struct {
@@ -28,11 +36,17 @@ type packedCopy struct {
 }
 
 func (h *holding) free(put func(backend.Block)) {
+	if h.spilled {
+		host.Unspill(h.block)
+	}
+	for _, bytes := range h.enlarged {
+		h.room.Add(int64(bytes))
+	}
 	put(h.block)
 	for _, p := range h.packed {
 		put(p.block)
 	}
-	h.packed = nil
+	h.packed, h.enlarged = nil, nil
 }
 
 // packedShare bounds a storage's packed copies, in multiples of its own size.
@@ -82,6 +96,29 @@ func (s *Scope) packed(w *Tensor, packing *backend.Packing) backend.Ptr {
 		s.check(packing.Run(s.run.stream, p.block.Ptr, w.ptr()))
 		s.check(s.run.sync()) // Other streams may read it from now on.
 		p.version, p.valid = w.mem.version, true
+		if h.spilled {
+			host.Evict(h.block)
+		} else if h.frozen {
+			h.spilled = host.Spill(h.block)
+		}
 	}
 	return p.block.Ptr
+}
+
+// mayEnlarge reports whether a packed copy of w that is larger than w has room, which it then takes.
+func (s *Scope) mayEnlarge(w *Tensor, packing *backend.Packing) bool {
+	h, key, room := w.mem.shared.holding, packedKey{packing.Format, w.offset, w.layout}, &s.run.device.winogradRoom
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.enlarged[key] > 0 {
+		return true
+	} else if room.Add(-int64(packing.Bytes)) < 0 {
+		room.Add(int64(packing.Bytes))
+		return false
+	}
+	if h.enlarged == nil {
+		h.enlarged, h.room = map[packedKey]int{}, room
+	}
+	h.enlarged[key] = packing.Bytes
+	return true
 }

@@ -133,7 +133,7 @@ func (c *call) tensor(v *value) (t *tensor) {
 	case c.made[v] != nil:
 		return c.made[v]
 	case v.array != nil && c.hosted:
-		t = tenon.FromArray(c.Scope, *v.array)
+		t = lend(c.Scope, *v.array)
 	case v.tensor != nil:
 		return v.tensor
 	case v.array != nil:
@@ -247,7 +247,7 @@ func table[T any](c *call, count int, f func(i int) T) []T {
 // tabled is table as a tensor.
 func tabled[T tenon.Element](c *call, count int, f func(i int) T) *tensor {
 	c.uploaded += 8 * count
-	return tenon.FromSlice(c.Scope, table(c, count, f))
+	return lend(c.Scope, tenon.NewArray(table(c, count, f)))
 }
 
 func (c *call) positions(count int) *tensor { return tabled(c, count, func(i int) int { return i }) }
@@ -312,7 +312,7 @@ func (c *call) derive(v *value, key string, f func(s *tenon.Scope, x *tensor) *t
 	t, err := once.(func() (*tensor, error))()
 	if err != nil {
 		v.derived.Delete(key)
-		panic(err)
+		panic(asError(err))
 	}
 	return t
 }
@@ -340,7 +340,7 @@ func (c *call) loop(t tenon.DType, shape []int, fn func(in []tenon.Buffer, out t
 		return fill(c.Scope, c.Contiguous)
 	}
 	c.hasRead = true
-	c.hostBase.Nested(func(host *tenon.Scope) {
+	c.hosting(func(host *tenon.Scope) {
 		result := fill(host, func(x *tensor) *tensor { return tenon.FromArray(host, tenon.ToArray(c.Scope, x)) })
 		y = tenon.FromArray(c.Scope, tenon.ToArray(host, result))
 	})

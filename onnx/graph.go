@@ -378,7 +378,9 @@ func (m *Model) uploadConstants() error {
 				continue
 			}
 			v := s.constant
-			r.base.Nested(func(scope *tenon.Scope) { v.tensor = m.keep(scope, m.upload(scope, *v.array)) })
+			r.base.Nested(func(scope *tenon.Scope) {
+				v.tensor = m.keep(scope, m.narrowed(scope, tenon.FromArray(scope, *v.array)))
+			})
 			if len(v.array.Data) <= smallBytes || wantedOnHost[s] {
 				v.array.Data = bytes.Clone(v.array.Data)
 			} else {

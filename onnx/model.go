@@ -10,12 +10,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/hook"
 	"github.com/tenon/tenon/internal/onnxfile"
 )
 
@@ -146,7 +146,7 @@ func (m *Model) Close() error {
 
 // keep makes a tensor last as long as the model.
 func (m *Model) keep(s *tenon.Scope, t *tenon.Tensor) *tenon.Tensor {
-	s.Keep(t)
+	hook.Freeze(s.Keep(t))
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.kept = append(m.kept, t)
@@ -165,6 +165,11 @@ func (m *Model) execute(ctx context.Context, inputs map[string]tenon.Array, prof
 	if m.closed {
 		return nil, fmt.Errorf("onnx: the model was %w", tenon.ErrFreed)
 	}
+	for name, a := range inputs {
+		if err := a.Check(); err != nil {
+			return nil, fmt.Errorf("onnx: %w: %s: %w", ErrInput, name, err)
+		}
+	}
 	arrays, err := m.checkInputs(inputs)
 	if err != nil {
 		return nil, fmt.Errorf("onnx: %w: %w", ErrInput, err)
@@ -178,32 +183,17 @@ func (m *Model) execute(ctx context.Context, inputs map[string]tenon.Array, prof
 		r.profile = profile
 		r.setInputs(arrays, r.uploadInputs(arrays))
 		r.runFrom(entry)
-		outputs = r.outputs()
+		outputs = map[string]tenon.Array{}
+		r.eachOutput(func(c *call, port Port, v *value) {
+			if v.array != nil && v.dtype == m.outputType(port, v.dtype) {
+				outputs[port.Name] = tenon.Array{Type: v.dtype, Shape: slices.Clone(v.shape), Data: slices.Clone(v.array.Data)}
+			} else {
+				outputs[port.Name] = tenon.ToArray(c.Scope, c.as(c.tensor(v), m.outputType(port, v.dtype)))
+			}
+		})
 	})
 	if err != nil {
 		return nil, fmt.Errorf("onnx: %w", err)
 	}
 	return outputs, nil
-}
-
-// checkInputs returns the inputs in the graph's order.
-func (m *Model) checkInputs(inputs map[string]tenon.Array) (arrays []tenon.Array, err error) {
-	for _, name := range slices.Sorted(maps.Keys(inputs)) {
-		if !slices.ContainsFunc(m.info.Inputs, func(p Port) bool { return p.Name == name }) {
-			return nil, fmt.Errorf("the model has no input %q; it takes %v", name, m.info.Inputs)
-		}
-	}
-	for _, p := range m.info.Inputs {
-		a, given := inputs[p.Name]
-		fits := a.Type == p.Type && (p.Shape == nil || slices.EqualFunc(a.Shape, p.Shape, func(size, want int) bool { return want < 0 || size == want }))
-		if !given {
-			return nil, fmt.Errorf("%v is missing", p)
-		} else if err := a.Check(); err != nil {
-			return nil, fmt.Errorf("%s: %w", p.Name, err)
-		} else if !fits {
-			return nil, fmt.Errorf("the model takes %v, not %v", p, a)
-		}
-		arrays = append(arrays, a)
-	}
-	return arrays, nil
 }

@@ -25,6 +25,12 @@ var update = flag.Bool("update", false, "rewrite the list of refused tests and t
 
 const refusedPath = "testdata/refused.txt"
 
+// wrapped has the places where a stored answer wraps around, though the specification, and ONNX Runtime, saturate to −128.
+var wrapped = map[string][]int{
+	"test_qlinearmatmul_2D_int8_float16": {5}, "test_qlinearmatmul_3D_int8_float16": {1, 2, 7, 8},
+	"test_qlinearmatmul_2D_int8_float32": {5}, "test_qlinearmatmul_3D_int8_float32": {1, 2, 7, 8},
+}
+
 func must[T any](v T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {
 		t.Helper()
@@ -84,7 +90,14 @@ func runNodeTest(t *testing.T, dev *tenon.Device, folder string) error {
 			if random {
 				absolute = 1 // Its draws are 0 or 1, from another generator.
 			}
-			if err := difference(outputs[p.Name], readTensor(t, folder, "output", i), relative, absolute); err != nil {
+			want := readTensor(t, folder, "output", i)
+			for _, at := range wrapped[filepath.Base(folder)] {
+				want.Data[at] = 0x80
+			}
+			if strings.HasPrefix(filepath.Base(folder), "test_dft_inverse") {
+				absolute = 2e-5 // The stored answer has float32 noise from values near 100 where 0 is right. ONNX Runtime is this far from it.
+			}
+			if err := difference(outputs[p.Name], want, relative, absolute); err != nil {
 				t.Fatalf("run %d, %s: %v", run+1, p.Name, err)
 			}
 		}

@@ -153,8 +153,8 @@ func (r *run) record(arrays []tenon.Array, nodes int) *recording {
 	return rec
 }
 
-// runFrom runs the model, with the entry's recording if it has one.
-func (r *run) runFrom(e *replay) {
+// runFrom runs the model, with the entry's recording if it has one. It returns the outputs that a replay gave, if it covered all.
+func (r *run) runFrom(e *replay) (replayed []*value) {
 	done := 0
 	if rec := e.recording.Load(); rec != nil {
 		var inputs []*tenon.Tensor
@@ -165,7 +165,9 @@ func (r *run) runFrom(e *replay) {
 		}
 		for i, t := range r.base.Replay(rec.graph, inputs...) {
 			r.values[rec.outputs[i]] = computed(t)
-			r.values[rec.outputs[i]].refs = 1
+			if r.values[rec.outputs[i]].refs = 1; rec.nodes == len(r.graph.nodes) {
+				replayed = append(replayed, r.values[rec.outputs[i]])
+			}
 		}
 		for id, v := range rec.known {
 			if r.values[id] = v; !v.constant {
@@ -182,4 +184,5 @@ func (r *run) runFrom(e *replay) {
 		}
 	}
 	e.steady.Store(int64(steady))
+	return replayed
 }

@@ -2,6 +2,7 @@ package onnx
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -12,54 +13,26 @@ import (
 // A run is one pass over the model, for one goroutine.
 type run struct {
 	*Model
-	ctx            context.Context
-	base, hostBase *tenon.Scope // Each node has a scope inside one of these.
-	values         []*value     // by slot
-	at             *node
-	hasRead        bool // the host has waited for a value of the device's
-	uploaded       int  // bytes of values from the host
-	profile        *profiler
+	ctx      context.Context
+	base     *tenon.Scope // Each node on the device has a scope inside it.
+	values   []*value     // by slot
+	at       *node
+	hasRead  bool // the host has waited for a value of the device's
+	uploaded int  // bytes of values from the host
+	profile  *profiler
 }
 
 func (m *Model) do(ctx context.Context, work func(*run)) error {
 	r := &run{Model: m, ctx: ctx}
-	err := m.host.Infer(ctx, func(host *tenon.Scope) error {
-		return m.device.Infer(ctx, func(s *tenon.Scope) error {
-			r.base, r.hostBase = s, host
-			work(r)
-			return nil
-		})
+	err := m.device.Infer(ctx, func(s *tenon.Scope) error {
+		r.base = s
+		work(r)
+		return nil
 	})
 	if err != nil && r.at != nil {
 		return fmt.Errorf("%v: %w", r.at, err)
 	}
 	return err
-}
-
-// steersOnHost reports whether an input is small, and sets a shape or a branch.
-func (m *Model) steersOnHost(i int, a tenon.Array) bool {
-	const mostElements = 2 * tenon.MaxRank
-	return m.graph.inputs[i].steers && len(a.Shape) <= 1 && a.Len() <= mostElements
-}
-
-func (r *run) uploadInputs(arrays []tenon.Array) (tensors []*tenon.Tensor) {
-	for i, a := range arrays {
-		if !r.steersOnHost(i, a) {
-			tensors = append(tensors, r.upload(r.base, a))
-		}
-	}
-	return tensors
-}
-
-func (r *run) setInputs(arrays []tenon.Array, tensors []*tenon.Tensor) {
-	r.values = make([]*value, r.slots)
-	for i, s := range r.graph.inputs {
-		v := onHost(arrays[i])
-		if !r.steersOnHost(i, arrays[i]) {
-			v, tensors = computed(tensors[0]), tensors[1:]
-		}
-		r.values[s.id], v.refs = v, 1
-	}
 }
 
 func (r *run) value(s *slot) *value {
@@ -118,11 +91,11 @@ func (r *run) apply(n *node, inputs []*value) (results []*value) {
 			panic(recovered)
 		}
 	}()
-	parent := r.base
+	within := r.base.Nested
 	if c.hosted {
-		parent = r.hostBase
+		within = r.hosting
 	}
-	parent.Nested(func(s *tenon.Scope) {
+	within(func(s *tenon.Scope) {
 		c.Scope = s
 		c.timed(n.op, func() { results = c.settle(n.compute(c)) })
 	})
@@ -154,20 +127,37 @@ func (c *call) settle(given []*value) []*value {
 	return results
 }
 
-func (r *run) outputs() map[string]tenon.Array {
-	arrays := map[string]tenon.Array{}
+func (r *run) eachOutput(take func(c *call, port Port, v *value)) {
 	r.base.Nested(func(s *tenon.Scope) {
 		c := &call{run: r, Scope: s, node: &node{}}
 		for i, v := range r.valuesOf(r.graph.outputs) {
-			port := r.info.Outputs[i]
-			if v.array != nil {
-				arrays[port.Name] = tenon.Array{Type: v.dtype, Shape: slices.Clone(v.shape), Data: slices.Clone(v.array.Data)}
-			} else if t := c.tensor(v); r.half && port.Type == tenon.Float32 {
-				arrays[port.Name] = tenon.ToArray(s, s.Cast(t, port.Type))
-			} else {
-				arrays[port.Name] = tenon.ToArray(s, t)
-			}
+			take(c, r.info.Outputs[i], v)
 		}
 	})
-	return arrays
+}
+
+// outputType undoes WithHalf.
+func (m *Model) outputType(port Port, t tenon.DType) tenon.DType {
+	if m.half && t == tenon.Float16 && port.Type != tenon.Float16 {
+		return tenon.Float32
+	}
+	return t
+}
+
+// hosting runs work in a scope of the host's own. Most replays need none, so none is kept open.
+func (r *run) hosting(work func(*tenon.Scope)) {
+	err := r.host.Infer(r.ctx, func(s *tenon.Scope) error {
+		work(s)
+		return nil
+	})
+	if err != nil {
+		panic(asError(err))
+	}
+}
+
+func asError(err error) *tenon.Error {
+	if typed, ok := errors.AsType[*tenon.Error](err); ok {
+		return typed
+	}
+	return &tenon.Error{Op: "onnx", Kind: err, Err: err}
 }

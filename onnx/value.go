@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/hook"
 )
 
 // A value is on the host, on the device, both, or still to be computed.
@@ -111,12 +112,17 @@ func withinHalf(v float64) float64 {
 	return min(max(v, -largestHalf), largestHalf)
 }
 
-// upload puts an array on the device, in the type that the model runs it in.
-func (m *Model) upload(s *tenon.Scope, a tenon.Array) *tenon.Tensor {
-	t := tenon.FromArray(s, a)
-	if !m.half || a.Type != tenon.Float32 {
-		return t
+// lend returns a tensor that may be the array's memory, and must not be written.
+func lend(s *tenon.Scope, a tenon.Array) *tensor { return hook.Lend(s, &a).(*tensor) }
+
+// upload is lend, in the type that the model runs the array in.
+func (m *Model) upload(s *tenon.Scope, a tenon.Array) *tensor { return m.narrowed(s, lend(s, a)) }
+
+// narrowed frees x if it has to change its type.
+func (m *Model) narrowed(s *tenon.Scope, x *tensor) *tensor {
+	if m.deviceType(x.Type()) == x.Type() {
+		return x
 	}
-	defer t.Free()
-	return m.kernel("float16(where(isinf(a), a, clamp(a, -65504, 65504)))", 0).Apply(s, t)
+	defer x.Free()
+	return m.kernel("float16(where(isinf(a), a, clamp(a, -65504, 65504)))", 0).Apply(s, x)
 }

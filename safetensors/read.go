@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/tenon/tenon"
 )
@@ -15,53 +16,97 @@ import (
 // ErrTruncated is wrapped by the error for a file that ends too soon.
 var ErrTruncated = errors.New("the file is truncated")
 
-// A File is an open file whose tensors are read one at a time. It is safe for
+// A File is an open checkpoint whose tensors are read one at a time. It is safe for
 // any number of goroutines.
 type File struct {
-	file   *os.File
-	header *header
+	path   string
+	shards []*shard
+	homes  map[string]*shard // by tensor
 }
 
-// Open opens a file and checks its whole header, of at most 100 MB.
+type shard struct {
+	file *os.File
+	*header
+}
+
+// Open opens a file and checks its whole header, of at most 100 MB. A path that ends in
+// .json, such as model.safetensors.index.json, is the index of up to 4,096 shards beside it.
 func Open(path string) (*File, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("safetensors: %w", err)
+	f := &File{path: path, homes: map[string]*shard{}}
+	open := f.openWhole
+	if strings.HasSuffix(path, ".json") {
+		open = f.openShards
 	}
-	f := &File{file: file}
-	info, err := file.Stat()
-	if err == nil && !info.Mode().IsRegular() {
-		err = errors.New("not a regular file")
-	}
-	if err == nil {
-		f.header, err = readHeader(file, info.Size())
-	}
-	if err != nil {
-		_ = file.Close()
+	if err := open(); err != nil {
+		_ = f.Close()
 		return nil, f.errorf("%w", err)
 	}
 	return f, nil
 }
 
+func (f *File) openWhole() error {
+	only, err := f.openShard(f.path)
+	if err != nil {
+		return err
+	}
+	for name := range only.entries {
+		f.homes[name] = only
+	}
+	return nil
+}
+
+func (f *File) openShard(path string) (*shard, error) {
+	file, size, err := openRegular(path)
+	if err != nil {
+		return nil, err
+	}
+	s := &shard{file: file}
+	f.shards = append(f.shards, s)
+	s.header, err = readHeader(file, size)
+	return s, err
+}
+
 func (f *File) errorf(format string, args ...any) error {
-	return fmt.Errorf("safetensors: %s: %w", f.file.Name(), fmt.Errorf(format, args...))
+	return fmt.Errorf("safetensors: %s: %w", f.path, fmt.Errorf(format, args...))
 }
 
 // Close closes the file. The tensors that were loaded stay good.
-func (f *File) Close() error { return f.file.Close() }
+func (f *File) Close() (err error) {
+	for _, s := range f.shards {
+		err = errors.Join(err, s.file.Close())
+	}
+	return err
+}
 
 // Names returns the tensors' names, sorted.
-func (f *File) Names() []string { return slices.Sorted(maps.Keys(f.header.entries)) }
+func (f *File) Names() []string { return slices.Sorted(maps.Keys(f.homes)) }
 
-// Metadata returns the file's free-form text.
-func (f *File) Metadata() map[string]string { return maps.Clone(f.header.metadata) }
+// Metadata returns the free-form text of the file, or of all its shards.
+func (f *File) Metadata() map[string]string {
+	all := map[string]string{}
+	for _, s := range f.shards {
+		maps.Copy(all, s.metadata)
+	}
+	return all
+}
+
+// Describe returns a tensor's type and shape. The type is 0 if the file has no such tensor, or tenon no such type.
+func (f *File) Describe(name string) (tenon.DType, []int) {
+	home := f.homes[name]
+	if home == nil {
+		return 0, nil
+	}
+	return home.entries[name].elementType(), slices.Clone(home.entries[name].Shape)
+}
 
 // Load reads one tensor into the scope.
 func (f *File) Load(s *tenon.Scope, name string) (*tenon.Tensor, error) {
-	e := f.header.entries[name]
-	switch {
-	case e == nil:
+	home := f.homes[name]
+	if home == nil {
 		return nil, f.errorf("no tensor is called %q", name)
+	}
+	e := home.entries[name]
+	switch {
 	case e.elementType() == 0:
 		return nil, f.errorf("%q has the type %s, which is not supported", name, e.Type)
 	case len(e.Shape) > tenon.MaxRank:
@@ -69,14 +114,14 @@ func (f *File) Load(s *tenon.Scope, name string) (*tenon.Tensor, error) {
 	}
 	data := make([]byte, e.Offsets[1]-e.Offsets[0])
 	if len(data) > 0 {
-		if _, err := f.file.ReadAt(data, f.header.dataStart+e.Offsets[0]); err != nil {
+		if _, err := home.file.ReadAt(data, home.dataStart+e.Offsets[0]); err != nil {
 			return nil, f.errorf("reading %q: %w", name, err)
 		}
 	}
 	return tenon.FromBytes(s, e.elementType(), data, e.Shape), nil
 }
 
-// Load reads every tensor of a file into the scope.
+// Load reads every tensor of a file, or of an index's shards, into the scope.
 func Load(s *tenon.Scope, path string) (map[string]*tenon.Tensor, error) {
 	f, err := Open(path)
 	if err != nil {

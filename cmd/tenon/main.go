@@ -1,4 +1,4 @@
-// Tenon inspects devices, runs the benchmarks, and explains and tunes algorithms.
+// Tenon runs models and benchmarks, inspects files and devices, and explains and tunes algorithms.
 package main
 
 import (
@@ -31,8 +31,8 @@ func main() {
 func run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
 	root := &cobra.Command{
 		Use:   "tenon",
-		Short: "Inspect devices, run benchmarks, and explain and tune algorithms",
-		Long: `Inspect devices, run benchmarks, and explain and tune algorithms.
+		Short: "Run models and benchmarks, inspect files and devices, and explain and tune algorithms",
+		Long: `Run models and benchmarks, inspect files and devices, and explain and tune algorithms.
 
 The exit code is 0 on success, 1 after a failure or a wrong result, and 2 for a
 command line or a problem that makes no sense.`,
@@ -40,7 +40,7 @@ command line or a problem that makes no sense.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(infoCommand(), benchCommand(), explainCommand(), tuneCommand())
+	root.AddCommand(runCommand(), inspectCommand(), infoCommand(), benchCommand(), explainCommand(), tuneCommand())
 	root.SetArgs(append([]string{}, args...)) // With nil, cobra would read os.Args.
 	root.SetIn(in)
 	root.SetOut(out)

@@ -60,7 +60,9 @@ type Plan struct {
 
 // A Packing turns a constant operand into the form that a plan reads.
 type Packing struct {
-	Operand int
+	// Enlarges says that it takes several times the weight's memory.
+	Enlarges bool
+	Operand  int
 	// Format names the form. Packings with the same format give the same bytes
 	// from the same operand layout, so their plans share one copy.
 	Format string

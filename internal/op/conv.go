@@ -39,7 +39,9 @@ type Conv struct {
 	TF32 bool
 	// ConstFilter says that W will be met again unchanged, so a plan may ask for it packed.
 	ConstFilter bool
-	Misaligned  OperandSet
+	// Compact allows no packing that enlarges the filter.
+	Compact    bool
+	Misaligned OperandSet
 }
 
 // The operands of a Conv.
@@ -116,5 +118,5 @@ func (d Conv) Validate() error {
 func (d Conv) String() string {
 	return fmt.Sprintf("%s %v batch %d channels %d->%d %v", [...]string{"forward", "input-grad", "filter-grad"}[d.Pass],
 		d.Type, d.N, d.InChannels, d.OutChannels, d.Window) + flag(d.Groups > 1, fmt.Sprint("groups ", d.Groups)) +
-		d.describe() + flag(d.BiasGrad, "bias-grad") + flag(d.TF32, "tf32") + flag(d.ConstFilter, "constant")
+		d.describe() + flag(d.BiasGrad, "bias-grad") + flag(d.TF32, "tf32") + flag(d.ConstFilter, "constant") + flag(d.Compact, "compact")
 }

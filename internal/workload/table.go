@@ -30,6 +30,8 @@ var (
 		{"gather-grad-embed", gatherGrad{gather{Outer: 1, Length: 50257, Block: 768, Count: 16384}, true}},
 		{"train-mnist", digitsTraining{Images: 60000, Batch: 128, Side: 28}},
 		{"attention-f32", attention{Batch: 1, Heads: 12, Tokens: 512, Dim: 64, Type: f32}},
+		{"resnet50", resNet50(1, f32)},
+		{"minilm", miniLM(1, f32)},
 	}
 
 	// Copies is how many sets of inputs take turns. Together they are over twice a Hopper's 50 MB of L2.
@@ -51,6 +53,10 @@ var (
 		{"train-mnist", digitsTraining{Images: 60000, Batch: 128, Side: 28}},
 		{"attention-bf16", attention{Batch: 8, Heads: 12, Tokens: 1024, Dim: 64, Type: bf16, Copies: 2}},
 		{"train-transformer", transformerTraining{Layers: 6, Width: 384, Heads: 6, Batch: 64, Tokens: 256, Vocabulary: 256, Type: bf16}},
+		{"resnet50-b1", resNet50(1, f16)},
+		{"resnet50-b64", resNet50(64, f16)},
+		{"minilm-b1", miniLM(1, f16)},
+		{"minilm-b64", miniLM(64, f16)},
 	}, gpuConvolutions()...)
 
 	conv56 = sameSize(f32, 1, 64, 64, 56, 3, 0)

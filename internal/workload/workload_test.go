@@ -33,6 +33,8 @@ var smallRows = []Workload{
 	{"gather gradient", gatherGrad{gather: smallGather}},
 	{"accumulated gather gradient", gatherGrad{smallGather, true}},
 	{"digits", digitsTraining{Images: 40, Batch: 8, Side: 8}},
+	{"residual network", resNet{3, 32, 8, [4]int{1, 2, 1, 1}, f32}},
+	{"encoder", encoder{3, 10, 2, 32, 2, 50, f16}},
 }
 
 func TestEveryKindOfWorkIsRightAndRuns(t *testing.T) {

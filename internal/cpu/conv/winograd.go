@@ -34,6 +34,9 @@ func planWinograd(side int) func(*machine, op.Conv) (*backend.Plan, error) {
 		if !square || d.Size[0]%d.Stride[0] != 0 || d.Dilation != [2]int{1, 1} || d.Groups != 1 {
 			return nil, backend.Refuse("needs a square filter that is a multiple of its stride, with no dilation or groups")
 		}
+		if d.Compact {
+			return nil, backend.Refuse("would go beyond the device's limit for Winograd's filters")
+		}
 		w := newWinograd(newProblem(m, d, false), side)
 		if w == nil {
 			return nil, backend.Refuse("has no kernels for a filter of %d at stride %d, in %v on %v", d.Size[0], d.Stride[0], d.Type, m.ISA)
@@ -43,7 +46,9 @@ func planWinograd(side int) func(*machine, op.Conv) (*backend.Plan, error) {
 			planPass = planWinogradGrad
 		}
 		plan := planPass(w)
-		plan.Reluctant = !w.wins()
+		if plan.Reluctant = !w.wins(); plan.Packing != nil {
+			plan.Packing.Enlarges = true
+		}
 		return plan, nil
 	}
 }

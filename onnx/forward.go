@@ -1,0 +1,81 @@
+package onnx
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/hook"
+)
+
+// Forward is [Model.Run] as an operator, for tensors that stay on the device, such as a decoder's
+// cache. An error ends the scope. No gradient flows through it, and it follows the device's policy.
+func (m *Model) Forward(s *tenon.Scope, inputs map[string]*tenon.Tensor) map[string]*tenon.Tensor {
+	m.running.RLock()
+	defer m.running.RUnlock()
+	if m.closed {
+		panic(&tenon.Error{Op: "Forward", Kind: tenon.ErrFreed, Err: errors.New("the model was closed")})
+	} else if s.Device() != m.device {
+		panic(&tenon.Error{Op: "Forward", Kind: tenon.ErrMixed, Err: errors.New("the model is on another device")})
+	}
+	r, outputs := &run{Model: m, ctx: hook.Context(s)}, map[string]*tensor{}
+	defer r.blame()
+	s.Infer(func(s *tenon.Scope) {
+		hook.UseDevicePolicy(s)
+		arrays, tensors := m.admit(s, inputs)
+		entry := &replay{}
+		if m.replayBytes > 0 && !hook.Capturing(s) {
+			entry = m.findReplay(r.ctx, arrays)
+			defer m.replays.leave(entry, m.replayBytes)
+		}
+		r.base = s
+		r.setInputs(arrays, tensors)
+		replayed := r.runFrom(entry)
+		r.eachOutput(func(c *call, port Port, v *value) {
+			// A copy keeps the caller from writing to a weight or an input.
+			y := c.tensor(v)
+			if t := m.outputType(port, y.Type()); t != y.Type() || !slices.Contains(replayed, v) {
+				y = c.Cast(y, t)
+			}
+			outputs[port.Name] = s.Return(c.Return(c.Detach(y)))
+		})
+	})
+	return outputs
+}
+
+// blame names the node in an error that passes.
+func (r *run) blame() {
+	switch recovered := recover().(type) {
+	case nil:
+	case *tenon.Error:
+		if r.at != nil {
+			recovered = &tenon.Error{Op: r.at.String(), Kind: recovered.Kind, Err: recovered}
+		}
+		panic(recovered)
+	default:
+		panic(recovered)
+	}
+}
+
+// admit returns what setInputs takes.
+func (m *Model) admit(s *tenon.Scope, inputs map[string]*tensor) (arrays []tenon.Array, tensors []*tensor) {
+	described := map[string]tenon.Array{}
+	for name, x := range inputs {
+		if x != nil {
+			described[name] = tenon.Array{Type: x.Type(), Shape: x.Shape()}
+		}
+	}
+	arrays, err := m.checkInputs(described)
+	if err != nil {
+		panic(&tenon.Error{Op: "Forward", Kind: ErrInput, Err: fmt.Errorf("%w: %w", ErrInput, err)})
+	}
+	for i, p := range m.info.Inputs {
+		if x := inputs[p.Name]; m.steersOnHost(i, arrays[i]) {
+			arrays[i] = tenon.ToArray(s, x)
+		} else {
+			tensors = append(tensors, m.narrowed(s, s.Detach(x)))
+		}
+	}
+	return arrays, tensors
+}
