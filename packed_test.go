@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/devicetest"
 	dt "github.com/tenon/tenon/internal/devicetest"
 	"github.com/tenon/tenon/nn"
 )
@@ -82,5 +83,32 @@ func TestOnlyMemoryThatWeOwnIsPacked(t *testing.T) {
 			clear(data)
 			dt.Equal(t, s, user.mean(s, wrapped), 0)
 		})
+	}
+}
+
+func TestWinogradLimit(t *testing.T) {
+	const channels, enlarged = 64, 4 * 64 * 64 * 36
+	for limit, want := range map[int]int{0: 0, enlarged * 3 / 2: 1, enlarged * 3: 2} {
+		dev := devicetest.Open(t, "cpu", tenon.WithWinogradLimit(limit))
+		for range 2 { // Freeing a filter gives its room back.
+			devicetest.Do(t, dev, func(s *tenon.Scope) {
+				x, got := s.Full(tenon.Float32, 1, 1, channels, 30, 30), 0
+				usual := s.Trace(func() { s.Conv2D(x, s.Zeros(tenon.Float32, channels, channels, 3, 3), nil) })
+				if usual[len(usual)-1].Algorithm != "winograd-4x4" {
+					t.Skip("this processor has no use for Winograd")
+				}
+				for range 2 {
+					w := s.Keep(s.Full(tenon.Float32, 1, channels, channels, 3, 3))
+					defer w.Free()
+					calls := s.Trace(func() { devicetest.Near(t, s, "a sum", s.Mean(s.Conv2D(x, w, nil)), []float64{9 * channels}, 1e-4) })
+					if slices.ContainsFunc(calls, func(c tenon.Call) bool { return strings.HasPrefix(c.Algorithm, "winograd") }) {
+						got++
+					}
+				}
+				if got != want {
+					t.Errorf("under a limit of %d, %d filters have Winograd's form, want %d", limit, got, want)
+				}
+			})
+		}
 	}
 }

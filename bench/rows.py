@@ -88,6 +88,11 @@ TRANSFORMER = (
     Peer("PyTorch, in a graph", "pytorch_transformer.training"),
     Peer("PyTorch, compiled, in a graph", "pytorch_transformer.training", {"compiled": True}),
 )
+EXPORTED = (Peer("ONNX Runtime", "pytorch_models.exported"),)
+INFERENCE = (
+    Peer("PyTorch, in a graph", "pytorch_models.inference"),
+    Peer("PyTorch, compiled, in a graph", "pytorch_models.inference", {"compiled": True}),
+)
 
 CPU = {
     "matmul-f32-1024": Row(1.05, 1.5, PRODUCT),
@@ -111,6 +116,8 @@ CPU = {
     "gather-grad-embed": Row(1.0, 1.5, GATHER_GRAD),
     "train-mnist": Row(2.0, 4.0, also_on_avx2(pytorch("digits", "eager"), pytorch("digits", "compiled", compiled=True))),
     "attention-f32": Row(0.9, 1.5, also_on_avx2(Peer("PyTorch", "pytorch_transformer.attention"))),
+    "resnet50": Row(0.9, 1.5, EXPORTED),
+    "minilm": Row(1.0, 1.8, EXPORTED),
 }
 
 GPU = {
@@ -131,6 +138,7 @@ GPU = {
     "train-mnist": Row(1.0, 2.5, training("digits")),
     "attention-bf16": Row(0.5, 1.0, ATTENTION),
     "train-transformer": Row(0.7, 1.2, TRANSFORMER),
+    **{f"{model}-b{batch}": Row(0.7, 1.2, INFERENCE, model) for model in ("resnet50", "minilm") for batch in (1, 64)},
     **{f"conv-f16-{shape}": Row(0.95, None, CUDNN, "conv-f16") for shape in "abcdef"},
     "conv-f16-grad": Row(0.9, None, (Peer("cuDNN", "pytorch_conv.gradients"),), "conv-f16 with gradients"),
     "convtranspose-f16": Row(0.9, None, (Peer("cuDNN", "pytorch_conv.transposed_training"),), "conv-f16 with gradients"),

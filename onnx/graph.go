@@ -308,6 +308,11 @@ func planLifetimes(g *graph) {
 		if !slices.ContainsFunc(n.out, func(s *slot) bool { return needed[s] }) {
 			continue
 		}
+		for i, s := range n.out {
+			if !needed[s] {
+				n.out[i] = nil
+			}
+		}
 		for _, body := range n.bodies {
 			planLifetimes(body)
 		}

@@ -61,7 +61,7 @@ func WithHalf() Option { return func(s *settings) { s.half = true } }
 func WithReplayLimit(bytes int) Option { return func(s *settings) { s.replayBytes = bytes } }
 
 // An Operator computes a node's outputs on the model's device. An input that is
-// left out is nil. Unless it reads a tensor, it may be recorded once and replayed.
+// left out is nil, and none may be written. Unless it reads a tensor, it may be recorded once and replayed.
 type Operator func(s *tenon.Scope, attributes Attributes, inputs []*tenon.Tensor) []*tenon.Tensor
 
 // WithOperator adds an operator, or replaces one. The standard domain is "".

@@ -62,11 +62,15 @@ func scatterElements(c *call) *tensor {
 			c.fail("indices of the shape %v do not fit data of %v and updates of %v", lists, shape, updates.Shape())
 		}
 	}
-	rows, at := c.inRange(c.ints(1), shape[axis]), make([]int, len(shape))
+	rows, at, stride := c.inRange(c.ints(1), shape[axis]), make([]int, len(shape)), product(shape[axis+1:])
 	for i, index := range rows {
-		coordinates(at, i, lists)
-		at[axis] = index
-		rows[i] = position(at, shape)
+		rows[i] = position(at, shape) + (index-at[axis])*stride
+		for next := len(at) - 1; next >= 0; next-- {
+			if at[next]++; at[next] < lists[next] {
+				break
+			}
+			at[next] = 0
+		}
 	}
 	return c.Reshape(c.scatterRows(c.Reshape(x, x.Len(), 1), rows, c.Reshape(updates, len(rows), 1), c.reduction()), shape...)
 }

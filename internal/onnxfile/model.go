@@ -78,7 +78,7 @@ func Decode(data []byte) (*Model, error) {
 		}
 	}
 	if m.Graph == nil {
-		d.fail("it is not an ONNX model: it has no graph")
+		d.fail("it has no graph, so it is not an ONNX model, or %w", ErrTruncated)
 	} else if len(m.Opsets) == 0 {
 		d.fail("it names no opset, so it is too old, or %w", ErrTruncated)
 	}

@@ -54,6 +54,11 @@ def gpt2() -> Any:
     return Named(transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=2, vocab_size=5000)), "input_ids", "attention_mask", use_cache=False)
 
 
+def minilm() -> Any:
+    config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536)
+    return Named(transformers.BertModel(config), "input_ids", "attention_mask")
+
+
 def llama() -> Any:
     sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
     return Named(transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=5000, **sizes)), "input_ids", "attention_mask", use_cache=False)
@@ -79,8 +84,10 @@ class Detector(torch.nn.Module):
 
 def faster_rcnn() -> Any:
     sizes = {"min_size": 160, "max_size": 160, "box_detections_per_img": 5, "rpn_post_nms_top_n_test": 20}
-    model = models.detection.fasterrcnn_mobilenet_v3_large_fpn(weights_backbone=None, num_classes=4, **sizes)
+    model = models.detection.fasterrcnn_mobilenet_v3_large_fpn(weights_backbone=None, num_classes=4, image_mean=[0] * 3, image_std=[1] * 3, **sizes)
     settled(model.backbone)
+    with torch.no_grad():  # Large corrections pass through exp, and make the boxes chaotic.
+        model.roi_heads.box_predictor.bbox_pred.weight *= 0.1
     return Detector(model)
 
 
@@ -111,8 +118,9 @@ def cases() -> Iterator[Case]:
     yield export("vit-18", vit, images[0], opset=18)
     yield export("gpt2-18", gpt2, text, left_padded, opset=18)
     yield export("gpt2-23", gpt2, text, opset=23)
+    yield export("minilm-18", minilm, text, opset=18)
     yield export("llama-23", llama, text, opset=23)
     yield export("whisper", whisper, {"x": normal(1, 80, 3000)})
     yield export("wav2vec", wav2vec, {"x": normal(1, 8000)}, opset=18)
-    yield export("faster-rcnn", faster_rcnn, *({"x": abs(normal(3, 120, 150))} for _ in range(2)), tolerance=deep)
+    yield export("faster-rcnn", faster_rcnn, *({"x": normal(3, 128, 160)} for _ in range(2)), tolerance=deep)
     yield export("reader", Reader, *({"x": normal(1, 1, 32, w), "grid": normal(1, 32, w, 2)} for w in (100, 64)), varying=(2, 3))

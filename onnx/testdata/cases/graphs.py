@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -215,10 +216,21 @@ def indexing(g: Graph) -> list[str]:
     ]
 
 
+def sampling(g: Graph) -> list[str]:
+    x, corners = g.input(normal(2, 3, 7, 9)), np.sort(12 * random.random((5, 2, 2), np.float32) - 1, axis=1).reshape(5, 4)
+    bins = {"output_height": 3, "output_width": 2, "sampling_ratio": pick(0, 2), "spatial_scale": pick(1.0, 0.5)}
+    mapping, padding = pick("half_pixel", "output_half_pixel"), pick("zeros", "border", "reflection")
+    return [
+        g("RoiAlign", x, g.input(corners), numbers(5, 0, 1), coordinate_transformation_mode=mapping, **bins),
+        g("GridSample", x, g.input(normal(2, 4, 5, 2)), mode=pick("linear", "nearest"), padding_mode=padding, align_corners=pick(0, 1)),
+    ]
+
+
 def cases() -> Iterator[Case]:
-    counts = {convolution: 60, product: 40, attention: 25, pooling: 50, resize: 40, recurrent: 25, quantised: 40, dynamic: 8, old_opset: 5, indexing: 10}
+    counts = {convolution: 60, product: 40, attention: 25, pooling: 50, resize: 40, recurrent: 25, quantised: 40}
+    counts |= {dynamic: 8, old_opset: 5, indexing: 10, sampling: 12}
     for build, count in counts.items():
         for i in range(count):
             g = Graph()
             model = g.model(build(g))
-            yield Case(f"{build.__name__}-{i}", lambda path, model=model: onnx.save(model, path), [g.inputs], g.tolerance)  # type: ignore[misc]
+            yield Case(f"{build.__name__}-{i}", partial(onnx.save, model), [g.inputs], g.tolerance)

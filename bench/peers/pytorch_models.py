@@ -1,0 +1,95 @@
+"""Whole networks, as internal/workload/models.go has them: PyTorch on a GPU, or its export in ONNX Runtime."""
+
+import io
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from peers import Problem, Setting
+from peers.pytorch import compile_if, configure, graph_if, trial
+from peers.pytorch import versions as torch_versions
+from timing import Trial
+
+__all__ = ["configure"]  # for the worker
+
+exported_for: dict[str, str] = {}
+
+
+def versions() -> dict[str, str]:
+    return torch_versions() | exported_for
+
+
+class Bottleneck(nn.Module):
+    """Its batch norms are folded in."""
+
+    def __init__(self, channels: int, width: int, stride: int, first: bool) -> None:
+        super().__init__()
+        narrow, spatial = nn.Conv2d(channels, width, 1), nn.Conv2d(width, width, 3, stride, 1)
+        self.path = nn.Sequential(narrow, nn.ReLU(), spatial, nn.ReLU(), nn.Conv2d(width, 4 * width, 1))
+        self.shortcut = nn.Conv2d(channels, 4 * width, 1, stride) if first else nn.Identity()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return functional.relu(self.path(x) + self.shortcut(x))
+
+
+def residual_network(p: Problem) -> tuple[Any, list[torch.Tensor]]:
+    layers, channels = [nn.Conv2d(3, p["width"], 7, 2, 3), nn.ReLU(), nn.MaxPool2d(3, 2, 1)], p["width"]
+    for stage, blocks in enumerate(p["blocks"]):
+        for block in range(blocks):
+            layers.append(Bottleneck(channels, p["width"] << stage, 2 if stage and not block else 1, not block))
+            channels = 4 * p["width"] << stage
+    model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000))
+    return model, [torch.rand(p["batch"], 3, p["side"], p["side"])]
+
+
+class Encoder(nn.Module):
+    def __init__(self, p: Problem) -> None:
+        super().__init__()
+        width, self.heads = p["width"], p["heads"]
+        sizes = (width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)
+        self.words, self.places, self.norm = nn.Embedding(p["vocabulary"], width), nn.Embedding(p["tokens"], width), nn.LayerNorm(width)
+        self.layers = nn.ModuleList(nn.ModuleList([nn.LayerNorm(width), nn.LayerNorm(width), *(nn.Linear(*s) for s in sizes)]) for _ in range(p["layers"]))
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        x = self.norm(self.words(ids) + self.places.weight)
+        hidden = (1 - mask[:, None, None].to(x.dtype)) * torch.finfo(x.dtype).min
+        for first, second, qkv, mix, up, down in self.layers:
+            q, k, v = qkv(x).view(*ids.shape, 3, self.heads, -1).permute(2, 0, 3, 1, 4).unbind()
+            if x.is_cuda:
+                mixed = functional.scaled_dot_product_attention(q, k, v, hidden)
+            else:  # ONNX Runtime fuses the scale into the product in this form.
+                mixed = (q @ k.transpose(2, 3) / (self.norm.weight.numel() / self.heads) ** 0.5 + hidden).softmax(-1) @ v
+            x = first(x + mix(mixed.transpose(1, 2).flatten(2)))
+            x = second(x + down(functional.gelu(up(x))))
+        return x
+
+
+def network(p: Problem) -> tuple[Any, list[torch.Tensor]]:
+    if "blocks" in p:
+        return residual_network(p)
+    ids = torch.randint(p["vocabulary"], (p["batch"], p["tokens"]))
+    return Encoder(p), [ids, torch.ones_like(ids)]
+
+
+def inference(setting: Setting, p: Problem, compiled: bool = False) -> Trial:
+    model, inputs = network(p)
+    form = {"device": setting.device, "dtype": getattr(torch, p["type"]), "memory_format": torch.channels_last}
+    model = model.to(**form).eval().requires_grad_(False)
+    inputs = [x.to(**form) if x.is_floating_point() else x.to(setting.device) for x in inputs]
+    forward = compile_if(compiled, model)
+    replay = graph_if(True, lambda: forward(*inputs))
+    return trial(setting, lambda _: replay())
+
+
+def exported(setting: Setting, p: Problem) -> Trial:
+    import onnxruntime
+
+    exported_for["ONNX Runtime"] = onnxruntime.__version__
+    (model, inputs), file, options = network(p), io.BytesIO(), onnxruntime.SessionOptions()
+    torch.onnx.export(model.eval(), tuple(inputs), file, opset_version=17, dynamo=False)
+    options.intra_op_num_threads = setting.threads
+    session = onnxruntime.InferenceSession(file.getvalue(), options, providers=["CPUExecutionProvider"])
+    arrays = {port.name: x.numpy() for port, x in zip(session.get_inputs(), inputs, strict=True)}
+    return Trial(lambda _: session.run(None, arrays))

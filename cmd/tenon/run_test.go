@@ -1,0 +1,65 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/onnxbuild"
+	"github.com/tenon/tenon/npy"
+)
+
+// inModelFolder moves to a folder with a model of relu(x·[[1 −1] [2 1]]) + shift, and its inputs.
+func inModelFolder(t *testing.T) {
+	t.Chdir(t.TempDir())
+	var g, odd onnxbuild.Graph
+	y := g.Op("MatMul", nil, g.Input("x", tenon.Float32, -1, 2), g.Constant(tenon.NewArray([]float32{1, -1, 2, 1}, 2, 2)))
+	g.Output("y", g.Op("Add", nil, g.Op("Relu", nil, y), g.Input("shift", tenon.Float32, -1, 1)), tenon.Float32, -1, 2)
+	odd.Output("y", odd.Op("Det", nil, odd.Op("NonZero", nil, odd.Input("x", tenon.Float32, 2))), tenon.Float32)
+	x, shift := tenon.NewArray([]float32{3, 1}, 1, 2), tenon.NewArray([]float32{0.5}, 1, 1)
+	if err := errors.Join(os.WriteFile("m.onnx", g.Model(17), 0o600), os.WriteFile("odd.onnx", odd.Model(17), 0o600),
+		npy.SaveArchive("in.npz", map[string]tenon.Array{"x": x, "shift": shift}), npy.Save("x.npy", x), npy.Save("shift.npy", shift)); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestRun(t *testing.T) {
+	inModelFolder(t)
+	for _, inputs := range []string{"--input in.npz", "--input x=x.npy --input shift=shift.npy --half"} {
+		report := objects[runReport](t, succeed(t, "", "run m.onnx --output out.npz --repeat 3 --json "+inputs))[0]
+		out, err := npy.LoadArchive("out.npz")
+		if got := fmt.Sprint(out["y"], tenon.Values[float32](out["y"])); err != nil || got != "float32[1 2] [5.5 0.5]" || report.Outputs[0].Name != "y" {
+			t.Errorf("%s gave %s, %+v and the error %v", inputs, got, report, err)
+		}
+	}
+	has(t, succeed(t, "", "run m.onnx --shape x=7,2 --profile --trace trace.json"), "float32[7 2]", "MatMul+Relu")
+	trace, _ := os.ReadFile("trace.json")
+	has(t, string(trace), `"traceEvents"`, `"name":"MatMul+Relu"`)
+}
+
+func TestRunRefuses(t *testing.T) {
+	inModelFolder(t)
+	for line, want := range map[string]outcome{
+		"m.onnx --input x=x.npy":                         {code: exitFailure, errOut: "shift float32[n 1] is missing"},
+		"m.onnx --input x=shift.npy --input shift=x.npy": {code: exitFailure, errOut: "x float32[n 2], not float32[1 1]"},
+		"m.onnx --input x.npy":                           {code: exitUsage, errOut: "NAME=x.npy"},
+		"m.onnx --input in.npz --input x=x.npy":          {code: exitUsage, errOut: "twice"},
+		"m.onnx --shape z=1":                             {code: exitUsage, errOut: "NAME=SIZES"},
+		"m.onnx --repeat 0":                              {code: exitUsage, errOut: "at least 1"},
+		"odd.onnx":                                       {code: exitFailure, errOut: "the operator Det"},
+	} {
+		got := invoke(t.Context(), "", "run "+line)
+		if has(t, got.errOut, want.errOut); got.code != want.code {
+			t.Errorf("%s gave the code %d, want %d", line, got.code, want.code)
+		}
+	}
+}
+
+func TestInspect(t *testing.T) {
+	inModelFolder(t)
+	has(t, succeed(t, "", "inspect m.onnx"), "opset 17", "shift", "float32[n 1]", "MatMul")
+	has(t, succeed(t, "", "inspect odd.onnx"), "not supported\n  the operator Det", "on the host: always")
+	has(t, succeed(t, "", "inspect in.npz --json"), `{"name":"x","type":"float32","shape":[1,2]}`)
+}
