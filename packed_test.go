@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/tenon/tenon"
-	"github.com/tenon/tenon/internal/devicetest"
 	dt "github.com/tenon/tenon/internal/devicetest"
 	"github.com/tenon/tenon/nn"
 )
@@ -89,9 +88,9 @@ func TestOnlyMemoryThatWeOwnIsPacked(t *testing.T) {
 func TestWinogradLimit(t *testing.T) {
 	const channels, enlarged = 64, 4 * 64 * 64 * 36
 	for limit, want := range map[int]int{0: 0, enlarged * 3 / 2: 1, enlarged * 3: 2} {
-		dev := devicetest.Open(t, "cpu", tenon.WithWinogradLimit(limit))
+		dev := dt.Open(t, "cpu", tenon.WithWinogradLimit(limit))
 		for range 2 { // Freeing a filter gives its room back.
-			devicetest.Do(t, dev, func(s *tenon.Scope) {
+			dt.Do(t, dev, func(s *tenon.Scope) {
 				x, got := s.Full(tenon.Float32, 1, 1, channels, 30, 30), 0
 				usual := s.Trace(func() { s.Conv2D(x, s.Zeros(tenon.Float32, channels, channels, 3, 3), nil) })
 				if usual[len(usual)-1].Algorithm != "winograd-4x4" {
@@ -100,7 +99,7 @@ func TestWinogradLimit(t *testing.T) {
 				for range 2 {
 					w := s.Keep(s.Full(tenon.Float32, 1, channels, channels, 3, 3))
 					defer w.Free()
-					calls := s.Trace(func() { devicetest.Near(t, s, "a sum", s.Mean(s.Conv2D(x, w, nil)), []float64{9 * channels}, 1e-4) })
+					calls := s.Trace(func() { dt.Near(t, s, "a sum", s.Mean(s.Conv2D(x, w, nil)), []float64{9 * channels}, 1e-4) })
 					if slices.ContainsFunc(calls, func(c tenon.Call) bool { return strings.HasPrefix(c.Algorithm, "winograd") }) {
 						got++
 					}

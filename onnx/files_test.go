@@ -87,7 +87,7 @@ func TestExternalData(t *testing.T) {
 		return onnx.Load(dev, filepath.Join(folder, "m.onnx"))
 	}
 	model := must(load("w"))(t)
-	defer model.Close()
+	defer func() { _ = model.Close() }()
 	must(0, os.Truncate(filepath.Join(folder, "w"), 0))(t) // A loaded model needs its files no more.
 	gives(t, model, nil, "float32[2] [1 2]")
 	for location, phrase := range map[string]string{
@@ -156,7 +156,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		defer model.Close()
+		defer func() { _ = model.Close() }()
 		inputs := arrays{}
 		for _, p := range model.Info().Inputs {
 			a := tenon.Array{Type: p.Type}

@@ -271,12 +271,12 @@ func Example() {
 	if err != nil {
 		panic(err)
 	}
-	defer dev.Close()
+	defer func() { _ = dev.Close() }()
 	model, err := onnx.Parse(dev, mlp(2)) // or onnx.Load(dev, "model.onnx")
 	if err != nil {
 		panic(err)
 	}
-	defer model.Close()
+	defer func() { _ = model.Close() }()
 	outputs, err := model.Run(context.Background(), map[string]tenon.Array{"x": tenon.NewArray([]float32{1, 2}, 1, 2)})
 	fmt.Println(model.Info().Inputs, tenon.Values[float32](outputs["y"]), err)
 	// Output: [x float32[n 2]] [4 4] <nil>

@@ -74,7 +74,7 @@ func runNodeTest(t *testing.T, dev *tenon.Device, folder string) error {
 	if err != nil {
 		return err
 	}
-	defer model.Close()
+	defer func() { _ = model.Close() }()
 	inputs, info := map[string]tenon.Array{}, model.Info()
 	for i, p := range info.Inputs {
 		inputs[p.Name] = readTensor(t, folder, "input", i)

@@ -34,7 +34,7 @@ func TestAgainstONNXRuntime(t *testing.T) {
 				folder := filepath.Join(root, entry.Name())
 				tolerance := must(strconv.ParseFloat(string(must(os.ReadFile(filepath.Join(folder, "tolerance")))(t)), 64))(t)
 				model := must(onnx.Load(dev, filepath.Join(folder, "model.onnx")))(t)
-				defer model.Close()
+				defer func() { _ = model.Close() }()
 				sets := must(filepath.Glob(filepath.Join(folder, "in*.npz")))(t)
 				if len(sets) == 0 {
 					t.Fatal("the case has no inputs")

@@ -33,9 +33,10 @@ func (c *call) gridTaps(g *tensor, length int) (taps []gridTap) {
 		offsets, weight = []int{-1, 0, 1, 2}, "where(d <= 1, (1.25 * d - 2.25) * d * d + 1, ((3.75 - 0.75 * d) * d - 6) * d + 3)"
 	}
 	read := "p"
-	if padding == "reflection" {
+	switch padding {
+	case "reflection":
 		read = "low + width - abs(mod(p - low, 2 * width) - width)"
-	} else if padding == "zeros" {
+	case "zeros":
 		weight = "where(p >= 0 && p < x1, " + weight + ", 0)"
 	}
 	for _, offset := range offsets {

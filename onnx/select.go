@@ -2,6 +2,7 @@ package onnx
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/tenon/tenon"
@@ -93,7 +94,7 @@ func best[T integer | float64](in tenon.Buffer, indices []int64, length, k int, 
 	}
 }
 
-func notNumber[T integer | float64](v T) bool { return !(v <= 0 || v > 0) }
+func notNumber[T integer | float64](v T) bool { return math.IsNaN(float64(v)) }
 
 // A box has its least coordinates first.
 type box struct{ top, left, bottom, right float32 }

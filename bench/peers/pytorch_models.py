@@ -50,7 +50,9 @@ class Encoder(nn.Module):
         width, self.heads = p["width"], p["heads"]
         sizes = (width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)
         self.words, self.places, self.norm = nn.Embedding(p["vocabulary"], width), nn.Embedding(p["tokens"], width), nn.LayerNorm(width)
-        self.layers = nn.ModuleList(nn.ModuleList([nn.LayerNorm(width), nn.LayerNorm(width), *(nn.Linear(*s) for s in sizes)]) for _ in range(p["layers"]))
+        self.layers = nn.ModuleList(
+            nn.ModuleList([nn.LayerNorm(width), nn.LayerNorm(width), *(nn.Linear(*s) for s in sizes)]) for _ in range(p["layers"])
+        )
 
     def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         x = self.norm(self.words(ids) + self.places.weight)

@@ -18,7 +18,8 @@ const (
 	GPU     Resource = "gpu"     // an NVIDIA GPU and its libraries
 	Data    Resource = "data"    // the folder named by TENON_TESTDATA
 	Headers Resource = "headers" // NVIDIA's headers and NVRTC, which work without a GPU
-	ONNX    Resource = "onnx"    // the node tests of the package onnx, in the folder named by TENON_ONNX_NODES
+	ONNX    Resource = "onnx"    // the node tests of the package onnx, in the folder named by TENON_ONNX_NODES, and the cases in TENON_ONNX_CASES
+	Hub     Resource = "hub"     // pretrained models, which are fetched only if TENON_HUB is set
 )
 
 // Missing ends the test: it fails if r is required, and skips otherwise.
@@ -29,6 +30,19 @@ func Missing(t testing.TB, r Resource, reason any) {
 		t.Fatalf("TENON_REQUIRE names %s, but: %v", r, reason)
 	}
 	t.Skipf("needs %s: %v", r, reason)
+}
+
+// Download returns the path that fetch gives.
+func Download(t testing.TB, fetch func() (string, error)) string {
+	t.Helper()
+	if os.Getenv("TENON_HUB") == "" {
+		Missing(t, Hub, "TENON_HUB is not set")
+	}
+	path, err := fetch()
+	if err != nil {
+		Missing(t, Hub, err)
+	}
+	return path
 }
 
 // DataPath returns the path of a file or folder under TENON_TESTDATA.
