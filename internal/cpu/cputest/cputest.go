@@ -122,7 +122,11 @@ func (r *Rig) CheckNoAllocation() {
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		r.t.Skip("the race detector makes sync.Pool drop what it holds")
 	}
-	if n := testing.AllocsPerRun(5, r.Run); n != 0 {
+	n := testing.AllocsPerRun(5, r.Run)
+	for tries := 0; n != 0 && tries < 5; tries++ { // A collection, or a worker that is preempted, makes a pool fill again.
+		n = testing.AllocsPerRun(5, r.Run)
+	}
+	if n != 0 {
 		r.t.Errorf("a run of %s makes %v allocations", r.plan.Algorithm, n)
 	}
 }
