@@ -73,9 +73,9 @@ def install_peers() -> str:
     return str(python)
 
 
-def build_tenon() -> str:
-    binary = ROOT / "build" / "tenon"
-    subprocess.run(["go", "build", "-o", binary, "./cmd/tenon"], cwd=ROOT, env=os.environ | {"CGO_ENABLED": "0"}, check=True)
+def build(command: str) -> str:
+    binary = ROOT / "build" / Path(command).name
+    subprocess.run(["go", "build", "-o", binary, f"./{command}"], cwd=ROOT, env=os.environ | {"CGO_ENABLED": "0"}, check=True)
     return str(binary)
 
 
@@ -87,7 +87,7 @@ def ask(*command: str) -> list[dict[str, Any]]:
 class Comparison:
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
         self.options, self.scratch = options, scratch
-        self.tenon = options.tenon or build_tenon()
+        self.tenon = options.tenon or build("cmd/tenon")
         os.environ["GOMAXPROCS"] = str(options.threads)  # so that `tenon info` describes what is timed
         (info,) = ask(self.tenon, "info")
         hardware = {device["name"]: device["description"] for device in info["devices"]}
@@ -122,8 +122,7 @@ class Comparison:
             return self.start_tenon(peer.label, peer.source.removeprefix("tenon."))
         on_gpu = self.kind == "cuda"
         threads = 1 if on_gpu else self.options.threads
-        request = {"source": peer.source, "options": peer.options, "problem": workload["problem"]}
-        request |= {"device": self.device, "threads": threads, "seconds": self.seconds}
+        request = peer.request(workload["problem"]) | {"device": self.device, "threads": threads, "seconds": self.seconds}
         if on_gpu and not peer.compiles:
             request["lock"] = str(self.scratch / "gpu.lock")
         return Side(peer.label, [self.python, str(BENCH / "worker.py"), json.dumps(request)], peer_environment(threads) | peer.environment)

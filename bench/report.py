@@ -6,9 +6,9 @@ from pathlib import Path
 import chart
 import results
 from results import OURS, Result
-from rows import TABLES, Row, with_variants
+from rows import SWEEPS, TABLES, Row, with_variants
 
-TITLES = {"cpu": "CPU", "cuda": "GPU"}
+TITLES = {"cpu": "CPU", "avx2": "CPU, held to AVX2", "cuda": "GPU"}
 # These rows time the host, and no kernel.
 LEFT_OUT_OF_MEAN = ("dispatch", "fuse-first-call")
 
@@ -71,6 +71,18 @@ def section(kind: str, measured: dict[str, Result]) -> str:
     return "\n".join([*lines, *means(kind, measured), "", *provenance(measured)])
 
 
+def sweeps(folder: Path) -> str:
+    lines, places = ["| Sweep | Shapes | Geometric mean | Under 0.8 | Worst | Its shape |", "|---|---|--:|--:|--:|---|"], []
+    for name, families in SWEEPS.items():
+        place, shapes = results.load_sweep(folder, name)
+        places += [f"- {TITLES[name]}: {place}."] * bool(shapes)
+        for family in families:
+            if found := sorted((ratio, s.work) for s in shapes if s.family == family and (ratio := s.ratio())):
+                mean, slow = statistics.geometric_mean(ratio for ratio, _ in found), sum(ratio < 0.8 for ratio, _ in found)
+                lines.append(f"| {TITLES[name]} | {len(found)} {family}s | **{mean:.2f}** | {slow} | {found[0][0]:.2f} | {found[0][1]} |")
+    return "\n".join([*lines, "", *places]) if places else "Not measured yet."
+
+
 def replace_between_markers(page: str, name: str, text: str) -> str:
     begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
     before, found_begin, rest = page.partition(begin)
@@ -89,6 +101,7 @@ def write(folder: Path, docs: Path) -> None:
         page = replace_between_markers(page, kind, section(kind, measured))
         if bars := [chart.Bar(name, ratio, rows[name]) for name, result in measured.items() if (ratio := result.ratio())]:
             groups[TITLES[kind]] = bars
+    page = replace_between_markers(page, "sweeps", sweeps(folder))
     picture = "![The fastest peer's time over tenon's, for each row](performance.svg)"
     results.replace_file(docs / "performance.md", replace_between_markers(page, "chart", picture if groups else ""))
     if groups:

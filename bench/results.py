@@ -1,4 +1,4 @@
-"""Measured rows, kept in one JSON file for each kind of device."""
+"""Measured rows, kept in one JSON file for each kind of device, and sweeps, with a line for each shape."""
 
 import json
 import statistics
@@ -8,17 +8,8 @@ from pathlib import Path
 OURS = "tenon"
 
 
-@dataclass
-class Result:
-    work: str
-    hardware: str
-    versions: dict[str, str]
-    date: str
-    tuning: str
-    algorithm: str
-    error: float | None
+class Timed:
     times: dict[str, list[float]]  # each side's seconds in each round
-    failures: dict[str, str]
 
     def seconds(self, label: str) -> float:
         return statistics.median(self.times[label])
@@ -35,6 +26,29 @@ class Result:
         return statistics.median(theirs / ours for theirs, ours in zip(self.times[peer], self.times[OURS], strict=True))
 
 
+@dataclass
+class Result(Timed):
+    work: str
+    hardware: str
+    versions: dict[str, str]
+    date: str
+    tuning: str
+    algorithm: str
+    error: float | None
+    times: dict[str, list[float]]
+    failures: dict[str, str]
+
+
+@dataclass
+class Swept(Timed):
+    """One shape of a sweep."""
+
+    family: str
+    work: str
+    algorithm: str
+    times: dict[str, list[float]]
+
+
 def load(folder: Path, kind: str) -> dict[str, Result]:
     path = folder / f"{kind}.json"
     if not path.exists():
@@ -49,6 +63,23 @@ def store(folder: Path, kind: str, name: str, result: Result) -> None:
     """Replaces one row, and leaves the others."""
     rows = {row: asdict(found) for row, found in (load(folder, kind) | {name: result}).items()}
     replace_file(folder / f"{kind}.json", json.dumps(rows, indent=1, ensure_ascii=False) + "\n")
+
+
+def load_sweep(folder: Path, name: str) -> tuple[str, list[Swept]]:
+    """Returns where a sweep was measured, and its shapes."""
+    path = folder / f"sweep-{name}.jsonl"
+    if not path.exists():
+        return "", []
+    try:
+        place, *shapes = map(json.loads, path.read_bytes().splitlines())
+        return place, [Swept(**fields) for fields in shapes]
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path} is not a file of results: {error}") from error
+
+
+def store_sweep(folder: Path, name: str, place: str, shapes: list[Swept]) -> None:
+    lines = [asdict(s) | {"times": {label: [float(f"{t:.4g}") for t in times] for label, times in s.times.items()}} for s in shapes]
+    replace_file(folder / f"sweep-{name}.jsonl", "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in [place, *lines]))
 
 
 def replace_file(path: Path, text: str) -> None:

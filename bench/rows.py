@@ -18,6 +18,10 @@ class Peer:
     def compiles(self) -> bool:
         return bool(self.options.get("compiled"))
 
+    def request(self, problem: object) -> dict[str, object]:
+        """Returns what worker.py needs to know of this peer."""
+        return {"source": self.source, "options": self.options, "problem": problem}
+
 
 @dataclass(frozen=True)
 class Row:
@@ -157,6 +161,18 @@ VARIANTS = {
 }
 
 TABLES = {"cpu": CPU, "cuda": GPU}
+
+
+def without_ort(peers: tuple[Peer, ...]) -> tuple[Peer, ...]:
+    return tuple(peer for peer in peers if not peer.source.startswith("ort."))
+
+
+# The peers of each sweep. ONNX Runtime cannot be held to AVX2.
+SWEEPS: dict[str, dict[str, tuple[Peer, ...]]] = {
+    "cpu": {"product": PACKED_PRODUCT, "convolution": CONVOLUTION},
+    "avx2": {"product": without_ort(PACKED_PRODUCT), "convolution": without_ort(CONVOLUTION)},
+    "cuda": {"product": (pytorch("replayed_product"),), "convolution": CONVOLUTION[:1]},
+}
 
 
 def with_variants(kind: str) -> dict[str, Row]:

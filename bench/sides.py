@@ -30,10 +30,13 @@ def peer_environment(threads: int) -> dict[str, str]:
 
 
 class Side:
-    """A process that prepares once and then measures on request. Once it has failed, failure says why."""
+    """A process that prepares and then measures on request. Once it has failed, failure says why.
 
-    def __init__(self, label: str, command: list[str], environment: dict[str, str] | None = None) -> None:
-        self.label = label
+    A frozen one is stopped after each answer, which is quicker than waiting for its threads to stop spinning.
+    """
+
+    def __init__(self, label: str, command: list[str], environment: dict[str, str] | None = None, frozen: bool = False) -> None:
+        self.label, self.frozen = label, frozen
         self.failure = ""
         self.times: list[float] = []
         self.greeting: dict[str, Any] = {}
@@ -53,6 +56,8 @@ class Side:
     def _answer(self, deadline: float) -> dict[str, Any]:
         try:
             if line := self._lines.get(timeout=max(deadline - time.monotonic(), 0.01)):
+                if self.frozen:
+                    self._process.send_signal(signal.SIGSTOP)
                 return dict(json.loads(line))
             self.failure = self.last_words()
         except queue.Empty:
@@ -77,13 +82,21 @@ class Side:
     def wait_until_ready(self, deadline: float) -> None:
         self.greeting = self._answer(deadline)
 
-    def measure(self, timeout: float) -> None:
+    def _ask(self, line: str, timeout: float) -> dict[str, Any]:
         if self.failure:
-            return
+            return {}
         assert self._process.stdin
+        self._process.send_signal(signal.SIGCONT)
         with contextlib.suppress(BrokenPipeError):  # The missing answer reports it.
-            os.write(self._process.stdin.fileno(), b"\n")
-        if answer := self._answer(time.monotonic() + timeout):
+            os.write(self._process.stdin.fileno(), f"{line}\n".encode())
+        return self._answer(time.monotonic() + timeout)
+
+    def prepare(self, request: str, timeout: float) -> None:
+        """Moves on to another problem."""
+        self.greeting, self.times = self._ask(request, timeout), []
+
+    def measure(self, timeout: float) -> None:
+        if answer := self._ask("", timeout):
             self.times.append(answer["seconds"])
 
     def _kill(self) -> None:

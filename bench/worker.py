@@ -1,12 +1,13 @@
 """One peer in a process of its own, so that its failure and its threads touch no other.
 
 It answers as `tenon bench --paced --json` does: one line once it is ready, and
-one with a time for each line of input.
+one with a time for each empty line of input. Any other line is a new request.
 """
 
 import contextlib
 import fcntl
 import importlib
+import itertools
 import json
 import os
 import sys
@@ -33,16 +34,16 @@ def prepare(request: dict[str, Any]) -> tuple[Trial, dict[str, str]]:
 def main() -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Libraries print what they like.
-    request = json.loads(sys.argv[1])
-
-    def answer(**fields: object) -> None:
-        wait_until_idle()
-        print(json.dumps(fields), file=answers, flush=True)
-
-    trial, versions = prepare(request)
-    answer(versions=versions)
-    for _ in sys.stdin:
-        answer(seconds=trial.measure(request["seconds"]))
+    for line in itertools.chain(sys.argv[1:], sys.stdin):
+        if line.strip():
+            request = json.loads(line)
+            trial, versions = prepare(request)
+            answer: dict[str, object] = {"versions": versions}
+        else:
+            answer = {"seconds": trial.measure(request["seconds"])}
+        if not request.get("frozen"):
+            wait_until_idle()
+        print(json.dumps(answer), file=answers, flush=True)
     os._exit(0)  # Unloading PyTorch takes seconds.
 
 

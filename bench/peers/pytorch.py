@@ -72,6 +72,20 @@ def graph_if(graph: bool, step: Callable[[], object]) -> Callable[[], object]:
     return replay
 
 
+def rotate(setting: Setting, p: Problem, prepare: Callable[[], Callable[[], object]]) -> Trial:
+    """Replays the work on every set of inputs in one graph, as tenon's side does, or calls it where the row has one set."""
+    works = [prepare() for _ in range(max(p["copies"], 1))]
+
+    def each() -> None:
+        for work in works:
+            work()
+
+    run = graph_if(True, each) if p["copies"] else works[0]
+    result = trial(setting, lambda _: run())
+    result.repeats = len(works)
+    return result
+
+
 def product_operands(setting: Setting, p: Problem) -> tuple[torch.Tensor, torch.Tensor]:
     a, bound = uniform(setting, p["type"], p["m"], p["k"]), weight_bound(p["k"])
     if p["transpose_b"]:
@@ -84,6 +98,10 @@ def product(setting: Setting, p: Problem) -> Trial:
     multiply = torch._int_mm if p["type"] == "int8" else torch.mm
     c = multiply(a, b)
     return trial(setting, lambda _: multiply(a, b, out=c))
+
+
+def replayed_product(setting: Setting, p: Problem) -> Trial:
+    return rotate(setting, p, lambda: partial(torch.mm, *product_operands(setting, p)))
 
 
 def packed_linear(setting: Setting, p: Problem) -> Trial:

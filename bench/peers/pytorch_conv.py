@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from peers import Problem, Setting, output_side
-from peers.pytorch import configure, graph_if, trial, uniform, versions, weight_bound
+from peers.pytorch import configure, rotate, trial, uniform, versions, weight_bound
 from timing import Trial
 
 __all__ = ["configure", "versions"]  # for the worker
@@ -22,20 +22,6 @@ def operands(setting: Setting, p: Problem, transposed: bool = False) -> tuple[to
     bound = weight_bound(p["in"] // p["groups"] * p["filter"] ** 2)
     w = uniform(setting, p["type"], outer, inner // p["groups"], p["filter"], p["filter"], bound=bound)
     return images(setting, p, p["in"], p["size"]), w.contiguous(memory_format=torch.channels_last)
-
-
-def rotate(setting: Setting, p: Problem, prepare: Callable[[], Callable[[], object]]) -> Trial:
-    """Replays the work on every set of inputs in one graph, as tenon's side does, or calls it where the row has one set."""
-    works = [prepare() for _ in range(max(p["copies"], 1))]
-
-    def each() -> None:
-        for work in works:
-            work()
-
-    run = graph_if(True, each) if p["copies"] else works[0]
-    result = trial(setting, lambda _: run())
-    result.repeats = len(works)
-    return result
 
 
 def convolution(setting: Setting, p: Problem) -> Trial:

@@ -33,10 +33,14 @@ func (c convolution) shape() string {
 }
 
 func (c convolution) String() string {
-	if c.Groups > 1 {
-		return fmt.Sprintf("%s, %d groups, constant weights", c.shape(), c.Groups)
+	text := c.shape()
+	if c.Stride > 1 {
+		text += fmt.Sprint(", stride ", c.Stride)
 	}
-	return c.shape() + ", constant weights"
+	if c.Groups > 1 {
+		text += fmt.Sprintf(", %d groups", c.Groups)
+	}
+	return fmt.Sprintf("%s, %v, constant weights", text, c.Type)
 }
 
 func (c convolution) options() []tenon.Option {
@@ -56,7 +60,7 @@ func (c convolution) filter(src *source, outer, inner int) *tenon.Tensor {
 func (c convolution) prepare(src *source) *Trial {
 	xs, ws, options := make([]*tenon.Tensor, max(c.Copies, 1)), make([]*tenon.Tensor, max(c.Copies, 1)), c.options()
 	for i := range xs {
-		xs[i], ws[i] = c.images(src, c.In, c.Size), src.scope.Keep(c.filter(src, c.Out, c.In))
+		xs[i], ws[i] = c.images(src, c.In, c.Size), src.keep(c.filter(src, c.Out, c.In))
 	}
 	run := func(s *tenon.Scope, set int) *tenon.Tensor { return s.Conv2D(xs[set], ws[set], nil, options...) }
 	return rotate(src.scope, c.Copies, run, func(s *tenon.Scope, a *Accuracy) {

@@ -19,6 +19,8 @@ type product struct {
 	Constant bool `json:"constant"`
 	BiasGELU bool `json:"bias_gelu"`
 	Copies   int  `json:"copies"`
+	// Replayed runs all the copies in a graph, for a product that is shorter than its launch.
+	Replayed bool `json:"-"`
 }
 
 func (p product) String() string {
@@ -56,7 +58,7 @@ func (p product) operands(src *source) (o productOperands) {
 		o.b = src.uniform(p.Type, boundB, p.K, p.N)
 	}
 	if p.Constant {
-		s.Keep(o.b)
+		src.keep(o.b)
 	}
 	if p.BiasGELU {
 		o.bias = src.uniform(p.Type, 1, p.N)
@@ -74,11 +76,15 @@ func (p product) prepare(src *source) *Trial {
 		o := &sets[turn%len(sets)]
 		return s.MatMul(o.a, o.b, o.options...)
 	}
-	return &Trial{run: run, check: func(s *tenon.Scope, a *Accuracy) {
+	check := func(s *tenon.Scope, a *Accuracy) {
 		rows, cols := src.positions(p.M, 64), src.positions(p.N, 256)
 		got := read(s, pick(s, pick(s, run(s, 0), 0, rows), 1, cols))
 		a.compare("the product", got, p.reference(s, sets[0], rows, cols), tolerances[p.Type.DType])
-	}}
+	}
+	if p.Replayed {
+		return rotate(src.scope, p.Copies, run, check)
+	}
+	return &Trial{run: run, check: check}
 }
 
 func (p product) reference(s *tenon.Scope, o productOperands, rows, cols []int) (want []float64) {

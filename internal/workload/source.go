@@ -11,10 +11,17 @@ type source struct {
 	scope *tenon.Scope
 	state *tenon.Tensor
 	host  *rand.Rand
+	kept  []*tenon.Tensor
 }
 
 func newSource(s *tenon.Scope) *source {
 	return &source{scope: s, state: s.RandomState(1), host: rand.New(rand.NewPCG(1, 2))}
+}
+
+// keep makes x a constant, which lives until the trial is freed.
+func (src *source) keep(x *tenon.Tensor) *tenon.Tensor {
+	src.kept = append(src.kept, src.scope.Keep(x))
+	return x
 }
 
 // uniform returns values from −bound to bound, made on the device and owned by the scope.

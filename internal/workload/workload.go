@@ -40,6 +40,9 @@ type Trial struct {
 	repeats int
 	// check does the work and compares it with the reference. It comes before any run.
 	check func(s *tenon.Scope, a *Accuracy)
+	// kept and graph, unless nil, outlive the scope.
+	kept  []*tenon.Tensor
+	graph *tenon.Graph
 }
 
 // rotate returns a trial whose run replays work on each of so many sets of inputs,
@@ -54,14 +57,29 @@ func rotate(s *tenon.Scope, sets int, work func(s *tenon.Scope, set int) *tenon.
 		}
 		return nil
 	})
-	return &Trial{check: check, repeats: sets, run: func(s *tenon.Scope, _ int) *tenon.Tensor {
+	return &Trial{check: check, repeats: sets, graph: graph, run: func(s *tenon.Scope, _ int) *tenon.Tensor {
 		s.Replay(graph)
 		return nil
 	}}
 }
 
 // Prepare makes the operands in s.
-func (w Workload) Prepare(s *tenon.Scope) *Trial { return w.Problem.prepare(newSource(s)) }
+func (w Workload) Prepare(s *tenon.Scope) *Trial {
+	src := newSource(s)
+	t := w.Problem.prepare(src)
+	t.kept = src.kept
+	return t
+}
+
+// Free releases the constants and the graph of a product or a convolution.
+func (t *Trial) Free() {
+	if t.graph != nil {
+		t.graph.Free()
+	}
+	for _, x := range t.kept {
+		x.Free()
+	}
+}
 
 // Check does the work and compares it with the reference. Call it before the other methods.
 func (t *Trial) Check(s *tenon.Scope) (a Accuracy) {

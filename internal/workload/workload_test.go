@@ -105,3 +105,22 @@ func TestSelect(t *testing.T) {
 	_, err := Select("cpu", "dispatch")
 	devicetest.Mentions(t, err, `"dispatch"`, "matmul-f32-1024")
 }
+
+func TestASweepIsRepeatableAndVaried(t *testing.T) {
+	for _, device := range []string{"cpu", "cuda"} {
+		rows := Sweep(device, 300, 1)
+		if !slices.Equal(Sweep(device, 10, 1), rows[:10]) || slices.Equal(Sweep(device, 10, 2), rows[:10]) {
+			t.Errorf("%s: the seed alone must choose the shapes", device)
+		}
+		distinct := map[Workload]bool{}
+		for _, w := range rows {
+			distinct[w] = true
+			if c, ok := w.Problem.(convolution); ok && (c.In%c.Groups != 0 || c.Out%c.Groups != 0) {
+				t.Errorf("%s: the groups of %v do not divide its channels", device, c)
+			}
+		}
+		if len(distinct) != len(rows) {
+			t.Errorf("%s: %d shapes of %d are distinct", device, len(distinct), len(rows))
+		}
+	}
+}
