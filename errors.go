@@ -1,6 +1,7 @@
 package tenon
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -72,6 +73,10 @@ func classify(name string, err error) *Error {
 // fail ends the operator at hand.
 func (s *Scope) fail(kind error, format string, args ...any) {
 	s.raise(&Error{Op: s.run.opName, Kind: kind, Err: fmt.Errorf(format, args...)})
+}
+
+func (s *Scope) failCancelled() {
+	s.raise(&Error{Op: s.run.opName, Kind: s.run.ctx.Err(), Err: context.Cause(s.run.ctx)})
 }
 
 // check ends the operator at hand if a layer below failed.

@@ -59,6 +59,9 @@ func (s *Scope) Capture(fn func(s *Scope, inputs ...*Tensor) []*Tensor, examples
 // Replay runs a graph on inputs of the types and shapes that it was captured
 // for, and returns its outputs as new tensors of the scope. No gradient flows
 // into or out of a replay: call [Scope.Backward] inside the graph.
+//
+// On the CPU, a cancelled context ends a replay between two of its operators. A
+// GPU finishes one that it has begun.
 func (s *Scope) Replay(g *Graph, inputs ...*Tensor) []*Tensor {
 	s.begin("Replay", inputs...)
 	s.checkReplay(g, inputs)

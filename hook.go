@@ -10,6 +10,9 @@ func init() {
 	hook.Step = func(s any, name string, updates []hook.Update, parameters []any) {
 		s.(*Scope).step(name, updates, parameters)
 	}
+	hook.CopyAll = func(s any, name string, destinations, sources []any) {
+		s.(*Scope).copyAll(name, tensorsOf(destinations), tensorsOf(sources))
+	}
 	hook.GraphBytes = func(g any) int { return g.(*Graph).bytes() }
 	hook.Context = func(s any) context.Context { return s.(*Scope).run.ctx }
 	hook.Capturing = func(s any) bool { return s.(*Scope).run.recorder != nil }
@@ -40,5 +43,18 @@ func (s *Scope) step(name string, updates []hook.Update, parameters []any) {
 	}
 	for _, p := range parameters {
 		p.(*Tensor).param.pending = false
+	}
+}
+
+func (s *Scope) copyAll(name string, destinations, sources []*Tensor) {
+	s.begin(name)
+	for i, dst := range destinations {
+		s.admit(dst)
+		s.admit(sources[i])
+		s.checkDestination(dst, sources[i])
+		s.use(dst.mem, writing)
+	}
+	for i, dst := range destinations {
+		s.copyInto(dst, sources[i])
 	}
 }

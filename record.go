@@ -12,6 +12,7 @@ type recorder struct {
 	*program
 	buffers       []*plannedBuffer
 	firstSequence uint64
+	atOperator    bool // one has begun since the last step
 }
 
 type plannedBuffer struct {
@@ -26,6 +27,8 @@ type recordedStep struct {
 	args      []*Tensor // not counted as handles: the program holds their memory
 	scalars   []float64
 	workspace *plannedBuffer
+	// startsOperator marks where the eager run could be cancelled, which is never inside an optimiser's step.
+	startsOperator bool
 }
 
 // A gradientUse is what a program expects of a parameter's gradient, and leaves it as.
@@ -79,6 +82,7 @@ func (s *Scope) note(t *Tensor, want lease) *Tensor {
 func (s *Scope) record(call Call, plan *backend.Plan, a *arguments, scalars []float64) {
 	rec := s.run.recorder
 	step := recordedStep{call: call, plan: plan, scalars: slices.Clone(scalars), workspace: rec.newBuffer(plan.Workspace)}
+	step.startsOperator, rec.atOperator = rec.atOperator, false
 	for i, t := range a.tensors[:a.count] {
 		if a.writes.Has(i) {
 			t = s.note(t, writing)

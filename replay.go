@@ -1,6 +1,7 @@
 package tenon
 
 import (
+	"errors"
 	"sync"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -66,7 +67,11 @@ func (s *Scope) replay(p *program, inputs []*Tensor) []*Tensor {
 			param.pending, r.written[param] = use.after, struct{}{}
 		}
 	}
-	s.check(in.recording.Replay())
+	if err := in.recording.Replay(); errors.Is(err, errInterrupted) {
+		s.failCancelled()
+	} else {
+		s.check(err)
+	}
 	if r.trace != nil {
 		for i := range p.steps {
 			*r.trace = append(*r.trace, p.steps[i].call)
@@ -104,8 +109,11 @@ func (s *Scope) bind(p *program, in *instance) {
 		return placed
 	}
 	in.inputs, in.outputs = place(p.inputs), place(p.outputs)
-	steps := make([]backend.Step, len(p.steps))
-	for i, step := range p.steps {
+	steps, interruption := make([]backend.Step, 0, len(p.steps)), s.run.interruption()
+	for _, step := range p.steps {
+		if step.startsOperator && s.run.device.info.Host { // A CUDA graph is queued whole.
+			steps = append(steps, interruption)
+		}
 		call := backend.Call{Args: make([]backend.Ptr, len(step.args)), Scalars: step.scalars}
 		for j, t := range place(step.args) {
 			if packing := step.plan.Packing; packing != nil && packing.Operand == j {
@@ -117,12 +125,24 @@ func (s *Scope) bind(p *program, in *instance) {
 		if step.plan.Workspace > 0 {
 			call.Workspace = in.arena.ptr.Add(step.workspace.Offset)
 		}
-		steps[i] = backend.Step{Plan: step.plan, Call: call}
+		steps = append(steps, backend.Step{Plan: step.plan, Call: call})
 	}
 	recording, err := s.run.stream.Record(steps)
 	s.check(err)
 	s.run.device.adoptRecording(recording)
 	in.recording = recording
+}
+
+var errInterrupted = errors.New("the replay was interrupted")
+
+// interruption returns a step that ends a replay if the Do that is running it was cancelled.
+func (r *run) interruption() backend.Step {
+	return backend.Step{Plan: &backend.Plan{Run: func(backend.Stream, *backend.Call) error {
+		if r.isCancelled() {
+			return errInterrupted
+		}
+		return nil
+	}}}
 }
 
 // free is called when no replay is pending.

@@ -94,6 +94,15 @@ func newRun(d *Device, stream backend.Stream) *run {
 	return r
 }
 
+func (r *run) isCancelled() bool {
+	select {
+	case <-r.cancelled:
+		return true
+	default:
+		return false
+	}
+}
+
 // sync waits for the stream, and returns the first error since the last call.
 func (r *run) sync() error {
 	err := r.stream.Sync()

@@ -1,7 +1,6 @@
 package tenon
 
 import (
-	"context"
 	"errors"
 	"slices"
 )
@@ -124,10 +123,11 @@ func (s *Scope) begin(name string, operands ...*Tensor) mark {
 	}
 	r := s.run
 	r.opName, r.opOperands = name, append(r.opOperands[:0], operands...)
-	select {
-	case <-r.cancelled:
-		s.raise(&Error{Op: name, Kind: r.ctx.Err(), Err: context.Cause(r.ctx)})
-	default:
+	if r.isCancelled() {
+		s.failCancelled()
+	}
+	if r.recorder != nil {
+		r.recorder.atOperator = true
 	}
 	if r.lateError != nil {
 		s.check(r.sync())

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/hook"
 	"github.com/tenon/tenon/safetensors"
 )
 
@@ -43,19 +44,18 @@ func Load(s *tenon.Scope, path string, model any, optimizer Optimizer) (err erro
 		return fmt.Errorf("nn: %s does not fit: %w", path, err)
 	}
 	s.Infer(func(s *tenon.Scope) {
-		loaded := make([]*tenon.Tensor, len(names))
-		for i, name := range names {
-			if loaded[i], err = f.Load(s, name); err != nil {
+		var destinations, sources []any
+		for _, name := range names {
+			var loaded *tenon.Tensor
+			if loaded, err = f.Load(s, name); err != nil {
+				return
+			} else if !fits(loaded, tensors[name]) {
+				err = fmt.Errorf("nn: %s does not fit: %q is %v there, and %v here", path, name, loaded, tensors[name])
 				return
 			}
-			if got, want := loaded[i], tensors[name]; !fits(got, want) {
-				err = fmt.Errorf("nn: %s does not fit: %q is %v there, and %v here", path, name, got, want)
-				return
-			}
+			destinations, sources = append(destinations, tensors[name]), append(sources, loaded)
 		}
-		for i, name := range names {
-			s.Copy(tensors[name], loaded[i])
-		}
+		hook.CopyAll(s, "nn.Load", destinations, sources)
 	})
 	return err
 }

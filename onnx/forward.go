@@ -44,11 +44,14 @@ func (m *Model) Forward(s *tenon.Scope, inputs map[string]*tenon.Tensor) map[str
 	return outputs
 }
 
-// blame names the node in an error that passes.
+// blame names the node in an error that passes, and makes room if that is what it lacked.
 func (r *run) blame() {
 	switch recovered := recover().(type) {
 	case nil:
 	case *tenon.Error:
+		if errors.Is(recovered, tenon.ErrOutOfMemory) {
+			r.replays.trim(-1) // This scope is lost, but the next has the room.
+		}
 		if r.at != nil {
 			recovered = &tenon.Error{Op: r.at.String(), Kind: recovered.Kind, Err: recovered}
 		}

@@ -154,7 +154,8 @@ func (m *Model) keep(s *tenon.Scope, t *tenon.Tensor) *tenon.Tensor {
 }
 
 // Run returns every output, by name. Work for shapes that repeat is recorded at
-// their second run, and replayed from then on.
+// their second run, and replayed from then on. If memory runs out, it drops the
+// recordings and tries once more.
 func (m *Model) Run(ctx context.Context, inputs map[string]tenon.Array) (map[string]tenon.Array, error) {
 	return m.execute(ctx, inputs, nil)
 }
@@ -174,8 +175,18 @@ func (m *Model) execute(ctx context.Context, inputs map[string]tenon.Array, prof
 	if err != nil {
 		return nil, fmt.Errorf("onnx: %w: %w", ErrInput, err)
 	}
+	mayReplay := profile == nil && m.replayBytes > 0
+	outputs, err = m.attempt(ctx, arrays, profile, mayReplay)
+	if mayReplay && errors.Is(err, tenon.ErrOutOfMemory) { // Recordings only save time, so they give way.
+		m.replays.trim(-1)
+		return m.attempt(ctx, arrays, nil, false)
+	}
+	return outputs, err
+}
+
+func (m *Model) attempt(ctx context.Context, arrays []tenon.Array, profile *profiler, mayReplay bool) (outputs map[string]tenon.Array, err error) {
 	entry := &replay{}
-	if profile == nil && m.replayBytes > 0 {
+	if mayReplay {
 		entry = m.findReplay(ctx, arrays)
 		defer m.replays.leave(entry, m.replayBytes)
 	}

@@ -10,7 +10,16 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+	"time"
 )
+
+const temporaryPrefix = ".tenon-tmp-"
+
+// IsAbandoned reports whether a file is what a writer that was killed left behind.
+func IsAbandoned(file fs.FileInfo) bool {
+	return strings.HasPrefix(file.Name(), temporaryPrefix) && time.Since(file.ModTime()) > 24*time.Hour
+}
 
 // Write replaces the file at path with what fill writes. It follows a symbolic
 // link and keeps the permissions of the file that it replaces.
@@ -22,7 +31,7 @@ func Write(path string, fill func(io.Writer) error) error {
 	if statErr == nil && !old.Mode().IsRegular() {
 		return &fs.PathError{Op: "write", Path: path, Err: errors.New("not a regular file")}
 	}
-	temporary := filepath.Join(filepath.Dir(path), ".tmp-"+rand.Text())
+	temporary := filepath.Join(filepath.Dir(path), temporaryPrefix+rand.Text())
 	f, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return &fs.PathError{Op: "write", Path: path, Err: errors.Unwrap(err)}

@@ -123,6 +123,8 @@ func (c *Cache) trim(keepBytes int64) {
 	for _, e := range listing {
 		if info, err := e.Info(); err == nil && filepath.Ext(e.Name()) == entrySuffix {
 			entries = append(entries, info)
+		} else if err == nil && atomicfile.IsAbandoned(info) {
+			_ = os.Remove(filepath.Join(c.dir, e.Name()))
 		}
 	}
 	slices.SortFunc(entries, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })

@@ -20,6 +20,9 @@ type Update struct {
 // it is not cancelled midway, and does nothing after a bad index on the device.
 var Step func(scope any, name string, updates []Update, parameters []any)
 
+// CopyAll copies each *tenon.Tensor of sources into its destination, of the same shape, all or nothing as Step does.
+var CopyAll func(scope any, name string, destinations, sources []any)
+
 // Timings returns the number of problems that a device has timed.
 var Timings func(device any) int
 
