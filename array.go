@@ -73,12 +73,23 @@ func (a Array) Check() error {
 }
 
 // FromArray copies an array into a new tensor.
-func FromArray(s *Scope, a Array) *Tensor { return FromBytes(s, a.Type, a.Data, a.Shape) }
+func FromArray(s *Scope, a Array) *Tensor {
+	m := s.begin("FromArray")
+	l := s.dense(s.elementType(a.Type), a.Shape)
+	if l.Bytes() != len(a.Data) {
+		s.fail(ErrShape, "%v takes %d bytes, not %d", l, l.Bytes(), len(a.Data))
+	}
+	if a.Type == Bool { // Any byte but 0 is true.
+		l.Type = op.Uint8
+		return s.end(m, s.copyOf(s.upload(l, a.Data), op.Dense(op.Bool, a.Shape...)))
+	}
+	return s.end(m, s.upload(l, a.Data))
+}
 
 // ToArray waits for t and returns a copy of it.
 func ToArray(s *Scope, t *Tensor) Array {
-	data := ToBytes(s, t)
-	return Array{t.Type(), t.Shape(), data}
+	defer s.end(s.begin("ToArray", t))
+	return Array{t.Type(), t.Shape(), download[byte](s, t, t.Len()*t.layout.Type.Size())}
 }
 
 // lend is FromArray, without the copies that only a tensor that may be written needs.

@@ -10,7 +10,7 @@ import (
 type DType uint8
 
 // The element types. Go has no half-precision numbers: make Float16 and
-// BFloat16 tensors with [Scope.Cast] or [FromBytes].
+// BFloat16 tensors with [Scope.Cast] or [FromArray].
 const (
 	Bool     = DType(op.Bool)
 	Int8     = DType(op.Int8)

@@ -33,7 +33,9 @@ func TestMisuseNamesItsCause(t *testing.T) {
 		{tenon.ErrShape, "6 elements do not fit the shape [4 -1]", func(s *scope) { s.Reshape(f32(s, 6), 4, -1) }},
 		{tenon.ErrShape, "negative size", func(s *scope) { s.Zeros(tenon.Float32, 2, -2) }},
 		{tenon.ErrShape, "at most 8 axes", func(s *scope) { s.Zeros(tenon.Float32, make([]int, 9)...) }},
-		{tenon.ErrShape, "takes 8 bytes, not 7", func(s *scope) { tenon.FromBytes(s, tenon.Float32, make([]byte, 7), []int{2}) }},
+		{tenon.ErrShape, "takes 8 bytes, not 7", func(s *scope) {
+			tenon.FromArray(s, tenon.Array{Type: tenon.Float32, Shape: []int{2}, Data: make([]byte, 7)})
+		}},
 		{tenon.ErrShape, "axis 2 is out of range", func(s *scope) { s.Sum(f32(s, 2, 2), 2) }},
 		{tenon.ErrShape, "axis 1 is named twice", func(s *scope) { s.Permute(f32(s, 2, 2), 1, -1) }},
 		{tenon.ErrShape, "the range 1 to 3 is outside axis 0", func(s *scope) { s.Slice(f32(s, 2), 0, 1, 3) }},

@@ -49,7 +49,7 @@ func stepInputs(s *scope, i int) []*tensor {
 func (c *classifier) snapshot(s *scope) (all []byte) {
 	state := c.opt.State()
 	for _, x := range append(nn.Parameters(c), state["steps"], state["exp_avg.out.weight"], state["exp_avg_sq.conv.bias"]) {
-		all = append(all, tenon.ToBytes(s, x)...)
+		all = append(all, tenon.ToArray(s, x).Data...)
 	}
 	return all
 }

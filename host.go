@@ -32,20 +32,6 @@ func Wrap[T Element](s *Scope, data []T, shape ...int) *Tensor {
 	return s.own(&Tensor{layout: l, mem: mem})
 }
 
-// FromBytes copies little-endian elements, in row-major order, into a new tensor.
-func FromBytes(s *Scope, t DType, data []byte, shape []int) *Tensor {
-	m := s.begin("FromBytes")
-	l := s.dense(s.elementType(t), shape)
-	if l.Bytes() != len(data) {
-		s.fail(ErrShape, "%v takes %d bytes, not %d", l, l.Bytes(), len(data))
-	}
-	if t == Bool { // Any byte but 0 is true.
-		l.Type = op.Uint8
-		return s.end(m, s.copyOf(s.upload(l, data), op.Dense(op.Bool, shape...)))
-	}
-	return s.end(m, s.upload(l, data))
-}
-
 func (s *Scope) layoutFor(t op.DType, elements int, shape []int) op.Layout {
 	if len(shape) == 0 {
 		return op.Dense(t, elements)
@@ -98,12 +84,6 @@ func ToSlice[T Element](s *Scope, t *Tensor) []T {
 	}
 	defer s.end(m)
 	return download[T](s, t, t.Len())
-}
-
-// ToBytes waits for t and returns a copy of its elements, little-endian, in row-major order.
-func ToBytes(s *Scope, t *Tensor) []byte {
-	defer s.end(s.begin("ToBytes", t))
-	return download[byte](s, t, t.Len()*t.layout.Type.Size())
 }
 
 // Item waits for t, which has one element of any type, and returns it.

@@ -12,11 +12,8 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-// MaxRank is the most axes that a tensor can have.
-const MaxRank = op.MaxRank
-
 // A Tensor is a handle on elements in a device's memory, with a type, a shape
-// and strides. Views share memory, which lives as long as any of their handles.
+// of up to 8 axes, and strides. Views share memory, which lives as long as any of their handles.
 type Tensor struct {
 	layout op.Layout
 	mem    *storage
@@ -114,8 +111,8 @@ func (s *Scope) dense(t op.DType, shape []int) op.Layout {
 }
 
 func (s *Scope) checkRank(rank int) {
-	if rank > MaxRank {
-		s.fail(ErrShape, "a tensor can have at most %d axes, not %d", MaxRank, rank)
+	if rank > op.MaxRank {
+		s.fail(ErrShape, "a tensor can have at most %d axes, not %d", op.MaxRank, rank)
 	}
 }
 

@@ -33,7 +33,7 @@ func TestEveryTypeKeepsItsBits(t *testing.T) {
 		roundTrip[uint64](t, s, 1, math.MaxUint64)
 		roundTrip[float32](t, s, math.SmallestNonzeroFloat32, math.MaxFloat32)
 		roundTrip(t, s, math.SmallestNonzeroFloat64, math.MaxFloat64)
-		dt.Equal(t, s, tenon.FromBytes(s, tenon.Bool, []byte{0, 1, 200}, []int{3}), 0, 1, 1)
+		dt.Equal(t, s, tenon.FromArray(s, tenon.Array{Type: tenon.Bool, Shape: []int{3}, Data: []byte{0, 1, 200}}), 0, 1, 1)
 	})
 }
 

@@ -35,7 +35,7 @@ func awkwardTriples() (args [3][]float64) {
 func TestEveryFunctionFollowsItsDefinition(t *testing.T) {
 	args := awkwardTriples()
 	dt.Each(t, func(t *testing.T, dev *tenon.Device) {
-		for names := range slices.Chunk(expr.Names(), MaxOperands-len(xyz)) {
+		for names := range slices.Chunk(expr.Names(), maxOperands-len(xyz)) {
 			t.Run(strings.Join(names, " "), func(t *testing.T) {
 				t.Parallel()
 				var outputs []Expr

@@ -27,9 +27,9 @@ import (
 
 // The limits of a kernel.
 const (
-	MaxOperands = op.MaxOperands - 1 // its arguments and its outputs together
-	MaxNodes    = 1000               // variables, constants and calls
-	MaxNesting  = 100                // of brackets and signs in a text
+	maxOperands = op.MaxOperands - 1 // its arguments and its outputs together
+	maxNodes    = 1000               // variables, constants and calls
+	maxNesting  = 100                // of brackets and signs in a text
 )
 
 // A Kernel is a compiled expression. Any number of goroutines and devices may share it.
@@ -43,7 +43,8 @@ type Kernel struct {
 }
 
 // Compile makes a kernel. The names give the order of its arguments; with none,
-// that is the order in which the variables first appear.
+// that is the order in which the variables first appear. It may have 15 arguments
+// and outputs together, and 1,000 variables, constants and calls.
 func Compile(outputs []Expr, names ...string) (*Kernel, error) {
 	k := &Kernel{names: slices.Clone(names), outputs: slices.Clone(outputs), manner: expr.Manner{FloatBits: 32}}
 	if err := k.check(); err != nil {
@@ -68,8 +69,8 @@ func (k *Kernel) check() error {
 	switch {
 	case len(k.outputs) == 0 || len(k.names) == 0:
 		return errors.New("a kernel needs an output and an argument")
-	case len(k.names)+len(k.outputs) > MaxOperands:
-		return fmt.Errorf("there are %d arguments and %d outputs, but the most is %d together", len(k.names), len(k.outputs), MaxOperands)
+	case len(k.names)+len(k.outputs) > maxOperands:
+		return fmt.Errorf("there are %d arguments and %d outputs, but the most is %d together", len(k.names), len(k.outputs), maxOperands)
 	}
 	return nil
 }
@@ -86,8 +87,8 @@ func (c *checker) visit(n *node) error {
 		return errors.New("an Expr is the zero value; make it with Var, Const or Call")
 	case c.seen[n]:
 		return nil
-	case len(c.seen) == MaxNodes:
-		return fmt.Errorf("the expression has more than %d nodes", MaxNodes)
+	case len(c.seen) == maxNodes:
+		return fmt.Errorf("the expression has more than %d nodes", maxNodes)
 	}
 	c.seen[n] = true
 	switch {

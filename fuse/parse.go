@@ -156,8 +156,8 @@ func (p *parser) list() []Expr {
 
 // made counts a node, so that a long text ends early.
 func (p *parser) made(e Expr) Expr {
-	if p.nodes++; p.nodes > MaxNodes {
-		return p.fail(p.at, "the expression has more than %d nodes", MaxNodes)
+	if p.nodes++; p.nodes > maxNodes {
+		return p.fail(p.at, "the expression has more than %d nodes", maxNodes)
 	}
 	return e
 }
@@ -183,8 +183,8 @@ func (p *parser) binary(level int) Expr {
 func (p *parser) unary() Expr {
 	p.nesting++
 	defer func() { p.nesting-- }()
-	if p.nesting > MaxNesting+1 {
-		return p.fail(p.at, "the expression nests more than %d deep", MaxNesting)
+	if p.nesting > maxNesting+1 {
+		return p.fail(p.at, "the expression nests more than %d deep", maxNesting)
 	}
 	switch p.accept("-", "+", "!") {
 	case "+":

@@ -62,27 +62,27 @@ func TestSyntaxErrorsPointAtTheirColumn(t *testing.T) {
 		"t = x":             `column 6: expected ";"`,
 		"x + \xff":          "column 5: expected a value",
 
-		strings.Repeat("(", MaxNesting+1) + "x": "nests more than 100 deep",
-		strings.Repeat("x+", MaxNodes) + "x":    "more than 1000 nodes",
+		strings.Repeat("(", maxNesting+1) + "x": "nests more than 100 deep",
+		strings.Repeat("x+", maxNodes) + "x":    "more than 1000 nodes",
 	} {
 		_, err := Parse(text, "x", "y")
 		if !errors.As(err, new(*SyntaxError)) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.30q gave the error %v, want %q", text, err, want)
 		}
 	}
-	if _, err := Parse(strings.Repeat("(", MaxNesting) + "x" + strings.Repeat(")", MaxNesting)); err != nil {
+	if _, err := Parse(strings.Repeat("(", maxNesting) + "x" + strings.Repeat(")", maxNesting)); err != nil {
 		t.Error(err)
 	}
 }
 
 func TestCompileSaysWhatIsWrong(t *testing.T) {
 	x, deep := Var("x"), Var("x")
-	for range MaxNodes {
+	for range maxNodes {
 		deep = deep.Add(deep)
 	}
 	for want, outputs := range map[string][]Expr{
 		"zero value": {x.Add(Expr{})}, "no function": {Call("frob", x)}, "more than 1000 nodes": {deep},
-		"needs an output": nil, "not among the names": {Var("y")}, "the most is 15": slices.Repeat([]Expr{x}, MaxOperands),
+		"needs an output": nil, "not among the names": {Var("y")}, "the most is 15": slices.Repeat([]Expr{x}, maxOperands),
 	} {
 		if _, err := Compile(outputs, "x"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got the error %v, want %q", err, want)

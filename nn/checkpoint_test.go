@@ -42,7 +42,7 @@ func (m *smallModel) train(s *tenon.Scope, opt nn.Optimizer, steps int) {
 func contentOf(s *tenon.Scope, model any) map[string][]byte {
 	content := map[string][]byte{}
 	for name, x := range nn.Tensors(model) {
-		content[name] = tenon.ToBytes(s, x)
+		content[name] = tenon.ToArray(s, x).Data
 	}
 	return content
 }

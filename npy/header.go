@@ -55,7 +55,7 @@ func parseHeader(text string) (h header, err error) {
 	nonZero := h.bytes
 	for _, field := range strings.Fields(strings.ReplaceAll(shape[1], ",", " ")) {
 		size, err := strconv.Atoi(strings.TrimSuffix(field, "L")) // Python 2 marks a long integer.
-		if err != nil || size < 0 || size > MaxArrayBytes/nonZero {
+		if err != nil || size < 0 || size > maxArrayBytes/nonZero {
 			return h, fmt.Errorf("its shape (%.80s) is damaged, or over the limit of 1 TiB", shape[1])
 		}
 		h.shape, h.bytes, nonZero = append(h.shape, size), h.bytes*size, nonZero*max(size, 1)

@@ -25,8 +25,8 @@ const magic = "\x93NUMPY"
 
 // The limits of a file.
 const (
-	MaxHeaderBytes = 1 << 20
-	MaxArrayBytes  = 1 << 40
+	maxHeaderBytes = 1 << 20
+	maxArrayBytes  = 1 << 40
 )
 
 // ErrTruncated is wrapped by the error for a file that ends too soon.
@@ -88,8 +88,8 @@ func read(r io.Reader) (a tenon.Array, err error) {
 		return a, err
 	}
 	size := int(binary.LittleEndian.Uint32(append(length, 0, 0)))
-	if size > MaxHeaderBytes {
-		return a, fmt.Errorf("its header has %d bytes, and the limit is %d", size, MaxHeaderBytes)
+	if size > maxHeaderBytes {
+		return a, fmt.Errorf("its header has %d bytes, and the limit is %d", size, maxHeaderBytes)
 	}
 	text, err := take(r, size)
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/op"
 )
 
 // checkInputs returns the inputs in the graph's order. It looks at their types and shapes alone.
@@ -30,7 +31,7 @@ func (m *Model) checkInputs(inputs map[string]tenon.Array) (arrays []tenon.Array
 
 // steersOnHost reports whether an input is small, and sets a shape or a branch.
 func (m *Model) steersOnHost(i int, a tenon.Array) bool {
-	const mostElements = 2 * tenon.MaxRank
+	const mostElements = 2 * op.MaxRank
 	return m.graph.inputs[i].steers && len(a.Shape) <= 1 && a.Len() <= mostElements
 }
 

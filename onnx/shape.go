@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/op"
 )
 
 func init() {
@@ -90,7 +91,7 @@ func (c *call) reshaped(v *value, shape ...int) *value {
 	if slices.Equal(v.shape, shape) {
 		return v
 	}
-	if v.array != nil && len(shape) <= tenon.MaxRank {
+	if v.array != nil && len(shape) <= op.MaxRank {
 		if a := (tenon.Array{Type: v.dtype, Shape: shape, Data: v.array.Data}); a.Check() == nil && (c.hosted || v.tensor == nil) {
 			return onHost(a)
 		}

@@ -105,7 +105,7 @@ func checksum(s *tenon.Scope, description string, tensors map[string]*tenon.Tens
 	_, _ = io.WriteString(sum, description)
 	for _, name := range slices.Sorted(maps.Keys(tensors)) {
 		_, _ = io.WriteString(sum, name)
-		_, _ = sum.Write(tenon.ToBytes(s, tensors[name]))
+		_, _ = sum.Write(tenon.ToArray(s, tensors[name]).Data)
 	}
 	return fmt.Sprintf("%08x", sum.Sum32())
 }

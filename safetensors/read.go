@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/op"
 )
 
 // ErrTruncated is wrapped by the error for a file that ends too soon.
@@ -109,8 +110,8 @@ func (f *File) Load(s *tenon.Scope, name string) (*tenon.Tensor, error) {
 	switch {
 	case e.elementType() == 0:
 		return nil, f.errorf("%q has the type %s, which is not supported", name, e.Type)
-	case len(e.Shape) > tenon.MaxRank:
-		return nil, f.errorf("%q has %d axes, and the limit is %d", name, len(e.Shape), tenon.MaxRank)
+	case len(e.Shape) > op.MaxRank:
+		return nil, f.errorf("%q has %d axes, and the limit is %d", name, len(e.Shape), op.MaxRank)
 	}
 	data := make([]byte, e.Offsets[1]-e.Offsets[0])
 	if len(data) > 0 {
@@ -118,7 +119,7 @@ func (f *File) Load(s *tenon.Scope, name string) (*tenon.Tensor, error) {
 			return nil, f.errorf("reading %q: %w", name, err)
 		}
 	}
-	return tenon.FromBytes(s, e.elementType(), data, e.Shape), nil
+	return tenon.FromArray(s, tenon.Array{Type: e.elementType(), Shape: e.Shape, Data: data}), nil
 }
 
 // Load reads every tensor of a file, or of an index's shards, into the scope.

@@ -84,7 +84,7 @@ func TestRoundTrip(t *testing.T) {
 		}
 		loaded := must(safetensors.Load(s, path))
 		if !maps.EqualFunc(loaded, tensors, func(a, b *tenon.Tensor) bool {
-			return a.String() == b.String() && bytes.Equal(tenon.ToBytes(s, a), tenon.ToBytes(s, b))
+			return a.String() == b.String() && bytes.Equal(tenon.ToArray(s, a).Data, tenon.ToArray(s, b).Data)
 		}) {
 			t.Errorf("saved %v, and loaded other values in %v", tensors, loaded)
 		}

@@ -23,7 +23,7 @@ func Save(s *tenon.Scope, path string, tensors map[string]*tenon.Tensor, metadat
 		err = atomicfile.Write(path, func(w io.Writer) error {
 			_, err := w.Write(head)
 			for i := 0; i < len(names) && err == nil; i++ {
-				_, err = w.Write(tenon.ToBytes(s, tensors[names[i]]))
+				_, err = w.Write(tenon.ToArray(s, tensors[names[i]]).Data)
 			}
 			return err
 		})

@@ -21,7 +21,7 @@ type modelRun struct {
 	device              deviceFlags
 	inputs, shapes      []string
 	output, trace       string
-	repeat              int
+	repeats             int
 	json, half, profile bool
 }
 
@@ -37,13 +37,13 @@ With no --input, the inputs are random, and a size that may vary is 1 unless
 that compile, pack and record.`,
 		Example: `  tenon run model.onnx --input in.npz --output out.npz
   tenon run model.onnx --input pixels=x.npy --device cuda --half
-  tenon run model.onnx --shape input_ids=1,128 --repeat 100 --json
+  tenon run model.onnx --shape input_ids=1,128 --repeats 100 --json
   tenon run model.onnx --profile --trace trace.json`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			switch {
-			case m.repeat < 1:
-				return usagef("--repeat must be at least 1, not %d", m.repeat)
+			case m.repeats < 1:
+				return usagef("--repeats must be at least 1, not %d", m.repeats)
 			case len(m.inputs) > 0 && len(m.shapes) > 0:
 				return usagef("--shape is for random inputs, and cannot go with --input")
 			}
@@ -56,7 +56,7 @@ that compile, pack and record.`,
 	flags.StringArrayVar(&m.inputs, "input", nil, "a .npz `file`, or NAME=FILE.npy; may be repeated")
 	flags.StringArrayVar(&m.shapes, "shape", nil, "the sizes of a random input, as `NAME=1,3,224,224`; may be repeated")
 	flags.StringVar(&m.output, "output", "", "write the outputs to a .npz `file`, or the only one to a .npy file")
-	flags.IntVar(&m.repeat, "repeat", 1, "how many warm runs to time")
+	flags.IntVar(&m.repeats, "repeats", 1, "how many warm runs to time")
 	flags.BoolVar(&m.half, "half", false, "run a float32 model in float16")
 	flags.BoolVar(&m.json, "json", false, "print one JSON object")
 	flags.BoolVar(&m.profile, "profile", false, "show the time and the algorithm of each operator")
@@ -95,7 +95,7 @@ func (m *modelRun) run(ctx context.Context, out io.Writer, dev *tenon.Device, pa
 	const warmUp = 2
 	var outputs map[string]tenon.Array
 	var times []float64
-	for len(times)-warmUp < m.repeat {
+	for len(times)-warmUp < m.repeats {
 		start = time.Now()
 		if outputs, err = model.Run(ctx, inputs); err != nil {
 			return err

@@ -28,7 +28,7 @@ func inModelFolder(t *testing.T) {
 func TestRun(t *testing.T) {
 	inModelFolder(t)
 	for _, inputs := range []string{"--input in.npz", "--input x=x.npy --input shift=shift.npy --half"} {
-		report := objects[runReport](t, succeed(t, "", "run m.onnx --output out.npz --repeat 3 --json "+inputs))[0]
+		report := objects[runReport](t, succeed(t, "", "run m.onnx --output out.npz --repeats 3 --json "+inputs))[0]
 		out, err := npy.LoadArchive("out.npz")
 		if got := fmt.Sprint(out["y"], tenon.Values[float32](out["y"])); err != nil || got != "float32[1 2] [5.5 0.5]" || report.Outputs[0].Name != "y" {
 			t.Errorf("%s gave %s, %+v and the error %v", inputs, got, report, err)
@@ -47,7 +47,7 @@ func TestRunRefuses(t *testing.T) {
 		"m.onnx --input x.npy":                           {code: exitUsage, errOut: "NAME=x.npy"},
 		"m.onnx --input in.npz --input x=x.npy":          {code: exitUsage, errOut: "twice"},
 		"m.onnx --shape z=1":                             {code: exitUsage, errOut: "NAME=SIZES"},
-		"m.onnx --repeat 0":                              {code: exitUsage, errOut: "at least 1"},
+		"m.onnx --repeats 0":                             {code: exitUsage, errOut: "at least 1"},
 		"odd.onnx":                                       {code: exitFailure, errOut: "the operator Det"},
 	} {
 		got := invoke(t.Context(), "", "run "+line)

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/op"
 )
 
 // An ElementType is a number of TensorProto.DataType.
@@ -116,8 +117,8 @@ func (t *Tensor) Array(external func(*Tensor) ([]byte, error)) (a tenon.Array, e
 	switch {
 	case a.Type == 0:
 		return a, fmt.Errorf("the type %v is not supported", t.Type)
-	case len(a.Shape) > tenon.MaxRank:
-		return a, fmt.Errorf("it has %d axes, and the limit is %d", len(a.Shape), tenon.MaxRank)
+	case len(a.Shape) > op.MaxRank:
+		return a, fmt.Errorf("it has %d axes, and the limit is %d", len(a.Shape), op.MaxRank)
 	case t.values != nil:
 		a.Data, err = t.spread(external)
 	case t.External != nil:
