@@ -108,7 +108,7 @@ func describe(file *onnxfile.Model, s *settings) *Info {
 	if _, stated := file.Opsets[""]; stated && (info.Opset < oldestOpset || info.Opset > newestOpset) && !v.ageless(info.Opset) {
 		v.unsupported[fmt.Sprintf("opset %d, as only %d to %d are known", info.Opset, oldestOpset, newestOpset)] = true
 	}
-	for _, name := range []string{"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"} {
+	for _, name := range []string{"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"} {
 		if s.half && v.nodes[name]+v.nodes[microsoft+name] > 0 {
 			v.unsupported["half precision for a quantised model"] = true
 		}

@@ -32,6 +32,7 @@ func init() {
 			return c.quantizeBy(3, c.delegate(name, c.operand(0)))
 		})
 	}
+	defineValue(microsoft+"QLinearWhere", func(c *call) *value { return c.quantizeBy(7, c.where(c.input(0), c.operand(1), c.operand(4))) })
 	defineValue(microsoft+"QLinearConcat", func(c *call) *value {
 		return c.quantizeBy(0, c.delegate("Concat", table(c, len(c.in)/3, func(i int) *value { return c.operand(2 + 3*i) })...))
 	})

@@ -9,9 +9,33 @@ import (
 )
 
 func init() {
+	define("AffineGrid", affineGrid, 1)
 	define("GridSample", gridSample)
 	define("RoiAlign", roiAlign)
 	markOnHost("always", "RoiAlign")
+}
+
+func affineGrid(c *call) *tensor {
+	theta, size := c.x(0), c.ints(1)
+	axes := len(size) - 2
+	if axes != 2 && axes != 3 || !slices.Equal(theta.Shape(), []int{size[0], axes, axes + 1}) {
+		c.fail("matrices of the shape %v do not fit the size %v", theta.Shape(), size)
+	}
+	column := func(j int) *tensor {
+		return c.Reshape(c.Slice(theta, 2, j, j+1), slices.Concat(size[:1], slices.Repeat([]int{1}, axes), []int{axes})...)
+	}
+	text, args := "", []any{}
+	for j := range axes { // The first column goes with the last axis.
+		length := size[len(size)-1-j]
+		span := length
+		if c.flag("align_corners") {
+			span = max(length-1, 1)
+		}
+		centres := tabled(c, length, func(i int) float64 { return float64(2*i+1-length) / float64(span) })
+		text += fmt.Sprintf("x%d * x%d + ", 2*j, 2*j+1)
+		args = append(args, column(j), c.along(c.as(centres, summedAs(theta.Type())), axes-j, axes+2))
+	}
+	return c.kernel(fmt.Sprintf("%v(%sx%d)", theta.Type(), text, 2*axes), 2*axes+1).Apply(c.Scope, append(args, column(axes))...)
 }
 
 // A gridTap has, for each point, a position along one axis and its weight.

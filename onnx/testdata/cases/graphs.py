@@ -49,7 +49,8 @@ class Graph:
         inputs = [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape) for n, a in self.inputs.items()]
         constants = [numpy_helper.from_array(a, n) for n, a in self.constants.items()]
         graph = helper.make_graph(self.nodes, "case", inputs, [helper.make_empty_tensor_value_info(n) for n in outputs], constants)
-        return onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10))
+        opsets = [helper.make_opsetid("", self.opset)] + [helper.make_opsetid(d, 1) for d in {n.domain for n in self.nodes} if d]
+        return onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=opsets, ir_version=10))
 
 
 def window(axes: int, size: list[int], dilated: bool = True) -> dict[str, Any]:
@@ -226,9 +227,45 @@ def sampling(g: Graph) -> list[str]:
     ]
 
 
+def affine_grid(g: Graph) -> list[str]:
+    axes, batch = pick(2, 3), pick(1, 3)
+    return [g("AffineGrid", g.input(normal(batch, axes, axes + 1)), [batch, 2, *numbers(axes, 2, 7)], align_corners=pick(0, 1))]
+
+
+def quantised_where(g: Graph) -> list[str]:
+    """The scales are powers of 2, and the result's is the finest, so nothing is rounded."""
+    code, g.tolerance = pick(np.uint8, np.int8), 0
+
+    def operand(*shape: int) -> list[Any]:
+        return [g.input(random.integers(256, size=shape).astype(code)), pick(0.125, 0.25), code(pick(0, 7, 100))]
+
+    condition = g.input(random.random(pick((5,), (3, 4, 1))) < 0.5)
+    return [g("QLinearWhere", condition, *operand(3, 4, 5), *operand(*pick((4, 5), (1,))), 0.125, code(pick(0, 7)), domain="com.microsoft")]
+
+
+def quantised_lstm(g: Graph) -> list[str]:
+    """ONNX Runtime rounds activations to bytes. That changes none in the first step here, and later states by up to 1/255 of their range."""
+    direction, code, steps = pick("forward", "reverse", "bidirectional"), pick(np.uint8, np.int8), pick(1, 1, 5)
+    sides, (batch, width, hidden) = 1 + (direction == "bidirectional"), numbers(3, 3, 8)
+    if steps > 1:
+        g.tolerance = 1e-2
+
+    def on_grid(*shape: int) -> str:
+        codes = random.integers(-128, 128, shape)
+        codes[..., :2] = -128, 127
+        return g.input((codes / 128).astype(np.float32))
+
+    zero, shape = 128 * (code is np.uint8), pick((sides,), (sides, 4 * hidden))
+    weights = [(random.integers(-63, 64, (sides, n, 4 * hidden)) + zero).astype(code) for n in (width, hidden)]
+    scales = [x for _ in weights for x in (pick(g.name, g.input)((1 + random.random(shape, np.float32)) / 256), np.full(shape, zero, code))]
+    rest = [pick("", normal(sides, 8 * hidden)), "", on_grid(sides, batch, hidden), pick("", g.input(normal(sides, batch, hidden))), ""]
+    x = on_grid(steps, batch, width)
+    return g.all("DynamicQuantizeLSTM", 3, x, *weights, *rest, *scales, direction=direction, hidden_size=hidden, domain="com.microsoft")
+
+
 def cases() -> Iterator[Case]:
     counts = {convolution: 60, product: 40, attention: 25, pooling: 50, resize: 40, recurrent: 25, quantised: 40}
-    counts |= {dynamic: 8, old_opset: 5, indexing: 10, sampling: 12}
+    counts |= {dynamic: 8, old_opset: 5, indexing: 10, sampling: 12, affine_grid: 8, quantised_where: 10, quantised_lstm: 16}
     for build, count in counts.items():
         for i in range(count):
             g = Graph()
