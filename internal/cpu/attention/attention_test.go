@@ -11,7 +11,7 @@ import (
 )
 
 func TestCases(t *testing.T) {
-	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) { optest.Run(t, m, op.FamilyAttention) })
+	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) { cputest.Run(t, m, op.FamilyAttention) })
 }
 
 func TestEveryTileShape(t *testing.T) {

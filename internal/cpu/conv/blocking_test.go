@@ -28,7 +28,7 @@ func TestBlockBoundaries(t *testing.T) {
 		for i := range cases {
 			cases[i].Desc = d.conv()
 		}
-		checkAll(t, m, cases)
+		checkAll(t, m, cputest.Affordable(cases))
 	})
 }
 

@@ -60,11 +60,12 @@ func TestSharedCases(t *testing.T) {
 		if m.ISA == host.Generic {
 			mayIdle = []string{"depthwise", "narrow-groups", "winograd-4x4", "winograd-2x2"}
 		}
-		optest.Run(t, m, op.FamilyConv, mayIdle...)
+		cputest.Run(t, m, op.FamilyConv, mayIdle...)
 	})
 }
 
 func TestLayersAtFullSize(t *testing.T) {
+	cputest.SkipIfShort(t)
 	var cases []optest.Case
 	for _, l := range []layer{
 		{"", 1, 64, 64, 1, optest.Square(30, 3, 1, 1)},

@@ -14,9 +14,9 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-// ISAs lists the supported levels up to AVX-512, past which only dot products differ.
+// ISAs lists the supported levels, less those that only add dot products.
 func ISAs() []host.ISA {
-	return slices.DeleteFunc(host.Supported(), func(isa host.ISA) bool { return isa > host.AVX512 })
+	return slices.DeleteFunc(host.Supported(), func(isa host.ISA) bool { return isa > host.AVX512 || isa == host.NEONDot })
 }
 
 // Machine returns a machine that is closed with the test.
@@ -37,12 +37,18 @@ func Best(t testing.TB, register func(*host.Machine)) *host.Machine {
 }
 
 // EachMachine runs a test at each of ISAs with three threads, and at the last with one too.
+// With -short it takes only the last, with three.
 func EachMachine(t *testing.T, register func(*host.Machine), test func(*testing.T, *host.Machine)) {
 	isas := ISAs()
+	if testing.Short() {
+		isas = isas[len(isas)-1:]
+	}
 	for _, isa := range isas {
 		t.Run(isa.String(), func(t *testing.T) { test(t, Machine(t, isa, 3, register)) })
 	}
-	t.Run("one thread", func(t *testing.T) { test(t, Machine(t, isas[len(isas)-1], 1, register)) })
+	if !testing.Short() {
+		t.Run("one thread", func(t *testing.T) { test(t, Machine(t, isas[len(isas)-1], 1, register)) })
+	}
 }
 
 // A Rig is a descriptor's first plan, with random operands that are freed with the test.

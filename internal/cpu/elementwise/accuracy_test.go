@@ -133,12 +133,20 @@ func edges[F float32 | float64](least, most F) []F {
 	return xs
 }
 
+// sparseness thins out the arguments for -short.
+func sparseness() uint64 {
+	if testing.Short() {
+		return 31
+	}
+	return 1
+}
+
 func TestAccuracyFloat32(t *testing.T) {
 	for _, f := range functions {
 		t.Run(f.op.Row().Name, func(t *testing.T) {
 			var worst worstCase
 			xs := edges[float32](math.SmallestNonzeroFloat32, math.MaxFloat32)
-			for bits := uint64(0); bits < 1<<32; bits += *stride {
+			for bits := uint64(0); bits < 1<<32; bits += *stride * sparseness() {
 				if len(xs) == 1<<14 {
 					measure(&worst, f, op.Float32, xs)
 					xs = xs[:0]
@@ -152,10 +160,10 @@ func TestAccuracyFloat32(t *testing.T) {
 }
 
 func TestAccuracyFloat64(t *testing.T) {
-	const n = 20011
+	n := 20011 / sparseness()
 	xs := edges(math.SmallestNonzeroFloat64, math.MaxFloat64)
-	for i := range uint64(n) {
-		between := 2*float64(i)/n - 1
+	for i := range n {
+		between := 2*float64(i)/float64(n) - 1
 		xs = append(xs, math.Float64frombits(math.MaxUint64/n*i), between, 7*between, 45*between, 770*between)
 	}
 	for _, f := range functions {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tenon/tenon/internal/cpu/cputest"
 	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/cpu/jit"
 	"github.com/tenon/tenon/internal/expr"
 	"github.com/tenon/tenon/internal/op"
 )
@@ -114,7 +115,7 @@ func TestCompiledMatchesInterpreted(t *testing.T) {
 		}
 	}
 	for _, isa := range cputest.ISAs()[1:] {
-		if compiled[isa] < draws/5 {
+		if jit.Serves(isa) && compiled[isa] < draws/5 {
 			t.Errorf("%v compiled only %d of %d programs", isa, compiled[isa], draws)
 		}
 	}
@@ -143,6 +144,23 @@ func TestTooManyLiveValuesAreInterpreted(t *testing.T) {
 	k := Compile(cputest.Best(t, Register).ISA, floatSpec(expr.Compile(1, sum)))
 	if got, want := runOnOne(k, 2), float32(2+299*300); got != want || k.whyNot == nil {
 		t.Errorf("got %v, want %v from the interpreter", got, want)
+	}
+}
+
+// A vector may hold less than a byte of a mask, whose other bits are then still to be read.
+func TestMaskInPlace(t *testing.T) {
+	for _, isa := range cputest.ISAs() {
+		for _, compute := range []op.DType{op.Float32, op.Float64} {
+			s := floatSpec(expr.Compile(1, expr.Const(1).Sub(x)))
+			s.Compute, s.Types[0], s.Types[1] = compute, op.Bit, op.Bit
+			mask := [...]byte{0xa5, 0x3c, 0xf0, 0x69, 0xd2, 0x77}
+			b := Block{Rows: 1, Cols: 39}
+			b.Ptr[0], b.Ptr[1] = unsafe.Pointer(&mask), unsafe.Pointer(&mask)
+			Compile(isa, s).Run(&b)
+			if want := [...]byte{0x5a, 0xc3, 0x0f, 0x96, 0x2d, 0x77}; mask != want {
+				t.Errorf("%v in %v: got %x, want %x", isa, compute, mask, want)
+			}
+		}
 	}
 }
 

@@ -90,6 +90,7 @@ func wrapToInt32(b *vector.Builder, v vector.Value) vector.Value {
 	for _, unit := range []float64{1 << 32, 1 << 31} {
 		low = b.Do(vector.MulAdd, b.Do(vector.Trunc, b.Do(vector.Mul, low, b.Const(1/unit))), b.Const(-(1 << 32)), low)
 	}
+	low = b.If(low, vector.Less, b.Const(1<<31), low, b.Const(-(1 << 31))) // −2³¹ has just become 2³¹, which does not fit.
 	saturated := b.If(b.Const(0), vector.Less, v, b.Const(-1), b.Const(0))
 	return b.If(b.Abs(v), vector.Less, b.Const(math.MaxInt64), low, saturated)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/cpu/jit"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -18,7 +19,7 @@ func Register(m *host.Machine) {
 		}
 		return p.plan(), nil
 	}
-	if m.ISA > host.Generic {
+	if jit.Serves(m.ISA) {
 		m.Register(op.FamilyMap, backend.For("compiled", compiled))
 	}
 	m.Register(op.FamilyMap, backend.For("interpreted", func(d op.Map) (*backend.Plan, error) { return newMapPlan(host.Generic, &d).plan(), nil }))

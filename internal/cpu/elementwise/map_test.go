@@ -16,8 +16,8 @@ import (
 
 func TestCases(t *testing.T) {
 	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) {
-		optest.Run(t, m, op.FamilyMap)
-		optest.Run(t, m, op.FamilyRandom)
+		cputest.Run(t, m, op.FamilyMap)
+		cputest.Run(t, m, op.FamilyRandom)
 	})
 }
 
@@ -68,6 +68,7 @@ func TestLayouts(t *testing.T) {
 
 // Large outputs are streamed from their first whole cache line, unless they are in place.
 func TestLargeOutputs(t *testing.T) {
+	cputest.SkipIfShort(t)
 	const cols, rows = 1024, StreamingBytes/4/1024 + 1
 	for _, isa := range cputest.ISAs() {
 		m := cputest.Machine(t, isa, 3, Register)

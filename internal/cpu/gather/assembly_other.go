@@ -4,7 +4,7 @@ package gather
 
 func prefetchLines(*byte, int, int) {}
 
-// Only host.Generic exists here, which copies one block at a time.
+// The levels below host.AVX2 copy one block at a time.
 func copyAbreast(*byte, int, *[2 * abreast]*byte, int, bool) {
 	panic("gather: no vector kernels on this platform")
 }

@@ -37,7 +37,7 @@ func planCopy[I index](m *host.Machine, d op.Gather) (*backend.Plan, error) {
 	if c.tileBlocks > abreast {
 		c.tileBlocks = op.RoundUp(c.tileBlocks, abreast)
 	}
-	c.vectors = m.ISA > host.Generic
+	c.vectors = m.ISA >= host.AVX2
 	c.streaming = outBytes >= elementwise.StreamingBytes && c.blockBytes%cacheLine == 0
 	task, tiles := host.Task(c.runTile), op.CeilDiv(d.Outer*d.Count, c.tileBlocks)*c.pieces
 	return &backend.Plan{Workspace: cacheLine, Run: func(s backend.Stream, call *backend.Call) error {

@@ -15,7 +15,7 @@ import (
 )
 
 func TestCases(t *testing.T) {
-	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) { optest.Run(t, m, op.FamilyGather) })
+	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) { cputest.Run(t, m, op.FamilyGather) })
 }
 
 func TestEveryWayToShareWork(t *testing.T) {
@@ -35,6 +35,7 @@ func TestEveryWayToShareWork(t *testing.T) {
 }
 
 func TestLargeOutput(t *testing.T) {
+	cputest.SkipIfShort(t)
 	d := gather(1, 1000, 784, elementwise.StreamingBytes/(4*784)+3)
 	r := cputest.NewRig(t, cputest.Best(t, Register), d)
 	r.Run()

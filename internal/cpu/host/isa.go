@@ -7,34 +7,51 @@ import (
 	"strings"
 )
 
-// An ISA is a level of vector instructions. Each includes those before it.
+// An ISA is a level of vector instructions. Each includes those of its
+// architecture before it. Arm's come first, so that none is at least AVX2.
 type ISA uint8
 
 // The levels.
 const (
 	Generic    ISA = iota // portable Go
+	NEON                  // of Armv8.0
+	NEONDot               // and 8-bit dot products
 	AVX2                  // with FMA, F16C and BMI2
 	AVX512                // F, BW, DQ and VL
 	AVX512VNNI            // and 8-bit dot products
 	AVX512BF16            // and bfloat16 dot products
 )
 
-var isaNames = []string{"generic", "avx2", "avx512", "avx512-vnni", "avx512-bf16"}
+var isaNames = []string{"generic", "neon", "neon-dot", "avx2", "avx512", "avx512-vnni", "avx512-bf16"}
 
 func (i ISA) String() string { return isaNames[i] }
 
+// IsARM reports whether the level is one of arm64's.
+func (i ISA) IsARM() bool { return i == NEON || i == NEONDot }
+
 // Supported lists the levels that this processor and this build can run, lowest first.
-func Supported() []ISA { return []ISA{Generic, AVX2, AVX512, AVX512VNNI, AVX512BF16}[:detectISA()+1] }
+func Supported() []ISA { return levelsUpTo(detectISA()) }
+
+func levelsUpTo(best ISA) []ISA {
+	levels := []ISA{Generic}
+	for isa := Generic + 1; isa <= best; isa++ {
+		if isa.IsARM() == best.IsARM() {
+			levels = append(levels, isa)
+		}
+	}
+	return levels
+}
 
 // ChooseISA returns the highest supported level that TENON_ISA allows.
-func ChooseISA() (ISA, error) {
-	name := strings.ToLower(strings.TrimSpace(os.Getenv("TENON_ISA")))
-	if name == "" {
-		return detectISA(), nil
+func ChooseISA() (ISA, error) { return capISA(detectISA(), os.Getenv("TENON_ISA")) }
+
+func capISA(best ISA, name string) (ISA, error) {
+	if name = strings.ToLower(strings.TrimSpace(name)); name == "" {
+		return best, nil
 	}
 	limit := slices.Index(isaNames, name)
 	if limit < 0 {
 		return Generic, fmt.Errorf("TENON_ISA is %q; it must be one of %s", name, strings.Join(isaNames, ", "))
 	}
-	return min(ISA(limit), detectISA()), nil
+	return slices.Max(slices.DeleteFunc(levelsUpTo(best), func(isa ISA) bool { return isa > ISA(limit) })), nil
 }

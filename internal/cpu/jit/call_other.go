@@ -1,4 +1,4 @@
-//go:build !amd64 || noasm
+//go:build !(amd64 || arm64) || noasm
 
 package jit
 
@@ -6,6 +6,8 @@ import "unsafe"
 
 // Only host.Generic exists here, for which Compile makes no code.
 func call(unsafe.Pointer, *Block, unsafe.Pointer) { panic("jit: no code runs on this platform") }
+
+func publish([]byte) {}
 
 // Fence makes the stores of a streaming loop visible to other threads.
 func Fence() {}

@@ -23,7 +23,7 @@ type target interface {
 	registers() int
 	slots() int
 
-	// function wraps all the code, and returns it with its constants.
+	// function wraps all the code, and returns it with its constants, or nil if it is too long.
 	function(body func()) []byte
 	eachRow(body func())
 	// while repeats body as long as the row has n whole vectors left. It runs before
@@ -57,10 +57,14 @@ func generate(t target, l *Loop) ([]byte, error) {
 	if g.allocation.slots > t.slots() {
 		return nil, errors.New("needs fewer values to be live at once")
 	}
-	return t.function(func() {
+	code := t.function(func() {
 		g.instructions(perCall, 1, false)
 		t.eachRow(g.row)
-	}), nil
+	})
+	if code == nil {
+		return nil, errors.New("needs a shorter program")
+	}
+	return code, nil
 }
 
 func (g generator) row() {

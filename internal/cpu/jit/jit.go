@@ -5,9 +5,9 @@
 package jit
 
 import (
-	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/cpu/host"
@@ -66,22 +66,39 @@ func NewLoop(isa host.ISA, lane vector.Lane) *Loop {
 	return &Loop{Builder: vector.NewBuilder(lane, isa >= host.AVX512)}
 }
 
+func (l *Loop) stores(operand int) bool {
+	return slices.ContainsFunc(l.Outputs, func(out Output) bool { return out.Operand == operand })
+}
+
 // A Func is a compiled loop.
 type Func struct{ entry unsafe.Pointer }
 
-// frameBytes is the stack memory that call gives the code, aligned to slotBytes.
+// frameBytes is the stack memory that call gives x86 code, aligned to slotBytes.
 const (
 	frameBytes = 8192
 	slotBytes  = 64
 	cacheLine  = 64
 )
 
+// Serves reports whether this system gets machine code at a level. On arm64 that
+// takes Linux: others have their own ways to flush the instruction cache, and
+// macOS may kill a signed program for running code that is not signed.
+func Serves(isa host.ISA) bool {
+	return isa != host.Generic && (!isa.IsARM() || runtime.GOOS == "linux")
+}
+
 // Compile returns the code for a loop, or the reason why there is none.
 func Compile(isa host.ISA, l *Loop) (*Func, error) {
-	if isa == host.Generic {
-		return nil, errors.New("needs vector instructions")
+	var t target
+	switch {
+	case !Serves(isa):
+		return nil, fmt.Errorf("has no assembler for %v on %s", isa, runtime.GOOS)
+	case isa.IsARM():
+		t = newARM(l)
+	default:
+		t = newX86(isa, l)
 	}
-	code, err := generate(newX86(isa, l), l)
+	code, err := generate(t, l)
 	if err != nil {
 		return nil, err
 	}
@@ -89,6 +106,7 @@ func Compile(isa host.ISA, l *Loop) (*Func, error) {
 	if err != nil {
 		return nil, fmt.Errorf("needs executable memory: %w", err)
 	}
+	publish(memory)
 	f := &Func{unsafe.Pointer(&memory[0])}
 	runtime.AddCleanup(f, unmap, memory)
 	return f, nil

@@ -75,12 +75,8 @@ func (x *x86) check() error {
 	if !x.evex && !x.loop.Lane.IsFloat() {
 		return fmt.Errorf("needs %v for integer arithmetic", host.AVX512)
 	}
-	var stored op.OperandSet
-	for _, out := range x.loop.Outputs {
-		stored |= 1 << out.Operand
-	}
 	for i, o := range x.loop.Operands {
-		if o.Type != op.Invalid && !x.converts(o.Type, stored.Has(i)) {
+		if o.Type != op.Invalid && !x.converts(o.Type, x.loop.stores(i)) {
 			return fmt.Errorf("has no instruction between %v and the compute type", o.Type)
 		}
 	}

@@ -23,8 +23,8 @@ type kernelSet struct {
 	transpose func(*move)
 	// ones is a vector of words whose product with an operand sums it over K.
 	ones unsafe.Pointer
-	// offset says that A's format adds 128 to each element. Each panel of B then
-	// carries its product with a row of 128s, to be taken away again.
+	// offset says that A's format adds 128, or −128, to each element. Each panel of
+	// B then carries its product with a row of that number, to be taken away again.
 	offset bool
 }
 

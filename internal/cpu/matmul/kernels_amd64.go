@@ -24,34 +24,16 @@ var (
 	pairedI8    = &format{size: 1, packed: 2, convert: cast[int8, int16], along: mover{widenI8AVX2, 16, 1}, across: mover{weaveI8PairsAVX2, 8, 1}}
 	pairedU8    = &format{size: 1, packed: 2, convert: cast[uint8, int16], along: mover{widenU8AVX2, 16, 1}, across: mover{weaveU8PairsAVX2, 8, 1}}
 	quads       = copied[uint8](mover{weaveQuadsAVX2, 8, 1})
-	offsetQuads = &format{size: 1, packed: 1, convert: addOffset, along: mover{flipBytesAVX2, 32, 1}, across: mover{weaveFlippedQuadsAVX2, 8, 1}}
+	offsetQuads = &format{size: 1, packed: 1, convert: flipSign, along: mover{flipBytesAVX2, 32, 1}, across: mover{weaveFlippedQuadsAVX2, 8, 1}}
 )
 
 func copier(size int) mover { return mover{copyBytesAVX2, 32 / size, size} }
-
-func copied[T element](across mover) *format {
-	f := *unchanged[T]()
-	f.along, f.across = copier(f.size), across
-	return &f
-}
-
-func widened(convert converter, m mover) *format {
-	return &format{size: 2, packed: 4, convert: convert, along: m, across: m}
-}
 
 func byLevel[T any](isa host.ISA, avx2, avx512 T) T {
 	if isa == host.AVX2 {
 		return avx2
 	}
 	return avx512
-}
-
-// wideFormat is how a type is read where no instruction multiplies it as it is.
-func wideFormat(t op.DType) *format {
-	return [...]*format{
-		op.Float32: formatF32, op.Float64: formatF64, op.Float16: widenedF16, op.BFloat16: widenedBF16,
-		op.Int8: pairedI8, op.Uint8: pairedU8,
-	}[t]
 }
 
 var onesBF16, offsets = repeated(op.ToBFloat16(1)), repeated(uint8(128))
@@ -107,11 +89,4 @@ func vectorAxpys(isa host.ISA, a, b op.DType) *axpySet {
 		set.a = portableKernels[a].a
 	}
 	return set
-}
-
-// addOffset makes int8 unsigned, by adding 128.
-func addOffset(to, from run, n int) {
-	for i := range n {
-		*(*uint8)(to.at(i)) = *(*uint8)(from.at(i)) ^ 0x80
-	}
 }

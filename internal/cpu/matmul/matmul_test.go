@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/tenon/tenon/internal/cpu/cputest"
 	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 	"github.com/tenon/tenon/internal/optest"
@@ -18,14 +19,16 @@ func newMachine(t testing.TB, isa host.ISA, threads int) *host.Machine {
 
 // onEveryLevel runs a test with three threads at each level, and with one at the highest.
 func onEveryLevel(t *testing.T, test func(*testing.T, *host.Machine)) {
-	levels := host.Supported()
+	levels := cputest.Levels()
 	run := func(isa host.ISA, threads int) {
 		t.Run(fmt.Sprint(isa, "-", threads), func(t *testing.T) { test(t, newMachine(t, isa, threads)) })
 	}
 	for _, isa := range levels {
 		run(isa, 3)
 	}
-	run(levels[len(levels)-1], 1)
+	if !testing.Short() {
+		run(levels[len(levels)-1], 1)
+	}
 }
 
 func TestCases(t *testing.T) {
@@ -34,12 +37,35 @@ func TestCases(t *testing.T) {
 		if m.ISA == host.Generic {
 			mayIdle = []string{"skinny-axpy"}
 		}
-		optest.Run(t, m, op.FamilyMatMul, mayIdle...)
+		cputest.Run(t, m, op.FamilyMatMul, mayIdle...)
 	})
+}
+
+// Each height and width of a tile is a kernel of its own, and so is each height of a skinny product.
+func TestEveryKernel(t *testing.T) {
+	for _, isa := range cputest.Levels() {
+		m := newMachine(t, isa, 1)
+		for _, dtype := range []op.DType{op.Float32, op.Float64, op.Float16, op.BFloat16, op.Int8, op.Uint8} {
+			t.Run(fmt.Sprint(isa, " ", dtype), func(t *testing.T) {
+				t.Parallel()
+				k := kernelsFor(isa, dtype)
+				for i := range k.tileRows() * len(k.tiles[0]) {
+					rows, vectors := 1+i%k.tileRows(), 1+i/k.tileRows()
+					cols, depth := vectors*k.lanes()-rows%k.lanes(), k.vectorBytes/2+9+i%4
+					finish := func(d *op.MatMul) {
+						d.Epilogue = op.Epilogue{HasBias: true, HasResidual: true, Activation: op.ReLU, Accumulate: true}
+					}
+					optest.Check(t, m, optest.Case{Desc: shaped(dtype, rows, cols, depth, finish)})
+					optest.Check(t, m, optest.Case{Desc: shaped(dtype, rows, cols, depth, optest.TransposeB)})
+				}
+			})
+		}
+	}
 }
 
 // These end just past the edges of blocks, pieces and bands, which the shared cases are too small to reach.
 func TestProductsOfManyBlocks(t *testing.T) {
+	cputest.SkipIfShort(t)
 	levels := host.Supported()
 	for _, isa := range []host.ISA{levels[min(1, len(levels)-1)], levels[len(levels)-1]} {
 		m := newMachine(t, isa, 3)

@@ -10,7 +10,7 @@ import (
 )
 
 func TestCases(t *testing.T) {
-	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) { optest.Run(t, m, op.FamilyNorm) })
+	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) { cputest.Run(t, m, op.FamilyNorm) })
 }
 
 func TestMeanThatFloat32CannotHold(t *testing.T) {

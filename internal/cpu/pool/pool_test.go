@@ -11,7 +11,7 @@ import (
 )
 
 func TestSharedCases(t *testing.T) {
-	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) { optest.Run(t, m, op.FamilyPool) })
+	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) { cputest.Run(t, m, op.FamilyPool) })
 }
 
 // kinds returns each kind of pooling over a window, by name.
@@ -59,6 +59,7 @@ func TestLosingTapsGetZeroFromNaN(t *testing.T) {
 }
 
 func TestLargeAverageStaysAccurate(t *testing.T) {
+	cputest.SkipIfShort(t)
 	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) {
 		d := kinds(op.Float32, 1, 16, optest.Square(128, 128, 1, 0))["average"]
 		optest.Check(t, m, optest.Case{Desc: d, Inputs: map[int][]float64{op.PoolX: {0.9}}, Want: map[int][]float64{op.PoolY: {0.9}}})

@@ -11,6 +11,7 @@ type kernelSet struct {
 	lanes     int             // channels in a vector
 	products  []func(product) // for one vector of channels, two, and so on
 	saturates bool            // a pair of products must fit an int16
+	signed    bool            // products read the patch as int8
 
 	widenNibbles, widenBytes func(widening)
 	// requantize is for 4 and 8 bits, without and with a residual. It may be empty.
@@ -76,4 +77,13 @@ func (k *kernelSet) unsigned(c op.Code, zero int) unsigned {
 	default:
 		return unsigned{zero, op.Lanes, 0, k.widenBytes}
 	}
+}
+
+// inPatch describes the input's code as the products read it. Nibbles fit either kind of byte.
+func (k *kernelSet) inPatch(c op.Code, zero int) unsigned {
+	u := k.unsigned(c, zero)
+	if k.signed && c != op.CodeUint4 {
+		u.zero, u.flip = u.zero-128, u.flip^0x80808080
+	}
+	return u
 }

@@ -38,7 +38,7 @@ func newOutput(d *op.QuantizedConv, k *kernelSet) output {
 
 // startTile gives each channel its bias, less the share of the input's zero point, and its factors.
 func (p *plan) startTile(call *backend.Call, own *scratch, tile int, weightSums []int32) {
-	zero := int32(p.kernels.unsigned(p.X, p.XZero).zero)
+	zero := int32(p.kernels.inPatch(p.X, p.XZero).zero)
 	for lane, sum := range weightSums {
 		channel, f := tile*p.width+lane, &own.factors[lane/op.Lanes]
 		own.start[lane], f.sum[lane%op.Lanes], f.residual[lane%op.Lanes] = -zero*sum, 0, 0

@@ -37,7 +37,7 @@ func (p *plan) placePixels(places []uint32, first, count int) {
 
 // fillPatch widens some blocks of an image, for the result's rows from firstRow to lastRow.
 func (p *plan) fillPatch(call *backend.Call, patch backend.Ptr, image, firstRow, lastRow, firstBlock, endBlock int) {
-	x := p.kernels.unsigned(p.X, p.XZero)
+	x := p.kernels.inPatch(p.X, p.XZero)
 	top, bottom := firstRow*p.Stride[0]-p.Pad[0], lastRow*p.Stride[0]-p.Pad[0]+p.Reach(0)
 	row, left := max(top, 0), -p.Pad[1]
 	column := max(left, 0)

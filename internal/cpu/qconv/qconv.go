@@ -1,9 +1,9 @@
 // Package qconv computes quantised convolutions on the CPU.
 //
 // A task widens the rows of an image that its pixels read into a patch of
-// unsigned bytes, padded with the zero point (patch.go). A kernel multiplies that
-// by a tile of the filter in signed bytes (filter.go), and the sums are finished
-// while they are in the first cache (output.go).
+// bytes, unsigned except on Arm, padded with the zero point (patch.go). A kernel
+// multiplies that by a tile of the filter in signed bytes (filter.go), and the sums
+// are finished while they are in the first cache (output.go).
 package qconv
 
 import (

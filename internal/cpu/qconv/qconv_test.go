@@ -1,6 +1,7 @@
 package qconv
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/tenon/tenon/internal/cpu/cputest"
@@ -10,10 +11,10 @@ import (
 )
 
 func TestSharedCases(t *testing.T) {
-	for _, isa := range host.Supported() {
+	for _, isa := range cputest.Levels() {
 		t.Run(isa.String(), func(t *testing.T) {
 			// Only the first algorithm depends on the instruction set.
-			optest.Run(t, cputest.Machine(t, isa, 1+int(isa), func(m *host.Machine) {
+			cputest.Run(t, cputest.Machine(t, isa, 1+slices.Index(host.Supported(), isa), func(m *host.Machine) {
 				m.Register(op.FamilyQuantizedConv, algorithms(m)[:2-min(isa, 1)]...)
 			}), op.FamilyQuantizedConv)
 		})
@@ -21,6 +22,7 @@ func TestSharedCases(t *testing.T) {
 }
 
 func TestBandsSharesAndPatchesAtTheirLimits(t *testing.T) {
+	cputest.SkipIfShort(t)
 	m := cputest.Machine(t, host.Supported()[len(host.Supported())-1], 5, Register)
 	for _, d := range []op.QuantizedConv{
 		optest.Quantized(op.CodeUint4, 1, 24, 40, optest.Square(61, 3, 2, 1)), // bands that start inside a row

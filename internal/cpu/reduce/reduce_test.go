@@ -13,9 +13,9 @@ import (
 
 func TestCases(t *testing.T) {
 	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) {
-		optest.Run(t, m, op.FamilyReduce)
-		optest.Run(t, m, op.FamilySoftmax)
-		optest.Run(t, m, op.FamilyCrossEntropy)
+		cputest.Run(t, m, op.FamilyReduce)
+		cputest.Run(t, m, op.FamilySoftmax)
+		cputest.Run(t, m, op.FamilyCrossEntropy)
 	})
 }
 
@@ -37,6 +37,7 @@ func TestReduceAtSegmentEnds(t *testing.T) {
 }
 
 func TestArgMaxPastFloat32Integers(t *testing.T) {
+	cputest.SkipIfShort(t)
 	const length = 1<<24 + 2
 	r := cputest.NewRig(t, cputest.Best(t, Register), op.Reduce{Kind: op.ArgMax, Type: op.BFloat16, Outer: 1, Length: length, Inner: 1})
 	backend.Slice[uint16](r.Args[op.ReduceX], length)[length-1] = op.ToBFloat16(3)

@@ -23,6 +23,7 @@ func main() {
 		}
 	}
 	Generate()
+	writeNEON("../../attention")
 }
 
 // A tile is the part of a product's result that is held in registers.

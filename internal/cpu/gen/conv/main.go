@@ -24,4 +24,5 @@ func main() {
 		}
 	}
 	Generate()
+	writeNEON("../../conv")
 }

@@ -1,4 +1,4 @@
-// Command matmul writes the x86 kernels of internal/cpu/matmul.
+// Command matmul writes the kernels of internal/cpu/matmul.
 //
 // Each kernel takes one pointer, to a struct of that package that documents it.
 // Fields and flags are reached by name, through go_asm.h.
@@ -41,6 +41,7 @@ func main() {
 	source, err := format.Source([]byte(header + g.declarations.String()))
 	check(err)
 	check(os.WriteFile(filepath.Join(g.folder, "stubs_amd64.go"), source, 0o644))
+	writeNEON(g.folder)
 }
 
 func check(err error) {

@@ -32,6 +32,7 @@ func main() {
 		requantize(fmt.Sprint("requantize", bits, "Residual"), bits, true)
 	}
 	Generate()
+	writeNEON("../../qconv")
 }
 
 // A product keeps the sums of a group of pixels, by some vectors of channels, in registers.
