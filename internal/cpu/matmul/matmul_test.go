@@ -57,6 +57,9 @@ func TestEveryKernel(t *testing.T) {
 					}
 					optest.Check(t, m, optest.Case{Desc: shaped(dtype, rows, cols, depth, finish)})
 					optest.Check(t, m, optest.Case{Desc: shaped(dtype, rows, cols, depth, optest.TransposeB)})
+					if dtype == op.Uint8 && vectors == 1 { // Only a transposed product has an unsigned B.
+						optest.Check(t, m, optest.Case{Desc: shaped(dtype, 11, rows, 13, optest.TransposeA)})
+					}
 				}
 			})
 		}
