@@ -119,6 +119,7 @@ func (b *builder) rewrite(g *graph) {
 			}
 		}
 	})
+	b.mergeProjections(g, readers)
 }
 
 func fuseLayerNorm(_ *builder, n *node, m match) bool {
