@@ -56,8 +56,8 @@ func WithMemoryLimit(bytes int) DeviceOption {
 	return func(d *deviceSettings) { d.memoryLimit = bytes }
 }
 
-// WithWinogradLimit caps the bytes that the CPU keeps of constant filters in Winograd's
-// form, which is faster and up to four times as large. The default is 256 MiB, and 0 keeps none.
+// WithWinogradLimit caps the bytes that the device keeps of constant filters in Winograd's
+// form, which is faster and several times as large. The default is 256 MiB, and 0 keeps none.
 func WithWinogradLimit(bytes int) DeviceOption {
 	return func(d *deviceSettings) { d.winogradLimit = bytes }
 }

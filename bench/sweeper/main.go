@@ -6,6 +6,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -72,15 +74,35 @@ func serve(s *tenon.Scope, w workload.Workload) error {
 	}
 	calls, times := trial.Calls(s), object{}
 	if *explain {
-		for _, c := range s.Explain(calls[0], 5) {
-			if c.Refusal == "" {
-				times[c.Algorithm] = c.Time.Seconds()
-			}
+		if err := measureEach(s, w, calls[0], times); err != nil {
+			return err
 		}
 	}
 	err := answers.Encode(object{"algorithm": workload.Algorithms(calls), "error": accuracy.Error, "algorithms": times})
 	for err == nil && requests.Scan() && requests.Text() == "" {
 		err = answers.Encode(object{"seconds": trial.Measure(s, *length)})
+	}
+	return err
+}
+
+// measureEach checks and times a shape with each algorithm that comes near the fastest.
+func measureEach(s *tenon.Scope, w workload.Workload, call tenon.Call, times object) (err error) {
+	const near, launch = 4, 20 * time.Microsecond
+	candidates := slices.DeleteFunc(s.Explain(call, 3), func(c tenon.Candidate) bool { return c.Refusal != "" })
+	fastest := slices.MinFunc(candidates, func(a, b tenon.Candidate) int { return cmp.Compare(a.Time, b.Time) })
+	for _, c := range candidates {
+		if times[c.Algorithm] = c.Time.Seconds(); c.Time > near*fastest.Time+launch {
+			continue
+		}
+		s.Nested(func(s *tenon.Scope) {
+			s.SetPolicy(tenon.Policy{Algorithms: map[string]string{call.Family: c.Algorithm}})
+			trial := w.Prepare(s)
+			defer trial.Free()
+			if fault := trial.Check(s).Fault; fault != nil {
+				err = errors.Join(err, fmt.Errorf("%v: wrong result from %s: %w", w.Problem, c.Algorithm, fault))
+			}
+			times[c.Algorithm] = trial.Measure(s, *length)
+		})
 	}
 	return err
 }

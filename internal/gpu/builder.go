@@ -189,22 +189,24 @@ func (b *builder) launch(k kernel, g grid, args ...any) {
 		err = b.inspect(k, cubin, args)
 	}
 	b.fail(err)
-	b.launchFunction(k.name, function, g, args)
+	b.launchFunction(k.name, function, g, args).awaits = k.awaits()
 }
 
-func (b *builder) launchFunction(name string, function driver.Function, g grid, args []any) {
+func (b *builder) launchFunction(name string, function driver.Function, g grid, args []any) *launch {
 	l := &launch{name: name, function: function, grid: g, args: make([]argument, len(args))}
 	for i, arg := range args {
 		l.args[i] = newArgument(arg)
 	}
 	b.steps = append(b.steps, l.queue)
+	return l
 }
 
 type launch struct {
 	name     string
 	function driver.Function
 	grid
-	args []argument
+	args   []argument
+	awaits bool // the kernel calls await_earlier_kernels
 }
 
 // An argument is the first of these that is set.
@@ -253,7 +255,11 @@ func (l *launch) queue(s *stream, c *backend.Call) error {
 			*word = uint64(arg.ref.address(s, c))
 		}
 	}
-	if err := l.function.Launch(s.handle, &l.blocks, &l.threads, l.sharedBytes, &s.params); err != nil {
+	start := driver.Function.Launch
+	if l.awaits && s.overlapping {
+		start = driver.Function.LaunchOverlapped
+	}
+	if err := start(l.function, s.handle, &l.blocks, &l.threads, l.sharedBytes, &s.params); err != nil {
 		return fmt.Errorf("kernel %s: %w", l.name, err)
 	}
 	return nil

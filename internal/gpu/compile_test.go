@@ -140,3 +140,24 @@ func TestKernelCache(t *testing.T) {
 		t.Errorf("two sources and two chips make %d entries, want 3", len(entries))
 	}
 }
+
+func TestKernelsThatAwaitAreFound(t *testing.T) {
+	for k, want := range map[[2]string]bool{
+		{"conv_wgmma.cu", "conv_wgmma"}: true, {"elementwise.cu", "elementwise"}: true, {"attention_forward.cu", "attention_forward"}: true,
+		{"attention_tiled.cu", "attention_forward"}: false, {"pool.cu", "pool"}: false, {"softmax.cu", "soft"}: false,
+	} {
+		if got := (kernel{file: k[0], name: k[1]}).awaits(); got != want {
+			t.Errorf("%v awaits earlier kernels: %v, want %v", k, got, want)
+		}
+	}
+	files, _ := kernelFiles.ReadDir("kernels")
+	for _, file := range files {
+		var source strings.Builder
+		if err := expand(&source, file.Name(), map[string]bool{}); err != nil {
+			t.Fatal(err)
+		}
+		if strings.Contains(source.String(), "await_earlier_kernels();") && strings.Contains(source.String(), "__restrict__") {
+			t.Errorf("%s may load its inputs before it has waited for them", file.Name())
+		}
+	}
+}

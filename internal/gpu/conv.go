@@ -10,8 +10,11 @@ import (
 
 func init() {
 	register(
+		algorithm("depthwise-window", expressionAfter(planWindowConv)),
 		algorithm("depthwise", expressionAfter(planDepthwiseConv)),
+		algorithm("pointwise", planPointwiseConv),
 		algorithm("shallow", expressionAfter(planShallowConv)),
+		algorithm("winograd-4x4", expressionAfter(planWinogradConv)),
 		algorithm("wgmma", planWgmmaConv(0)),
 		algorithm("cudnn", planFusedCuDNN),
 		algorithm("mma", expressionAfter(planMMAConv)),
@@ -68,15 +71,20 @@ func convDefines(t op.DType) defines {
 	return defines{"ELEMENT": t, "COMPUTE": t.Wide(), "ACTIVATIONS": cases.String()}
 }
 
+// convSource is the image that a forward pass or an input gradient reads.
+func convSource(d *op.Conv) int { return op.ConvX + op.ConvY - d.Result() }
+
 // convArguments gives the first arguments of a forward or input-gradient kernel:
-// the source, the filter and EPILOGUE_PARAMETERS. The result starts offset elements in.
+// the source, the filter and EPILOGUE_PARAMETERS.
 func convArguments(d *op.Conv, filter ref, offset int, rest ...any) []any {
-	source, bytes := op.ConvX, offset*d.Type.Size()
-	if d.Pass == op.ConvInputGrad {
-		source = op.ConvY
-	}
+	return append([]any{operand(convSource(d)), filter}, epilogueArguments(d, offset, rest...)...)
+}
+
+// epilogueArguments begins with EPILOGUE_PARAMETERS. The result starts offset elements in.
+func epilogueArguments(d *op.Conv, offset int, rest ...any) []any {
+	bytes := offset * d.Type.Size()
 	return append([]any{
-		operand(source), filter, operand(d.Result()).plus(bytes), operandIf(d.HasBias, op.ConvBias),
+		operand(d.Result()).plus(bytes), operandIf(d.HasBias, op.ConvBias),
 		operandIf(d.HasResidual, op.ConvResidual).plus(bytes), int(d.Activation), cFlag(d.Accumulate),
 	}, rest...)
 }

@@ -30,6 +30,8 @@ func planFusedCuDNN(b *builder, d op.Conv) error {
 	case d.Pass != op.ConvFilterGrad && d.Epilogue != op.Epilogue{}:
 		return backend.Refuse("has no epilogue")
 	}
+	// Its first suggestion for groups is often a kernel for each group.
+	b.reluctant = d.Pass != op.ConvFilterGrad && (d.Groups > 1 || b.Arch == 90 && d.Type.IsHalf())
 	return planCuDNN(0)(b, d)
 }
 

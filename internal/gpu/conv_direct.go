@@ -44,6 +44,8 @@ func planShallowConv(b *builder, d op.Conv) error {
 	if err := needWalk(&d); err != nil {
 		return err
 	}
+	// Tensor cores take whole vectors of channels as they lie.
+	b.reluctant = d.Type.IsHalf() && d.InChannels%8 == 0 && d.OutChannels%8 == 0 && d.Pass == op.ConvForward
 	k := stripKernel("conv_shallow.cu", "conv_shallow", d.Type, vec)
 	k.defines["MOST_TERMS"] = mostTerms
 	if d.Pass == op.ConvFilterGrad {
@@ -76,12 +78,16 @@ func planDepthwiseConv(b *builder, d op.Conv) error {
 		b.stripFilterGrad(&d, k, vec, lanePixels*stripPixelLanes)
 		return nil
 	}
-	tapsFirst := [4]int{1, 1, d.Size[1] * d.OutChannels, d.OutChannels}
-	filter := b.arrangeFilter(&d, tapsFirst)
-	for _, p := range convPhases(&d, tapsFirst) {
+	filter := b.arrangeFilter(&d, tapsFirstFilter(&d))
+	for _, p := range convPhases(&d, tapsFirstFilter(&d)) {
 		vectors := d.Groups * int(p.groupResult.value) / vec
 		b.launch(k, blocksOf(convThreads, vectors*op.CeilDiv(int(p.pixels), lanePixels)),
 			convArguments(&d, filter.plus(p.filterStart*d.Type.Size()), p.resultStart, p.convWalk, newDivisor(vectors))...)
 	}
 	return nil
+}
+
+// tapsFirstFilter gives the strides of a depthwise filter whose channels are adjacent.
+func tapsFirstFilter(d *op.Conv) [4]int {
+	return [4]int{1, 1, d.Size[1] * d.OutChannels, d.OutChannels}
 }

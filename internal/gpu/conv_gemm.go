@@ -29,7 +29,7 @@ func (t gemmTile) count(rows, columns int) (down, across int) {
 
 // gemmTiles lists the candidates. Only float32 in vectors has a choice, which keeps the variants few.
 func gemmTiles(t op.DType, vec int) []gemmTile {
-	small := gemmTile{1, 1, 8, 32, 118}
+	small := gemmTile{1, 1, 8, 32, 126}
 	switch {
 	case t == op.Float64:
 		return []gemmTile{{1, 1, 4, 32, 100}}
@@ -38,6 +38,25 @@ func gemmTiles(t op.DType, vec int) []gemmTile {
 	default:
 		return []gemmTile{small}
 	}
+}
+
+func gemmCosts(t op.DType, vec int) (costs []tileCost) {
+	const perProduct, scalarCopies = 1.85e-6, 1.6
+	for _, tile := range gemmTiles(t, vec) {
+		step := perProduct * float64(tile.rows()*tile.columns()*tile.cost)
+		if vec == 1 {
+			step *= scalarCopies
+		}
+		costs = append(costs, tileCost{rows: tile.rows(), columns: tile.columns(), step: step, ends: 0.9, idle: 0.4})
+	}
+	return costs
+}
+
+func gemmVector(d *op.Conv) int {
+	if (d.InChannels/d.Groups|d.OutChannels/d.Groups)%4 == 0 && alignedImages(d) {
+		return 4
+	}
+	return 1
 }
 
 // A gemmConv plans an implicit GEMM.
@@ -51,11 +70,7 @@ func planGEMMConv(b *builder, d op.Conv) error {
 	if err := needWalk(&d); err != nil {
 		return err
 	}
-	c := gemmConv{b, d, 1}
-	inputs, outputs := d.InChannels/d.Groups, d.OutChannels/d.Groups
-	if inputs%4 == 0 && outputs%4 == 0 && alignedImages(&d) {
-		c.vec = 4
-	}
+	c := gemmConv{b, d, gemmVector(&d)}
 	channelsLast := channelsLastFilter(&d)
 	if d.Pass == op.ConvFilterGrad {
 		c.filterGrad(forwardWalk(&d, channelsLast))
@@ -64,21 +79,21 @@ func planGEMMConv(b *builder, d op.Conv) error {
 	filter := b.arrangeFilter(&d, channelsLast)
 	for _, p := range convPhases(&d, channelsLast) {
 		rows, columns := int(p.pixels), int(p.groupResult.value)
-		tile := c.chooseTile(rows, columns, b.Multiprocessors)
+		cut := b.chooseCut(&d, &p, gemmCosts(d.Type, c.vec))
+		tile := gemmTiles(d.Type, c.vec)[cut.tile]
 		down, across := tile.count(rows, columns)
-		b.launch(c.kernel("conv_gemm", tile), blocksOf(gemmThreads, gemmThreads*d.Groups*down*across),
-			convArguments(&d, filter.plus(p.filterStart*d.Type.Size()), p.resultStart,
-				p.convWalk, channelsLast[0], newDivisor(across), newDivisor(down))...)
+		parts, g := b.cutTerms(&d, &p, cut.parts, tile.terms), blocksOf(gemmThreads, gemmThreads*d.Groups*down*across)
+		g.blocks[1] = parts.count
+		args := convArguments(&d, filter.plus(p.filterStart*d.Type.Size()), p.resultStart, p.convWalk, channelsLast[0], newDivisor(across), newDivisor(down))
+		b.launch(c.kernel("conv_gemm", tile), g, append(args, parts.arguments()...)...)
+		b.addParts(&d, &p, parts)
 	}
 	return nil
 }
 
-// chooseTile takes the tile that leaves the least work to the busiest of some processors.
-func (c *gemmConv) chooseTile(rows, columns, processors int) gemmTile {
-	work := func(t gemmTile) int {
-		down, across := t.count(rows, columns)
-		return op.CeilDiv(c.Groups*down*across, processors) * t.rows() * t.columns() * t.cost
-	}
+// leanestTile wastes the least work, where splits will even out the load.
+func (c *gemmConv) leanestTile(rows, columns int) gemmTile {
+	work := func(t gemmTile) int { return op.RoundUp(rows, t.rows()) * op.RoundUp(columns, t.columns()) * t.cost }
 	return slices.MinFunc(gemmTiles(c.Type, c.vec), func(a, b gemmTile) int { return cmp.Compare(work(a), work(b)) })
 }
 
@@ -93,7 +108,7 @@ func (c *gemmConv) kernel(name string, t gemmTile) kernel {
 func (c *gemmConv) filterGrad(w convWalk) {
 	const shortest = 128 // pixels in a split, below which writing its sums costs more than making them
 	rows, columns := int(w.groupResult.value), int(w.terms)
-	tile := c.chooseTile(rows, columns, 1) // The splits even out the load.
+	tile := c.leanestTile(rows, columns)
 	down, across := tile.count(rows, columns)
 	tiles := c.Groups * down * across
 	s := c.splitFilterGrad(&c.Conv, &w, min(evenSplits(tiles, gemmResident*c.Multiprocessors), int(w.pixels)/shortest), tile.terms)

@@ -44,15 +44,24 @@ func (b *builder) padConv(d op.Conv) (*paddedConv, error) {
 			return nil, err
 		}
 	}
-	padImage := func(position, pixels, channels int) {
-		if d.Result() != position && (channels%vec != 0 || d.Misaligned.Has(position)) {
-			layout := op.Dense(d.Type, 1, 1, 1, d.N*pixels*d.Groups, channels)
-			c.at[position] = b.scratch(layout.Bytes() / channels * op.RoundUp(channels, vec))
-			b.padChannels(c.at[position], operand(position), layout, 1)
+	padImage := func(position int, l op.Layout, size, step [2]int) bool {
+		channels := l.Shape[1] / d.Groups
+		if d.Result() == position || channels%vec == 0 && !d.Misaligned.Has(position) {
+			return false
 		}
+		layout := op.Dense(d.Type, d.N, size[0], size[1], d.Groups, channels)
+		copy(layout.Strides[:], []int{l.Strides[0], l.Strides[2] * step[0], l.Strides[3] * step[1]})
+		c.at[position] = b.scratch(layout.Len() / channels * op.RoundUp(channels, vec) * d.Type.Size())
+		b.padChannels(c.at[position], operand(position), layout, size[0])
+		return true
 	}
-	padImage(op.ConvX, d.In[0]*d.In[1], inputs)
-	padImage(op.ConvY, d.Out[0]*d.Out[1], outputs)
+	unit := [2]int{1, 1}
+	padImage(op.ConvY, d.YLayout(), d.Out, unit)
+	if d.Taps() > 1 || d.Pad != [2]int{} || (d.Out[0]-1)*d.Stride[0] >= d.In[0] || (d.Out[1]-1)*d.Stride[1] >= d.In[1] {
+		padImage(op.ConvX, d.XLayout(), d.In, unit)
+	} else if padImage(op.ConvX, d.XLayout(), d.Out, d.Stride) { // It holds only the pixels that are read.
+		c.In, c.Stride = d.Out, unit
+	}
 
 	given, wanted := d.WLayout(), c.WLayout()
 	if d.Pass == op.ConvFilterGrad || given.Shape == wanted.Shape && given.SamePlaces(&wanted) && !d.Misaligned.Has(op.ConvW) {
@@ -97,8 +106,7 @@ func (b *builder) padChannels(to, from ref, l op.Layout, rows int) {
 		[4]divisor{newDivisor(rows), newDivisor(l.Shape[2]), newDivisor(l.Shape[3]), newDivisor(vectors)}, strides)
 }
 
-// source is the image that a forward pass or an input gradient reads.
-func (c *paddedConv) source() ref { return c.at[op.ConvX+op.ConvY-c.Result()] }
+func (c *paddedConv) source() ref { return c.at[convSource(&c.Conv)] }
 
 func (c *paddedConv) sourceChannels() int {
 	if c.Pass == op.ConvInputGrad {
@@ -116,4 +124,23 @@ func (c *paddedConv) phases() []convPhase {
 		p.axes[0].resultStep, p.axes[1].resultStep = given.axes[0].resultStep, given.axes[1].resultStep
 	}
 	return phases
+}
+
+// paddedPhases gives the walks to a result with room for whole vectors of channels in each group.
+func (c *paddedConv) paddedPhases() []convPhase {
+	phases, channels := convPhases(&c.Conv, c.FilterStrides), convResult(&c.given).Shape[1]
+	for i := range phases {
+		phases[i].groupResult = newDivisor(channels / c.Groups)
+	}
+	return phases
+}
+
+// unpadResult adds a copy of such a result to the caller's.
+func (c *paddedConv) unpadResult(padded ref) {
+	to := convResult(&c.given)
+	channels := to.Shape[1] / c.Groups
+	to.Layout = op.Dense(c.Type, to.Len()/channels, channels)
+	from := view{Layout: to.Layout, at: padded}
+	from.Strides[0] = op.RoundUp(channels, op.VectorBytes/c.Type.Size())
+	c.copyView(to, from)
 }

@@ -23,6 +23,9 @@ type patchTiling struct {
 	clocks                               int // an estimate
 }
 
+// time is in microseconds, as a tileCost's.
+func (t *patchTiling) time() float64 { return 2.6 + float64(t.clocks)/1600 }
+
 // positionBytes is the step between a patch's positions along an axis. Its images lie between its rows.
 func (t *patchTiling) positionBytes(axis int) int {
 	if axis == 0 {
@@ -50,10 +53,10 @@ func (t *patchTiling) patchRoom() int {
 // patchTilings gives the best tiling for each shape, the quickest first.
 func (c *paddedConv) patchTilings(p *convPhase) (tilings []patchTiling) {
 	terms := 64
-	if channels := int(p.groupSource.value); channels <= 32 || channels == 96 {
+	if channels := int(p.groupSource.value); channels <= 32 || channels == 96 || channels == 160 {
 		terms = 32
 	}
-	for _, shape := range []patchShape{{1, 256, terms}, {2, 128, terms}, {1, 128, terms}, {1, 64, terms}} {
+	for _, shape := range []patchShape{{1, 256, terms}, {2, 128, terms}, {1, 192, terms}, {2, 96, terms}, {1, 128, terms}, {1, 64, terms}} {
 		if 64*(shape.bands-1) >= int(p.groupResult.value) {
 			continue
 		}
@@ -104,7 +107,7 @@ func (c *paddedConv) fitPatches(p *convPhase, t *patchTiling) bool {
 		t.tiles *= op.CeilDiv(int(a.positions.value), t.box[i])
 		steps *= int(a.taps.value)
 		if t.patch[i] = t.box[i]; i < t.sharedAxes {
-			t.patch[i] += int(a.taps.value-1) * int(max(a.step, -a.step))
+			t.patch[i] += int(a.taps.value-1) * int(a.step)
 			sharing *= int(a.taps.value)
 		}
 		if t.patch[i]*int(a.stride) > driver.MaxLatticeBox {
@@ -123,10 +126,14 @@ func (c *paddedConv) fitPatches(p *convPhase, t *patchTiling) bool {
 	t.patchSlots = min(max(free/(room+sharing*weightBytes), 2), mostSlots)
 	t.weightSlots = min((free-t.patchSlots*room)/weightBytes, mostSlots)
 
-	const bytesPerClock, stepClocks = 40, 24 // from L2 to one multiprocessor; lost between taps
+	const bytesPerClock, stepClocks, tileClocks = 40, 24, 500 // from L2 to one multiprocessor; lost between taps, and tiles
 	product := steps * (t.bands*t.pixels*t.terms/32 + stepClocks)
 	copies := (steps*weightBytes + steps/sharing*t.patchBytes() + t.bands*t.box[0]*t.box[1]*t.images*128) / bytesPerClock
 	ends := (t.patchBytes() + 2*resultBytes) / bytesPerClock // Nothing hides the first copy or the last epilogue.
-	t.clocks = op.CeilDiv(t.tiles, c.Multiprocessors)*(max(product, copies)+min(product, copies)/8) + ends
+	tile := max(product, copies) + min(product, copies)/8 + tileClocks
+	if t.bands*t.pixels <= 128 && t.tiles > c.Multiprocessors {
+		tile += tile / 7 // Measured: the steps of small tiles are too short to hide their barriers.
+	}
+	t.clocks = op.CeilDiv(t.tiles, c.Multiprocessors)*tile + ends
 	return t.weightSlots >= fewestWeightSlots
 }

@@ -25,6 +25,10 @@ func tensorConvCases() (cases []optest.Case) {
 		layerPasses(op.Float16, 2, 3, 64, 1, optest.Square(30, 7, 2, 3)),
 		layerPasses(op.BFloat16, 2, 48, 40, 1, optest.Square(15, 3, 2, 1)),
 		layerPasses(op.Float32, 2, 36, 70, 1, optest.Square(9, 3, 1, 1)),
+		layerPasses(op.Float16, 3, 36, 22, 2, optest.Square(9, 1, 2, 0)),
+		layerPasses(op.Float16, 1, 300, 20, 1, optest.Square(6, 3, 1, 1)),
+		layerPasses(op.Float16, 1, 296, 24, 1, optest.Square(6, 3, 1, 1)),
+		layerPasses(op.Float16, 2, 38, 42, 2, optest.Square(9, 3, 2, 1)),
 	} {
 		for _, d := range passes {
 			d.TF32 = d.Type == op.Float32

@@ -37,6 +37,8 @@ func ownConvCases() (cases []optest.Case) {
 		layerPasses(op.Float32, 70, 1, 8, 1, optest.Square(28, 3, 1, 1)),
 		layerPasses(op.Float32, 2, 3, 36, 1, optest.Square(15, 3, 2, 1)),
 		layerPasses(op.Float32, 1, 2, 3, 1, optest.Square(70, 2, 33, 0)),
+		layerPasses(op.Float32, 2, 21, 19, 1, optest.Square(10, 7, 1, 3)),
+		layerPasses(op.Float16, 2, 9, 9, 9, optest.Square(14, 3, 2, 1)),
 	} {
 		for _, d := range passes {
 			cases = append(cases, optest.Case{Desc: withChannelsLastFilter(d)})
@@ -52,6 +54,9 @@ func TestConv(t *testing.T) {
 	}
 	if openGPU(t).Arch != 90 {
 		idle = append(idle, "wgmma", "wgmma-2")
+	}
+	if _, err := driver.LoadLt(); err != nil {
+		idle = append(idle, "pointwise", "winograd-4x4")
 	}
 	checkFamily(t, op.FamilyConv, ownConvCases(), idle...)
 }

@@ -121,6 +121,19 @@ func (p *convPhase) reverse(d *op.Conv, axis, first int, forward walkAxis) {
 	p.resultStart += first * int(forward.sourceStep)
 }
 
+// ascending returns the same sums, with taps that move forward through the source.
+func (p convPhase) ascending() convPhase {
+	for i := range p.axes {
+		if a := &p.axes[i]; a.step < 0 {
+			last := int32(a.taps.value - 1)
+			a.origin += last * a.step
+			p.filterStart += int(last * a.filterStep)
+			a.step, a.filterStep = -a.step, -a.filterStep
+		}
+	}
+	return p
+}
+
 // arrangeFilter returns the filter, aligned and with the given dense strides. It
 // adds a copy to the plan unless the operand is like that already.
 func (b *builder) arrangeFilter(d *op.Conv, strides [4]int) ref {

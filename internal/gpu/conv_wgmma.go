@@ -41,8 +41,8 @@ func planWgmmaConv(rank int) func(*builder, op.Conv) error {
 			return errManyScalars
 		case d.HasResidual && d.Accumulate:
 			return backend.Refuse("cannot both add a residual and accumulate")
-		case !resultInVectors(&d, op.VectorBytes/2):
-			return backend.Refuse("needs an aligned result, with a multiple of 8 channels in each group")
+		case !resultInVectors(&d, op.VectorBytes/2) && (d.HasResidual || d.Accumulate):
+			return backend.Refuse("adds only to an aligned result, with a multiple of 8 channels in each group")
 		case d.Pass == op.ConvForward && max(d.Stride[0], d.Stride[1]) > driver.MaxLatticeStep:
 			return backend.Refuse("needs strides of at most %d", driver.MaxLatticeStep)
 		}
@@ -50,18 +50,30 @@ func planWgmmaConv(rank int) func(*builder, op.Conv) error {
 		if err != nil {
 			return err
 		}
-		for _, phase := range c.phases() {
-			if phase.terms == 0 {
+		phases, result := c.phases(), operand(d.Result())
+		ragged := !resultInVectors(&d, op.VectorBytes/2)
+		if ragged { // The copy engine writes whole vectors, so the result takes a detour.
+			phases, result = c.paddedPhases(), b.scratch(c.Operands()[d.Result()].Bytes())
+		}
+		var own, mma float64
+		for _, phase := range phases {
+			if phase = phase.ascending(); phase.terms == 0 { // A patch begins at its first tap.
 				return backend.Refuse("needs a filter that reaches every position")
 			}
 			tilings := c.patchTilings(&phase)
 			if rank >= len(tilings) {
 				return backend.Refuse("has %d ways to tile this problem", len(tilings))
 			}
-			c.launchPatches(&phase, &tilings[rank])
+			c.launchPatches(&phase, &tilings[rank], result)
+			own, mma = own+tilings[rank].time(), mma+b.chooseCut(&d, &phase, mmaTiles).time
+		}
+		if ragged {
+			const singleStore = 4e-6 // what the other kernel's stores cost beyond the copy
+			mma += singleStore * float64(d.Operands()[d.Result()].Len())
+			c.unpadResult(result)
 		}
 		// With few channels, most of a line of the patch is zeros.
-		b.reluctant = c.sourceChannels() < 16
+		b.reluctant = c.sourceChannels() < 16 && d.Taps() > 1 || mma < own && d.Custom == nil
 		return nil
 	}
 }
@@ -70,7 +82,7 @@ func planWgmmaConv(rank int) func(*builder, op.Conv) error {
 func (c *paddedConv) imageLattice(channels, imageStep int, sizes, steps [2]int) *driver.Lattice {
 	return &driver.Lattice{
 		Sizes:   [5]uint64{uint64(channels), uint64(sizes[1]), uint64(c.N), uint64(sizes[0]), uint64(c.Groups)},
-		Strides: [4]uint64{2 * uint64(steps[1]), 2 * uint64(imageStep), 2 * uint64(steps[0]), 2 * uint64(channels)},
+		Strides: [4]uint64{2 * uint64(steps[1]), 2 * uint64(imageStep), 2 * uint64(steps[0]), uint64(op.RoundUp(2*channels, op.VectorBytes))},
 		Steps:   [5]uint32{1, 1, 1, 1, 1},
 	}
 }
@@ -118,11 +130,6 @@ func (c *paddedConv) patchProblem(p *convPhase, t *patchTiling) patchProblem {
 			tiles: newDivisor(op.CeilDiv(int(w.positions.value), t.box[i])), box: int32(t.box[i]), stride: w.stride, origin: w.origin, step: w.step,
 			taps: int32(w.taps.value), filterStep: w.filterStep / int32(inputs), patches: int32(w.taps.value), sharedTaps: 1,
 		}
-		if a.step < 0 { // A patch begins at its first tap.
-			a.origin += (a.taps - 1) * a.step
-			problem.firstTap += (a.taps - 1) * a.filterStep
-			a.step, a.filterStep = -a.step, -a.filterStep
-		}
 		if i < t.sharedAxes {
 			a.patches, a.sharedTaps, a.sharedBytes = 1, a.taps, a.step*int32(t.positionBytes(i))
 		}
@@ -131,7 +138,7 @@ func (c *paddedConv) patchProblem(p *convPhase, t *patchTiling) patchProblem {
 	return problem
 }
 
-func (c *paddedConv) launchPatches(p *convPhase, t *patchTiling) {
+func (c *paddedConv) launchPatches(p *convPhase, t *patchTiling, to ref) {
 	activation := ""
 	if c.Activation > op.ReLU {
 		activation = programCode(c.Activation.Program(), op.Float32, true)
@@ -143,14 +150,14 @@ func (c *paddedConv) launchPatches(p *convPhase, t *patchTiling) {
 		"BANDS": t.bands, "PIXELS": t.pixels, "TERMS": t.terms, "WGMMA": wgmmaInstruction(c.Type, t.pixels, c.Pass == op.ConvForward, true),
 	}}
 	source, filter, result := c.patchMaps(p, t)
-	side, start := c.Result(), p.resultStart*c.Type.Size()
+	side, start := to, p.resultStart*c.Type.Size()
 	if c.HasResidual {
-		side = op.ConvResidual
+		side = operand(op.ConvResidual)
 	}
 	const threads = 2*128 + 3*32
 	c.launch(k, grid{blocks: driver.Dim{min(t.tiles, c.Multiprocessors)}, threads: driver.Dim{threads}, sharedBytes: c.SharedBytes},
 		tensorMap{c.source(), source}, tensorMap{c.at[op.ConvW], filter},
-		tensorMap{operand(c.Result()).plus(start), result}, tensorMap{operand(side).plus(start), result},
+		tensorMap{to.plus(start), result}, tensorMap{side.plus(start), result},
 		operandIf(c.HasBias, op.ConvBias), customScalar(c.Epilogue, 1), customScalar(c.Epilogue, 2), customScalar(c.Epilogue, 3),
 		c.patchProblem(p, t))
 }

@@ -18,7 +18,7 @@
 //		return nil
 //	}
 //
-// Sizes and strides are arguments, not defines, so that a new shape compiles nothing.
+// Sizes and strides are arguments, not defines, so that a new shape rarely compiles anything.
 package gpu
 
 import (

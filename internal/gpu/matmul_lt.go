@@ -109,10 +109,16 @@ func ltPasses(p *product) int {
 	return 1 + oneIf(p.Sum != op.SumNone || p.Activation == op.ReLU && p.Aux == op.AuxGrad)
 }
 
-// paddingPays reports whether copies that align the operands cost less than
-// cuBLASLt's kernels for unaligned ones lose, which is most of the tensor cores' speed.
+// paddingPays reports whether copies that align the operands cost less than cuBLASLt's kernels
+// for unaligned ones lose, which is more of the tensor cores' speed the less aligned they are.
 func paddingPays(p *product) bool {
-	const leastSide, leastWork = 64, 1 << 29
+	const sidePerByte, leastWork = 32, 1 << 29
+	steps := op.VectorBytes
+	for _, operand := range []int{op.MatMulA, op.MatMulB, op.MatMulC} {
+		s, _ := p.storage(operand)
+		steps |= p.alignment(operand) | s.leading*p.A.Type.Size()
+	}
+	leastSide := sidePerByte * min(steps&-steps, op.VectorBytes/2)
 	return (p.A.Type.IsHalf() || p.TF32) && min(p.M, p.N, p.K) >= leastSide && p.M*p.N*p.K*p.Batches() >= leastWork
 }
 

@@ -91,7 +91,7 @@ func TestProductPast31Bits(t *testing.T) {
 	got := make([]uint16, n)
 	for _, plan := range r.plans(d) {
 		r.must(r.handle.Fill(address(c), 0xff, 2*m*n))
-		r.must(plan.Run(r.stream, &backend.Call{Args: []backend.Ptr{a, b, c}, Workspace: r.alloc(plan.Workspace)}))
+		r.must(plan.Run(r.stream, &backend.Call{Args: []backend.Ptr{a, b, c, op.MatMulOperands - 1: {}}, Workspace: r.alloc(plan.Workspace)}))
 		for _, row := range []int{0, 1<<15 + 1, 1<<16 - 1, 1 << 16, m - 1} {
 			r.must(r.Download(backend.Bytes(got), c.Add(2*row*n)))
 			if want := op.ToBFloat16(float32(k * (1 + row%period))); slices.Min(got) != want || slices.Max(got) != want {

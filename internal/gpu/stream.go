@@ -29,6 +29,8 @@ type stream struct {
 	product    driver.ProductCall
 
 	cudnn driver.CuDNN // or 0, until it is needed
+
+	overlapping bool // a graph is being recorded, whose kernels may start early
 }
 
 // faultReport mirrors the prelude's FaultReport.
@@ -175,9 +177,11 @@ func (s *stream) Record(steps []backend.Step) (backend.Recording, error) {
 		return nil, err
 	}
 	var failed error
+	s.overlapping = driver.CanOverlap(s.Arch)
 	for i := 0; i < len(steps) && failed == nil; i++ {
 		failed = steps[i].Plan.Run(s, &steps[i].Call)
 	}
+	s.overlapping = false
 	graph, err := s.handle.EndCapture()
 	if err != nil {
 		return nil, errors.Join(failed, noteOutOfMemory(err))

@@ -12,6 +12,7 @@ var (
 	cuFuncGetAttribute  = cudaProcs.add("cuFuncGetAttribute")
 	cuFuncSetAttribute  = cudaProcs.add("cuFuncSetAttribute")
 	cuLaunchKernel      = cudaProcs.add("cuLaunchKernel")
+	cuLaunchKernelEx    = cudaProcs.add("cuLaunchKernelEx")
 )
 
 // A Module is machine code on a GPU.
@@ -74,6 +75,34 @@ func (f Function) Launch(s Stream, grid, block *Dim, sharedBytes int, params *Pa
 		uintptr(sharedBytes), uintptr(s), heapAddress(unsafe.Pointer(params)), 0)
 	runtime.KeepAlive(params)
 	return err
+}
+
+type launchConfig struct {
+	grid, block [3]uint32
+	sharedBytes uint32
+	stream      Stream
+	attributes  *launchAttribute
+	count       uint32
+}
+
+type launchAttribute struct {
+	id    uint32
+	value [8]uint64
+}
+
+// CanOverlap reports whether graphs on a chip can record LaunchOverlapped.
+func CanOverlap(arch int) bool {
+	lib, err := LoadCUDA()
+	return err == nil && arch >= 90 && (lib.Major > 12 || lib.Minor >= 3)
+}
+
+// LaunchOverlapped is Launch for a kernel that waits for the one before it by itself, and so may start sooner.
+func (f Function) LaunchOverlapped(s Stream, grid, block *Dim, sharedBytes int, params *Params) error {
+	config := &launchConfig{sharedBytes: uint32(sharedBytes), stream: s, attributes: &launchAttribute{launchOverlapped, [8]uint64{1}}, count: 1}
+	for axis := range grid {
+		config.grid[axis], config.block[axis] = uint32(grid[axis]), uint32(block[axis])
+	}
+	return cuLaunchKernelEx.cuda(uintptr(unsafe.Pointer(config)), uintptr(f), uintptr(unsafe.Pointer(params)), 0)
 }
 
 // escape is never written; see heapAddress.

@@ -51,6 +51,7 @@ struct RunningSoftmax {
 
 ATTENTION_KERNEL attention_forward(const T* q, const T* k, const T* v, const MASK* mask, T* out, float* lse,
                                    const __grid_constant__ Problem p, Schedule schedule, float scale) {
+    await_earlier_kernels();
     const KeyWalk walk(schedule);
     const Job& job = walk.job;
     Owned queries = {own_tile(0, walk.team)};

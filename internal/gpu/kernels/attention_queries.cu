@@ -10,7 +10,7 @@ INLINE float read_delta(const Tokens& out, const Tokens& grads, int query) {
     for (int n = 0; n < DIM; n += 32) {
         const int feature = n + lane() % 4 * 8;
         const bool exists = query < out.count && feature < out.features;
-        const Vec<T, 8> a = exists ? load<8>(out.at(query) + feature) : Vec<T, 8>{}, b = exists ? load<8>(grads.at(query) + feature) : Vec<T, 8>{};
+        const Vec<T, 8> a = load_if<8>(exists, out.at(query) + feature), b = load_if<8>(exists, grads.at(query) + feature);
 #pragma unroll
         for (int i = 0; i < 8; i++) sum += widen(a[i]) * widen(b[i]);
     }

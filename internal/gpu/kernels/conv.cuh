@@ -94,3 +94,20 @@ struct Walk {
 INLINE T* partials_of(T* partials, u32 split, u32 channels, u32 channel, const Walk& walk) {
     return partials + (u64(split) * channels + channel) * (walk.terms + 1);
 }
+
+#define PARTS_PARAMETERS T* part_sums, u32 part_terms, u32 elements
+#define PART Part{part_sums, part_terms, elements}
+
+// A Part is the terms that fall to blockIdx.y; see termParts. Where there are several, sums is not null.
+struct Part {
+    T* sums;
+    u32 terms, elements;
+
+    INLINE u32 first() const { return blockIdx.y * terms; }
+    INLINE u32 end(const Walk& walk) const { return min(first() + terms, walk.terms); }
+
+    template <int N> INLINE void finish(const Epilogue& epilogue, const Vec<T, N>& values, u32 pixel, u32 channel) const {
+        if (sums) store(sums + (blockIdx.y * elements + pixel + channel), values);
+        else epilogue.finish(values, pixel, channel);
+    }
+};

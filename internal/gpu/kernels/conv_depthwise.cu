@@ -4,6 +4,7 @@
 
 // A thread takes VEC channels of LANE_PIXELS pixels. The filter is [tap][output channel].
 KERNEL(THREADS) conv_depthwise(const E* source, const E* filter, EPILOGUE_PARAMETERS, Walk walk, Divisor vectors) {
+    await_earlier_kernels();
     u32 first = blockIdx.x * THREADS + threadIdx.x, channel = vectors.split(first) * VEC;
     first *= LANE_PIXELS;
     if (first >= walk.pixels) return;
@@ -19,7 +20,7 @@ KERNEL(THREADS) conv_depthwise(const E* source, const E* filter, EPILOGUE_PARAME
         Vec<E, VEC> weights = load<VEC>(filter + (tap.filter + tap.channel)), inputs[LANE_PIXELS];
 #pragma unroll
         for (int p = 0; p < LANE_PIXELS; p++) {
-            inputs[p] = walk.reads(pixels[p], tap) ? load<VEC>(source + (pixels[p].source + tap.source)) : Vec<E, VEC>{};
+            inputs[p] = load_if<VEC>(walk.reads(pixels[p], tap), source + (pixels[p].source + tap.source));
         }
 #pragma unroll
         for (int i = 0; i < LANE_PIXELS * VEC; i++) sums[i / VEC][i % VEC] += widen(inputs[i / VEC][i % VEC]) * widen(weights[i % VEC]);
@@ -32,6 +33,7 @@ KERNEL(THREADS) conv_depthwise(const E* source, const E* filter, EPILOGUE_PARAME
 
 KERNEL(THREADS) conv_depthwise_filter_grad(const E* x, const E* y, T* partials, Walk walk, u32 split_pixels, u32 channels,
                                            Divisor term_strips, Divisor channel_strips) {
+    await_earlier_kernels();
     Strip strip(term_strips, channel_strips);
     u32 channel = strip.first_channel + channel_lane() * VEC;
     u32 end = channel < channels ? min((strip.split + 1) * split_pixels, walk.pixels) : 0;
@@ -42,7 +44,7 @@ KERNEL(THREADS) conv_depthwise_filter_grad(const E* x, const E* y, T* partials, 
 #pragma unroll
         for (int term = 0; term < STRIP_TERMS; term++) {
             Tap tap = walk.tap(strip.first_term + term);
-            inputs[term] = walk.reads(pixel, tap) ? load<VEC>(x + (pixel.source + tap.source)) : Vec<E, VEC>{};
+            inputs[term] = load_if<VEC>(walk.reads(pixel, tap), x + (pixel.source + tap.source));
         }
 #pragma unroll
         for (int term = 0; term < STRIP_TERMS; term++) {

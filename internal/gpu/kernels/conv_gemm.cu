@@ -151,7 +151,8 @@ union Tile {
 
 // The filter is [output channel][tap][input channel], and one output channel takes filter_row elements.
 KERNEL(BOUNDS) conv_gemm(const E* source, const E* filter, EPILOGUE_PARAMETERS, Walk walk, u32 filter_row,
-                         Divisor tiles_across, Divisor tiles_down) {
+                         Divisor tiles_across, Divisor tiles_down, PARTS_PARAMETERS) {
+    await_earlier_kernels();
     __shared__ Tile tile;
     __shared__ Pixel pixels[ROWS];
     u32 group = blockIdx.x;
@@ -180,14 +181,14 @@ KERNEL(BOUNDS) conv_gemm(const E* source, const E* filter, EPILOGUE_PARAMETERS, 
             }
         });
     };
-    tile.multiply(0, walk.terms, fetch, [](const Stage&) {});
+    tile.multiply(PART.first(), PART.end(walk), fetch, [](const Stage&) {});
 
     u32 column = threadIdx.x % (COLUMNS / VEC) * VEC;
     if (first_column + column >= columns) return;
     u32 rows = min(ROWS, walk.pixels - first_row);
 #pragma unroll 2
     for (u32 row = threadIdx.x / (COLUMNS / VEC); row < rows; row += THREADS / (COLUMNS / VEC)) {
-        EPILOGUE.finish(tile.total<VEC>(row, column), pixels[row].result, group * columns + first_column + column);
+        PART.finish(EPILOGUE, tile.total<VEC>(row, column), pixels[row].result, group * columns + first_column + column);
     }
 }
 
@@ -195,6 +196,7 @@ KERNEL(BOUNDS) conv_gemm(const E* source, const E* filter, EPILOGUE_PARAMETERS, 
 
 KERNEL(BOUNDS) conv_gemm_filter_grad(const E* x, const E* y, T* partials, Walk walk, u32 split_pixels, int bias_grad,
                                      Divisor tiles_across, Divisor tiles_down, Divisor groups) {
+    await_earlier_kernels();
     __shared__ Tile tile;
     __shared__ T bias_shares[THREADS];
     u32 split = blockIdx.x;

@@ -168,7 +168,8 @@ struct Product {
 
 // The filter is [group][output channel][tap][input channel], with so many inputs and outputs in a group.
 KERNEL(BOUNDS) conv_mma(const E* source, const E* filter, EPILOGUE_PARAMETERS, Walk walk, u32 filter_row, u32 inputs, u32 outputs,
-                        int in_vectors, Divisor tiles_across, Divisor tiles_down) {
+                        int in_vectors, Divisor tiles_across, Divisor tiles_down, PARTS_PARAMETERS) {
+    await_earlier_kernels();
     u32 group = blockIdx.x;
     const u32 first_column = tiles_across.split(group) * COLUMNS, first_row = tiles_down.split(group) * ROWS;
     source += group * walk.group_source.value;
@@ -178,7 +179,7 @@ KERNEL(BOUNDS) conv_mma(const E* source, const E* filter, EPILOGUE_PARAMETERS, W
     for (int i = 0; i < RowPanel::COPIES; i++) pixels[i] = walk.pixel(first_row + RowPanel::outer(i));
 
     Product product;
-    product.run(0, walk.terms, [&](u32 rows, u32 columns, u32 first_term) {
+    product.run(PART.first(), PART.end(walk), [&](u32 rows, u32 columns, u32 first_term) {
         const u32 term = first_term + RowPanel::inner();
         const Tap tap = walk.tap(term);
 #pragma unroll
@@ -199,14 +200,12 @@ KERNEL(BOUNDS) conv_mma(const E* source, const E* filter, EPILOGUE_PARAMETERS, W
     }, [](const u8*) {});
 
     const u32 channels = walk.group_result.value;
-    product.finish<VEC>([&](u32 row, u32 column, const float* sums) {
+    auto finish = [&](u32 row, u32 column, auto sums) {
         row += first_row, column += first_column;
-        if (row >= walk.pixels || column >= channels) return;
-        const u32 pixel = walk.pixel(row).result, channel = group * channels + column;
-        if (in_vectors) return EPILOGUE.finish(load<VEC>(sums), pixel, channel);
-#pragma unroll 1
-        for (u32 i = 0; i < min(VEC, channels - column); i++) EPILOGUE.finish(load<1>(sums + i), pixel, channel + i);
-    });
+        if (row < walk.pixels && column < channels) PART.finish(EPILOGUE, sums, walk.pixel(row).result, group * channels + column);
+    };
+    if (in_vectors) product.finish<VEC>([&](u32 row, u32 column, const float* sums) { finish(row, column, load<VEC>(sums)); });
+    else product.finish<1>([&](u32 row, u32 column, const float* sum) { finish(row, column, load<1>(sum)); });
 }
 
 #else
@@ -214,6 +213,7 @@ KERNEL(BOUNDS) conv_mma(const E* source, const E* filter, EPILOGUE_PARAMETERS, W
 // The partial sums have the padded channels too.
 KERNEL(BOUNDS) conv_mma_filter_grad(const E* x, const E* y, T* partials, Walk walk, u32 split_pixels, int bias_grad,
                                     Divisor tiles_across, Divisor tiles_down, Divisor groups) {
+    await_earlier_kernels();
     u32 split = blockIdx.x;
     const u32 first_column = tiles_across.split(split) * COLUMNS, first_row = tiles_down.split(split) * ROWS, group = groups.split(split);
     const u32 outputs = walk.group_result.value, channels = groups.value * outputs;

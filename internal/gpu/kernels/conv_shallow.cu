@@ -27,6 +27,7 @@ INLINE void lay_out(T (*patches)[PIXELS], const E* x, const Walk& walk, u32 firs
 // The walk's filter steps are the filter's own strides, and so are the two here.
 KERNEL(THREADS) conv_shallow(const E* x, const E* filter, EPILOGUE_PARAMETERS, Walk walk, u32 output_stride, u32 input_stride,
                              Divisor channel_strips) {
+    await_earlier_kernels();
     __shared__ Vec<T, 4> patches[MOST_TERMS][PIXEL_LANES], weights[MOST_TERMS][CHANNEL_LANES];
     u32 strip = blockIdx.x, first_channel = channel_strips.split(strip) * CHANNELS, channels = walk.group_result.value;
 #pragma unroll 2
@@ -57,6 +58,7 @@ KERNEL(THREADS) conv_shallow(const E* x, const E* filter, EPILOGUE_PARAMETERS, W
 
 KERNEL(BOUNDS) conv_shallow_filter_grad(const E* x, const E* y, T* partials, Walk walk, u32 split_pixels, u32 channels,
                                         Divisor term_strips, Divisor channel_strips) {
+    await_earlier_kernels();
     __shared__ Vec<T, 4> patches[STRIP_TERMS][PIXEL_LANES];
     Strip strip(term_strips, channel_strips);
     u32 channel = strip.first_channel + channel_lane() * 4;
@@ -66,7 +68,7 @@ KERNEL(BOUNDS) conv_shallow_filter_grad(const E* x, const E* y, T* partials, Wal
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             u32 pixel = first + pixel_lane() * 4 + i;
-            grads[i] = pixel < end && channel < channels ? load<4>(y + (pixel * channels + channel)) : Vec<E, 4>{};
+            grads[i] = load_if<4>(pixel < end && channel < channels, y + (pixel * channels + channel));
         }
         lay_out(reinterpret_cast<T(*)[PIXELS]>(patches), x, walk, first, strip.first_term, STRIP_TERMS);
         __syncthreads();

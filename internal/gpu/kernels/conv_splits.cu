@@ -5,6 +5,7 @@
 KERNEL(1024) conv_add_splits(const Wide<T>* partials, T* filter, T* bias, u32 sums, u32 splits, Divisor terms_and_bias,
                              Divisor padded_inputs, Divisor padded_outputs, Divisor columns, u32 inputs, u32 outputs,
                              Vec<u32, 4> strides, int accumulate, int accumulate_bias) {
+    await_earlier_kernels();
     constexpr int BATCH = 8;
     __shared__ Wide<T> shares[32][32];
     u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;

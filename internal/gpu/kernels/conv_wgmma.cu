@@ -301,6 +301,7 @@ conv_wgmma(const __grid_constant__ TensorMap source, const __grid_constant__ Ten
         asm volatile("prefetch.tensormap [%0];" ::"l"(threadIdx.x == 2 * GROUP ? &source : threadIdx.x == 2 * GROUP + 32 ? &filter : &result));
     }
     __syncthreads();
+    await_earlier_kernels();
 
     const u32 group = __shfl_sync(~0u, threadIdx.x / GROUP, 0);
     if (group < 2) consume(patches, weights, results, result, bias, {0, first, second, third}, p, group);

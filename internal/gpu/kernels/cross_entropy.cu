@@ -30,6 +30,7 @@ struct Tally {
 
 KERNEL(MOST_THREADS) cross_entropy(const T* logits, const void* labels, T* loss, double* count, Tally* shares, Fault* fault,
                                    i64 rows, i64 classes, int lanes, int wide_labels, i64 turns) {
+    await_earlier_kernels();
     Tally tally = {};
     for (i64 turn = blockIdx.x; turn < turns; turn += gridDim.x) {
         Row row(turn, rows, classes, lanes);
@@ -43,6 +44,7 @@ KERNEL(MOST_THREADS) cross_entropy(const T* logits, const void* labels, T* loss,
 }
 
 KERNEL(MOST_THREADS) cross_entropy_conclude(const Tally* shares, T* loss, double* count, int blocks) {
+    await_earlier_kernels();
     Tally tally = {};
     for (int i = threadIdx.x; i < blocks; i += blockDim.x) tally.loss += shares[i].loss, tally.rows += shares[i].rows;
     tally.conclude(nullptr, loss, count);
@@ -50,6 +52,7 @@ KERNEL(MOST_THREADS) cross_entropy_conclude(const Tally* shares, T* loss, double
 
 KERNEL(MOST_THREADS) cross_entropy_grad(const T* logits, const void* labels, const T* loss_grad, const double* count, T* grad,
                                         Fault* fault, i64 rows, i64 classes, int lanes, int wide_labels) {
+    await_earlier_kernels();
     Row row(blockIdx.x, rows, classes, lanes);
     Real weight = widen(*loss_grad) / Real(*count);
     i64 label = read_label(row, labels, wide_labels, fault);

@@ -140,6 +140,7 @@ template <int N, int TIMES> INLINE void run(const Space& space, Index first, Ind
 }
 
 KERNEL(THREADS) elementwise(PARAMETERS, Index length) {
+    await_earlier_kernels();
     OPEN_SPACE
     Index whole = length / VEC * VEC;
     run<VEC, UNROLL>(space, (Index(blockIdx.x) * THREADS * UNROLL + threadIdx.x) * VEC, whole);
@@ -162,6 +163,7 @@ template <class S, Access ACCESS> INLINE Vec<T, VEC> fetch(const Space& space, i
 // A block takes one tile of the last two axes. It reads the STAGED inputs down
 // its columns, and everything else along its rows. VEC divides both axes.
 KERNEL(THREADS) elementwise(PARAMETERS, Divisor tiles_across, Divisor tiles_down) {
+    await_earlier_kernels();
     OPEN_SPACE
     constexpr int LANES = TILE / VEC, LINES = THREADS / LANES, STEPS = TILE / LINES;
     const Index rows = shape.at[RANK - 2].value, cols = shape.at[RANK - 1].value;

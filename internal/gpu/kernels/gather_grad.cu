@@ -52,7 +52,7 @@ struct Sums {
 #pragma unroll
             for (int k = 0; k < 2 * REPEAT; k++) {
                 int r = k % REPEAT;
-                terms[k / REPEAT][r] = r < count && (k < REPEAT || pair) ? load<VEC>(from[k / REPEAT] + r * apart) : Vec<From, VEC>{};
+                terms[k / REPEAT][r] = load_if<VEC>(r < count && (k < REPEAT || pair), from[k / REPEAT] + r * apart);
             }
 #pragma unroll
             for (int k = 0; k < REPEAT * VEC; k++) at[k / VEC][k % VEC] += widen(terms[0][k / VEC][k % VEC]) + widen(terms[1][k / VEC][k % VEC]);

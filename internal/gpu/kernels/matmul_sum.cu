@@ -7,6 +7,7 @@ constexpr int THREADS = 256, WARPS = THREADS / 32;
 constexpr int GROUPS = ALONG_K ? WARPS : 32, DEPTH = THREADS / GROUPS;
 
 KERNEL(THREADS) matmul_sum(const S* x, OUT* out, i64 length, i64 k, i64 stretch, i64 stride, i64 k_stride, bool accumulate) {
+    await_earlier_kernels();
     typedef Wide<S> T;
     __shared__ T parts[DEPTH][GROUPS * VEC + 1];
     const int group = ALONG_K ? threadIdx.x / DEPTH : threadIdx.x % GROUPS;

@@ -292,6 +292,7 @@ matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ Tensor
     }
     __syncthreads();
     cluster_start();
+    await_earlier_kernels();
 
     const int group = __shfl_sync(~0u, threadIdx.x / GROUP, 0);
     if (group == 2) {

@@ -2,8 +2,8 @@
 
 #include "norm.cuh"
 
-KERNEL(MOST_THREADS) norm_forward(const T* __restrict__ x, const void* __restrict__ weights, const void* __restrict__ biases, T* y,
-                                  const Moments* merged, Shape s, Real epsilon) {
+KERNEL(MOST_THREADS) norm_forward(const T* x, const void* weights, const void* biases, T* y, const Moments* merged, Shape s, Real epsilon) {
+    await_earlier_kernels();
     i64 turn = blockIdx.x;
     const i64 index = s.pieces.split(turn);
     const Piece piece(s, turn, index);

@@ -55,7 +55,7 @@ KERNEL(THREADS) pool(const T* __restrict__ x, T* y, ARGMAX* argmax, Shape s, i64
 #pragma unroll
         for (int t = 0; t < BATCH; t++) {
             inside[t] = first + t < taps && within(in_row, s.y.in.size) && within(in_column, s.x.in.size);
-            values[t] = inside[t] ? load<VEC>(origin + s.input_at(0, in_row, in_column, 0)) : Vec<T, VEC>{};
+            values[t] = load_if<VEC>(inside[t], origin + s.input_at(0, in_row, in_column, 0));
             in_column += s.x.dilation;
             if (in_column == end) in_column = left, in_row += s.y.dilation;
         }

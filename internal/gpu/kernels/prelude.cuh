@@ -105,6 +105,28 @@ template <int N, class T> INLINE Vec<T, N> load(const T* p) {
     return v;
 }
 
+// load_if reads global memory, or gives zeros. Given a plain condition, the compiler
+// picks each word of halves apart, and waits for every load in turn.
+template <int N, class T> INLINE Vec<T, N> load_if(bool wanted, const T* p) {
+    constexpr int BYTES = sizeof(Vec<T, N>);
+    if constexpr (!is_half<T> || N == 1 || BYTES > 16) return wanted ? load<N>(p) : Vec<T, N>{};
+    else {
+        u32 w[4] = {};
+        if constexpr (BYTES == 4) {
+            asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.b32 %0, [%1]; }" : "+r"(w[0]) : "l"(p), "r"(int(wanted)));
+        } else if constexpr (BYTES == 8) {
+            asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.v2.b32 {%0, %1}, [%2]; }"
+                         : "+r"(w[0]), "+r"(w[1]) : "l"(p), "r"(int(wanted)));
+        } else {
+            asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+                         : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) : "l"(p), "r"(int(wanted)));
+        }
+        Vec<T, N> v;
+        memcpy(&v, w, BYTES);
+        return v;
+    }
+}
+
 // store is the reverse of load.
 template <int N, class T> INLINE void store(T* p, const Vec<T, N>& v) {
     typedef Word<alignof(Vec<T, N>)> W;
@@ -140,6 +162,14 @@ struct Divisor {
         return whole - n * value;
     }
 };
+
+// A kernel that calls this may be started while the one before it in a graph still runs, so no access
+// to global memory may come first. It must not use __restrict__, which lets the compiler move loads up.
+INLINE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
 
 // thread_index numbers the threads of a line of blocks.
 INLINE i64 thread_index() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }

@@ -127,7 +127,7 @@ KERNEL(THREADS) reduce(const T* __restrict__ x, void* y, State* partials, Sweep 
         int room = min(p.end - at, i64(BATCH * step)), count = 0;
 #pragma unroll
         for (int b = 0; b < BATCH; b++) {
-            stored[b] = b * step < room ? load<VEC>(x + (at + b * step) * s.inner) : Vec<T, VEC>{};
+            stored[b] = load_if<VEC>(b * step < room, x + (at + b * step) * s.inner);
             count += b * step < room ? ALONG : 0;
         }
 #pragma unroll

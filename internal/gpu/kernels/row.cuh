@@ -35,7 +35,7 @@ struct Row {
         int room = min(length - chunk, i64(chunk_step()));
         Vec<T, VEC> stored[HELD];
 #pragma unroll
-        for (int v = 0; v < HELD; v++) stored[v] = offset(v * VEC) < room ? load<VEC>(from + offset(v * VEC)) : Vec<T, VEC>{};
+        for (int v = 0; v < HELD; v++) stored[v] = load_if<VEC>(offset(v * VEC) < room, from + offset(v * VEC));
         Chunk values;
 #pragma unroll
         for (int i = 0; i < Chunk::SIZE; i++) values[i] = offset(i / VEC * VEC) < room ? widen(stored[i / VEC][i % VEC]) : padding;

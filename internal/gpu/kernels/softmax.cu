@@ -3,6 +3,7 @@
 #include "row.cuh"
 
 KERNEL(MOST_THREADS) softmax(const T* x, T* y, i64 rows, i64 length, int lanes, int logarithm) {
+    await_earlier_kernels();
     Row row(blockIdx.x, rows, length, lanes);
     Exponentials e(row, x);
     Real largest = e.largest;
@@ -16,6 +17,7 @@ KERNEL(MOST_THREADS) softmax(const T* x, T* y, i64 rows, i64 length, int lanes, 
 }
 
 KERNEL(MOST_THREADS) softmax_grad(T* dx, const T* y, const T* dy, i64 rows, i64 length, int lanes, int logarithm) {
+    await_earlier_kernels();
     Row row(blockIdx.x, rows, length, lanes);
     Chunk values, grads;
     i64 last = -1;

@@ -1,0 +1,93 @@
+package gpu
+
+import (
+	"fmt"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// The sizes of conv_winograd.cu.
+const (
+	winogradThreads = 128
+	winogradSide    = 4
+	winogradTaps    = 3
+	winogradPlanes  = 36
+)
+
+// A winogradCut mirrors conv_winograd.cu's Cut.
+type winogradCut struct {
+	cells, pieces [2]divisor
+	first         uint32
+}
+
+// planWinogradConv transforms some cells at a time, and has cuBLASLt multiply their planes.
+func planWinogradConv(b *builder, d op.Conv) error {
+	const mostScratch, mostFilter = 256 << 20, 1 << 30
+	switch {
+	case d.Type != op.Float32 || d.Pass == op.ConvFilterGrad:
+		return backend.Refuse("needs float32, and has no filter gradient")
+	case d.Groups != 1 || d.Stride != [2]int{1, 1} || d.Dilation != [2]int{1, 1} || min(d.Size[0], d.Size[1]) < winogradTaps:
+		return backend.Refuse("needs a filter of 3×3 or more, with no stride, dilation or groups")
+	case d.Compact:
+		return backend.Refuse("would go beyond the device's limit for Winograd's filters")
+	}
+	if err := needWalk(&d); err != nil {
+		return err
+	}
+	p := convPhases(&d, d.FilterStrides)[0].ascending()
+	var cut winogradCut
+	cells, depth, outputs := d.N, int(p.groupSource.value), int(p.groupResult.value)
+	for i, a := range p.axes {
+		cut.cells[i], cut.pieces[i] = newDivisor(op.CeilDiv(int(a.positions.value), winogradSide)), newDivisor(op.CeilDiv(d.Size[i], winogradTaps))
+		cells, depth = cells*int(cut.cells[i].value), depth*int(cut.pieces[i].value)
+	}
+	bytes := func(plane int) int { return winogradPlanes * plane * d.Type.Size() }
+	if bytes(depth*outputs) > mostFilter {
+		return backend.Refuse("needs a filter whose planes take at most %s", backend.FormatBytes(mostFilter))
+	}
+	const worthwhile = 0.85 // of the direct time, for the loss of accuracy
+	b.reluctant = d.TF32 || winogradTime(cells, depth, outputs) > worthwhile*b.chooseCut(&d, &p, gemmCosts(d.Type, gemmVector(&d))).time
+
+	stage := func(name string) kernel { return kernel{"conv_winograd.cu", "winograd_" + name, convDefines(d.Type)} }
+	weights := b.prepareFilter(&d, fmt.Sprint("winograd, pass ", d.Pass), bytes(depth*outputs), func(b *builder, to, from ref) {
+		b.launch(stage("filter"), blocksOf(winogradThreads, depth*outputs), from.plus(p.filterStart*d.Type.Size()), to,
+			p.convWalk, cut, depth*outputs, d.FilterStrides[d.Pass], d.FilterStrides[1-d.Pass])
+	})
+	if b.packing != nil {
+		b.packing.Enlarges = true
+	}
+	step := op.CeilDiv(cells, op.CeilDiv(bytes(cells*(depth+outputs)), mostScratch))
+	inputs, sums := b.scratch(bytes(step*depth)), b.scratch(bytes(step*outputs))
+	for first := 0; first < cells; first += step {
+		count, top := min(step, cells-first), b.scratchTop
+		cut.first = uint32(first)
+		b.launch(stage("input"), blocksOf(winogradThreads, count*depth), operand(convSource(&d)), inputs, p.convWalk, cut, count*depth)
+		if err := (ltChoice{}).plan(b, planeProducts(count, outputs, depth, inputs, weights, sums)); err != nil {
+			return err
+		}
+		b.launch(stage("output"), blocksOf(winogradThreads, count*outputs), epilogueArguments(&d, 0, sums, p.convWalk, cut, count*outputs)...)
+		b.releaseTo(top)
+	}
+	b.passes = 0
+	return nil
+}
+
+// planeProducts never allows TF32, whose error the transforms would magnify.
+func planeProducts(m, n, k int, inputs, weights, sums ref) product {
+	p := product{MatMul: op.MatMul{
+		M: m, N: n, K: k, BatchRank: 1, Batch: op.Dims{winogradPlanes},
+		A: op.RowMajor(op.Float32, k), B: op.ColMajor(op.Float32, k), C: op.RowMajor(op.Float32, n),
+	}}
+	p.A.Batch[0], p.B.Batch[0], p.C.Batch[0] = m*k, k*n, m*n
+	p.refs[op.MatMulA], p.refs[op.MatMulB], p.refs[op.MatMulC] = inputs, weights, sums
+	p.Normalize()
+	return p
+}
+
+// winogradTime predicts microseconds, as a tileCost does.
+func winogradTime(cells, depth, outputs int) float64 {
+	const launches, perProduct, perTransform, perWeight = 7, 0.04e-6, 2.8e-6, 2e-6
+	products := float64(op.RoundUp(cells, 32)) * float64(op.RoundUp(outputs, 32)*depth)
+	return launches + winogradPlanes*(perProduct*products+perTransform*float64(cells*(depth+outputs))+perWeight*float64(depth*outputs))
+}
