@@ -67,7 +67,7 @@ type transform struct {
 	finish     finish
 }
 
-// A rowCopy moves some rows, each of at least one vector.
+// A rowCopy moves some rows. For a kernel, each is at least one vector.
 type rowCopy struct {
 	rows, bytes int
 

@@ -60,10 +60,10 @@ func (r drawer) window() (w op.Window) {
 
 func (r drawer) conv() op.Conv {
 	for {
-		groups, in, out := r.from(1, 1, 1, 2), r.from(1, 3, 8, 16, 17, 35, 80), r.from(1, 8, 16, 24, 33, 48, 64, 80, 133)
+		groups, in, out := r.from(1, 1, 1, 2), r.from(1, 3, 8, 16, 17, 35, 80), r.from(1, 3, 8, 16, 24, 33, 48, 64, 80, 133)
 		if r.oneIn(3) {
 			groups, in = r.from(2, 5, 8, 16, 19, 24, 80), r.from(1, 1, 1, 2, 4, 8)
-			out = r.from(in, in, in, 2, 4, 8)
+			out = r.from(in, in, in, 2, 3, 4, 6, 8)
 		}
 		dtype := optest.Floats[r.from(0, 0, 0, 0, 1, 2, 3)]
 		d := optest.Convolution(passes[r.IntN(3)], dtype, r.from(1, 2, 5), groups*in, groups*out, groups, r.window())

@@ -31,6 +31,7 @@ func (m *machine) algorithms() []backend.Algorithm {
 		algorithm("depthwise", planDepthwise),
 		algorithm("depthwise-patches", planDepthwisePatches),
 		algorithm("narrow-groups", planNarrowGroups),
+		algorithm("dots", planDots),
 		algorithm("winograd-4x4", planWinograd(4)),
 		algorithm("winograd-2x2", planWinograd(2)),
 		algorithm("indirect", planIndirect),

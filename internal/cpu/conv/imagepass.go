@@ -25,13 +25,17 @@ type imagePass struct {
 	panelBytes int
 	patch      *patch
 	phases     []phase
+	reaches    [2]reach
 	pointSteps extent // in the target
 	blockDepth int
 	sums       region
 	sumRows    []int
+	// copies says that kernels finish even the sums that they cannot store in the target.
+	copies bool
+	biases region
 }
 
-func planImagePass(p *problem) *backend.Plan {
+func newImagePass(p *problem) *imagePass {
 	ip := &imagePass{writer: p.newWriter(), blockDepth: p.filterBlockBytes / p.pitch}
 	rowCombs, rowSpacing, rowReach := p.combs(0)
 	colCombs, colSpacing, colReach := p.combs(1)
@@ -39,27 +43,40 @@ func planImagePass(p *problem) *backend.Plan {
 		ip.phases = append(ip.phases, phase{combPair: pair})
 	}
 	ip.pointSteps = extent{ip.steps[0], rowSpacing * ip.steps[1], colSpacing * ip.steps[2]}
-	ip.layOutFilter()
+	ip.grid, ip.reaches = extent{p.N, rowCombs[0].count, colCombs[0].count}, [2]reach{rowReach, colReach}
+	return ip
+}
 
-	grid, reaches := extent{p.N, rowCombs[0].count, colCombs[0].count}, [2]reach{rowReach, colReach}
+func planImagePass(p *problem) *backend.Plan {
+	ip := newImagePass(p)
+	ip.layOutFilter()
 	pixelBytes := p.source.channels * p.sumSize
 	if p.Groups > 1 { // Kernels walk down the pixels of a few channels.
 		pixelBytes = spreadPitch(pixelBytes)
 	}
-	// Shallow sums need more points to make a task worth its overhead.
-	points := fitPatch(grid, reaches, pixelBytes, ip.tilePoints*min(max(1, 64/(p.Taps()*p.depth)), 4), ip.patchBytes)
-	work := float64(p.Taps() * p.depth * p.panels[0].vectors)
-	ip.schedule = p.newSchedule(grid, points, costModel{perPanel: 4 + 400/work, perPoint: float64(pixelBytes) / 16 / work})
 	// A lanewise kernel reads whole vectors, which must not pass the operand's end.
-	mayAlias := !p.lanewise || isDepthwise(&p.Conv) && p.source.channels%p.lanes == 0
-	ip.patch = p.newPatch(p.source, &ip.tiling, reaches, pixelBytes, mayAlias)
-	for i := range ip.phases {
-		ip.tabulate(&ip.phases[i])
-	}
+	ip.cut(pixelBytes, p.sumSize, !p.lanewise || isDepthwise(&p.Conv) && p.source.channels%p.lanes == 0)
 	if !ip.fuses(&p.panels[len(p.panels)-1]) { // If any panel is ragged, the last is.
 		ip.sums, ip.sumRows = p.reserve(p.threads, ip.tile.points()*p.pitch), multiples(ip.tile.points(), p.pitch)
+		ip.copies, ip.biases = ip.fusable && !p.HasResidual && !p.Accumulate, p.reserve(p.threads, p.pitch)
 	}
 	return ip.filter.plan(ip.tasks(), ip.run)
+}
+
+// cut chooses the tiles and their patch, for a kernel that takes termBytes of a pixel in each step.
+func (ip *imagePass) cut(pixelBytes, termBytes int, mayAlias bool) {
+	// Shallow sums need more points to make a task worth its overhead.
+	points := ip.tilePoints * min(max(1, 64/(ip.Taps()*ip.depth)), 4)
+	if ip.Groups > 1 && ip.pitch < cacheLine { // Several panels write to each line, so the tile must stay in the cache.
+		points = min(points, max(ip.patchBytes/2/ip.steps[2], 4*kernelRows))
+	}
+	points = fitPatch(ip.grid, ip.reaches, pixelBytes, points, ip.patchBytes)
+	work := float64(ip.Taps() * ip.depth * ip.panels[0].vectors)
+	ip.schedule = ip.newSchedule(ip.grid, points, costModel{perPanel: 4 + 400/work, perPoint: float64(pixelBytes) / 16 / work})
+	ip.patch = ip.newPatch(ip.source, &ip.tiling, ip.reaches, pixelBytes, mayAlias)
+	for i := range ip.phases {
+		ip.tabulate(&ip.phases[i], termBytes)
+	}
 }
 
 // layOutFilter gives each panel a row for each phase, tap and source channel, in that order.
@@ -88,12 +105,12 @@ func (ip *imagePass) layOutFilter() {
 	})
 }
 
-func (ip *imagePass) tabulate(ph *phase) {
+func (ip *imagePass) tabulate(ph *phase, termBytes int) {
 	for _, row := range ph.rows.offsets {
 		for _, col := range ph.cols.offsets {
 			tap := ip.patch.tap(row, col)
-			for channel := range ip.depth {
-				ph.depth = append(ph.depth, tap+channel*ip.sumSize)
+			for at := 0; at < ip.depth*ip.sumSize; at += termBytes {
+				ph.depth = append(ph.depth, tap+at)
 			}
 		}
 	}
@@ -108,38 +125,66 @@ func (ip *imagePass) run(call *backend.Call, _, worker, task int) {
 	for index := first; index < end; index++ {
 		channels := unsafe.Add(patch, (ip.panels[index].source-firstChannel)*ip.sumSize)
 		for i := range ip.phases {
-			ip.runPhase(call, worker, &t, &ip.phases[i], index, channels)
+			ip.runPhase(call, worker, &t, &ip.phases[i], index, channels, last.first+last.channels)
 		}
 	}
 }
 
-func (ip *imagePass) runPhase(call *backend.Call, worker int, t *tile, ph *phase, index int, patch unsafe.Pointer) {
+// runPhase belongs to a task that goes on to write the channels before end.
+func (ip *imagePass) runPhase(call *backend.Call, worker int, t *tile, ph *phase, index int, patch unsafe.Pointer, end int) {
 	pn, size := &ip.panels[index], ph.clip(t)
 	if size.points() == 0 {
 		return
 	}
-	pixel := t.origin.dot(ip.pointSteps) + ph.firstPixel(ip.steps)
 	pr := product{rows: size.points(), vectors: pn.vectors, a: patch, aRows: &ph.patchPoints[0], bStep: ip.pitch}
-	if ip.fuses(pn) {
-		pr.c, pr.finish = ip.fused(call, pn, pixel)
+	// A ragged panel may spill over the channels that later ones overwrite.
+	fused := ip.fuses(pn) || ip.fusable && !ip.Accumulate && pn.first+pn.vectors*ip.lanes <= end
+	if fused {
+		pr.c, pr.finish = ip.fused(call, pn, ip.firstPixel(t, ph))
 		pr.cRows = &ph.targetPoints[0]
 	} else {
 		pr.c, pr.cRows = ip.sums.at(call, worker), &ip.sumRows[0]
+		pr.finish = ip.finishApart(call, worker, pn)
 	}
 	if len(ph.depth) == 0 {
 		ip.multiply(ip.kernel, &pr) // No tap reaches these pixels, but they have an epilogue.
 	} else {
 		ip.sumBlocks(&pr, ph.depth, ip.filter.at(call, index*ip.panelBytes+ph.firstRow*ip.pitch))
 	}
-	if ip.fuses(pn) {
-		return
+	if !fused {
+		ip.flushPhase(call, t, ph, pn, pr.c)
 	}
+}
+
+// finishApart pads a ragged panel's bias. Copying finished rows is quicker than an epilogue
+// with masked stores, which some processors take a dozen cycles over.
+func (ip *imagePass) finishApart(call *backend.Call, worker int, pn *panel) (f finish) {
+	if f.relu = ip.copies && ip.Activation == op.ReLU; ip.copies && ip.HasBias {
+		f.bias = ip.biases.at(call, worker)
+		padded := bytesAt(f.bias, 0, ip.pitch)
+		clear(padded[copy(padded, bytesAt(call.Args[op.ConvBias].Host(), pn.first*ip.size, pn.channels*ip.size)):])
+	}
+	return f
+}
+
+func (ip *imagePass) firstPixel(t *tile, ph *phase) int {
+	return t.origin.dot(ip.pointSteps) + ph.firstPixel(ip.steps)
+}
+
+func (ip *imagePass) flushPhase(call *backend.Call, t *tile, ph *phase, pn *panel, sums unsafe.Pointer) {
+	size, pixel := ph.clip(t), ip.firstPixel(t, ph)
 	run, step := size[2], ip.pointSteps[2]
 	if len(ip.phases) == 1 { // The tile's pixels are adjacent.
 		run, step = size.points(), ip.steps[2]
 	}
 	for point := 0; point < size.points(); point += run {
-		ip.flush(call, pn, unsafe.Add(pr.c, point*ip.pitch), ip.pitch, run, pixel+ph.targetPoints[point], step)
+		from, at := unsafe.Add(sums, point*ip.pitch), pixel+ph.targetPoints[point]
+		if !ip.copies {
+			ip.flush(call, pn, from, ip.pitch, run, at, step)
+			continue
+		}
+		to := unsafe.Add(call.Args[ip.target.operand].Host(), at+pn.first*ip.size)
+		ip.kernels.copy(rowCopy{rows: run, bytes: pn.channels * ip.size, src: from, srcStep: ip.pitch, dst: to, dstStep: step})
 	}
 }
 

@@ -169,13 +169,7 @@ func (pa *patch) copyPixels(dst, src unsafe.Pointer, pixels, channels int) {
 		pa.widen.Run(&block)
 		return
 	}
-	if pixels > 1 && pa.kernels.copyRows != nil && channels*pa.size >= pa.kernels.vectorBytes {
-		pa.kernels.copyRows(rowCopy{rows: pixels, bytes: channels * pa.size, src: src, srcStep: srcPitch, dst: dst, dstStep: pitch})
-		return
-	}
-	for i := range pixels {
-		copy(bytesAt(dst, i*pitch, channels*pa.size), bytesAt(src, i*srcPitch, channels*pa.size))
-	}
+	pa.kernels.copy(rowCopy{rows: pixels, bytes: channels * pa.size, src: src, srcStep: srcPitch, dst: dst, dstStep: pitch})
 }
 
 // fitPatch lowers the number of points in a tile until its patch takes about limit bytes at most.

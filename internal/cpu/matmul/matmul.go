@@ -101,7 +101,9 @@ func buildSplit(x *product, threads int) (*backend.Plan, error) {
 		}
 	}
 	built := best.build()
-	built.Reluctant = best.ticks > 0.98*planBest(x, 1, threads).ticks
+	whole := planBest(x, 1, threads)
+	_, dots := whole.engine.(*dotted) // Slices would break up its streams, so it takes them only for want of columns.
+	built.Reluctant = best.ticks > 0.98*whole.ticks || dots && whole.n >= 128*threads
 	return built, nil
 }
 
@@ -152,7 +154,9 @@ func suitsDots(x *product) bool {
 func suitsSmall(x *product) bool {
 	const l1Bytes = 32 << 10
 	narrow := x.n <= x.kernels.lanes()/2 && x.m > 4*x.kernels.lanes() && !x.a.rowsAdjacent()
-	return !narrow && (x.k*x.b.row <= l1Bytes || x.k*x.n*x.kernels.word <= l1Bytes && x.m <= 24 && !x.canPrepack())
+	bytes := x.k * x.n * x.kernels.word
+	fewStrips := x.m <= 24 && bytes <= l1Bytes || x.m > 4 && x.m <= 18 && bytes <= x.kernels.blockBytes
+	return !narrow && (x.k*x.b.row <= l1Bytes || fewStrips && !x.canPrepack())
 }
 
 func suitsAxpys(x *product) bool {
