@@ -65,6 +65,7 @@ func planImagePass(p *problem) *backend.Plan {
 
 // cut chooses the tiles and their patch, for a kernel that takes termBytes of a pixel in each step.
 func (ip *imagePass) cut(pixelBytes, termBytes int, mayAlias bool) {
+	const shallowTerms = 128
 	// Shallow sums need more points to make a task worth its overhead.
 	points := ip.tilePoints * min(max(1, 64/(ip.Taps()*ip.depth)), 4)
 	if ip.Groups > 1 && ip.pitch < cacheLine { // Several panels write to each line, so the tile must stay in the cache.
@@ -72,7 +73,11 @@ func (ip *imagePass) cut(pixelBytes, termBytes int, mayAlias bool) {
 	}
 	points = fitPatch(ip.grid, ip.reaches, pixelBytes, points, ip.patchBytes)
 	work := float64(ip.Taps() * ip.depth * ip.panels[0].vectors)
-	ip.schedule = ip.newSchedule(ip.grid, points, costModel{perPanel: 4 + 400/work, perPoint: float64(pixelBytes) / 16 / work})
+	model := costModel{perPanel: 4 + 400/work, perPoint: float64(pixelBytes) / 16 / work}
+	if ip.Taps()*ip.depth < shallowTerms || ip.pitch < cacheLine {
+		model.perSeam = 200 / work
+	}
+	ip.schedule = ip.newSchedule(ip.grid, points, model)
 	ip.patch = ip.newPatch(ip.source, &ip.tiling, ip.reaches, pixelBytes, mayAlias)
 	for i := range ip.phases {
 		ip.tabulate(&ip.phases[i], termBytes)

@@ -71,6 +71,7 @@ type schedule struct {
 type costModel struct {
 	perPanel float64 // bringing a panel's filter into the cache
 	perPoint float64 // preparing a point's source
+	perSeam  float64 // passing a point's cache lines between the cores that write its parts
 }
 
 // newSchedule returns the quickest schedule whose tiles have at most most points.
@@ -83,6 +84,9 @@ func (p *problem) newSchedule(grid extent, most int, model costModel) (best sche
 			s := schedule{tiling: t, panelsPerPart: op.CeilDiv(len(p.panels), parts)}
 			s.parts = op.CeilDiv(len(p.panels), s.panelsPerPart)
 			task := (points+model.perPanel)*float64(s.panelsPerPart) + points*model.perPoint
+			if s.parts > 1 {
+				task += points * model.perSeam
+			}
 			if cost := float64(op.CeilDiv(s.tasks(), p.threads)) * task; least == 0 || cost < least {
 				best, least = s, cost
 			}

@@ -72,6 +72,8 @@ const (
 	shareTicks = 10000
 	// taskTicks is the least work that is worth claiming.
 	taskTicks = 8000
+	// Where two workers write one row, its cache lines pass between their cores. Deeper sums hide that.
+	seamTicks, shallow = 200, 128
 )
 
 // costs are the ticks that a cell takes for each element of K.
@@ -87,8 +89,12 @@ func (g *grid) cellTicks(c costs) float64 {
 	if g.cols.parts == 1 {
 		c.restart = 0
 	}
+	fixed := float64(cellTicks)
+	if g.cols.parts > 1 && g.slices.longest() < shallow {
+		fixed += rows * seamTicks
+	}
 	const storeDepth = 4 // Storing a sum takes as long as this many terms.
-	return cellTicks + float64(g.slices.longest()+storeDepth)*(rows*cols*c.product+rows*c.row+cols*c.col+c.restart)
+	return fixed + float64(g.slices.longest()+storeDepth)*(rows*cols*c.product+rows*c.row+cols*c.col+c.restart)
 }
 
 // ticks estimates the time that the whole grid takes.
