@@ -146,6 +146,10 @@ func compile(cache *diskcache.Cache, name, source string, arch int) ([]byte, err
 		return nil, err
 	}
 	options := []string{target(arch), "-std=c++17", "-default-device"}
+	if nvrtc.Major >= 13 {
+		// The same code comes sooner without the runtime's declarations, and without a second cache under ours.
+		options = append(options, "-minimal", "-no-cache")
+	}
 	key := fmt.Sprintf("NVRTC %s %v\n%s", nvrtc.Version(), options, source)
 	if cubin, ok := cache.Get(key); ok {
 		return cubin, nil
