@@ -185,8 +185,7 @@ func (b *builder) launch(k kernel, g grid, args ...any) {
 	}
 	function, err := b.function(k, g.sharedBytes)
 	if err == nil && b.inspect != nil {
-		cubin, _ := k.cubin(b.Arch)
-		err = b.inspect(k, cubin, args)
+		err = b.inspect(k, args)
 	}
 	b.fail(err)
 	b.launchFunction(k.name, function, g, args).awaits = k.awaits()

@@ -3,12 +3,12 @@ package gpu
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
-	"runtime"
+	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/tenon/tenon/internal/diskcache"
@@ -48,42 +48,116 @@ func planAll(t *testing.T, d *device, problem op.Desc) {
 	}
 }
 
-func TestEveryKernelCompiles(t *testing.T) {
-	var variants sync.Map // to their file
-	var devices []*device
-	for arch := range chips {
-		d := planningDevice(t, arch)
-		d.inspect = func(k kernel, cubin []byte, args []any) error {
-			variants.Store(fmt.Sprint(arch, k.variant()), k.file)
-			return checkArguments(k, cubin, args)
+// A variant is a file that is compiled for a chip with one set of defines.
+type variant struct {
+	arch     int
+	launches []plannedLaunch
+}
+
+type plannedLaunch struct {
+	kernel
+	args []any
+}
+
+// plannedVariants lists what the problems need on every chip, in a fixed order.
+func plannedVariants(t *testing.T) (variants []*variant) {
+	problems := problemsToCompile()
+	for _, arch := range slices.Sorted(maps.Keys(chips)) {
+		d, found := planningDevice(t, arch), map[string]*variant{}
+		d.inspect = func(k kernel, args []any) error {
+			key := k.variant()
+			if found[key] == nil {
+				found[key] = &variant{arch: arch}
+			}
+			found[key].launches = append(found[key].launches, plannedLaunch{k, args})
+			return nil
 		}
-		devices = append(devices, d)
+		for _, problem := range problems {
+			planAll(t, d, problem)
+		}
+		for _, key := range slices.Sorted(maps.Keys(found)) {
+			variants = append(variants, found[key])
+		}
 	}
-	problems := make(chan op.Desc)
-	var group sync.WaitGroup
-	for range runtime.GOMAXPROCS(0) {
-		group.Go(func() {
-			for problem := range problems {
-				for i := 0; i < len(devices) && !t.Failed(); i++ {
-					planAll(t, devices[i], problem)
-				}
+	return variants
+}
+
+var numbers = regexp.MustCompile(`\b(v|in\[|out\[|X\()\d+`)
+
+// traits are the variant's kernels and the values of its defines, each with its file. Generated code
+// counts line by line. Kernels, types and switches count with the chip too, as they pick instructions.
+func (v *variant) traits() (traits []string) {
+	for _, l := range v.launches {
+		traits = append(traits, fmt.Sprint(v.arch, l.file, " ", l.name))
+	}
+	k := v.launches[0].kernel
+	for name, value := range k.defines {
+		switch value := value.(type) {
+		case op.DType, bool:
+			traits = append(traits, fmt.Sprint(v.arch, k.file, " ", name, " ", value))
+		case string:
+			for line := range strings.Lines(strings.ReplaceAll(numbers.ReplaceAllString(value, "$1"), ") X(", ") \nX(")) {
+				traits = append(traits, fmt.Sprint(k.file, " ", name, " ", k.defines["COMPUTE"], " ", strings.TrimSpace(line)))
+			}
+		default:
+			traits = append(traits, fmt.Sprint(k.file, " ", name, " ", value))
+		}
+	}
+	slices.Sort(traits)
+	return slices.Compact(traits)
+}
+
+// cover picks few variants that have every trait among them.
+func cover(variants []*variant) (picked []*variant) {
+	missing := map[*variant][]string{}
+	for _, v := range variants {
+		missing[v] = v.traits()
+	}
+	for {
+		best := slices.MaxFunc(variants, func(a, b *variant) int { return len(missing[a]) - len(missing[b]) })
+		gained := slices.Clone(missing[best])
+		if len(gained) == 0 {
+			return picked
+		}
+		picked = append(picked, best)
+		for v, traits := range missing {
+			missing[v] = slices.DeleteFunc(traits, func(trait string) bool {
+				_, found := slices.BinarySearch(gained, trait)
+				return found
+			})
+		}
+	}
+}
+
+func (v *variant) compileAndCheck() error {
+	cubin, err := v.launches[0].cubin(v.arch)
+	for i := 0; err == nil && i < len(v.launches); i++ {
+		err = checkArguments(v.launches[i].kernel, cubin, v.launches[i].args)
+	}
+	return err
+}
+
+// All the variants take ten minutes on two cores, so only TENON_LONG compiles each of them.
+func TestEveryKernelCompiles(t *testing.T) {
+	variants := plannedVariants(t)
+	if os.Getenv("TENON_LONG") == "" {
+		variants = cover(variants)
+	}
+	counts := map[string]int{}
+	for _, v := range variants {
+		k := v.launches[0].kernel
+		counts[k.file]++
+		t.Run(fmt.Sprintf("%s sm_%d", k.file, v.arch), func(t *testing.T) {
+			t.Parallel()
+			if err := v.compileAndCheck(); err != nil {
+				t.Errorf("%v\n%v", err, k.defines)
 			}
 		})
-	}
-	for _, problem := range problemsToCompile() {
-		problems <- problem
-	}
-	close(problems)
-	group.Wait()
-
-	counts := map[any]int{}
-	for _, file := range variants.Range {
-		counts[file]++
 	}
 	t.Log("variants: ", counts)
 	files, _ := kernelFiles.ReadDir("kernels")
 	for _, file := range files {
-		if strings.HasSuffix(file.Name(), ".cu") && counts[file.Name()] == 0 && !t.Failed() {
+		if strings.HasSuffix(file.Name(), ".cu") && counts[file.Name()] == 0 {
 			t.Errorf("no problem compiles %s", file.Name())
 		}
 	}
@@ -97,7 +171,7 @@ func TestNewShapeCompilesNothing(t *testing.T) {
 	} {
 		var variants [2]string
 		for i, problem := range pair {
-			d.inspect = func(k kernel, _ []byte, _ []any) error {
+			d.inspect = func(k kernel, _ []any) error {
 				variants[i] += k.variant()
 				return nil
 			}

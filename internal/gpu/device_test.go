@@ -34,13 +34,13 @@ var chips = map[int]driver.Properties{
 	90: {Name: "H100", Arch: 90, Multiprocessors: 132, SharedBytes: 227 << 10, L2Bytes: 50 << 20},
 }
 
-// planningDevice returns a device that plans, compiles and checks each launch's arguments, with no GPU.
+// planningDevice returns a device that plans with no GPU.
 func planningDevice(t testing.TB, arch int) *device {
 	t.Helper()
 	if _, err := driver.LoadNVRTC(); err != nil {
 		need.Missing(t, need.Headers, err)
 	}
-	return &device{Properties: chips[arch], inspect: checkArguments}
+	return &device{Properties: chips[arch]}
 }
 
 // parameterSizes reads the sizes of a kernel's parameters from the notes in its cubin.

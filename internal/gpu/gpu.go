@@ -47,8 +47,8 @@ type device struct {
 	cudnnPlanner cudnnPlanner
 	spareStreams chan *stream
 
-	// inspect, if not nil, sees each launch that is planned, with its machine code.
-	inspect func(k kernel, cubin []byte, args []any) error
+	// inspect, if not nil, sees each launch that is planned.
+	inspect func(k kernel, args []any) error
 }
 
 // Count returns how many GPUs there are, or why there is none.

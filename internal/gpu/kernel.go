@@ -163,8 +163,11 @@ func compile(cache *diskcache.Cache, name, source string, arch int) ([]byte, err
 
 // function compiles and loads k. It gives 0 on a device that only plans.
 func (d *device) function(k kernel, sharedBytes int) (f driver.Function, err error) {
+	if d.context == nil {
+		return 0, nil
+	}
 	cubin, err := k.cubin(d.Arch)
-	if err != nil || d.context == nil {
+	if err != nil {
 		return 0, err
 	}
 	if f, err = d.load(k.variant(), cubin, k.name, sharedBytes > 0); err != nil {
