@@ -23,6 +23,9 @@ from sides import Side, peer_environment
 BENCH = Path(__file__).resolve().parent
 ROOT = BENCH.parent
 
+# A peer that is so many times slower in the first round sits out the others.
+HOPELESS = 20
+
 # A row as `tenon bench --list --json` gives it.
 Workload = dict[str, Any]
 
@@ -173,7 +176,8 @@ class Comparison:
                 side.failure = side.last_words()
         for turn in range(0 if all(side.failure for side in ours) else self.rounds):
             for side in sides if turn % 2 == 0 else reversed(sides):
-                side.measure(self.options.timeout)
+                if not (side in peers and side.times and ours[0].times and side.times[0] > HOPELESS * ours[0].times[0]):
+                    side.measure(self.options.timeout)
         for side in sides:
             if side.failure and side.log():
                 print(f"{ours[0].label}: {side.label} failed:\n{side.log()[-1200:]}", file=sys.stderr)

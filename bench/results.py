@@ -23,7 +23,7 @@ class Timed:
 
     def ratio_to(self, peer: str) -> float:
         """Returns the median over the rounds of the peer's time over ours."""
-        return statistics.median(theirs / ours for theirs, ours in zip(self.times[peer], self.times[OURS], strict=True))
+        return statistics.median(theirs / ours for theirs, ours in zip(self.times[peer], self.times[OURS], strict=False))
 
 
 @dataclass
