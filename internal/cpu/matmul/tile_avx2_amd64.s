@@ -2583,6 +2583,180 @@ past_coldOutput:
 	JEQ     whole
 	MOVQ    strip_edge+0(AX), R11
 	VMOVUPS (R11), Y15
+	CMPQ    CX, $0x04
+	JNE     edge
+	SUBQ    $0x08, R10
+	JLT     edge_rest
+
+edge_unrolled:
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSS (SI), Y13
+	VFMADD231PS  Y14, Y13, Y0
+	VBROADCASTSS (SI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (SI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y2
+	VBROADCASTSS (DI), Y13
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS (DI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y4
+	VBROADCASTSS (DI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          edge_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          edge_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+edge_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+edge_a_done:
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSS 4(SI), Y13
+	VFMADD231PS  Y14, Y13, Y0
+	VBROADCASTSS 4(SI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 4(SI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y2
+	VBROADCASTSS 4(DI), Y13
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 4(DI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y4
+	VBROADCASTSS 4(DI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSS 8(SI), Y13
+	VFMADD231PS  Y14, Y13, Y0
+	VBROADCASTSS 8(SI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 8(SI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y2
+	VBROADCASTSS 8(DI), Y13
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 8(DI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y4
+	VBROADCASTSS 8(DI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSS 12(SI), Y13
+	VFMADD231PS  Y14, Y13, Y0
+	VBROADCASTSS 12(SI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 12(SI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y2
+	VBROADCASTSS 12(DI), Y13
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 12(DI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y4
+	VBROADCASTSS 12(DI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSS 16(SI), Y13
+	VFMADD231PS  Y14, Y13, Y0
+	VBROADCASTSS 16(SI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 16(SI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y2
+	VBROADCASTSS 16(DI), Y13
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 16(DI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y4
+	VBROADCASTSS 16(DI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          edge_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          edge_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+edge_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+edge_b_done:
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSS 20(SI), Y13
+	VFMADD231PS  Y14, Y13, Y0
+	VBROADCASTSS 20(SI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 20(SI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y2
+	VBROADCASTSS 20(DI), Y13
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 20(DI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y4
+	VBROADCASTSS 20(DI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSS 24(SI), Y13
+	VFMADD231PS  Y14, Y13, Y0
+	VBROADCASTSS 24(SI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 24(SI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y2
+	VBROADCASTSS 24(DI), Y13
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 24(DI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y4
+	VBROADCASTSS 24(DI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSS 28(SI), Y13
+	VFMADD231PS  Y14, Y13, Y0
+	VBROADCASTSS 28(SI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 28(SI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y2
+	VBROADCASTSS 28(DI), Y13
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 28(DI)(BX*1), Y13
+	VFMADD231PS  Y14, Y13, Y4
+	VBROADCASTSS 28(DI)(BX*2), Y13
+	VFMADD231PS  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
+	JGE          edge_unrolled
+
+edge_rest:
+	ADDQ $0x08, R10
+	JEQ  summed
 
 edge:
 	VMASKMOVPS   (DX), Y15, Y14
@@ -2610,9 +2784,9 @@ whole:
 	CMPQ CX, $0x04
 	JNE  step
 	SUBQ $0x08, R10
-	JLT  rest
+	JLT  step_rest
 
-unrolled:
+step_unrolled:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSS (SI), Y13
 	VFMADD231PS  Y14, Y13, Y0
@@ -2629,7 +2803,7 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          nextA_done
+	JEQ          step_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -2637,17 +2811,17 @@ unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          nextA_moved
+	JCS          step_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-nextA_moved:
+step_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-nextA_done:
+step_a_done:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSS 4(SI), Y13
 	VFMADD231PS  Y14, Y13, Y0
@@ -2709,7 +2883,7 @@ nextA_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          nextB_done
+	JEQ          step_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -2717,17 +2891,17 @@ nextA_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          nextB_moved
+	JCS          step_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-nextB_moved:
+step_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-nextB_done:
+step_b_done:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSS 20(SI), Y13
 	VFMADD231PS  Y14, Y13, Y0
@@ -2776,9 +2950,9 @@ nextB_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          unrolled
+	JGE          step_unrolled
 
-rest:
+step_rest:
 	ADDQ $0x08, R10
 	JEQ  summed
 
@@ -3094,6 +3268,236 @@ past_coldOutput:
 	JEQ     whole
 	MOVQ    strip_edge+0(AX), R11
 	VMOVUPS (R11), Y15
+	CMPQ    CX, $0x04
+	JNE     edge
+	SUBQ    $0x08, R10
+	JLT     edge_rest
+
+edge_unrolled:
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSS (SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS (SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS (SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS (DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS (DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS (DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          edge_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          edge_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+edge_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+edge_a_done:
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSS 4(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 4(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 4(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 4(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 4(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 4(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSS 8(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 8(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 8(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 8(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 8(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 8(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSS 12(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 12(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 12(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 12(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 12(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 12(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSS 16(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 16(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 16(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 16(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 16(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 16(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          edge_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          edge_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+edge_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+edge_b_done:
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSS 20(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 20(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 20(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 20(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 20(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 20(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSS 24(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 24(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 24(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 24(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 24(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 24(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSS 28(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 28(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 28(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 28(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 28(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 28(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
+	JGE          edge_unrolled
+
+edge_rest:
+	ADDQ $0x08, R10
+	JEQ  summed
 
 edge:
 	VMOVUPS      (DX), Y14
@@ -3128,9 +3532,9 @@ whole:
 	CMPQ CX, $0x04
 	JNE  step
 	SUBQ $0x08, R10
-	JLT  rest
+	JLT  step_rest
 
-unrolled:
+step_unrolled:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSS (SI), Y12
@@ -3154,7 +3558,7 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          nextA_done
+	JEQ          step_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -3162,17 +3566,17 @@ unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          nextA_moved
+	JCS          step_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-nextA_moved:
+step_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-nextA_done:
+step_a_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSS 4(SI), Y12
@@ -3262,7 +3666,7 @@ nextA_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          nextB_done
+	JEQ          step_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -3270,17 +3674,17 @@ nextA_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          nextB_moved
+	JCS          step_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-nextB_moved:
+step_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-nextB_done:
+step_b_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSS 20(SI), Y12
@@ -3350,9 +3754,9 @@ nextB_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          unrolled
+	JGE          step_unrolled
 
-rest:
+step_rest:
 	ADDQ $0x08, R10
 	JEQ  summed
 
@@ -5750,6 +6154,180 @@ past_coldOutput:
 	JEQ     whole
 	MOVQ    strip_edge+0(AX), R11
 	VMOVUPS (R11), Y15
+	CMPQ    CX, $0x08
+	JNE     edge
+	SUBQ    $0x08, R10
+	JLT     edge_rest
+
+edge_unrolled:
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSD (SI), Y13
+	VFMADD231PD  Y14, Y13, Y0
+	VBROADCASTSD (SI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y1
+	VBROADCASTSD (SI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y2
+	VBROADCASTSD (DI), Y13
+	VFMADD231PD  Y14, Y13, Y3
+	VBROADCASTSD (DI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y4
+	VBROADCASTSD (DI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          edge_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          edge_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+edge_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+edge_a_done:
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSD 8(SI), Y13
+	VFMADD231PD  Y14, Y13, Y0
+	VBROADCASTSD 8(SI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y1
+	VBROADCASTSD 8(SI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y2
+	VBROADCASTSD 8(DI), Y13
+	VFMADD231PD  Y14, Y13, Y3
+	VBROADCASTSD 8(DI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y4
+	VBROADCASTSD 8(DI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSD 16(SI), Y13
+	VFMADD231PD  Y14, Y13, Y0
+	VBROADCASTSD 16(SI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y1
+	VBROADCASTSD 16(SI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y2
+	VBROADCASTSD 16(DI), Y13
+	VFMADD231PD  Y14, Y13, Y3
+	VBROADCASTSD 16(DI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y4
+	VBROADCASTSD 16(DI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSD 24(SI), Y13
+	VFMADD231PD  Y14, Y13, Y0
+	VBROADCASTSD 24(SI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y1
+	VBROADCASTSD 24(SI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y2
+	VBROADCASTSD 24(DI), Y13
+	VFMADD231PD  Y14, Y13, Y3
+	VBROADCASTSD 24(DI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y4
+	VBROADCASTSD 24(DI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSD 32(SI), Y13
+	VFMADD231PD  Y14, Y13, Y0
+	VBROADCASTSD 32(SI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y1
+	VBROADCASTSD 32(SI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y2
+	VBROADCASTSD 32(DI), Y13
+	VFMADD231PD  Y14, Y13, Y3
+	VBROADCASTSD 32(DI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y4
+	VBROADCASTSD 32(DI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          edge_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          edge_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+edge_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+edge_b_done:
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSD 40(SI), Y13
+	VFMADD231PD  Y14, Y13, Y0
+	VBROADCASTSD 40(SI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y1
+	VBROADCASTSD 40(SI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y2
+	VBROADCASTSD 40(DI), Y13
+	VFMADD231PD  Y14, Y13, Y3
+	VBROADCASTSD 40(DI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y4
+	VBROADCASTSD 40(DI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSD 48(SI), Y13
+	VFMADD231PD  Y14, Y13, Y0
+	VBROADCASTSD 48(SI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y1
+	VBROADCASTSD 48(SI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y2
+	VBROADCASTSD 48(DI), Y13
+	VFMADD231PD  Y14, Y13, Y3
+	VBROADCASTSD 48(DI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y4
+	VBROADCASTSD 48(DI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMASKMOVPS   (DX), Y15, Y14
+	VBROADCASTSD 56(SI), Y13
+	VFMADD231PD  Y14, Y13, Y0
+	VBROADCASTSD 56(SI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y1
+	VBROADCASTSD 56(SI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y2
+	VBROADCASTSD 56(DI), Y13
+	VFMADD231PD  Y14, Y13, Y3
+	VBROADCASTSD 56(DI)(BX*1), Y13
+	VFMADD231PD  Y14, Y13, Y4
+	VBROADCASTSD 56(DI)(BX*2), Y13
+	VFMADD231PD  Y14, Y13, Y5
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x40, SI
+	ADDQ         $0x40, DI
+	SUBQ         $0x08, R10
+	JGE          edge_unrolled
+
+edge_rest:
+	ADDQ $0x08, R10
+	JEQ  summed
 
 edge:
 	VMASKMOVPS   (DX), Y15, Y14
@@ -5777,9 +6355,9 @@ whole:
 	CMPQ CX, $0x08
 	JNE  step
 	SUBQ $0x08, R10
-	JLT  rest
+	JLT  step_rest
 
-unrolled:
+step_unrolled:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSD (SI), Y13
 	VFMADD231PD  Y14, Y13, Y0
@@ -5796,7 +6374,7 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          nextA_done
+	JEQ          step_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -5804,17 +6382,17 @@ unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          nextA_moved
+	JCS          step_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-nextA_moved:
+step_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-nextA_done:
+step_a_done:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSD 8(SI), Y13
 	VFMADD231PD  Y14, Y13, Y0
@@ -5876,7 +6454,7 @@ nextA_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          nextB_done
+	JEQ          step_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -5884,17 +6462,17 @@ nextA_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          nextB_moved
+	JCS          step_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-nextB_moved:
+step_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-nextB_done:
+step_b_done:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSD 40(SI), Y13
 	VFMADD231PD  Y14, Y13, Y0
@@ -5943,9 +6521,9 @@ nextB_done:
 	ADDQ         $0x40, SI
 	ADDQ         $0x40, DI
 	SUBQ         $0x08, R10
-	JGE          unrolled
+	JGE          step_unrolled
 
-rest:
+step_rest:
 	ADDQ $0x08, R10
 	JEQ  summed
 
@@ -6190,6 +6768,236 @@ past_coldOutput:
 	JEQ     whole
 	MOVQ    strip_edge+0(AX), R11
 	VMOVUPS (R11), Y15
+	CMPQ    CX, $0x08
+	JNE     edge
+	SUBQ    $0x08, R10
+	JLT     edge_rest
+
+edge_unrolled:
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSD (SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD (SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD (SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD (DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD (DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD (DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          edge_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          edge_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+edge_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+edge_a_done:
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSD 8(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 8(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 8(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 8(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 8(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 8(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSD 16(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 16(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 16(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 16(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 16(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 16(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSD 24(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 24(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 24(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 24(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 24(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 24(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSD 32(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 32(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 32(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 32(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 32(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 32(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          edge_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          edge_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+edge_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+edge_b_done:
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSD 40(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 40(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 40(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 40(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 40(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 40(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSD 48(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 48(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 48(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 48(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 48(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 48(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	VMOVUPS      (DX), Y14
+	VMASKMOVPS   32(DX), Y15, Y13
+	VBROADCASTSD 56(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 56(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 56(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 56(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 56(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 56(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	PREFETCHT0   (DX)(R9*1)
+	ADDQ         R8, DX
+	ADDQ         $0x40, SI
+	ADDQ         $0x40, DI
+	SUBQ         $0x08, R10
+	JGE          edge_unrolled
+
+edge_rest:
+	ADDQ $0x08, R10
+	JEQ  summed
 
 edge:
 	VMOVUPS      (DX), Y14
@@ -6224,9 +7032,9 @@ whole:
 	CMPQ CX, $0x08
 	JNE  step
 	SUBQ $0x08, R10
-	JLT  rest
+	JLT  step_rest
 
-unrolled:
+step_unrolled:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSD (SI), Y12
@@ -6250,7 +7058,7 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          nextA_done
+	JEQ          step_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -6258,17 +7066,17 @@ unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          nextA_moved
+	JCS          step_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-nextA_moved:
+step_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-nextA_done:
+step_a_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSD 8(SI), Y12
@@ -6358,7 +7166,7 @@ nextA_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          nextB_done
+	JEQ          step_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -6366,17 +7174,17 @@ nextA_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          nextB_moved
+	JCS          step_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-nextB_moved:
+step_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-nextB_done:
+step_b_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSD 40(SI), Y12
@@ -6446,9 +7254,9 @@ nextB_done:
 	ADDQ         $0x40, SI
 	ADDQ         $0x40, DI
 	SUBQ         $0x08, R10
-	JGE          unrolled
+	JGE          step_unrolled
 
-rest:
+step_rest:
 	ADDQ $0x08, R10
 	JEQ  summed
 
@@ -8448,9 +9256,9 @@ past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
 	SUBQ $0x08, R10
-	JLT  rest
+	JLT  step_rest
 
-unrolled:
+step_unrolled:
 	VMOVUPS      (DX), Y14
 	VPBROADCASTD (SI), Y13
 	VPMADDWD     Y14, Y13, Y15
@@ -8473,7 +9281,7 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          nextA_done
+	JEQ          step_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -8481,17 +9289,17 @@ unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          nextA_moved
+	JCS          step_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-nextA_moved:
+step_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-nextA_done:
+step_a_done:
 	VMOVUPS      (DX), Y14
 	VPBROADCASTD 4(SI), Y13
 	VPMADDWD     Y14, Y13, Y15
@@ -8577,7 +9385,7 @@ nextA_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          nextB_done
+	JEQ          step_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -8585,17 +9393,17 @@ nextA_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          nextB_moved
+	JCS          step_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-nextB_moved:
+step_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-nextB_done:
+step_b_done:
 	VMOVUPS      (DX), Y14
 	VPBROADCASTD 20(SI), Y13
 	VPMADDWD     Y14, Y13, Y15
@@ -8662,9 +9470,9 @@ nextB_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          unrolled
+	JGE          step_unrolled
 
-rest:
+step_rest:
 	ADDQ $0x08, R10
 	JEQ  summed
 
@@ -8903,9 +9711,9 @@ past_coldOutput:
 	CMPQ CX, $0x04
 	JNE  step
 	SUBQ $0x08, R10
-	JLT  rest
+	JLT  step_rest
 
-unrolled:
+step_unrolled:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VPBROADCASTD (SI), Y12
@@ -8941,7 +9749,7 @@ unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          nextA_done
+	JEQ          step_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -8949,17 +9757,17 @@ unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          nextA_moved
+	JCS          step_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-nextA_moved:
+step_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-nextA_done:
+step_a_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VPBROADCASTD 4(SI), Y12
@@ -9097,7 +9905,7 @@ nextA_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          nextB_done
+	JEQ          step_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -9105,17 +9913,17 @@ nextA_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          nextB_moved
+	JCS          step_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-nextB_moved:
+step_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-nextB_done:
+step_b_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VPBROADCASTD 20(SI), Y12
@@ -9221,9 +10029,9 @@ nextB_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          unrolled
+	JGE          step_unrolled
 
-rest:
+step_rest:
 	ADDQ $0x08, R10
 	JEQ  summed
 

@@ -73,9 +73,6 @@ func (t tile) write() {
 		t.JMP(LabelRef("summed"))
 		t.Label("whole")
 	}
-	if t.rows == tileRows {
-		t.unrolledLoop()
-	}
 	t.loop("step", false)
 	t.Label("summed")
 	t.epilogue()
@@ -99,54 +96,58 @@ func (t tile) prefetchOutput() {
 	})
 }
 
-// unrolledLoop needs adjacent words in A. It alone runs the fetchers.
-func (t tile) unrolledLoop() {
+// unrolledLoop needs adjacent words in A, and leaves the last steps to the loop at label. It alone runs the fetchers.
+func (t tile) unrolledLoop(label string, ragged bool) {
+	unrolled, rest := label+"_unrolled", label+"_rest"
 	t.CMPQ(aStep, U8(t.math.size))
-	t.JNE(LabelRef("step"))
+	t.JNE(LabelRef(label))
 	t.SUBQ(U8(unrolling), steps)
-	t.JLT(LabelRef("rest"))
-	t.Label("unrolled")
+	t.JLT(LabelRef(rest))
+	t.Label(unrolled)
 	for i := range unrolling {
-		t.step(i*t.math.size, false)
+		t.step(i*t.math.size, ragged)
 		switch i {
 		case 0:
-			t.fetch("nextA")
+			t.fetch("nextA", label+"_a")
 		case unrolling / 2:
-			t.fetch("nextB")
+			t.fetch("nextB", label+"_b")
 		}
 	}
 	t.ADDQ(U8(unrolling*t.math.size), a0)
 	t.ADDQ(U8(unrolling*t.math.size), a3)
 	t.SUBQ(U8(unrolling), steps)
-	t.JGE(LabelRef("unrolled"))
-	t.Label("rest")
+	t.JGE(LabelRef(unrolled))
+	t.Label(rest)
 	t.ADDQ(U8(unrolling), steps)
 	t.JEQ(LabelRef("summed"))
 }
 
 // fetch moves a fetcher on by a few cache lines.
-func (t tile) fetch(fetcher string) {
+func (t tile) fetch(fetcher, label string) {
 	field := func(name string) Mem { return t.field(fetcher + "+fetcher_" + name) }
 	t.CMPQ(field("rows"), U8(0))
-	t.JEQ(LabelRef(fetcher + "_done"))
+	t.JEQ(LabelRef(label + "_done"))
 	t.MOVQ(field("at"), address)
 	for line := range fetchLines {
 		t.PREFETCHT1(Mem{Base: address, Disp: 64 * line})
 	}
 	t.ADDQ(U32(64*fetchLines), address)
 	t.CMPQ(address, field("end"))
-	t.JCS(LabelRef(fetcher + "_moved"))
+	t.JCS(LabelRef(label + "_moved"))
 	t.MOVQ(field("end"), address)
 	t.ADDQ(field("stride"), address)
 	t.MOVQ(address, field("end"))
 	t.SUBQ(field("width"), address)
 	t.DECQ(field("rows"))
-	t.Label(fetcher + "_moved")
+	t.Label(label + "_moved")
 	t.MOVQ(address, field("at"))
-	t.Label(fetcher + "_done")
+	t.Label(label + "_done")
 }
 
 func (t tile) loop(label string, ragged bool) {
+	if t.rows == tileRows {
+		t.unrolledLoop(label, ragged)
+	}
 	t.Label(label)
 	t.step(0, ragged)
 	t.ADDQ(aStep, a0)
