@@ -198,8 +198,13 @@ func planStreamed(x *product, slices, threads int) (*plan, error) {
 	case x.k > longestSlice*slices:
 		return nil, backend.Refuse("needs K of at most %d", longestSlice)
 	}
-	cols := min(4096, x.n)
-	words := min(max(16<<10/(cols*k.word)/16*16, 8), k.depth)
+	// Memory serves few streams best. From a cache more will do, and the sums are loaded and stored less often.
+	const cachedBytes = 8 << 20
+	cols, streams := min(4096, x.n), 8
+	if x.m > 4 && x.matrices()*x.k*x.n*x.b.col <= cachedBytes {
+		streams = 32
+	}
+	words := min(max(16<<10/(cols*k.word)/16*16, streams), k.depth)
 	p := newTiled(x, from, x.chooseFeed(), slices, words)
 	p.rows, p.tiled.fetches = newAxis(x.m, x.m, 1), false
 	p.cols = p.cols.cutTo(max(cols, p.cols.unit) + p.cols.unit - 1)
