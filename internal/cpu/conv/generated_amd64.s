@@ -9,7 +9,7 @@ TEXT ·multiplyFloat32AVX512(SB), $0-128
 	MOVQ p_vectors+8(FP), DX
 	XORQ AX, AX
 	CMPQ DX, $0x01
-	JEQ  block6x1
+	JEQ  block8x1
 	CMPQ DX, $0x02
 	JEQ  block6x2
 	CMPQ DX, $0x03
@@ -1686,6 +1686,114 @@ block1x2_done:
 	VZEROUPPER
 	RET
 
+block8x1:
+	LEAQ    8(AX), CX
+	CMPQ    CX, p_rows+0(FP)
+	JGT     block8x1_done
+	VXORPS  X0, X0, X0
+	MOVQ    p_finish_bias+80(FP), CX
+	TESTQ   CX, CX
+	JZ      block8x1_biased
+	VMOVUPS (CX), Z0
+
+block8x1_biased:
+	VMOVUPS Z0, Z1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z0, Z3
+	VMOVUPS Z0, Z4
+	VMOVUPS Z0, Z5
+	VMOVUPS Z0, Z6
+	VMOVUPS Z0, Z7
+	MOVQ    p_aRows+32(FP), CX
+	MOVQ    (CX)(AX*8), DX
+	MOVQ    8(CX)(AX*8), BX
+	MOVQ    16(CX)(AX*8), SI
+	MOVQ    24(CX)(AX*8), DI
+	MOVQ    32(CX)(AX*8), R8
+	MOVQ    40(CX)(AX*8), R9
+	MOVQ    48(CX)(AX*8), R10
+	MOVQ    56(CX)(AX*8), CX
+	MOVQ    p_a+24(FP), R11
+	ADDQ    R11, DX
+	ADDQ    R11, BX
+	ADDQ    R11, SI
+	ADDQ    R11, DI
+	ADDQ    R11, R8
+	ADDQ    R11, R9
+	ADDQ    R11, R10
+	ADDQ    R11, CX
+	MOVQ    p_depth+16(FP), R11
+	MOVQ    p_aDepth+40(FP), R12
+	MOVQ    p_b+48(FP), R13
+	MOVQ    p_bStep+56(FP), R14
+	LEAQ    (R12)(R11*8), R12
+	NEGQ    R11
+	JZ      block8x1_summed
+
+block8x1_sum:
+	MOVQ             (R12)(R11*8), R15
+	VMOVUPS          (R13), Z8
+	VFMADD231PS.BCST (DX)(R15*1), Z8, Z0
+	VFMADD231PS.BCST (BX)(R15*1), Z8, Z1
+	VFMADD231PS.BCST (SI)(R15*1), Z8, Z2
+	VFMADD231PS.BCST (DI)(R15*1), Z8, Z3
+	VFMADD231PS.BCST (R8)(R15*1), Z8, Z4
+	VFMADD231PS.BCST (R9)(R15*1), Z8, Z5
+	VFMADD231PS.BCST (R10)(R15*1), Z8, Z6
+	VFMADD231PS.BCST (CX)(R15*1), Z8, Z7
+	ADDQ             R14, R13
+	INCQ             R11
+	JNZ              block8x1_sum
+
+block8x1_summed:
+	MOVQ   p_cRows+72(FP), CX
+	MOVQ   (CX)(AX*8), DX
+	MOVQ   8(CX)(AX*8), BX
+	MOVQ   16(CX)(AX*8), SI
+	MOVQ   24(CX)(AX*8), DI
+	MOVQ   32(CX)(AX*8), R8
+	MOVQ   40(CX)(AX*8), R9
+	MOVQ   48(CX)(AX*8), R10
+	MOVQ   56(CX)(AX*8), CX
+	MOVQ   p_finish_addend+88(FP), R11
+	MOVQ   p_c+64(FP), R12
+	TESTQ  R11, R11
+	JZ     block8x1_added
+	VADDPS (R11)(DX*1), Z0, Z0
+	VADDPS (R11)(BX*1), Z1, Z1
+	VADDPS (R11)(SI*1), Z2, Z2
+	VADDPS (R11)(DI*1), Z3, Z3
+	VADDPS (R11)(R8*1), Z4, Z4
+	VADDPS (R11)(R9*1), Z5, Z5
+	VADDPS (R11)(R10*1), Z6, Z6
+	VADDPS (R11)(CX*1), Z7, Z7
+
+block8x1_added:
+	CMPB   p_finish_relu+96(FP), $0x00
+	JEQ    block8x1_store
+	VXORPS X8, X8, X8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+block8x1_store:
+	VMOVUPS Z0, (R12)(DX*1)
+	VMOVUPS Z1, (R12)(BX*1)
+	VMOVUPS Z2, (R12)(SI*1)
+	VMOVUPS Z3, (R12)(DI*1)
+	VMOVUPS Z4, (R12)(R8*1)
+	VMOVUPS Z5, (R12)(R9*1)
+	VMOVUPS Z6, (R12)(R10*1)
+	VMOVUPS Z7, (R12)(CX*1)
+	ADDQ    $0x08, AX
+	JMP     block8x1
+
+block8x1_done:
 block6x1:
 	LEAQ    6(AX), CX
 	CMPQ    CX, p_rows+0(FP)
@@ -1725,23 +1833,17 @@ block6x1_biased:
 	JZ      block6x1_summed
 
 block6x1_sum:
-	MOVQ         (R10)(R9*8), R13
-	VMOVUPS      (R11), Z6
-	VBROADCASTSS (DX)(R13*1), Z7
-	VFMADD231PS  Z7, Z6, Z0
-	VBROADCASTSS (BX)(R13*1), Z7
-	VFMADD231PS  Z7, Z6, Z1
-	VBROADCASTSS (SI)(R13*1), Z7
-	VFMADD231PS  Z7, Z6, Z2
-	VBROADCASTSS (DI)(R13*1), Z7
-	VFMADD231PS  Z7, Z6, Z3
-	VBROADCASTSS (R8)(R13*1), Z7
-	VFMADD231PS  Z7, Z6, Z4
-	VBROADCASTSS (CX)(R13*1), Z7
-	VFMADD231PS  Z7, Z6, Z5
-	ADDQ         R12, R11
-	INCQ         R9
-	JNZ          block6x1_sum
+	MOVQ             (R10)(R9*8), R13
+	VMOVUPS          (R11), Z6
+	VFMADD231PS.BCST (DX)(R13*1), Z6, Z0
+	VFMADD231PS.BCST (BX)(R13*1), Z6, Z1
+	VFMADD231PS.BCST (SI)(R13*1), Z6, Z2
+	VFMADD231PS.BCST (DI)(R13*1), Z6, Z3
+	VFMADD231PS.BCST (R8)(R13*1), Z6, Z4
+	VFMADD231PS.BCST (CX)(R13*1), Z6, Z5
+	ADDQ             R12, R11
+	INCQ             R9
+	JNZ              block6x1_sum
 
 block6x1_summed:
 	MOVQ   p_cRows+72(FP), CX
@@ -1817,19 +1919,15 @@ block4x1_biased:
 	JZ      block4x1_summed
 
 block4x1_sum:
-	MOVQ         (R8)(DI*8), R11
-	VMOVUPS      (R9), Z4
-	VBROADCASTSS (DX)(R11*1), Z5
-	VFMADD231PS  Z5, Z4, Z0
-	VBROADCASTSS (BX)(R11*1), Z5
-	VFMADD231PS  Z5, Z4, Z1
-	VBROADCASTSS (SI)(R11*1), Z5
-	VFMADD231PS  Z5, Z4, Z2
-	VBROADCASTSS (CX)(R11*1), Z5
-	VFMADD231PS  Z5, Z4, Z3
-	ADDQ         R10, R9
-	INCQ         DI
-	JNZ          block4x1_sum
+	MOVQ             (R8)(DI*8), R11
+	VMOVUPS          (R9), Z4
+	VFMADD231PS.BCST (DX)(R11*1), Z4, Z0
+	VFMADD231PS.BCST (BX)(R11*1), Z4, Z1
+	VFMADD231PS.BCST (SI)(R11*1), Z4, Z2
+	VFMADD231PS.BCST (CX)(R11*1), Z4, Z3
+	ADDQ             R10, R9
+	INCQ             DI
+	JNZ              block4x1_sum
 
 block4x1_summed:
 	MOVQ   p_cRows+72(FP), CX
@@ -1894,17 +1992,14 @@ block3x1_biased:
 	JZ      block3x1_summed
 
 block3x1_sum:
-	MOVQ         (DI)(SI*8), R10
-	VMOVUPS      (R8), Z3
-	VBROADCASTSS (DX)(R10*1), Z4
-	VFMADD231PS  Z4, Z3, Z0
-	VBROADCASTSS (BX)(R10*1), Z4
-	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS (CX)(R10*1), Z4
-	VFMADD231PS  Z4, Z3, Z2
-	ADDQ         R9, R8
-	INCQ         SI
-	JNZ          block3x1_sum
+	MOVQ             (DI)(SI*8), R10
+	VMOVUPS          (R8), Z3
+	VFMADD231PS.BCST (DX)(R10*1), Z3, Z0
+	VFMADD231PS.BCST (BX)(R10*1), Z3, Z1
+	VFMADD231PS.BCST (CX)(R10*1), Z3, Z2
+	ADDQ             R9, R8
+	INCQ             SI
+	JNZ              block3x1_sum
 
 block3x1_summed:
 	MOVQ   p_cRows+72(FP), CX
@@ -1962,15 +2057,13 @@ block2x1_biased:
 	JZ      block2x1_summed
 
 block2x1_sum:
-	MOVQ         (SI)(BX*8), R9
-	VMOVUPS      (DI), Z2
-	VBROADCASTSS (DX)(R9*1), Z3
-	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS (CX)(R9*1), Z3
-	VFMADD231PS  Z3, Z2, Z1
-	ADDQ         R8, DI
-	INCQ         BX
-	JNZ          block2x1_sum
+	MOVQ             (SI)(BX*8), R9
+	VMOVUPS          (DI), Z2
+	VFMADD231PS.BCST (DX)(R9*1), Z2, Z0
+	VFMADD231PS.BCST (CX)(R9*1), Z2, Z1
+	ADDQ             R8, DI
+	INCQ             BX
+	JNZ              block2x1_sum
 
 block2x1_summed:
 	MOVQ   p_cRows+72(FP), CX
@@ -2021,13 +2114,12 @@ block1x1_biased:
 	JZ   block1x1_summed
 
 block1x1_sum:
-	MOVQ         (BX)(DX*8), R8
-	VMOVUPS      (SI), Z1
-	VBROADCASTSS (CX)(R8*1), Z2
-	VFMADD231PS  Z2, Z1, Z0
-	ADDQ         DI, SI
-	INCQ         DX
-	JNZ          block1x1_sum
+	MOVQ             (BX)(DX*8), R8
+	VMOVUPS          (SI), Z1
+	VFMADD231PS.BCST (CX)(R8*1), Z1, Z0
+	ADDQ             DI, SI
+	INCQ             DX
+	JNZ              block1x1_sum
 
 block1x1_summed:
 	MOVQ   p_cRows+72(FP), CX
@@ -3629,7 +3721,7 @@ TEXT ·multiplyFloat32AVX2(SB), $0-128
 	MOVQ p_vectors+8(FP), DX
 	XORQ AX, AX
 	CMPQ DX, $0x01
-	JEQ  block6x1
+	JEQ  block8x1
 
 block6x2:
 	LEAQ    6(AX), DX
@@ -4098,6 +4190,122 @@ block1x2_done:
 	VZEROUPPER
 	RET
 
+block8x1:
+	LEAQ    8(AX), CX
+	CMPQ    CX, p_rows+0(FP)
+	JGT     block8x1_done
+	VXORPS  X0, X0, X0
+	MOVQ    p_finish_bias+80(FP), CX
+	TESTQ   CX, CX
+	JZ      block8x1_biased
+	VMOVUPS (CX), Y0
+
+block8x1_biased:
+	VMOVUPS Y0, Y1
+	VMOVUPS Y0, Y2
+	VMOVUPS Y0, Y3
+	VMOVUPS Y0, Y4
+	VMOVUPS Y0, Y5
+	VMOVUPS Y0, Y6
+	VMOVUPS Y0, Y7
+	MOVQ    p_aRows+32(FP), CX
+	MOVQ    (CX)(AX*8), DX
+	MOVQ    8(CX)(AX*8), BX
+	MOVQ    16(CX)(AX*8), SI
+	MOVQ    24(CX)(AX*8), DI
+	MOVQ    32(CX)(AX*8), R8
+	MOVQ    40(CX)(AX*8), R9
+	MOVQ    48(CX)(AX*8), R10
+	MOVQ    56(CX)(AX*8), CX
+	MOVQ    p_a+24(FP), R11
+	ADDQ    R11, DX
+	ADDQ    R11, BX
+	ADDQ    R11, SI
+	ADDQ    R11, DI
+	ADDQ    R11, R8
+	ADDQ    R11, R9
+	ADDQ    R11, R10
+	ADDQ    R11, CX
+	MOVQ    p_depth+16(FP), R11
+	MOVQ    p_aDepth+40(FP), R12
+	MOVQ    p_b+48(FP), R13
+	MOVQ    p_bStep+56(FP), R14
+	LEAQ    (R12)(R11*8), R12
+	NEGQ    R11
+	JZ      block8x1_summed
+
+block8x1_sum:
+	MOVQ         (R12)(R11*8), R15
+	VMOVUPS      (R13), Y8
+	VBROADCASTSS (DX)(R15*1), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VBROADCASTSS (BX)(R15*1), Y9
+	VFMADD231PS  Y9, Y8, Y1
+	VBROADCASTSS (SI)(R15*1), Y9
+	VFMADD231PS  Y9, Y8, Y2
+	VBROADCASTSS (DI)(R15*1), Y9
+	VFMADD231PS  Y9, Y8, Y3
+	VBROADCASTSS (R8)(R15*1), Y9
+	VFMADD231PS  Y9, Y8, Y4
+	VBROADCASTSS (R9)(R15*1), Y9
+	VFMADD231PS  Y9, Y8, Y5
+	VBROADCASTSS (R10)(R15*1), Y9
+	VFMADD231PS  Y9, Y8, Y6
+	VBROADCASTSS (CX)(R15*1), Y9
+	VFMADD231PS  Y9, Y8, Y7
+	ADDQ         R14, R13
+	INCQ         R11
+	JNZ          block8x1_sum
+
+block8x1_summed:
+	MOVQ   p_cRows+72(FP), CX
+	MOVQ   (CX)(AX*8), DX
+	MOVQ   8(CX)(AX*8), BX
+	MOVQ   16(CX)(AX*8), SI
+	MOVQ   24(CX)(AX*8), DI
+	MOVQ   32(CX)(AX*8), R8
+	MOVQ   40(CX)(AX*8), R9
+	MOVQ   48(CX)(AX*8), R10
+	MOVQ   56(CX)(AX*8), CX
+	MOVQ   p_finish_addend+88(FP), R11
+	MOVQ   p_c+64(FP), R12
+	TESTQ  R11, R11
+	JZ     block8x1_added
+	VADDPS (R11)(DX*1), Y0, Y0
+	VADDPS (R11)(BX*1), Y1, Y1
+	VADDPS (R11)(SI*1), Y2, Y2
+	VADDPS (R11)(DI*1), Y3, Y3
+	VADDPS (R11)(R8*1), Y4, Y4
+	VADDPS (R11)(R9*1), Y5, Y5
+	VADDPS (R11)(R10*1), Y6, Y6
+	VADDPS (R11)(CX*1), Y7, Y7
+
+block8x1_added:
+	CMPB   p_finish_relu+96(FP), $0x00
+	JEQ    block8x1_store
+	VXORPS X8, X8, X8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+block8x1_store:
+	VMOVUPS Y0, (R12)(DX*1)
+	VMOVUPS Y1, (R12)(BX*1)
+	VMOVUPS Y2, (R12)(SI*1)
+	VMOVUPS Y3, (R12)(DI*1)
+	VMOVUPS Y4, (R12)(R8*1)
+	VMOVUPS Y5, (R12)(R9*1)
+	VMOVUPS Y6, (R12)(R10*1)
+	VMOVUPS Y7, (R12)(CX*1)
+	ADDQ    $0x08, AX
+	JMP     block8x1
+
+block8x1_done:
 block6x1:
 	LEAQ    6(AX), CX
 	CMPQ    CX, p_rows+0(FP)
@@ -5327,7 +5535,7 @@ TEXT ·multiplyFloat64AVX512(SB), $0-128
 	MOVQ p_vectors+8(FP), DX
 	XORQ AX, AX
 	CMPQ DX, $0x01
-	JEQ  block6x1
+	JEQ  block8x1
 	CMPQ DX, $0x02
 	JEQ  block6x2
 	CMPQ DX, $0x03
@@ -7004,6 +7212,114 @@ block1x2_done:
 	VZEROUPPER
 	RET
 
+block8x1:
+	LEAQ    8(AX), CX
+	CMPQ    CX, p_rows+0(FP)
+	JGT     block8x1_done
+	VXORPS  X0, X0, X0
+	MOVQ    p_finish_bias+80(FP), CX
+	TESTQ   CX, CX
+	JZ      block8x1_biased
+	VMOVUPD (CX), Z0
+
+block8x1_biased:
+	VMOVUPD Z0, Z1
+	VMOVUPD Z0, Z2
+	VMOVUPD Z0, Z3
+	VMOVUPD Z0, Z4
+	VMOVUPD Z0, Z5
+	VMOVUPD Z0, Z6
+	VMOVUPD Z0, Z7
+	MOVQ    p_aRows+32(FP), CX
+	MOVQ    (CX)(AX*8), DX
+	MOVQ    8(CX)(AX*8), BX
+	MOVQ    16(CX)(AX*8), SI
+	MOVQ    24(CX)(AX*8), DI
+	MOVQ    32(CX)(AX*8), R8
+	MOVQ    40(CX)(AX*8), R9
+	MOVQ    48(CX)(AX*8), R10
+	MOVQ    56(CX)(AX*8), CX
+	MOVQ    p_a+24(FP), R11
+	ADDQ    R11, DX
+	ADDQ    R11, BX
+	ADDQ    R11, SI
+	ADDQ    R11, DI
+	ADDQ    R11, R8
+	ADDQ    R11, R9
+	ADDQ    R11, R10
+	ADDQ    R11, CX
+	MOVQ    p_depth+16(FP), R11
+	MOVQ    p_aDepth+40(FP), R12
+	MOVQ    p_b+48(FP), R13
+	MOVQ    p_bStep+56(FP), R14
+	LEAQ    (R12)(R11*8), R12
+	NEGQ    R11
+	JZ      block8x1_summed
+
+block8x1_sum:
+	MOVQ             (R12)(R11*8), R15
+	VMOVUPD          (R13), Z8
+	VFMADD231PD.BCST (DX)(R15*1), Z8, Z0
+	VFMADD231PD.BCST (BX)(R15*1), Z8, Z1
+	VFMADD231PD.BCST (SI)(R15*1), Z8, Z2
+	VFMADD231PD.BCST (DI)(R15*1), Z8, Z3
+	VFMADD231PD.BCST (R8)(R15*1), Z8, Z4
+	VFMADD231PD.BCST (R9)(R15*1), Z8, Z5
+	VFMADD231PD.BCST (R10)(R15*1), Z8, Z6
+	VFMADD231PD.BCST (CX)(R15*1), Z8, Z7
+	ADDQ             R14, R13
+	INCQ             R11
+	JNZ              block8x1_sum
+
+block8x1_summed:
+	MOVQ   p_cRows+72(FP), CX
+	MOVQ   (CX)(AX*8), DX
+	MOVQ   8(CX)(AX*8), BX
+	MOVQ   16(CX)(AX*8), SI
+	MOVQ   24(CX)(AX*8), DI
+	MOVQ   32(CX)(AX*8), R8
+	MOVQ   40(CX)(AX*8), R9
+	MOVQ   48(CX)(AX*8), R10
+	MOVQ   56(CX)(AX*8), CX
+	MOVQ   p_finish_addend+88(FP), R11
+	MOVQ   p_c+64(FP), R12
+	TESTQ  R11, R11
+	JZ     block8x1_added
+	VADDPD (R11)(DX*1), Z0, Z0
+	VADDPD (R11)(BX*1), Z1, Z1
+	VADDPD (R11)(SI*1), Z2, Z2
+	VADDPD (R11)(DI*1), Z3, Z3
+	VADDPD (R11)(R8*1), Z4, Z4
+	VADDPD (R11)(R9*1), Z5, Z5
+	VADDPD (R11)(R10*1), Z6, Z6
+	VADDPD (R11)(CX*1), Z7, Z7
+
+block8x1_added:
+	CMPB   p_finish_relu+96(FP), $0x00
+	JEQ    block8x1_store
+	VXORPS X8, X8, X8
+	VMAXPD Z0, Z8, Z0
+	VMAXPD Z1, Z8, Z1
+	VMAXPD Z2, Z8, Z2
+	VMAXPD Z3, Z8, Z3
+	VMAXPD Z4, Z8, Z4
+	VMAXPD Z5, Z8, Z5
+	VMAXPD Z6, Z8, Z6
+	VMAXPD Z7, Z8, Z7
+
+block8x1_store:
+	VMOVUPD Z0, (R12)(DX*1)
+	VMOVUPD Z1, (R12)(BX*1)
+	VMOVUPD Z2, (R12)(SI*1)
+	VMOVUPD Z3, (R12)(DI*1)
+	VMOVUPD Z4, (R12)(R8*1)
+	VMOVUPD Z5, (R12)(R9*1)
+	VMOVUPD Z6, (R12)(R10*1)
+	VMOVUPD Z7, (R12)(CX*1)
+	ADDQ    $0x08, AX
+	JMP     block8x1
+
+block8x1_done:
 block6x1:
 	LEAQ    6(AX), CX
 	CMPQ    CX, p_rows+0(FP)
@@ -7043,23 +7359,17 @@ block6x1_biased:
 	JZ      block6x1_summed
 
 block6x1_sum:
-	MOVQ         (R10)(R9*8), R13
-	VMOVUPD      (R11), Z6
-	VBROADCASTSD (DX)(R13*1), Z7
-	VFMADD231PD  Z7, Z6, Z0
-	VBROADCASTSD (BX)(R13*1), Z7
-	VFMADD231PD  Z7, Z6, Z1
-	VBROADCASTSD (SI)(R13*1), Z7
-	VFMADD231PD  Z7, Z6, Z2
-	VBROADCASTSD (DI)(R13*1), Z7
-	VFMADD231PD  Z7, Z6, Z3
-	VBROADCASTSD (R8)(R13*1), Z7
-	VFMADD231PD  Z7, Z6, Z4
-	VBROADCASTSD (CX)(R13*1), Z7
-	VFMADD231PD  Z7, Z6, Z5
-	ADDQ         R12, R11
-	INCQ         R9
-	JNZ          block6x1_sum
+	MOVQ             (R10)(R9*8), R13
+	VMOVUPD          (R11), Z6
+	VFMADD231PD.BCST (DX)(R13*1), Z6, Z0
+	VFMADD231PD.BCST (BX)(R13*1), Z6, Z1
+	VFMADD231PD.BCST (SI)(R13*1), Z6, Z2
+	VFMADD231PD.BCST (DI)(R13*1), Z6, Z3
+	VFMADD231PD.BCST (R8)(R13*1), Z6, Z4
+	VFMADD231PD.BCST (CX)(R13*1), Z6, Z5
+	ADDQ             R12, R11
+	INCQ             R9
+	JNZ              block6x1_sum
 
 block6x1_summed:
 	MOVQ   p_cRows+72(FP), CX
@@ -7135,19 +7445,15 @@ block4x1_biased:
 	JZ      block4x1_summed
 
 block4x1_sum:
-	MOVQ         (R8)(DI*8), R11
-	VMOVUPD      (R9), Z4
-	VBROADCASTSD (DX)(R11*1), Z5
-	VFMADD231PD  Z5, Z4, Z0
-	VBROADCASTSD (BX)(R11*1), Z5
-	VFMADD231PD  Z5, Z4, Z1
-	VBROADCASTSD (SI)(R11*1), Z5
-	VFMADD231PD  Z5, Z4, Z2
-	VBROADCASTSD (CX)(R11*1), Z5
-	VFMADD231PD  Z5, Z4, Z3
-	ADDQ         R10, R9
-	INCQ         DI
-	JNZ          block4x1_sum
+	MOVQ             (R8)(DI*8), R11
+	VMOVUPD          (R9), Z4
+	VFMADD231PD.BCST (DX)(R11*1), Z4, Z0
+	VFMADD231PD.BCST (BX)(R11*1), Z4, Z1
+	VFMADD231PD.BCST (SI)(R11*1), Z4, Z2
+	VFMADD231PD.BCST (CX)(R11*1), Z4, Z3
+	ADDQ             R10, R9
+	INCQ             DI
+	JNZ              block4x1_sum
 
 block4x1_summed:
 	MOVQ   p_cRows+72(FP), CX
@@ -7212,17 +7518,14 @@ block3x1_biased:
 	JZ      block3x1_summed
 
 block3x1_sum:
-	MOVQ         (DI)(SI*8), R10
-	VMOVUPD      (R8), Z3
-	VBROADCASTSD (DX)(R10*1), Z4
-	VFMADD231PD  Z4, Z3, Z0
-	VBROADCASTSD (BX)(R10*1), Z4
-	VFMADD231PD  Z4, Z3, Z1
-	VBROADCASTSD (CX)(R10*1), Z4
-	VFMADD231PD  Z4, Z3, Z2
-	ADDQ         R9, R8
-	INCQ         SI
-	JNZ          block3x1_sum
+	MOVQ             (DI)(SI*8), R10
+	VMOVUPD          (R8), Z3
+	VFMADD231PD.BCST (DX)(R10*1), Z3, Z0
+	VFMADD231PD.BCST (BX)(R10*1), Z3, Z1
+	VFMADD231PD.BCST (CX)(R10*1), Z3, Z2
+	ADDQ             R9, R8
+	INCQ             SI
+	JNZ              block3x1_sum
 
 block3x1_summed:
 	MOVQ   p_cRows+72(FP), CX
@@ -7280,15 +7583,13 @@ block2x1_biased:
 	JZ      block2x1_summed
 
 block2x1_sum:
-	MOVQ         (SI)(BX*8), R9
-	VMOVUPD      (DI), Z2
-	VBROADCASTSD (DX)(R9*1), Z3
-	VFMADD231PD  Z3, Z2, Z0
-	VBROADCASTSD (CX)(R9*1), Z3
-	VFMADD231PD  Z3, Z2, Z1
-	ADDQ         R8, DI
-	INCQ         BX
-	JNZ          block2x1_sum
+	MOVQ             (SI)(BX*8), R9
+	VMOVUPD          (DI), Z2
+	VFMADD231PD.BCST (DX)(R9*1), Z2, Z0
+	VFMADD231PD.BCST (CX)(R9*1), Z2, Z1
+	ADDQ             R8, DI
+	INCQ             BX
+	JNZ              block2x1_sum
 
 block2x1_summed:
 	MOVQ   p_cRows+72(FP), CX
@@ -7339,13 +7640,12 @@ block1x1_biased:
 	JZ   block1x1_summed
 
 block1x1_sum:
-	MOVQ         (BX)(DX*8), R8
-	VMOVUPD      (SI), Z1
-	VBROADCASTSD (CX)(R8*1), Z2
-	VFMADD231PD  Z2, Z1, Z0
-	ADDQ         DI, SI
-	INCQ         DX
-	JNZ          block1x1_sum
+	MOVQ             (BX)(DX*8), R8
+	VMOVUPD          (SI), Z1
+	VFMADD231PD.BCST (CX)(R8*1), Z1, Z0
+	ADDQ             DI, SI
+	INCQ             DX
+	JNZ              block1x1_sum
 
 block1x1_summed:
 	MOVQ   p_cRows+72(FP), CX
@@ -8947,7 +9247,7 @@ TEXT ·multiplyFloat64AVX2(SB), $0-128
 	MOVQ p_vectors+8(FP), DX
 	XORQ AX, AX
 	CMPQ DX, $0x01
-	JEQ  block6x1
+	JEQ  block8x1
 
 block6x2:
 	LEAQ    6(AX), DX
@@ -9416,6 +9716,122 @@ block1x2_done:
 	VZEROUPPER
 	RET
 
+block8x1:
+	LEAQ    8(AX), CX
+	CMPQ    CX, p_rows+0(FP)
+	JGT     block8x1_done
+	VXORPS  X0, X0, X0
+	MOVQ    p_finish_bias+80(FP), CX
+	TESTQ   CX, CX
+	JZ      block8x1_biased
+	VMOVUPD (CX), Y0
+
+block8x1_biased:
+	VMOVUPD Y0, Y1
+	VMOVUPD Y0, Y2
+	VMOVUPD Y0, Y3
+	VMOVUPD Y0, Y4
+	VMOVUPD Y0, Y5
+	VMOVUPD Y0, Y6
+	VMOVUPD Y0, Y7
+	MOVQ    p_aRows+32(FP), CX
+	MOVQ    (CX)(AX*8), DX
+	MOVQ    8(CX)(AX*8), BX
+	MOVQ    16(CX)(AX*8), SI
+	MOVQ    24(CX)(AX*8), DI
+	MOVQ    32(CX)(AX*8), R8
+	MOVQ    40(CX)(AX*8), R9
+	MOVQ    48(CX)(AX*8), R10
+	MOVQ    56(CX)(AX*8), CX
+	MOVQ    p_a+24(FP), R11
+	ADDQ    R11, DX
+	ADDQ    R11, BX
+	ADDQ    R11, SI
+	ADDQ    R11, DI
+	ADDQ    R11, R8
+	ADDQ    R11, R9
+	ADDQ    R11, R10
+	ADDQ    R11, CX
+	MOVQ    p_depth+16(FP), R11
+	MOVQ    p_aDepth+40(FP), R12
+	MOVQ    p_b+48(FP), R13
+	MOVQ    p_bStep+56(FP), R14
+	LEAQ    (R12)(R11*8), R12
+	NEGQ    R11
+	JZ      block8x1_summed
+
+block8x1_sum:
+	MOVQ         (R12)(R11*8), R15
+	VMOVUPD      (R13), Y8
+	VBROADCASTSD (DX)(R15*1), Y9
+	VFMADD231PD  Y9, Y8, Y0
+	VBROADCASTSD (BX)(R15*1), Y9
+	VFMADD231PD  Y9, Y8, Y1
+	VBROADCASTSD (SI)(R15*1), Y9
+	VFMADD231PD  Y9, Y8, Y2
+	VBROADCASTSD (DI)(R15*1), Y9
+	VFMADD231PD  Y9, Y8, Y3
+	VBROADCASTSD (R8)(R15*1), Y9
+	VFMADD231PD  Y9, Y8, Y4
+	VBROADCASTSD (R9)(R15*1), Y9
+	VFMADD231PD  Y9, Y8, Y5
+	VBROADCASTSD (R10)(R15*1), Y9
+	VFMADD231PD  Y9, Y8, Y6
+	VBROADCASTSD (CX)(R15*1), Y9
+	VFMADD231PD  Y9, Y8, Y7
+	ADDQ         R14, R13
+	INCQ         R11
+	JNZ          block8x1_sum
+
+block8x1_summed:
+	MOVQ   p_cRows+72(FP), CX
+	MOVQ   (CX)(AX*8), DX
+	MOVQ   8(CX)(AX*8), BX
+	MOVQ   16(CX)(AX*8), SI
+	MOVQ   24(CX)(AX*8), DI
+	MOVQ   32(CX)(AX*8), R8
+	MOVQ   40(CX)(AX*8), R9
+	MOVQ   48(CX)(AX*8), R10
+	MOVQ   56(CX)(AX*8), CX
+	MOVQ   p_finish_addend+88(FP), R11
+	MOVQ   p_c+64(FP), R12
+	TESTQ  R11, R11
+	JZ     block8x1_added
+	VADDPD (R11)(DX*1), Y0, Y0
+	VADDPD (R11)(BX*1), Y1, Y1
+	VADDPD (R11)(SI*1), Y2, Y2
+	VADDPD (R11)(DI*1), Y3, Y3
+	VADDPD (R11)(R8*1), Y4, Y4
+	VADDPD (R11)(R9*1), Y5, Y5
+	VADDPD (R11)(R10*1), Y6, Y6
+	VADDPD (R11)(CX*1), Y7, Y7
+
+block8x1_added:
+	CMPB   p_finish_relu+96(FP), $0x00
+	JEQ    block8x1_store
+	VXORPS X8, X8, X8
+	VMAXPD Y0, Y8, Y0
+	VMAXPD Y1, Y8, Y1
+	VMAXPD Y2, Y8, Y2
+	VMAXPD Y3, Y8, Y3
+	VMAXPD Y4, Y8, Y4
+	VMAXPD Y5, Y8, Y5
+	VMAXPD Y6, Y8, Y6
+	VMAXPD Y7, Y8, Y7
+
+block8x1_store:
+	VMOVUPD Y0, (R12)(DX*1)
+	VMOVUPD Y1, (R12)(BX*1)
+	VMOVUPD Y2, (R12)(SI*1)
+	VMOVUPD Y3, (R12)(DI*1)
+	VMOVUPD Y4, (R12)(R8*1)
+	VMOVUPD Y5, (R12)(R9*1)
+	VMOVUPD Y6, (R12)(R10*1)
+	VMOVUPD Y7, (R12)(CX*1)
+	ADDQ    $0x08, AX
+	JMP     block8x1
+
+block8x1_done:
 block6x1:
 	LEAQ    6(AX), CX
 	CMPQ    CX, p_rows+0(FP)

@@ -38,14 +38,22 @@ func (p product) emit() {
 	}
 	for width := 1; width < widest; width++ {
 		CMPQ(vectors, U8(width))
-		JEQ(LabelRef(fmt.Sprintf("block%dx%d", p.heights[0], width)))
+		JEQ(LabelRef(fmt.Sprintf("block%dx%d", p.heightsAt(width)[0], width)))
 	}
 	for width := widest; width >= 1; width-- {
-		for _, height := range p.heights {
+		for _, height := range p.heightsAt(width) {
 			block{p, height, width, row, ahead}.emit()
 		}
 		vec.End()
 	}
+}
+
+// heightsAt adds a taller block for one vector: two multipliers with a latency of four need eight sums.
+func (p product) heightsAt(width int) []int {
+	if width == 1 && p.left == broadcast {
+		return append([]int{8}, p.heights...)
+	}
+	return p.heights
 }
 
 func (p product) groupStarts() Register { return p.Registers[len(p.Registers)-1] }
@@ -140,6 +148,10 @@ func (b block) accumulate() {
 }
 
 func (b block) multiplyRow(i int, left Mem) {
+	if b.left == broadcast && b.width == 1 && b.Bytes == 64 { // An element that is used once needs no register.
+		map[int]func(...Op){4: VFMADD231PS_BCST, 8: VFMADD231PD_BCST}[b.Size](left, b.spare(0), b.sum(i, 0))
+		return
+	}
 	element := b.spare(b.width)
 	for j := range b.width {
 		var factor Op = element
