@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/alloctest"
 	dt "github.com/tenon/tenon/internal/devicetest"
 )
 
@@ -18,7 +19,7 @@ func TestAnOperatorAllocatesOnlyItsResult(t *testing.T) {
 	dt.EachScope(t, func(t *testing.T, s *scope) {
 		x := f32(s, 16, 16)
 		for name, call := range smallCalls {
-			if objects := testing.AllocsPerRun(100, func() { call(s, x).Free() }); objects > 1 {
+			if objects := alloctest.PerRun(100, func() { call(s, x).Free() }); objects > 1 {
 				t.Errorf("%s allocates %v Go objects", name, objects)
 			}
 		}

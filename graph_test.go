@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/alloctest"
 	dt "github.com/tenon/tenon/internal/devicetest"
 	"github.com/tenon/tenon/nn"
 )
@@ -119,7 +120,7 @@ func TestWarmReplayAllocatesNextToNothing(t *testing.T) {
 		replay := func() { s.Replay(graph, inputs...)[0].Free() }
 		replay()
 		before := s.Device().Memory()
-		if objects := testing.AllocsPerRun(50, replay); objects > 4 || s.Device().Memory() != before {
+		if objects := alloctest.PerRun(50, replay); objects > 4 || s.Device().Memory() != before {
 			t.Errorf("a replay allocates %v Go objects, and memory went from %+v to %+v", objects, before, s.Device().Memory())
 		}
 	})

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/alloctest"
 	"github.com/tenon/tenon/internal/devicetest"
 	"github.com/tenon/tenon/internal/onnxbuild"
 	"github.com/tenon/tenon/onnx"
@@ -260,7 +261,7 @@ func TestAWarmRunTakesNoMemory(t *testing.T) {
 			run()
 		}
 		before := dev.Memory()
-		if objects := testing.AllocsPerRun(20, run); objects > 40 || dev.Memory() != before {
+		if objects := alloctest.PerRun(20, run); objects > 40 || dev.Memory() != before {
 			t.Errorf("a run makes %v objects, and took the device's memory from %+v to %+v", objects, before, dev.Memory())
 		}
 	})

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/tenon/tenon/internal/alloctest"
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/expr"
 	"github.com/tenon/tenon/internal/op"
@@ -219,7 +220,7 @@ func TestLaunchesDoNotAllocate(t *testing.T) {
 		call := r.randomCall(d, plan.Workspace)
 		var err error
 		// The race detector makes sync.Pool drop items, so allow for that.
-		if n := testing.AllocsPerRun(100, func() { err = plan.Run(r.stream, &call) }); n > 0 && !raceDetector() {
+		if n := alloctest.PerRun(100, func() { err = plan.Run(r.stream, &call) }); n > 0 && !raceDetector() {
 			t.Errorf("%v: %v allocations", d, n)
 		}
 		r.must(errors.Join(err, r.Sync()))

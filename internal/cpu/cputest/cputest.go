@@ -9,6 +9,7 @@ import (
 	"testing"
 	"unsafe"
 
+	"github.com/tenon/tenon/internal/alloctest"
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
@@ -128,11 +129,7 @@ func (r *Rig) CheckNoAllocation() {
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		r.t.Skip("the race detector makes sync.Pool drop what it holds")
 	}
-	n := testing.AllocsPerRun(5, r.Run)
-	for tries := 0; n != 0 && tries < 5; tries++ { // A collection, or a worker that is preempted, makes a pool fill again.
-		n = testing.AllocsPerRun(5, r.Run)
-	}
-	if n != 0 {
+	if n := alloctest.PerRun(5, r.Run); n != 0 {
 		r.t.Errorf("a run of %s makes %v allocations", r.plan.Algorithm, n)
 	}
 }
