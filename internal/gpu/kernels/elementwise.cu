@@ -51,47 +51,60 @@ struct Space {
         return sum + i * Index(strides.at[slot][0]);
     }
 
-    template <class S, Access ACCESS, int N> INLINE Vec<T, N> read(int slot, Index i) const {
+    template <Access ACCESS> INLINE Index place(int slot, Index i) const {
+        if constexpr (ACCESS == FLAT) return i;
+        else if constexpr (ACCESS == UNIFORM) return 0;
+        else return offset(slot, i);
+    }
+
+    template <class S, Access ACCESS> INLINE T read_one(int slot, Index i) const {
         const S* p = static_cast<const S*>(data[slot]);
-        Vec<T, N> v;
+        Index at = place<ACCESS>(slot, i);
+        if constexpr (same_type<S, Bit>) return p[at / 8].byte >> at % 8 & 1;
+        else return convert<T>(p[at]);
+    }
+
+    template <class S, Access ACCESS> INLINE void write_one(int slot, Index i, T value) const {
+        Index at = place<ACCESS>(slot, i);
+        if constexpr (!same_type<S, Bit>) static_cast<S*>(data[slot])[at] = convert<S>(value);
+        else if (value != T(0)) atomicOr(static_cast<u32*>(data[slot]) + at / 32, 1u << at % 32);  // The plan has cleared the mask.
+    }
+
+    template <class S, Access ACCESS> INLINE Vec<T, VEC> read(int slot, Index i) const {
+        const S* p = static_cast<const S*>(data[slot]);
+        Vec<T, VEC> v;
         if constexpr (!same_type<S, Bit> && (ACCESS == FLAT || ACCESS == ROW)) {
-            v = convert_all<T>(load<N>(p + (ACCESS == FLAT ? i : offset(slot, i))));
+            v = convert_all<T>(load<VEC>(p + place<ACCESS>(slot, i)));
         } else {
 #pragma unroll
-            for (int j = 0; j < N; j++) {
-                Index at = ACCESS == UNIFORM ? 0 : ACCESS == FLAT ? i : offset(slot, ACCESS == EACH ? i + j : i);
-                if constexpr (!same_type<S, Bit>) v[j] = convert<T>(p[at]);
-                else v[j] = p[at / 8].byte >> (N == 8 && ACCESS != EACH ? j : at % 8) & 1;
+            for (int j = 0; j < VEC; j++) {
+                if constexpr (ACCESS == ROW) v[j] = p[offset(slot, i) / 8].byte >> j & 1;
+                else v[j] = read_one<S, ACCESS>(slot, ACCESS == EACH ? i + j : i);
             }
         }
         return v;
     }
 
-    template <class S, Access ACCESS, int N> INLINE void write(int slot, Index i, const Vec<T, N>& v) const {
+    template <class S, Access ACCESS> INLINE void write(int slot, Index i, const Vec<T, VEC>& v) const {
         S* p = static_cast<S*>(data[slot]);
         if constexpr (same_type<S, Bit> && ACCESS == EACH) {
-            // The plan has cleared the mask.
 #pragma unroll
-            for (int j = 0; j < N; j++) {
-                Index at = offset(slot, i + j);
-                if (v[j] != T(0)) atomicOr(reinterpret_cast<u32*>(p) + at / 32, 1u << at % 32);
-            }
+            for (int j = 0; j < VEC; j++) write_one<S, ACCESS>(slot, i + j, v[j]);
         } else if constexpr (same_type<S, Bit>) {
-            // Rows are whole bytes, so there is no tail.
             u32 byte = 0;
 #pragma unroll
-            for (int j = 0; j < N; j++) byte |= u32(v[j] != T(0)) << j;
-            p[(ACCESS == FLAT ? i : offset(slot, i)) / 8].byte = byte;
+            for (int j = 0; j < VEC; j++) byte |= u32(v[j] != T(0)) << j;
+            p[offset(slot, i) / 8].byte = byte;
         } else {
-            static_assert(ACCESS != EACH || N == 1, "scattered stores waste the bus unless neighbouring lanes make them");
-            store(p + (ACCESS == FLAT ? i : offset(slot, i)), convert_all<S>(v));
+            static_assert(ACCESS != EACH || VEC == 1, "scattered stores waste the bus unless neighbouring lanes make them");
+            store(p + place<ACCESS>(slot, i), convert_all<S>(v));
         }
     }
 
     // finish computes the outputs from the inputs in values, and writes them.
-    template <int N> INLINE void finish(Index i, Vec<T, N> (&values)[SLOTS]) const {
+    INLINE void finish(Index i, Vec<T, VEC> (&values)[SLOTS]) const {
 #pragma unroll
-        for (int j = 0; j < N; j++) {
+        for (int j = 0; j < VEC; j++) {
             T element[SLOTS];
 #define TAKE(slot, S, ACCESS) element[slot] = values[slot][j];
             INPUTS(TAKE)
@@ -99,7 +112,7 @@ struct Space {
 #define GIVE(slot, S, ACCESS) values[slot][j] = element[slot];
             OUTPUTS(GIVE)
         }
-#define WRITE(slot, S, ACCESS) write<S, ACCESS, N>(slot, i, values[slot]);
+#define WRITE(slot, S, ACCESS) write<S, ACCESS>(slot, i, values[slot]);
         OUTPUTS(WRITE)
     }
 };
@@ -121,30 +134,44 @@ struct Space {
 
 #if TILE == 0
 
-// run takes up to TIMES groups of N elements, with all their loads in flight together.
-template <int N, int TIMES> INLINE void run(const Space& space, Index first, Index end) {
+// run takes up to UNROLL groups of VEC elements, with all their loads in flight together.
+INLINE void run(const Space& space, Index first, Index end) {
     if (first >= end) return;
-    Vec<T, N> values[TIMES][SLOTS];
+    Vec<T, VEC> values[UNROLL][SLOTS];
 #pragma unroll
-    for (int t = 0; t < TIMES; t++) {
-        Index i = first + t * THREADS * N;
+    for (int t = 0; t < UNROLL; t++) {
+        Index i = first + t * THREADS * VEC;
         i = i < end ? i : first;
-#define READ(slot, S, ACCESS) values[t][slot] = space.read<S, ACCESS, N>(slot, i);
+#define READ(slot, S, ACCESS) values[t][slot] = space.read<S, ACCESS>(slot, i);
         INPUTS(READ)
     }
 #pragma unroll
-    for (int t = 0; t < TIMES; t++) {
-        Index i = first + t * THREADS * N;
+    for (int t = 0; t < UNROLL; t++) {
+        Index i = first + t * THREADS * VEC;
         if (i < end) space.finish(i, values[t]);
     }
 }
+
+// ROW and SPLAT need rows of whole vectors, which leave no tail.
+#define ALLOWS_TAIL(slot, S, ACCESS) && ACCESS != ROW && ACCESS != SPLAT
+constexpr bool MAY_HAVE_TAIL = VEC > 1 INPUTS(ALLOWS_TAIL) OUTPUTS(ALLOWS_TAIL);
 
 KERNEL(THREADS) elementwise(PARAMETERS, Index length) {
     await_earlier_kernels();
     OPEN_SPACE
     Index whole = length / VEC * VEC;
-    run<VEC, UNROLL>(space, (Index(blockIdx.x) * THREADS * UNROLL + threadIdx.x) * VEC, whole);
-    if (VEC > 1 && blockIdx.x == 0) run<1, 1>(space, whole + threadIdx.x, length);
+    run(space, (Index(blockIdx.x) * THREADS * UNROLL + threadIdx.x) * VEC, whole);
+    // The tail has plain code, which compiles sooner than vectors of one element.
+    if constexpr (MAY_HAVE_TAIL) {
+        Index i = whole + threadIdx.x;
+        if (blockIdx.x > 0 || i >= length) return;
+        T element[SLOTS];
+#define READ_ONE(slot, S, ACCESS) element[slot] = space.read_one<S, ACCESS>(slot, i);
+        INPUTS(READ_ONE)
+        program(element, scalars, element + FIRST_OUTPUT);
+#define WRITE_ONE(slot, S, ACCESS) space.write_one<S, ACCESS>(slot, i, element[slot]);
+        OUTPUTS(WRITE_ONE)
+    }
 }
 
 #else
@@ -156,7 +183,7 @@ template <class S, Access ACCESS> INLINE Vec<T, VEC> fetch(const Space& space, i
         for (int j = 0; j < VEC; j++) v[j] = convert<T>(staged[j]);
         return v;
     } else {
-        return space.read<S, ACCESS, VEC>(slot, i);
+        return space.read<S, ACCESS>(slot, i);
     }
 }
 
