@@ -10,6 +10,7 @@ func init() {
 		algorithm("staged", planStagedGather),
 		algorithm("direct", planDirectGather),
 		algorithm("atomic", planAtomicGatherGrad),
+		algorithm("sorted-staged", planStagedGatherGrad),
 		algorithm("sorted", planSortedGatherGrad),
 	)
 }

@@ -3,6 +3,7 @@ package gpu
 import (
 	"math"
 
+	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -41,6 +42,40 @@ func planSortedGatherGrad(b *builder, d op.Gather) error {
 		return errBackwardOnly
 	}
 	b.sortedGatherGrad(&d, gatherKey(&d))
+	return nil
+}
+
+// planStagedGatherGrad is for blocks so short that reading them in sorted order would waste most of each sector.
+func planStagedGatherGrad(b *builder, d op.Gather) error {
+	const (
+		sharedBytes = 64 << 10
+		mostBytes   = sharedBytes / 2 // One outer position at a time is slower than no staging.
+	)
+	elements := d.Count * d.Block
+	bytes := elements * d.Type.Size()
+	switch {
+	case !d.Backward:
+		return errBackwardOnly
+	case d.MatchOuter:
+		return backend.Refuse("needs one list of indices for all outer positions")
+	case bytes > mostBytes || d.Length*d.Block > math.MaxInt32:
+		return backend.Refuse("needs at most %d bytes of gradient, and under 2³¹ results, at each outer position", mostBytes)
+	}
+	group, threads := 4, 512
+	if elements >= 4*threads {
+		threads *= 2
+	}
+	if group*bytes > sharedBytes {
+		group = 2
+	}
+	g := blocksOf(threads, threads*op.CeilDiv(d.Outer, group))
+	// It takes several blocks on each multiprocessor to hide the wait for the entries.
+	b.reluctant = g.blocks[0] < 3*b.Multiprocessors || elements < threads || d.Block*d.Type.Size() >= op.VectorBytes
+	entries, starts := b.sortEntries(&d, op.Uint32, d.Length, d.Count)
+	g.sharedBytes = group * bytes
+	k := kernel{file: "gather_grad_staged.cu", name: "gather_grad_staged", defines: defines{"T": d.Type, "GROUP": group, "THREADS": threads}}
+	b.launch(k, g, operand(op.GatherData), operand(op.GatherOut), entries, starts,
+		d.Outer, int32(elements), int32(d.Length*d.Block), newDivisor(d.Block), cFlag(d.Accumulate))
 	return nil
 }
 

@@ -35,6 +35,18 @@ func ownGatherCases() (cases []optest.Case) {
 		d.Unordered = true
 		cases = append(cases, optest.Case{Name: "many bad indices", Desc: d, Inputs: map[int][]float64{op.GatherIndex: {3, 256, 256}}})
 	}
+	return append(cases, stagedGatherCases()...)
+}
+
+// stagedGatherCases have groups of each size, a ragged last group, and a full shared memory.
+func stagedGatherCases() (cases []optest.Case) {
+	for i, d := range []op.Gather{
+		gatherOf(7, 700, 1, 9000, true), gatherOf(10, 37, 3, 200, true), gatherOf(8, 1100, 2, 300, true),
+		gatherOf(1601, 3, 1, 600, true), gatherOf(3, 50, 1, 8192, true),
+	} {
+		d.Type, d.Accumulate = []op.DType{op.Float16, op.Float64, op.BFloat16, op.Float32, op.Float32}[i], i%2 == 1
+		cases = append(cases, optest.Case{Desc: d, Inputs: map[int][]float64{op.GatherIndex: skewedIndices(d.Count, d.Length, 4)}})
+	}
 	return cases
 }
 
@@ -81,6 +93,8 @@ func BenchmarkGather(b *testing.B) {
 	}{
 		{"digits", 1, 60000, 784, 128, 1}, {"batch", 256, 4096, 128, 2048, 1}, {"embed", 1, 50257, 768, 65536, 1},
 		{"scalar", 4096, 8192, 1, 4096, 1}, {"skewed", 1, 50257, 768, 65536, 8}, {"small", 1, 1000, 64, 512, 1},
+		{"scalar-skewed", 4096, 8192, 1, 4096, 8}, {"scalar-few-rows", 4096, 10, 1, 4096, 1}, {"scalar-long", 800, 16000, 1, 8000, 1},
+		{"scalar-sparse", 1600, 30000, 1, 600, 1}, {"triples", 2000, 3000, 3, 1500, 1}, {"scalar-short", 40000, 300, 1, 520, 1},
 	} {
 		benchmarkIndexed(b, s.name, gatherOf(s.outer, s.length, s.block, s.count, false), s.power)
 		grad := gatherOf(s.outer, s.length, s.block, s.count, true)
