@@ -50,6 +50,7 @@ func planStagedGatherGrad(b *builder, d op.Gather) error {
 	const (
 		sharedBytes = 64 << 10
 		mostBytes   = sharedBytes / 2 // One outer position at a time is slower than no staging.
+		key         = op.Uint32       // The limits below keep rows and entries within it.
 	)
 	elements := d.Count * d.Block
 	bytes := elements * d.Type.Size()
@@ -71,9 +72,9 @@ func planStagedGatherGrad(b *builder, d op.Gather) error {
 	g := blocksOf(threads, threads*op.CeilDiv(d.Outer, group))
 	// It takes several blocks on each multiprocessor to hide the wait for the entries.
 	b.reluctant = g.blocks[0] < 3*b.Multiprocessors || elements < threads || d.Block*d.Type.Size() >= op.VectorBytes
-	entries, starts := b.sortEntries(&d, op.Uint32, d.Length, d.Count)
+	entries, starts := b.sortEntries(&d, key, d.Length, d.Count)
 	g.sharedBytes = group * bytes
-	k := kernel{file: "gather_grad_staged.cu", name: "gather_grad_staged", defines: defines{"T": d.Type, "GROUP": group, "THREADS": threads}}
+	k := kernel{file: "gather_grad_staged.cu", name: "gather_grad_staged", defines: defines{"T": d.Type, "KEY": key, "GROUP": group, "THREADS": threads}}
 	b.launch(k, g, operand(op.GatherData), operand(op.GatherOut), entries, starts,
 		d.Outer, int32(elements), int32(d.Length*d.Block), newDivisor(d.Block), cFlag(d.Accumulate))
 	return nil

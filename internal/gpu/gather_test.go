@@ -40,11 +40,14 @@ func ownGatherCases() (cases []optest.Case) {
 
 // stagedGatherCases have groups of each size, a ragged last group, and a full shared memory.
 func stagedGatherCases() (cases []optest.Case) {
-	for i, d := range []op.Gather{
-		gatherOf(7, 700, 1, 9000, true), gatherOf(10, 37, 3, 200, true), gatherOf(8, 1100, 2, 300, true),
-		gatherOf(1601, 3, 1, 600, true), gatherOf(3, 50, 1, 8192, true),
+	for _, d := range []op.Gather{
+		{Type: op.Float16, Outer: 7, Length: 700, Block: 1, Count: 9000},
+		{Type: op.Float64, Outer: 10, Length: 37, Block: 3, Count: 200, Accumulate: true},
+		{Type: op.BFloat16, Outer: 8, Length: 1100, Block: 2, Count: 300},
+		{Type: op.Float32, Outer: 1601, Length: 3, Block: 1, Count: 600, Accumulate: true},
+		{Type: op.Float32, Outer: 3, Length: 50, Block: 1, Count: 8192},
 	} {
-		d.Type, d.Accumulate = []op.DType{op.Float16, op.Float64, op.BFloat16, op.Float32, op.Float32}[i], i%2 == 1
+		d.IndexType, d.Backward = op.Int64, true
 		cases = append(cases, optest.Case{Desc: d, Inputs: map[int][]float64{op.GatherIndex: skewedIndices(d.Count, d.Length, 4)}})
 	}
 	return cases

@@ -4,14 +4,12 @@
 // FAN entries with one key are summed beforehand, then runs of FAN such runs, and
 // so on. A row takes the largest runs that it covers.
 
+#include "gather_entry.cuh"
 #include "index.cuh"
 
 constexpr int THREADS = 256;
 
-typedef KEY Key;
 typedef Wide<T> Sum;
-
-struct alignas(2 * sizeof(Key)) Entry { Key key, origin; };
 
 // A Shape places data, [outer, rows, block], and the gradient, [outer, entries, block].
 // The sums of runs are [outer, runs, block], one level after another.

@@ -1,13 +1,13 @@
 // The gradient of a gather of short blocks, from sorted entries. A block of threads copies the gradient
 // at GROUP outer positions to shared memory, where scattered reads are cheap, and walks the entries once for all.
 
+#include "gather_entry.cuh"
+
 // A thread adds up this many entries by itself. Its warp shares out any more.
 constexpr u32 MOST_ALONE = 32;
 
 typedef Vec<T, GROUP> Terms;
 typedef Vec<Wide<T>, GROUP> Sums;
-
-struct alignas(8) Entry { u32 key, origin; };
 
 INLINE Sums add_up(const Terms* column, u32 block, const Entry* entries, u32 first, u32 end, u32 step) {
     Sums sums = {};
@@ -22,7 +22,7 @@ INLINE Sums add_up(const Terms* column, u32 block, const Entry* entries, u32 fir
 
 // Each outer position has that many terms in grad, and results in data.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-gather_grad_staged(T* data, const T* __restrict__ grad, const Entry* __restrict__ entries, const u32* __restrict__ starts,
+gather_grad_staged(T* data, const T* __restrict__ grad, const Entry* __restrict__ entries, const Key* __restrict__ starts,
                    i64 outer, u32 terms, u32 results, Divisor block, int accumulate) {
     extern __shared__ uint4 shared[];
     Terms* staged = reinterpret_cast<Terms*>(shared);

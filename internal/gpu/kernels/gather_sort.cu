@@ -3,12 +3,9 @@
 // holds that and the number of entries. Each block takes one span of the entries.
 
 #include "gather.cuh"
+#include "gather_entry.cuh"
 
 constexpr int THREADS = 1024, WARPS = THREADS / 32, DIGITS = 256;
-
-typedef KEY Key;
-
-struct alignas(2 * sizeof(Key)) Entry { Key key, origin; };
 
 INLINE u32 digit_of(Key key, int shift) { return key >> shift & (DIGITS - 1); }
 
