@@ -136,14 +136,6 @@ func (r *run) eachOutput(take func(c *call, port Port, v *value)) {
 	})
 }
 
-// outputType undoes WithHalf.
-func (m *Model) outputType(port Port, t tenon.DType) tenon.DType {
-	if m.half && t == tenon.Float16 && port.Type != tenon.Float16 {
-		return tenon.Float32
-	}
-	return t
-}
-
 // hosting runs work in a scope of the host's own. Most replays need none, so none is kept open.
 func (r *run) hosting(work func(*tenon.Scope)) {
 	err := r.host.Infer(r.ctx, func(s *tenon.Scope) error {

@@ -1,7 +1,6 @@
 package onnx
 
 import (
-	"math"
 	"sync"
 
 	"github.com/tenon/tenon"
@@ -102,27 +101,5 @@ func (v *value) release() {
 	}
 }
 
-const largestHalf = 65504
-
-// withinHalf keeps a huge number, such as a mask's, from becoming infinite.
-func withinHalf(v float64) float64 {
-	if math.IsInf(v, 0) {
-		return v
-	}
-	return min(max(v, -largestHalf), largestHalf)
-}
-
 // lend returns a tensor that may be the array's memory, and must not be written.
 func lend(s *tenon.Scope, a tenon.Array) *tensor { return hook.Lend(s, &a).(*tensor) }
-
-// upload is lend, in the type that the model runs the array in.
-func (m *Model) upload(s *tenon.Scope, a tenon.Array) *tensor { return m.narrowed(s, lend(s, a)) }
-
-// narrowed frees x if it has to change its type.
-func (m *Model) narrowed(s *tenon.Scope, x *tensor) *tensor {
-	if m.deviceType(x.Type()) == x.Type() {
-		return x
-	}
-	defer x.Free()
-	return m.kernel("float16(where(isinf(a), a, clamp(a, -65504, 65504)))", 0).Apply(s, x)
-}
