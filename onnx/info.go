@@ -11,7 +11,7 @@ import (
 	"github.com/tenon/tenon/internal/onnxfile"
 )
 
-const oldestOpset, newestOpset = 7, 26
+const oldestOpset, newestOpset = 7, 29
 
 // Info is what a file says of a model.
 type Info struct {

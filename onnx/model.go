@@ -1,4 +1,4 @@
-// Package onnx runs ONNX models, of opsets 7 to 26, on any device.
+// Package onnx runs ONNX models, of opsets 7 to 29, on any device.
 //
 //	model, err := onnx.Load(dev, "model.onnx")
 //	outputs, err := model.Run(ctx, map[string]tenon.Array{"input": tenon.NewArray(pixels, 1, 3, 224, 224)})
