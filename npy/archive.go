@@ -7,26 +7,25 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/atomicfile"
+	"github.com/tenon/tenon/internal/stablefile"
 )
 
 // LoadArchive reads the arrays of a .npz file, stored or compressed, by name.
 func LoadArchive(path string) (map[string]tenon.Array, error) {
-	file, err := os.Open(path)
+	file, err := stablefile.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("npy: %w", err)
 	}
 	defer func() { _ = file.Close() }()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, fmt.Errorf("npy: %w", err)
+	arrays, err := readArchive(file, file.Size())
+	if changed := file.Check(); changed != nil {
+		arrays, err = nil, changed
 	}
-	arrays, err := readArchive(file, info.Size())
 	return arrays, describe(path+": ", err)
 }
 
@@ -71,7 +70,7 @@ func readEntry(entry *zip.File) (a tenon.Array, err error) {
 	return a, errors.Join(err, r.Close())
 }
 
-// SaveArchive writes a .npz file without compression, atomically.
+// SaveArchive writes a .npz file without compression, and replaces an old one as [Save] does.
 func SaveArchive(path string, arrays map[string]tenon.Array) error {
 	return describe(path+": ", atomicfile.Write(path, func(w io.Writer) error {
 		archive := zip.NewWriter(w)

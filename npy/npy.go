@@ -12,13 +12,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/atomicfile"
 	"github.com/tenon/tenon/internal/filekind"
+	"github.com/tenon/tenon/internal/stablefile"
 )
 
 const magic = "\x93NUMPY"
@@ -32,14 +32,20 @@ const (
 // ErrTruncated is wrapped by the error for a file that ends too soon.
 var ErrTruncated = errors.New("the file is truncated")
 
+// ErrChanged is wrapped by the error for a file that is written to while it is read.
+var ErrChanged = stablefile.ErrChanged
+
 // Load reads a .npy file.
 func Load(path string) (tenon.Array, error) {
-	file, err := os.Open(path)
+	file, err := stablefile.Open(path)
 	if err != nil {
 		return tenon.Array{}, fmt.Errorf("npy: %w", err)
 	}
 	defer func() { _ = file.Close() }()
 	a, err := read(bufio.NewReader(file))
+	if changed := file.Check(); changed != nil {
+		a, err = tenon.Array{}, changed
+	}
 	return a, describe(path+": ", err)
 }
 
@@ -144,7 +150,8 @@ func (h *header) rowMajor(data []byte) []byte {
 	return turned
 }
 
-// Save writes a .npy file, atomically.
+// Save writes a .npy file, atomically. A symbolic link is itself replaced, and a
+// read-only file is refused.
 func Save(path string, a tenon.Array) error {
 	return describe(path+": ", atomicfile.Write(path, func(w io.Writer) error { return write(w, a) }))
 }

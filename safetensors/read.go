@@ -3,22 +3,27 @@
 package safetensors
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/op"
+	"github.com/tenon/tenon/internal/stablefile"
 )
 
 // ErrTruncated is wrapped by the error for a file that ends too soon.
 var ErrTruncated = errors.New("the file is truncated")
 
+// ErrChanged is wrapped by the error for a file that is written to while it is read.
+var ErrChanged = stablefile.ErrChanged
+
 // A File is an open checkpoint whose tensors are read one at a time. It is safe for
-// any number of goroutines.
+// any number of goroutines. Every tensor comes from the content that the file had
+// when it was opened, or gives [ErrChanged].
 type File struct {
 	path   string
 	shards []*shard
@@ -26,7 +31,7 @@ type File struct {
 }
 
 type shard struct {
-	file *os.File
+	file *stablefile.File
 	*header
 }
 
@@ -57,14 +62,20 @@ func (f *File) openWhole() error {
 }
 
 func (f *File) openShard(path string) (*shard, error) {
-	file, size, err := openRegular(path)
+	if err := needRegular(path); err != nil {
+		return nil, err
+	}
+	file, err := stablefile.OpenIf(path, func(file *stablefile.File) error {
+		_, err := readHeader(file, file.Size())
+		return cmp.Or(file.Check(), err)
+	})
 	if err != nil {
 		return nil, err
 	}
 	s := &shard{file: file}
 	f.shards = append(f.shards, s)
-	s.header, err = readHeader(file, size)
-	return s, err
+	s.header, err = readHeader(file, file.Size())
+	return s, cmp.Or(file.Check(), err)
 }
 
 func (f *File) errorf(format string, args ...any) error {
@@ -115,7 +126,8 @@ func (f *File) Load(s *tenon.Scope, name string) (*tenon.Tensor, error) {
 	}
 	data := make([]byte, e.Offsets[1]-e.Offsets[0])
 	if len(data) > 0 {
-		if _, err := home.file.ReadAt(data, home.dataStart+e.Offsets[0]); err != nil {
+		_, err := home.file.ReadAt(data, home.dataStart+e.Offsets[0])
+		if err = cmp.Or(home.file.Check(), err); err != nil {
 			return nil, f.errorf("reading %q: %w", name, err)
 		}
 	}

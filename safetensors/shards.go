@@ -1,6 +1,7 @@
 package safetensors
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,18 +13,14 @@ import (
 	"strings"
 
 	"github.com/tenon/tenon/internal/filekind"
+	"github.com/tenon/tenon/internal/stablefile"
 )
 
 const maxShards = 1 << 12
 
 // readIndex returns the name of each tensor's shard.
-func readIndex(path string) (map[string]string, error) {
-	file, size, err := openRegular(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	if size > maxHeaderBytes {
+func readIndex(file *stablefile.File) (map[string]string, error) {
+	if file.Size() > maxHeaderBytes {
 		return nil, fmt.Errorf("an index has at most %d bytes", maxHeaderBytes)
 	}
 	data, err := io.ReadAll(file)
@@ -37,6 +34,8 @@ func readIndex(path string) (map[string]string, error) {
 	switch kind := filekind.Impostor(data[:min(len(data), filekind.HeadSize)]); {
 	case err != nil && kind != "":
 		return nil, errors.New("it is " + kind)
+	case err != nil && len(data) > lengthBytes && data[lengthBytes-1] == 0 && data[lengthBytes] == '{':
+		return nil, errors.New("it is no index, but a safetensors file; give it a name that does not end in .json")
 	case err != nil && strings.Contains(err.Error(), "unexpected end"):
 		return nil, ErrTruncated
 	case err == nil && index.Shards == nil:
@@ -46,10 +45,29 @@ func readIndex(path string) (map[string]string, error) {
 }
 
 func (f *File) openShards() error {
-	index, err := readIndex(f.path)
+	if err := needRegular(f.path); err != nil {
+		return err
+	}
+	file, err := stablefile.Open(f.path)
 	if err != nil {
 		return err
 	}
+	defer func() { _ = file.Close() }()
+	index, err := readIndex(file)
+	if err == nil {
+		err = f.openListed(index)
+	}
+	// A shard that was replaced while the others were opened may belong to another model than they do.
+	for _, s := range f.shards {
+		if changed := s.file.CheckPath(); changed != nil {
+			return fmt.Errorf("the shard %s: %w", filepath.Base(s.file.Name()), changed)
+		}
+	}
+	return cmp.Or(file.CheckPath(), err)
+}
+
+// openListed opens the shards of an index, and checks that each has its tensors.
+func (f *File) openListed(index map[string]string) (err error) {
 	opened := map[string]*shard{}
 	for _, name := range slices.Sorted(maps.Keys(index)) {
 		place := index[name]
@@ -70,13 +88,11 @@ func (f *File) openShards() error {
 	return nil
 }
 
-func openRegular(path string) (*os.File, int64, error) {
+// needRegular comes before opening, which would wait for ever on a pipe with no writer.
+func needRegular(path string) error {
 	info, err := os.Stat(path)
-	if err != nil {
-		return nil, 0, err
-	} else if !info.Mode().IsRegular() {
-		return nil, 0, errors.New("not a regular file")
+	if err == nil && !info.Mode().IsRegular() {
+		return errors.New("not a regular file")
 	}
-	file, err := os.Open(path)
-	return file, info.Size(), err
+	return err
 }

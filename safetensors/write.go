@@ -17,6 +17,9 @@ import (
 
 // Save writes tensors and metadata, which may be nil, to a file. It replaces an
 // existing file atomically: after an error or a crash, the old one is whole.
+//
+// A symbolic link is itself replaced, and the file behind it stays as it is. A
+// read-only file is refused. So is a path that ends in .json, as Save writes no shards.
 func Save(s *tenon.Scope, path string, tensors map[string]*tenon.Tensor, metadata map[string]string) error {
 	names, head, err := layOut(tensors, metadata)
 	if err == nil {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 
@@ -53,7 +52,7 @@ func writeTrace(path string, steps []stepReport) error {
 		events = append(events, map[string]any{"name": s.Operator, "ph": "X", "pid": 1, "tid": 1, "ts": at, "dur": s.Seconds * 1e6, "args": s})
 		at += s.Seconds * 1e6
 	}
-	return atomicfile.Write(path, func(w io.Writer) error { return json.NewEncoder(w).Encode(map[string]any{"traceEvents": events}) })
+	return atomicfile.WriteJSON(path, map[string]any{"traceEvents": events})
 }
 
 func printProfile(out io.Writer, steps []stepReport) error {
