@@ -68,6 +68,9 @@ type Packing struct {
 	Format string
 	Bytes  int
 	Run    func(s Stream, packed, original Ptr) error
+	// Unpack, if not nil, writes every element of the operand back, bit for bit.
+	// The original can then be freed while only the packed form is in use.
+	Unpack func(s Stream, original, packed Ptr) error
 }
 
 // A Call holds the arguments of one run.
