@@ -47,6 +47,7 @@ type Model struct {
 type settings struct {
 	half        bool
 	replayBytes int
+	tripLimit   int
 	custom      map[string]Operator
 }
 
@@ -69,8 +70,10 @@ func WithOperator(domain, name string, operator Operator) Option {
 	return func(s *settings) { s.custom[qualified(domain, name)] = operator }
 }
 
+const defaultTripLimit = 1 << 20
+
 func settle(options []Option) settings {
-	s := settings{replayBytes: 1 << 30, custom: map[string]Operator{}}
+	s := settings{replayBytes: 1 << 30, tripLimit: defaultTripLimit, custom: map[string]Operator{}}
 	for _, option := range options {
 		option(&s)
 	}
