@@ -13,8 +13,8 @@ import (
 // where padding adds nothing. Each of the two may be uint4, uint8 or int8, and
 // w may have a scale and a zero point for each output channel.
 //
-// The bias is nil, or [Int32] in units of x's scale times w's. It broadcasts to
-// the result, so one with a value for each channel is [Out, 1, 1].
+// The bias is nil, or [Int32] in units of x's scale times w's. A vector has a
+// value for each channel, as in [Scope.Conv2D]. Any other shape broadcasts to the result.
 //
 // With a result of Quantization{Code: CodeInt32}, it returns the sums, and
 // their scales. With any other, it requantises them in the same pass, rounding
@@ -131,9 +131,15 @@ func (s *Scope) quantizedBiasStrides(bias *Tensor, shape [4]int) (strides [4]int
 	if bias.layout.Type != op.Int32 {
 		s.fail(ErrType, "the bias must be int32, not %v", bias.layout.Type)
 	}
+	if bias.Rank() == 1 && bias.Len() != 1 {
+		if bias.Len() != shape[1] {
+			s.fail(ErrShape, "a bias that is a vector needs a value for each of the %d channels, not %d; one along the width is [1 %d]", shape[1], bias.Len(), shape[3])
+		}
+		return [4]int{1: bias.layout.Strides[0]}
+	}
 	l, ok := bias.layout.Broadcast(shape[:])
 	if !ok {
-		s.fail(ErrShape, "the bias of %v does not broadcast to the result's %v; one for each channel is [%d 1 1]", bias.Shape(), shape, shape[1])
+		s.fail(ErrShape, "the bias of %v does not broadcast to the result's %v; one for each channel is [%d]", bias.Shape(), shape, shape[1])
 	}
 	for axis, size := range shape {
 		if size > 1 {

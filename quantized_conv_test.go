@@ -255,7 +255,8 @@ func TestQuantizedConvNamesWhatIsWrong(t *testing.T) {
 			c.x = s.Quantize(s.Zeros(tenon.Float32, 1, 4, 5, 5), quantization(tenon.CodeInt32, 1, 0))
 		}},
 		{tenon.ErrType, "bias must be int32", func(s *scope, c *call) { c.bias = s.Zeros(tenon.Float32) }},
-		{tenon.ErrShape, "one for each channel is [2 1 1]", func(s *scope, c *call) { c.bias = s.Zeros(tenon.Int32, 2) }},
+		{tenon.ErrShape, "one for each channel is [2]", func(s *scope, c *call) { c.bias = s.Zeros(tenon.Int32, 7, 1, 1) }},
+		{tenon.ErrShape, "each of the 2 channels, not 3", func(s *scope, c *call) { c.bias = s.Zeros(tenon.Int32, 3) }},
 		{tenon.ErrArgument, "from QuantizedResidual", func(_ *scope, c *call) { c.options = []tenon.Option{tenon.Residual(c.x.Data)} }},
 		{tenon.ErrShape, "residual of [1 4 5 5]", func(_ *scope, c *call) { residual(c, c.x) }},
 		{tenon.ErrType, "int32 cannot have a residual of uint4", func(s *scope, c *call) {

@@ -13,7 +13,7 @@ import (
 // Conv2D is a convolution layer on integers. Its tensors belong to the device, as if kept.
 type Conv2D struct {
 	Filter tenon.Quantized // [Out, In/groups, KH, KW]
-	Bias   *tenon.Tensor   // Int32 [Out, 1, 1], or nil
+	Bias   *tenon.Tensor   // Int32 [Out] or [Out, 1, 1], or nil
 	// Input is the form that the layer takes, and Output the one that it gives.
 	Input, Output tenon.Quantization
 	Options       []tenon.Option // stride, padding, dilation, groups and perhaps ReLU

@@ -1,0 +1,28 @@
+package tenon_test
+
+import (
+	"testing"
+
+	"github.com/tenon/tenon"
+	dt "github.com/tenon/tenon/internal/devicetest"
+)
+
+func TestQuantizedVectorBiasIsForChannels(t *testing.T) {
+	dt.EachScope(t, func(t *testing.T, s *tenon.Scope) {
+		unit := tenon.Quantization{Code: tenon.CodeUint8, Scales: []float32{1}}
+		w := s.Quantize(s.Full(tenon.Float32, 1, 3, 1, 1, 1), unit)
+		for _, width := range []int{3, 2} { // The first is the number of channels too.
+			x := s.Quantize(s.Full(tenon.Float32, 1, 1, 1, 1, width), unit)
+			var want []float64
+			for i := range 3 * width {
+				want = append(want, float64(11+i/width*10))
+			}
+			column := s.Slice(tenon.FromSlice(s, []int32{0, 10, 0, 20, 0, 30}, 3, 2), 1, 1, 2)
+			for _, bias := range []*tenon.Tensor{tenon.FromSlice(s, []int32{10, 20, 30}), s.Reshape(column, 3)} {
+				for _, result := range []tenon.Quantization{{Code: tenon.CodeInt32}, unit} {
+					dt.Equal(t, s, s.Dequantize(s.QuantizedConv2D(x, w, bias, result), tenon.Float32), want...)
+				}
+			}
+		}
+	})
+}
