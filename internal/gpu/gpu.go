@@ -63,7 +63,7 @@ func Open(ordinal int) (backend.Backend, error) {
 	if context.Arch < oldestArch {
 		return nil, fmt.Errorf("the %s is sm_%d, and tenon needs sm_%d (Turing) or later", context.Name, context.Arch, oldestArch)
 	}
-	if err := driver.CanCompile(context.Arch); err != nil {
+	if err := context.CanCompile(); err != nil {
 		return nil, err
 	}
 	return &device{Properties: context.Properties, ordinal: ordinal, context: context, spareStreams: make(chan *stream, maxSpareStreams)}, nil

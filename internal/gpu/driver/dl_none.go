@@ -17,6 +17,8 @@ var errUnsupported = func() error {
 
 func dlopen(string) (uintptr, error) { return 0, errUnsupported }
 
+func dlclose(uintptr) {}
+
 func dlsym(uintptr, string) (uintptr, error) { return 0, errUnsupported }
 
 // invoke is never reached, because no library loads.

@@ -132,12 +132,18 @@ func (t toolkitLibrary) search(roots []string, newest int) (Library, error) {
 					if lib, err = t.open(handle, path); err == nil {
 						return lib, nil
 					}
+					// While it is loaded, the loader would give it again for any copy of the same name.
+					dlclose(handle)
 				}
 				fmt.Fprintf(&rejected, "; %s does not work: %v", path, err)
 			}
 		}
 	}
-	return Library{}, fmt.Errorf("%s (%s.%d) was not found%s. Install %s, or run `pip install %s`; "+
+	outcome := "was not found"
+	if rejected.Len() > 0 {
+		outcome = "was found, but cannot be used"
+	}
+	return Library{}, fmt.Errorf("%s (%s.%d) %s%s. Install %s, or run `pip install %s`; "+
 		"if it is installed somewhere unusual, name that folder in TENON_CUDA_PATH",
-		t.name, t.file, cmp.Or(t.ownVersion, newest), rejected.String(), install, t.wheels[newest])
+		t.name, t.file, cmp.Or(t.ownVersion, newest), outcome, rejected.String(), install, t.wheels[newest])
 }

@@ -3,9 +3,7 @@ package driver
 import (
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
-	"sync"
 	"unsafe"
 )
 
@@ -26,16 +24,6 @@ var (
 	nvrtcGetNumSupportedArchs = nvrtcProcs.add("nvrtcGetNumSupportedArchs")
 	nvrtcGetSupportedArchs    = nvrtcProcs.add("nvrtcGetSupportedArchs")
 )
-
-// LoadNVRTC loads the compiler, which needs no GPU.
-func LoadNVRTC() (Library, error) { return loadNVRTC() }
-
-var loadNVRTC = sync.OnceValues(toolkitLibrary{
-	name:   "NVRTC",
-	file:   "libnvrtc.so",
-	wheels: map[int]string{12: "nvidia-cuda-nvrtc-cu12", 13: "'nvidia-cuda-nvrtc==13.*'"},
-	open:   openNVRTC,
-}.load)
 
 func openNVRTC(handle uintptr, path string) (Library, error) {
 	if err := nvrtcProcs.resolve(handle); err != nil {
@@ -66,27 +54,6 @@ func (p *proc) nvrtc(args ...uintptr) error {
 	return nil
 }
 
-// CanCompile says why NVRTC cannot make code for a compute capability, if it cannot.
-func CanCompile(arch int) error {
-	lib, err := LoadNVRTC()
-	if err != nil {
-		return err
-	}
-	var count int32
-	if err := nvrtcGetNumSupportedArchs.nvrtc(uintptr(unsafe.Pointer(&count))); err != nil {
-		return err
-	}
-	archs := make([]int32, count+1)
-	if err := nvrtcGetSupportedArchs.nvrtc(uintptr(unsafe.Pointer(&archs[0]))); err != nil {
-		return err
-	}
-	if !slices.Contains(archs[:count], int32(arch)) {
-		return fmt.Errorf("NVRTC %s (%s) does not know sm_%d; install a newer one, and name its folder in TENON_CUDA_PATH",
-			lib.Version(), lib.Path, arch)
-	}
-	return nil
-}
-
 // Compile turns CUDA C++ into a cubin, for the real architecture that options
 // name. The log holds warnings; an error includes it.
 func Compile(name, source string, options []string) (cubin []byte, log string, err error) {
@@ -99,6 +66,11 @@ func CompileKernel(name, source, kernel string, options []string) (cubin []byte,
 	if _, err := LoadNVRTC(); err != nil {
 		return nil, "", "", err
 	}
+	return compile(name, source, kernel, options)
+}
+
+// compile uses the copy of NVRTC that was opened last, which need not be the chosen one yet.
+func compile(name, source, kernel string, options []string) (cubin []byte, symbol, log string, err error) {
 	var program uintptr
 	err = nvrtcCreateProgram.nvrtc(uintptr(unsafe.Pointer(&program)),
 		uintptr(unsafe.Pointer(cString(source))), uintptr(unsafe.Pointer(cString(name))), 0, 0, 0)
