@@ -3,8 +3,10 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"runtime"
 	"runtime/debug"
 	"strings"
@@ -13,8 +15,10 @@ import (
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/cpu/jit"
 	"github.com/tenon/tenon/internal/diskcache"
 	"github.com/tenon/tenon/internal/gpu"
+	"github.com/tenon/tenon/internal/vector"
 )
 
 func infoCommand() *cobra.Command {
@@ -40,15 +44,18 @@ func infoCommand() *cobra.Command {
 }
 
 type infoReport struct {
-	Version         string        `json:"version"`
-	Go              string        `json:"go"`
-	Platform        string        `json:"platform"`
-	Devices         []deviceInfo  `json:"devices"`
-	GPUUnavailable  string        `json:"gpu_unavailable,omitempty"`
-	InstructionSet  string        `json:"instruction_set"`
-	InstructionSets []string      `json:"instruction_sets"`
-	Libraries       []libraryInfo `json:"libraries"`
-	Cache           string        `json:"cache"`
+	Version         string       `json:"version"`
+	Go              string       `json:"go"`
+	Platform        string       `json:"platform"`
+	Devices         []deviceInfo `json:"devices"`
+	GPUUnavailable  string       `json:"gpu_unavailable,omitempty"`
+	InstructionSet  string       `json:"instruction_set"`
+	InstructionSets []string     `json:"instruction_sets"`
+	// Interpreted says why the CPU's elementwise programs are not compiled, and what that costs.
+	Interpreted string        `json:"interpreted,omitempty"`
+	MemoryBytes int           `json:"memory_bytes,omitempty"`
+	Libraries   []libraryInfo `json:"libraries"`
+	Cache       string        `json:"cache"`
 }
 
 type deviceInfo struct {
@@ -76,7 +83,7 @@ func inspect() (*infoReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.InstructionSet = isa.String()
+	r.InstructionSet, r.Interpreted, r.MemoryBytes = isa.String(), whyInterpreted(isa), host.SystemMemory()
 	for _, supported := range host.Supported() {
 		r.InstructionSets = append(r.InstructionSets, supported.String())
 	}
@@ -102,6 +109,19 @@ func inspect() (*infoReport, error) {
 	return r, nil
 }
 
+// whyInterpreted compiles an empty loop, and is empty if that works.
+func whyInterpreted(isa host.ISA) string {
+	_, err := jit.Compile(isa, jit.NewLoop(isa, vector.Float32))
+	if err == nil {
+		return ""
+	}
+	why := fmt.Sprintf("the CPU's compiler %v\nElementwise work, epilogues, reductions and norms are interpreted, which can be over ten times slower.", err)
+	if errors.Is(err, fs.ErrPermission) {
+		why += "\nThe usual causes are systemd's MemoryDenyWriteExecute, SELinux's execmem rule and seccomp filters."
+	}
+	return why
+}
+
 func (r *infoReport) addDevice(name string) error {
 	return (&deviceFlags{name: name}).with(func(dev *tenon.Device) error {
 		r.Devices = append(r.Devices, deviceInfo{dev.Name(), dev.Description()})
@@ -122,6 +142,12 @@ func (r *infoReport) print(out io.Writer) error {
 		row("GPU", "unavailable: "+r.GPUUnavailable)
 	}
 	row("instruction sets", fmt.Sprintf("%s (using %s)", strings.Join(r.InstructionSets, ", "), r.InstructionSet))
+	if r.Interpreted != "" {
+		row("run-time code", "unavailable: "+r.Interpreted)
+	}
+	if r.MemoryBytes > 0 {
+		row("memory", fmt.Sprintf("%d MiB for this process", r.MemoryBytes>>20))
+	}
 	for _, lib := range r.Libraries {
 		switch {
 		case lib.Error == "":

@@ -54,6 +54,10 @@ func (m *Machine) Close() error {
 	return nil
 }
 
+// SystemMemory returns the bytes that the process may use: the machine's memory,
+// or a container's limit if that is lower. It is 0 if unknown.
+func SystemMemory() int { return thisSystem().memory }
+
 // A system is what the operating system tells of the machine.
 type system struct {
 	processor string

@@ -1,11 +1,14 @@
 package host
 
 import (
+	"io/fs"
+	"math"
 	"os"
 	"path"
 	"strconv"
 	"strings"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"golang.org/x/sys/unix"
 )
 
@@ -29,24 +32,30 @@ func readSystem() system {
 	return s
 }
 
-// limitByCgroup applies a container's limit, past which the kernel would kill the process.
+// limitByCgroup applies the limits of the process's control group and of those
+// above it. Past the hard one the kernel kills the process, and past memory.high it stalls it.
 func limitByCgroup(memory int) int {
-	files := []string{"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}
-	groups, _ := os.ReadFile("/proc/self/cgroup")
+	if hard, err := memlimit.FromCgroup(); err == nil && hard > 0 {
+		memory = int(min(uint64(memory), hard))
+	}
+	return min(memory, memoryHigh(os.DirFS("/")))
+}
+
+// memoryHigh returns the least memory.high on the way up from the process's
+// group, or math.MaxInt. Only version 2 has that limit, and memlimit does not read it.
+func memoryHigh(root fs.FS) int {
+	least := math.MaxInt
+	groups, _ := fs.ReadFile(root, "proc/self/cgroup")
 	for line := range strings.Lines(string(groups)) {
-		if group, ok := strings.CutPrefix(strings.TrimSpace(line), "0::/"); ok {
-			for ; group != "" && group != "."; group = path.Dir(group) {
-				files = append(files, path.Join("/sys/fs/cgroup", group, "memory.max"))
+		group, isVersion2 := strings.CutPrefix(strings.TrimSpace(line), "0::")
+		for more := isVersion2; more; group, more = path.Dir(group), group != path.Dir(group) {
+			text, _ := fs.ReadFile(root, path.Join("sys/fs/cgroup", group, "memory.high"))
+			if limit, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil && limit > 0 {
+				least = min(least, limit)
 			}
 		}
 	}
-	for _, file := range files {
-		text, _ := os.ReadFile(file)
-		if limit, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil && limit > 0 {
-			memory = min(memory, limit)
-		}
-	}
-	return memory
+	return least
 }
 
 // preferHugePages saves TLB misses, and most of the page faults on first use.
