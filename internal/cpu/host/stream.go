@@ -10,10 +10,15 @@ import (
 type stream struct {
 	workers *workers
 	job     *job
+
+	nonFiniteEntered bool
 }
 
+// NonFiniteEntered points to the stream's note that an infinity or a NaN was converted to float16. Leave clears it.
+func NonFiniteEntered(s backend.Stream) *bool { return &s.(*stream).nonFiniteEntered }
+
 func (*stream) Enter() error { return nil }
-func (*stream) Leave()       {}
+func (s *stream) Leave()     { s.nonFiniteEntered = false }
 func (*stream) Sync() error  { return nil }
 func (*stream) Close()       {}
 
