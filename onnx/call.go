@@ -21,6 +21,7 @@ type operator struct {
 	onHost   string // when all its work is the host's
 	// shapeOnly reads no elements. opaque is never folded, nor run on the host for its inputs' sake.
 	shapeOnly, opaque bool
+	fromUser          bool
 	sizedBy           int // one more than the input that has the shape of its result
 }
 

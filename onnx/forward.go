@@ -19,6 +19,10 @@ func (m *Model) Forward(s *tenon.Scope, inputs map[string]*tenon.Tensor) map[str
 	} else if s.Device() != m.device {
 		panic(&tenon.Error{Op: "Forward", Kind: tenon.ErrMixed, Err: errors.New("the model is on another device")})
 	}
+	m, err := formFor(m, inputs)
+	if err != nil {
+		panic(asError(err))
+	}
 	r, outputs := &run{Model: m, ctx: hook.Context(s)}, map[string]*tensor{}
 	defer r.blame()
 	s.Infer(func(s *tenon.Scope) {
@@ -74,7 +78,9 @@ func (m *Model) admit(s *tenon.Scope, inputs map[string]*tensor) (arrays []tenon
 		panic(&tenon.Error{Op: "Forward", Kind: ErrInput, Err: fmt.Errorf("%w: %w", ErrInput, err)})
 	}
 	for i, p := range m.info.Inputs {
-		if x := inputs[p.Name]; m.steersOnHost(i, arrays[i]) {
+		if x := inputs[p.Name]; x == nil {
+			continue // It keeps its default.
+		} else if m.steersOnHost(i, arrays[i]) {
 			arrays[i] = tenon.ToArray(s, x)
 		} else {
 			tensors = append(tensors, m.narrowed(s, s.Detach(x)))

@@ -5,24 +5,25 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/onnx/ir"
 	"github.com/tenon/tenon/internal/onnxfile"
 )
-
-const oldestOpset, newestOpset = 7, 29
 
 // Info is what a file says of a model.
 type Info struct {
 	Producer string
 	Opset    int
 	Metadata map[string]string
-	// Inputs leaves out those that have a stored value. They count as constants.
+	// Inputs are those that every run must give.
 	Inputs, Outputs []Port
 	Operators       []OperatorUse // by name
-	// Unsupported names each operator, type and opset that keeps the model from loading.
+	// Unsupported says what keeps the model from loading: each operator, attribute,
+	// type and opset that tenon lacks, and then the first nodes that break the rules of ONNX.
 	Unsupported []string
+	// Defaults are the inputs that have a stored value. A run may give them or leave them out.
+	Defaults []Port
 }
 
 // A Port is an input or an output.
@@ -62,133 +63,50 @@ type OperatorUse struct {
 }
 
 // Inspect describes a model without loading its weights. It takes the options that [Load] would get.
-func Inspect(path string, options ...Option) (Info, error) {
-	var files onnxfile.Files
-	defer files.Close()
-	file, err := files.Open(path)
+func Inspect(path string, options ...Option) (info Info, err error) {
+	s := settle(options)
+	err = onnxfile.Read(path, func(file *onnxfile.Model, _ *onnxfile.Files) error {
+		info = *describe(file, s.check(file))
+		return nil
+	})
 	if err != nil {
 		return Info{}, fmt.Errorf("onnx: %s: %w", path, err)
 	}
-	s := settle(options)
-	return *describe(file, &s), nil
+	return info, nil
 }
 
-func qualified(domain, name string) string {
-	if domain == "" || domain == "ai.onnx" {
-		return name
+// check holds a file to the table of operators, and to the settings.
+func (s *settings) check(file *onnxfile.Model) *ir.Model {
+	checked := ir.Check(file, func(op string) bool { return s.custom[op] != nil })
+	quantises := func(op string) bool { return checked.Uses[op]+checked.Uses[microsoft+op] > 0 }
+	if s.half && slices.ContainsFunc([]string{"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"}, quantises) {
+		checked.Unsupported = append(checked.Unsupported, "half precision for a quantised model")
 	}
-	return domain + "." + name
+	return checked
 }
 
-type survey struct {
-	*settings
-	functions   functions
-	visited     map[*onnxfile.Function]bool
-	nodes       map[string]int
-	unsupported map[string]bool
-}
-
-func describe(file *onnxfile.Model, s *settings) *Info {
-	v := survey{s, functionsOf(file), map[*onnxfile.Function]bool{}, map[string]int{}, map[string]bool{}}
-	info := &Info{Producer: file.Producer, Opset: file.Opsets[""], Metadata: file.Metadata}
-	v.graph(file.Graph, 0)
-	for _, p := range freeInputs(file.Graph) {
-		info.Inputs = append(info.Inputs, newPort(p))
+func describe(file *onnxfile.Model, checked *ir.Model) *Info {
+	info := &Info{
+		Producer: file.Producer, Opset: file.Opsets[""], Metadata: file.Metadata, Unsupported: slices.Concat(checked.Unsupported, checked.Faults),
+		Inputs: newPorts(checked.Graph.Inputs), Defaults: newPorts(checked.Graph.Defaults), Outputs: newPorts(checked.Graph.Outputs),
 	}
-	for _, p := range file.Graph.Outputs {
-		info.Outputs = append(info.Outputs, newPort(p))
+	for _, name := range slices.Sorted(maps.Keys(checked.Uses)) {
+		use := OperatorUse{Name: name, Nodes: checked.Uses[name], Supported: !checked.Lacks(name), OnHost: operators[name].onHost}
+		info.Operators = append(info.Operators, use)
 	}
-	for _, name := range slices.Sorted(maps.Keys(v.nodes)) {
-		o, standard := operators[name]
-		use := OperatorUse{Name: name, Nodes: v.nodes[name], Supported: standard || s.custom[name] != nil, OnHost: o.onHost}
-		if info.Operators = append(info.Operators, use); !use.Supported {
-			v.unsupported["the operator "+name] = true
-		}
-	}
-	if _, stated := file.Opsets[""]; stated && (info.Opset < oldestOpset || info.Opset > newestOpset) && !v.ageless(info.Opset) {
-		v.unsupported[fmt.Sprintf("opset %d, as only %d to %d are known", info.Opset, oldestOpset, newestOpset)] = true
-	}
-	for _, name := range []string{"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"} {
-		if s.half && v.nodes[name]+v.nodes[microsoft+name] > 0 {
-			v.unsupported["half precision for a quantised model"] = true
-		}
-	}
-	info.Unsupported = slices.Sorted(maps.Keys(v.unsupported))
 	return info
 }
 
-// ageless reports whether an old model only has operators that meant then what they mean in the oldest opset.
-func (v *survey) ageless(opset int) bool {
-	same := strings.Fields("Constant Conv ConvTranspose Flatten GlobalAveragePool GlobalMaxPool Identity MatMul Not Relu Shape Size Transpose")
-	return opset < oldestOpset && !slices.ContainsFunc(slices.Collect(maps.Keys(v.nodes)), func(name string) bool { return !slices.Contains(same, name) })
-}
-
-func freeInputs(g *onnxfile.Graph) []onnxfile.Port {
-	stored := map[string]bool{}
-	for _, t := range g.Initializers {
-		stored[t.Name] = true
+func newPorts(from []ir.Port) (ports []Port) {
+	for _, p := range from {
+		ports = append(ports, newPort(p))
 	}
-	return slices.DeleteFunc(slices.Clone(g.Inputs), func(p onnxfile.Port) bool { return stored[p.Name] })
+	return ports
 }
 
-func newPort(p onnxfile.Port) Port {
+func newPort(p ir.Port) Port {
 	if p.Shaped && p.Shape == nil {
 		p.Shape = []int{}
 	}
 	return Port{p.Name, p.Type.DType(), p.Shape, p.Axes}
-}
-
-func (v *survey) needType(t onnxfile.ElementType) {
-	if t != 0 && t.DType() == 0 {
-		v.unsupported["the type "+t.String()] = true
-	}
-}
-
-func (v *survey) graph(g *onnxfile.Graph, depth int) {
-	for _, p := range slices.Concat(g.Inputs, g.Outputs) {
-		if v.needType(p.Type); p.Kind != "" && depth == 0 {
-			v.unsupported[p.Kind+" as an input or an output"] = true
-		}
-	}
-	for _, t := range g.Initializers {
-		v.needType(t.Type)
-	}
-	v.visit(g.Nodes, depth)
-}
-
-func (v *survey) visit(nodes []*onnxfile.Node, depth int) {
-	for _, n := range nodes {
-		name := qualified(n.Domain, n.Op)
-		if fn := v.functions.find(n); fn == nil || v.custom[name] != nil {
-			v.nodes[name]++
-		} else if !v.visited[fn] && depth < onnxfile.MaxNesting {
-			v.visited[fn] = true
-			v.visit(fn.Nodes, depth+1)
-		}
-		for key, a := range n.Attributes {
-			switch {
-			case a.Graph != nil:
-				v.graph(a.Graph, depth+1)
-			case a.Tensor != nil:
-				v.needType(a.Tensor.Type)
-			case name == "Cast" && key == "to" && len(a.Ints) == 1:
-				v.needType(onnxfile.ElementType(a.Ints[0]))
-			}
-		}
-	}
-}
-
-// functions has a file's own operators, by domain, name and overload.
-type functions map[[3]string]*onnxfile.Function
-
-func functionsOf(file *onnxfile.Model) functions {
-	all := functions{}
-	for _, fn := range file.Functions {
-		all[[3]string{fn.Domain, fn.Name, fn.Overload}] = fn
-	}
-	return all
-}
-
-func (all functions) find(n *onnxfile.Node) *onnxfile.Function {
-	return all[[3]string{n.Domain, n.Op, n.Overload}]
 }

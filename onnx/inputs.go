@@ -9,30 +9,50 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
+// notFed stands for an input that keeps its default. No real array has its shape, so a replay's key tells the two apart.
+var notFed = tenon.Array{Shape: []int{-1}}
+
+func isFed(a tenon.Array) bool { return a.Type != 0 }
+
 // checkInputs returns the inputs in the graph's order. It looks at their types and shapes alone.
-func (m *Model) checkInputs(inputs map[string]tenon.Array) (arrays []tenon.Array, err error) {
-	for name := range inputs {
-		if !slices.ContainsFunc(m.info.Inputs, func(p Port) bool { return p.Name == name }) {
-			return nil, fmt.Errorf("the model takes %v, but was given %q", m.info.Inputs, slices.Sorted(maps.Keys(inputs)))
-		}
-	}
-	for _, p := range m.info.Inputs {
+func (m *Model) checkInputs(inputs map[string]tenon.Array) ([]tenon.Array, error) {
+	arrays, known := make([]tenon.Array, len(m.info.Inputs)), 0
+	var first error
+	for i, p := range m.info.Inputs {
 		a, given := inputs[p.Name]
 		fits := p.Shape == nil || slices.EqualFunc(a.Shape, p.Shape, func(size, want int) bool { return want < 0 || size == want })
-		if !given {
-			return nil, fmt.Errorf("%v is missing", p)
-		} else if !fits || a.Type != p.Type {
-			return nil, fmt.Errorf("the model takes %v, not %v", p, a)
+		if arrays[i] = a; given {
+			known++
 		}
-		arrays = append(arrays, a)
+		switch {
+		case !given && m.defaults != nil && m.defaults[i] != nil:
+			arrays[i] = notFed
+		case first != nil:
+		case !given:
+			first = fmt.Errorf("%v is missing", p)
+		case !fits || a.Type != p.Type:
+			first = fmt.Errorf("the model takes %v, not %v", p, a)
+		}
 	}
-	return arrays, nil
+	if known < len(inputs) && !m.takesAll(inputs) {
+		return nil, fmt.Errorf("the model takes %v, but was given %q", m.info.Inputs, slices.Sorted(maps.Keys(inputs)))
+	}
+	return arrays, first
 }
 
-// steersOnHost reports whether an input is small, and sets a shape or a branch.
+// takesAll reports whether every name is that of an input, with or without a default.
+func (m *Model) takesAll(inputs map[string]tenon.Array) bool {
+	others := maps.Clone(inputs)
+	for _, p := range slices.Concat(m.info.Inputs, m.info.Defaults) {
+		delete(others, p.Name)
+	}
+	return len(others) == 0
+}
+
+// steersOnHost reports whether an input needs no tensor from the caller: it is not fed, or it is small and sets a shape or a branch.
 func (m *Model) steersOnHost(i int, a tenon.Array) bool {
 	const mostElements = 2 * op.MaxRank
-	return m.graph.inputs[i].steers && len(a.Shape) <= 1 && a.Len() <= mostElements
+	return !isFed(a) || m.graph.inputs[i].steers && len(a.Shape) <= 1 && a.Len() <= mostElements
 }
 
 func (r *run) uploadInputs(arrays []tenon.Array) (tensors []*tensor) {
@@ -48,6 +68,10 @@ func (r *run) uploadInputs(arrays []tenon.Array) (tensors []*tensor) {
 func (r *run) setInputs(arrays []tenon.Array, tensors []*tensor) {
 	r.values = make([]*value, r.slots)
 	for i, s := range r.graph.inputs {
+		if !isFed(arrays[i]) {
+			r.values[s.id] = r.defaults[i]
+			continue
+		}
 		v := onHost(arrays[i])
 		if !r.steersOnHost(i, arrays[i]) {
 			v, tensors = computed(tensors[0]), tensors[1:]

@@ -16,12 +16,14 @@ import (
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/hook"
+	"github.com/tenon/tenon/internal/onnx/ir"
 	"github.com/tenon/tenon/internal/onnxfile"
 )
 
 // The kinds of error, for errors.Is. An operator's own also match those of package tenon.
 var (
 	ErrUnsupported = errors.New("not supported")
+	ErrInvalid     = errors.New("not a valid model") // It breaks the rules of ONNX.
 	ErrInput       = errors.New("wrong input")
 	ErrTruncated   = onnxfile.ErrTruncated
 )
@@ -35,8 +37,11 @@ type Model struct {
 	graph  *graph
 	slots  int
 
-	replays replayCache
-	kernels sync.Map // text to *fuse.Kernel
+	feedable *feedable // nil unless an input has a stored default
+	defaults []*value  // in a feedable, what each input is when it is not fed
+
+	replays *replayCache // shared with the feedable
+	kernels sync.Map     // text to *fuse.Kernel
 
 	running sync.RWMutex // Close waits for the runs.
 	closed  bool
@@ -67,7 +72,7 @@ type Operator func(s *tenon.Scope, attributes Attributes, inputs []*tenon.Tensor
 
 // WithOperator adds an operator, or replaces one. The standard domain is "".
 func WithOperator(domain, name string, operator Operator) Option {
-	return func(s *settings) { s.custom[qualified(domain, name)] = operator }
+	return func(s *settings) { s.custom[ir.Qualified(domain, name)] = operator }
 }
 
 const defaultTripLimit = 1 << 20
@@ -82,29 +87,24 @@ func settle(options []Option) settings {
 
 // Load reads a model, with any external data in its folder, and puts its weights
 // on the device. If it needs what is not supported, the error lists all of that.
+// If a file changes while it is read, Load fails.
 func Load(dev *tenon.Device, path string, options ...Option) (*Model, error) {
-	var files onnxfile.Files
-	defer files.Close()
-	file, err := files.Open(path)
-	var m *Model
-	if err == nil {
-		m, err = newModel(dev, file, &files, options)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("onnx: %s: %w", path, err)
+	m := newModel(dev, options)
+	if err := onnxfile.Read(path, m.load); err != nil {
+		return nil, fmt.Errorf("onnx: %s: %w", path, errors.Join(err, m.Close()))
 	}
 	return m, nil
 }
 
 // Parse is [Load] for a model in memory, such as an embedded one. It keeps nothing of data.
 func Parse(dev *tenon.Device, data []byte, options ...Option) (*Model, error) {
+	m := newModel(dev, options)
 	file, err := onnxfile.Parse(data)
-	var m *Model
 	if err == nil {
-		m, err = newModel(dev, file, &onnxfile.Files{}, options)
+		err = m.load(file, &onnxfile.Files{})
 	}
 	if err != nil {
-		return nil, fmt.Errorf("onnx: %w", err)
+		return nil, fmt.Errorf("onnx: %w", errors.Join(err, m.Close()))
 	}
 	return m, nil
 }
@@ -112,21 +112,25 @@ func Parse(dev *tenon.Device, data []byte, options ...Option) (*Model, error) {
 // hostBytes bounds what a model can make the host allocate for shape arithmetic and folding.
 const hostBytes = 4 << 30
 
-func newModel(dev *tenon.Device, file *onnxfile.Model, files *onnxfile.Files, options []Option) (m *Model, err error) {
-	if dev == nil {
-		return nil, errors.New("the device is nil")
+func newModel(dev *tenon.Device, options []Option) *Model {
+	return &Model{settings: settle(options), device: dev, replays: &replayCache{}}
+}
+
+// load fills a new model. After an error, the model must be closed.
+func (m *Model) load(file *onnxfile.Model, files *onnxfile.Files) (err error) {
+	if m.device == nil {
+		return errors.New("the device is nil")
 	}
-	m = &Model{settings: settle(options), device: dev}
-	if m.info = describe(file, &m.settings); len(m.info.Unsupported) > 0 {
-		return nil, fmt.Errorf("%w: %s", ErrUnsupported, strings.Join(m.info.Unsupported, "; "))
+	checked := m.check(file)
+	if m.info = describe(file, checked); len(checked.Unsupported) > 0 {
+		return fmt.Errorf("%w: %s", ErrUnsupported, strings.Join(checked.Unsupported, "; "))
+	} else if len(checked.Faults) > 0 {
+		return fmt.Errorf("%w: %s", ErrInvalid, strings.Join(checked.Faults, "; "))
 	}
 	if m.host, err = tenon.Open("cpu", tenon.WithThreads(1), tenon.WithMemoryLimit(hostBytes), tenon.WithPolicy(tenon.Policy{})); err != nil {
-		return nil, err
+		return err
 	}
-	if err = m.build(file, files); err != nil {
-		return nil, errors.Join(err, m.Close())
-	}
-	return m, nil
+	return m.build(checked.Graph, files)
 }
 
 // Info describes the model.
@@ -141,8 +145,14 @@ func (m *Model) Close() error {
 	}
 	m.closed = true
 	m.replays.trim(-1)
+	if m.feedable != nil {
+		m.kept = append(m.kept, m.feedable.kept...)
+	}
 	for _, t := range m.kept {
 		t.Free()
+	}
+	if m.host == nil { // The load failed early.
+		return nil
 	}
 	return m.host.Close()
 }
@@ -156,7 +166,7 @@ func (m *Model) keep(s *tenon.Scope, t *tenon.Tensor) *tenon.Tensor {
 	return t
 }
 
-// Run returns every output, by name. Work for shapes that repeat is recorded at
+// Run returns every output, by name. It needs [Info.Inputs], and also takes [Info.Defaults]. Work for shapes that repeat is recorded at
 // their second run, and replayed from then on. If memory runs out, it drops the
 // recordings and tries once more.
 func (m *Model) Run(ctx context.Context, inputs map[string]tenon.Array) (map[string]tenon.Array, error) {
@@ -173,6 +183,9 @@ func (m *Model) execute(ctx context.Context, inputs map[string]tenon.Array, prof
 		if err := a.Check(); err != nil {
 			return nil, fmt.Errorf("onnx: %w: %s: %w", ErrInput, name, err)
 		}
+	}
+	if m, err = formFor(m, inputs); err != nil {
+		return nil, fmt.Errorf("onnx: %w", err)
 	}
 	arrays, err := m.checkInputs(inputs)
 	if err != nil {

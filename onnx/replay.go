@@ -98,7 +98,7 @@ func (rc *replayCache) trim(limit int) {
 
 // findReplay records the steady nodes if an earlier run has found them.
 func (m *Model) findReplay(ctx context.Context, arrays []tenon.Array) *replay {
-	var key []byte
+	key := binary.AppendUvarint(nil, uint64(len(arrays))) // The two forms of a model differ in this.
 	for i, a := range arrays {
 		key = append(key, byte(len(a.Shape)))
 		for _, size := range a.Shape {
@@ -159,7 +159,7 @@ func (r *run) runFrom(e *replay) (replayed []*value) {
 	if rec := e.recording.Load(); rec != nil {
 		var inputs []*tenon.Tensor
 		for _, v := range r.valuesOf(r.graph.inputs) {
-			if v.tensor != nil {
+			if v.tensor != nil && !v.constant {
 				inputs = append(inputs, v.tensor)
 			}
 		}

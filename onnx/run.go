@@ -72,12 +72,13 @@ func (r *run) step(n *node) {
 // apply runs a node, on the host if that knows all its inputs. Each result that is wanted has one reference.
 func (r *run) apply(n *node, inputs []*value) (results []*value) {
 	c := &call{run: r, node: n, in: inputs}
+	outer := r.at
+	r.at = n
+	c.checkInputShapes()
 	c.hosted = !n.opaque && !slices.ContainsFunc(inputs, func(v *value) bool { return v != nil && v.array == nil })
 	if c.hosted && n.sizedBy > 0 && c.has(n.sizedBy-1) && c.wants(0) && !n.out[0].steers {
 		c.hosted = product(c.ints(n.sizedBy-1)) <= smallBytes/8 // On the device, a large one is only a view.
 	}
-	outer := r.at
-	r.at = n
 	defer func() {
 		// An operator trusts the lengths of lists and shapes that only a damaged model gets wrong.
 		switch recovered := recover().(type) {
@@ -101,6 +102,19 @@ func (r *run) apply(n *node, inputs []*value) (results []*value) {
 	})
 	r.at = outer
 	return results
+}
+
+// checkInputShapes holds the inputs to what the table of operators says and the load could not check.
+func (c *call) checkInputShapes() {
+	schema := c.schema()
+	for i, v := range c.in {
+		if v == nil {
+			continue
+		}
+		if err := schema.CheckInput(i, v.dtype, v.shape); err != nil {
+			c.fail("%w", err)
+		}
+	}
 }
 
 // settle computes the results that cannot wait.

@@ -5,29 +5,62 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
-	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/tenon/tenon/internal/filekind"
+	"github.com/tenon/tenon/internal/stablefile"
 )
 
-// Files maps a model and its external data. All that was decoded from them ends with Close.
+// Files gives a model the external data that lies beside it. The zero value is for a model in memory, which can have none.
 type Files struct {
-	path    string // of the model, or empty if it has none
-	content map[string][]byte
-	unmap   []func()
+	path   string // of the model
+	model  *source
+	data   map[string]*source // by location
+	stores []string           // the folders that external data may lie in, once they are needed
 }
 
-// Open maps and decodes a model. Close the files whatever the error.
-func (fs *Files) Open(path string) (*Model, error) {
-	fs.path = path
-	data, err := fs.read(path)
-	if err != nil {
-		return nil, err
+// A source is one file with its content.
+type source struct {
+	file    *stablefile.File // nil once it is closed
+	path    string
+	info    os.FileInfo
+	content []byte
+	unmap   func() // nil unless the content is mapped
+}
+
+// mostOpen bounds the files that stay open, as some exporters write one for each tensor.
+const mostOpen = 128
+
+// Read decodes the model at path, and hands it to use. It fails if any of the files that were read has changed by the time use returns.
+//
+// The tensors' bytes are mapped, so reading them faults if their file is truncated. Read turns that fault into an error, but it can
+// do so only in Go code on the calling goroutine. So use must copy those bytes before a kernel or a driver sees them, and keep none.
+func Read(path string, use func(*Model, *Files) error) (err error) {
+	fs := &Files{path: path, data: map[string]*source{}}
+	defer fs.close()
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		recovered := recover()
+		if _, faulted := recovered.(interface{ Addr() uintptr }); faulted {
+			err = errors.New("a part of it could not be read")
+		} else if recovered != nil {
+			panic(recovered)
+		}
+		err = cmp.Or(fs.check(), err) // A change explains any other error.
+	}()
+	if fs.model, err = open(path); err != nil {
+		return err
 	}
-	return Parse(data)
+	m, err := Parse(fs.model.content)
+	if err != nil {
+		return err
+	}
+	return use(m, fs)
 }
 
 // Parse is Decode with an error that says what the data is, if it is something else.
@@ -41,36 +74,92 @@ func Parse(data []byte) (*Model, error) {
 	return m, err
 }
 
-func (fs *Files) read(path string) ([]byte, error) {
-	if data, ok := fs.content[path]; ok {
-		return data, nil
-	}
-	file, err := os.Open(path)
+func open(path string) (*source, error) {
+	file, err := stablefile.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }()
-	data, unmap := mapFile(file)
-	if unmap != nil {
-		fs.unmap = append(fs.unmap, unmap)
-	} else if data, err = io.ReadAll(file); err != nil {
+	s := &source{file: file, path: path}
+	if s.info, err = file.Stat(); err == nil {
+		if s.content, s.unmap = mapFile(file.File); s.unmap == nil {
+			s.content, err = io.ReadAll(file)
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return s, nil
+}
+
+// check returns an error if a file has changed. A model in one file may be replaced, as the old one stays whole.
+// A model in several may not, as its files could then belong to different versions.
+func (fs *Files) check() error {
+	if fs.model == nil {
+		return nil
+	} else if len(fs.data) == 0 {
+		return fs.model.file.Check()
+	}
+	for location, s := range fs.data {
+		if err := s.checkPath(); err != nil {
+			return fmt.Errorf("%s: %w", location, err)
+		}
+	}
+	return fs.model.checkPath()
+}
+
+func (s *source) checkPath() error {
+	if s.file != nil {
+		return s.file.CheckPath()
+	}
+	if now, err := os.Stat(s.path); err != nil || !os.SameFile(now, s.info) || now.Size() != s.info.Size() || !now.ModTime().Equal(s.info.ModTime()) {
+		return stablefile.ErrChanged
+	}
+	return nil
+}
+
+func (s *source) closeFile() {
+	if s.file != nil {
+		_ = s.file.Close()
+		s.file = nil
+	}
+}
+
+func (fs *Files) close() {
+	for _, s := range append(slices.Collect(maps.Values(fs.data)), fs.model) {
+		if s == nil {
+			continue
+		}
+		if s.closeFile(); s.unmap != nil {
+			s.unmap()
+		}
+	}
+}
+
+// Path returns the model's path, or "" if it is in memory.
+func (fs *Files) Path() string { return fs.path }
+
+func (fs *Files) content(location string) ([]byte, error) {
+	if s := fs.data[location]; s != nil {
+		return s.content, nil
+	}
+	path, err := fs.confine(location)
+	if err != nil {
 		return nil, err
 	}
-	if fs.content == nil {
-		fs.content = map[string][]byte{}
+	s, err := open(path)
+	if err != nil {
+		return nil, err
 	}
-	fs.content[path] = data
-	return data, nil
+	if fs.data[location] = s; len(fs.data) > mostOpen {
+		s.closeFile()
+	}
+	return s.content, nil
 }
 
 // External returns a tensor's bytes from another file in the model's folder.
 func (fs *Files) External(t *Tensor) ([]byte, error) {
 	location := t.External["location"]
-	path, err := fs.confine(location)
-	if err != nil {
-		return nil, err
-	}
-	data, err := fs.read(path)
+	data, err := fs.content(location)
 	if err != nil {
 		return nil, err
 	}
@@ -88,43 +177,5 @@ func (fs *Files) External(t *Tensor) ([]byte, error) {
 	case offset > len(data) || length > len(data)-offset:
 		return nil, fmt.Errorf("%s: %w", location, ErrTruncated)
 	}
-	return data[offset:][:length], nil
-}
-
-// confine follows links. A download cache links a model and its data into another folder, so the model's real one counts too.
-func (fs *Files) confine(location string) (string, error) {
-	if fs.path == "" {
-		return "", fmt.Errorf("it lies in the file %s, so the model must be loaded from its folder", location)
-	}
-	outside := fmt.Errorf("its file %q lies outside the model's folder", location)
-	if !filepath.IsLocal(location) {
-		return "", outside
-	}
-	resolve := func(path string) (string, error) {
-		path, err := filepath.Abs(path)
-		if err != nil {
-			return "", err
-		}
-		return filepath.EvalSymlinks(path)
-	}
-	target, err := resolve(filepath.Join(filepath.Dir(fs.path), location))
-	if err != nil {
-		return "", err
-	}
-	folder, _ := resolve(filepath.Dir(fs.path))
-	model, _ := resolve(fs.path)
-	for _, allowed := range []string{folder, filepath.Dir(model)} {
-		if within, err := filepath.Rel(allowed, target); err == nil && filepath.IsLocal(within) {
-			return target, nil
-		}
-	}
-	return "", outside
-}
-
-// Close unmaps the files.
-func (fs *Files) Close() {
-	for _, unmap := range fs.unmap {
-		unmap()
-	}
-	*fs = Files{}
+	return data[offset:][:length:length], nil
 }

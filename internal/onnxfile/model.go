@@ -2,13 +2,12 @@
 package onnxfile
 
 import (
-	"math"
-
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // A Model is a file's content.
 type Model struct {
+	IRVersion int
 	Producer  string
 	Opsets    map[string]int // by domain, where "" is the standard one
 	Metadata  map[string]string
@@ -16,7 +15,7 @@ type Model struct {
 	Functions []*Function
 }
 
-// A Graph lists its nodes so that each comes after those that it needs.
+// A Graph has its nodes in the order of the file.
 type Graph struct {
 	Nodes           []*Node
 	Initializers    []*Tensor
@@ -41,16 +40,6 @@ type Node struct {
 	Attributes                 map[string]*Attribute
 }
 
-// An Attribute holds a single value as a list of one.
-type Attribute struct {
-	Ints      []int
-	Floats    []float64
-	Strings   []string
-	Tensor    *Tensor
-	Graph     *Graph
-	Reference string // in a function, the caller's attribute that takes its place
-}
-
 // A Function is an operator that the file defines by other ones.
 type Function struct {
 	Name, Domain, Overload string
@@ -65,6 +54,8 @@ func Decode(data []byte) (*Model, error) {
 	d, m := &decoder{}, &Model{Opsets: map[string]int{}, Metadata: map[string]string{}}
 	for f := range d.fields(data) {
 		switch f.id {
+		case 1:
+			m.IRVersion = int(f.number)
 		case 2:
 			m.Producer = f.text()
 		case 7:
@@ -200,42 +191,6 @@ func (d *decoder) node(data []byte) *Node {
 		}
 	}
 	return n
-}
-
-func (d *decoder) attribute(attributes map[string]*Attribute, data []byte) {
-	const float, integer, text = 1, 2, 3
-	name, kind, a := "", uint64(0), &Attribute{}
-	for f := range d.fields(data) {
-		switch f.id {
-		case 1:
-			name = f.text()
-		case 2, 7:
-			d.numbers(f, protowire.Fixed32Type, func(v uint64) { a.Floats = append(a.Floats, float64(math.Float32frombits(uint32(v)))) })
-		case 3, 8:
-			a.Ints = d.ints(a.Ints, f)
-		case 4, 9:
-			a.Strings = append(a.Strings, f.text())
-		case 5:
-			a.Tensor = d.tensor(f.bytes)
-		case 22:
-			a.Tensor = d.sparse(f.bytes)
-		case 6:
-			a.Graph = d.graph(f.bytes)
-		case 20:
-			kind = f.number
-		case 21:
-			a.Reference = f.text()
-		}
-	}
-	switch { // A writer of proto3 leaves a zero out.
-	case kind == float && a.Floats == nil:
-		a.Floats = []float64{0}
-	case kind == integer && a.Ints == nil:
-		a.Ints = []int{0}
-	case kind == text && a.Strings == nil:
-		a.Strings = []string{""}
-	}
-	attributes[name] = a
 }
 
 func (d *decoder) function(data []byte) *Function {
