@@ -27,8 +27,10 @@ type Test struct {
 	Type tenon.DType
 	// Tolerance bounds each element's error, as a share of its size plus a
 	// typical one's. The default is 1e-12 for Float64, 1e-5 for Float32, 2e-3 for Float16 and 1e-2 for BFloat16.
+	// On inputs in the hundreds and beyond, the bound grows with their size.
 	Tolerance float64
-	// Gradients has the gradient of each input checked too.
+	// Gradients has the gradient of each input checked too. At ties and at points such
+	// as 0, where several are right, it need only be finite if the reference's is.
 	Gradients bool
 	// Finite leaves out the inputs with huge, tiny, infinite and NaN values.
 	Finite bool
@@ -50,82 +52,50 @@ func (t *Test) complete() error {
 	return nil
 }
 
-// A trial is one set of inputs.
-type trial struct {
-	n       int
-	form    string
-	special bool
-}
-
-const dense, shifted, strided = "contiguous", "misaligned", "strided"
-
-func (t *Test) trials() (all []trial) {
-	// These end around vectors, warps and blocks. The last outgrows a grid that was fixed for small inputs.
-	for _, n := range []int{1, 0, 2, 3, 7, 31, 33, 255, 256, 257, 1023, 1025, 4099, 1<<20 + 3} {
-		all = append(all, trial{n: n, form: dense})
-	}
-	all = append(all, trial{n: 1030, form: shifted}, trial{n: 1030, form: strided})
-	if !t.Finite {
-		all = append(all, trial{n: 1030, form: dense, special: true})
-	}
-	return all
-}
-
-// Check returns the first difference from the reference, with the inputs that showed it.
-// The inputs are the same on every run.
+// Check returns the first difference from the reference, as a [*Failure] that has
+// the inputs that showed it. The inputs are the same on every run.
 func (t Test) Check(ctx context.Context, dev *tenon.Device) error {
 	if err := t.complete(); err != nil {
 		return err
 	}
 	for _, c := range t.trials() {
-		if err := dev.Do(ctx, func(s *tenon.Scope) error { return t.check(s, c) }); err != nil {
-			return fmt.Errorf("kerneltest: on %s %v inputs of the shapes %v: %w", c.form, t.Type, t.Shapes(c.n), err)
+		if err := t.try(ctx, dev, c); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-var specialValues = []float64{0, math.Copysign(0, -1), 1, -1, 1e-40, 1e-6, 20, -20, 100, -100, 6e4, -6e4, math.Inf(1), math.Inf(-1), math.NaN()}
-
-func (t *Test) draw(s *tenon.Scope, random *rand.Rand, shape []int, special bool) *tenon.Tensor {
-	values := make([]float64, s.Broadcast(s.Zeros(t.Type), shape...).Len())
-	for i := range values {
-		if values[i] = 2 * random.NormFloat64(); special && i%2 == 0 {
-			values[i] = specialValues[random.IntN(len(specialValues))]
-		}
+func (t *Test) try(ctx context.Context, dev *tenon.Device, c trial) error {
+	f := &Failure{trial: fmt.Sprintf("%s %v inputs of the shapes %v", c.layout, t.Type, t.Shapes(c.n))}
+	if c.values != ordinary {
+		f.trial += " with " + c.values.name
 	}
-	return s.Cast(s.Reshape(tenon.FromSlice(s, values), shape...), t.Type)
-}
-
-// arrange returns x's values in a view of the given form.
-func arrange(s *tenon.Scope, x *tenon.Tensor, form string) *tenon.Tensor {
-	flat, filler := s.Reshape(x, x.Len()), s.Full(x.Type(), math.NaN(), x.Len())
-	switch form {
-	case shifted:
-		flat = s.Slice(s.Concat([]*tenon.Tensor{s.Full(x.Type(), math.NaN(), 1), flat}, 0), 0, 1, 1+x.Len())
-	case strided:
-		flat = s.Slice(s.Contiguous(s.Concat([]*tenon.Tensor{s.Unsqueeze(flat, 1), s.Unsqueeze(filler, 1)}, 1)), 1, 0, 1)
+	if f.Err = dev.Do(ctx, func(s *tenon.Scope) error { return t.check(s, c, f) }); f.Err != nil {
+		return f
 	}
-	return s.Reshape(flat, x.Shape()...)
+	return nil
 }
 
-func read(s *tenon.Scope, x *tenon.Tensor) []float64 {
-	return tenon.ToSlice[float64](s, s.Cast(s.Detach(x), tenon.Float64))
-}
-
-func (t *Test) check(s *tenon.Scope, c trial) error {
-	random, gradients := rand.New(rand.NewPCG(1, uint64(c.n))), t.Gradients && !c.special
+// check runs one trial, and notes its inputs in f.
+func (t *Test) check(s *tenon.Scope, c trial, f *Failure) error {
+	random, gradients := rand.New(rand.NewPCG(1, uint64(c.n))), t.Gradients && c.values != mixed
 	var narrow, wide, inputs []*tenon.Tensor
 	for i, shape := range t.Shapes(c.n) {
-		x := t.draw(s, random, shape, c.special)
+		x := c.values.draw(s, random, t.Type, shape)
+		f.Inputs = append(f.Inputs, tenon.ToArray(s, x))
 		if narrow, wide = append(narrow, x), append(wide, s.Cast(x, tenon.Float64)); gradients {
 			narrow[i], wide[i] = s.Parameter(x), s.Parameter(wide[i])
 			defer narrow[i].Free()
 			defer wide[i].Free()
 		}
-		inputs = append(inputs, arrange(s, narrow[i], c.form))
+		inputs = append(inputs, arrange(s, narrow[i], c.layout))
 	}
-	want := t.Reference(s, wide...)
+	want := t.Reference(s, slices.Clone(wide)...)
+	finite := allFinite(read(s, want))
+	if !finite && c.values.needsFiniteReference() {
+		return nil
+	}
 	// Memory is reused, so a kernel that skips an element could find the right value there.
 	s.Nested(func(s *tenon.Scope) {
 		for range 4 {
@@ -137,22 +107,47 @@ func (t *Test) check(s *tenon.Scope, c trial) error {
 		return fmt.Errorf("the result is %v, but the reference's is %v", got, want)
 	}
 	for i, x := range inputs {
-		if err := compare(s, x, wide[i], 0); err != nil {
+		if err := (comparison{}).compare(s, x, wide[i]); err != nil {
 			return fmt.Errorf("the kernel changed input %d: %w", i, err)
 		}
 	}
-	if err := compare(s, got, want, t.Tolerance); err != nil || !gradients {
+	forResult, forGradients := t.comparisons(c.values)
+	if c.values == mixed { // Where the reference meets ∞·0 or the like, a kernel may give the limit instead of NaN.
+		forResult.limits = t.Reference(s, nearInfinities(s, wide)...)
+	}
+	if err := forResult.compare(s, got, want); err != nil || !gradients {
 		return err
 	}
-	dy := t.draw(s, random, want.Shape(), false)
+	if c.values != ordinary && expect(s, want, got.Type()).overflows() {
+		return nil // A gradient that is computed from the result cannot be finite then.
+	}
+	dy := ordinary.draw(s, random, t.Type, want.Shape())
+	f.ResultGradient = tenon.ToArray(s, dy)
 	s.BackwardFrom(got, s.Cast(dy, got.Type()))
 	s.BackwardFrom(want, s.Cast(dy, want.Type()))
+	forGradients.noNaN = finite && c.values == ordinary
 	for i := range inputs {
-		if err := compare(s, gradient(s, narrow[i]), gradient(s, wide[i]), t.Tolerance); err != nil {
+		if err := forGradients.compare(s, gradient(s, narrow[i]), gradient(s, wide[i])); err != nil {
 			return fmt.Errorf("the gradient of input %d: %w", i, err)
 		}
 	}
 	return nil
+}
+
+// comparisons returns how close a result and the gradients must come on some inputs.
+func (t *Test) comparisons(d *distribution) (result, gradients comparison) {
+	result = comparison{tolerance: t.Tolerance}
+	if d == ordinary || d == mixed {
+		return result, result
+	}
+	// Awkward inputs look for overflow and NaN. Most of a result can vanish on them, so it gives no typical size.
+	const loosest = 0.25
+	result = comparison{tolerance: max(t.Tolerance, min(t.Tolerance*d.magnitude, loosest)), leastTypical: 1, finiteOnly: true}
+	gradients = comparison{tolerance: result.tolerance, leastTypical: d.magnitude, finiteOnly: true}
+	if d.kinked {
+		gradients.tolerance, gradients.leastTypical = math.Inf(1), 1 // Any finite value passes.
+	}
+	return result, gradients
 }
 
 func gradient(s *tenon.Scope, p *tenon.Tensor) *tenon.Tensor {
@@ -160,26 +155,4 @@ func gradient(s *tenon.Scope, p *tenon.Tensor) *tenon.Tensor {
 		return g
 	}
 	return s.Zeros(p.Type(), p.Shape()...)
-}
-
-func compare(s *tenon.Scope, x, reference *tenon.Tensor, tolerance float64) error {
-	got, want, rounded := read(s, x), read(s, reference), read(s, s.Cast(s.Detach(reference), x.Type()))
-	var sizes []float64
-	for i := 0; i < len(want); i += len(want)/1024 + 1 {
-		if want[i]-want[i] == 0 {
-			sizes = append(sizes, math.Abs(want[i]))
-		}
-	}
-	// The upper quartile stands for a typical size: a mean would follow the huge values. With few, 1 does.
-	typical := 1.0
-	if slices.Sort(sizes); len(sizes) >= 16 {
-		typical = sizes[len(sizes)*3/4]
-	}
-	for i, w := range want {
-		same := got[i] == rounded[i] || math.IsNaN(got[i]) && math.IsNaN(w)
-		if !same && (math.IsInf(w, 0) || !(math.Abs(got[i]-w) <= tolerance*(math.Abs(w)+typical))) {
-			return fmt.Errorf("element %d is %v, but should be %v", i, got[i], w)
-		}
-	}
-	return nil
 }

@@ -39,7 +39,7 @@ func (t Test) Measure(ctx context.Context, dev *tenon.Device, n int) (r Report, 
 	err = dev.Infer(ctx, func(s *tenon.Scope) error {
 		var inputs []*tenon.Tensor
 		for _, shape := range t.Shapes(n) {
-			inputs = append(inputs, t.draw(s, rand.New(rand.NewPCG(1, uint64(len(inputs)))), shape, false))
+			inputs = append(inputs, ordinary.draw(s, rand.New(rand.NewPCG(1, uint64(len(inputs)))), t.Type, shape))
 		}
 		for _, x := range append(slices.Clone(inputs), t.Kernel(s, inputs...)) {
 			r.Bytes += x.Len() * x.Type().Size()
