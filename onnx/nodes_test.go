@@ -25,10 +25,21 @@ var update = flag.Bool("update", false, "rewrite the list of refused tests and t
 
 const refusedPath = "testdata/refused.txt"
 
-// wrapped has the places where a stored answer wraps around, though the specification, and ONNX Runtime, saturate to −128.
-var wrapped = map[string][]int{
-	"test_qlinearmatmul_2D_int8_float16": {5}, "test_qlinearmatmul_3D_int8_float16": {1, 2, 7, 8},
-	"test_qlinearmatmul_2D_int8_float32": {5}, "test_qlinearmatmul_3D_int8_float32": {1, 2, 7, 8},
+// hangsOver is a test whose stored answer is off. Its last window along each axis has one of its five taps beyond the input, where
+// there is no padding either. The stored answer counts that tap. ONNX Runtime, PyTorch and this test in onnx 1.21 do not.
+const hangsOver = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
+func withoutOverhang(stored tenon.Array) tenon.Array {
+	const side = 9
+	values := tenon.Values[float32](stored)
+	for i := range values {
+		for _, position := range []int{i / side / side, i / side % side, i % side} {
+			if position == side-1 {
+				values[i] *= 5.0 / 4
+			}
+		}
+	}
+	return tenon.NewArray(values, stored.Shape...)
 }
 
 func must[T any](v T, err error) func(testing.TB) T {
@@ -86,16 +97,19 @@ func runNodeTest(t *testing.T, dev *tenon.Device, folder string) error {
 			return err
 		}
 		for i, p := range info.Outputs {
-			relative, absolute := 1e-3, 1e-7 // as ONNX's own runner has them
+			want, relative, absolute := readTensor(t, folder, "output", i), 0.0, 0.0
+			must(fmt.Sscan(string(must(os.ReadFile(filepath.Join(folder, "tolerance")))(t)), &relative, &absolute))(t)
+			if want.Type == tenon.BFloat16 {
+				relative = max(relative, 1.0/64) // as in ONNX's own runner
+			}
 			if random {
 				absolute = 1 // Its draws are 0 or 1, from another generator.
 			}
-			want := readTensor(t, folder, "output", i)
-			for _, at := range wrapped[filepath.Base(folder)] {
-				want.Data[at] = 0x80
-			}
-			if strings.HasPrefix(filepath.Base(folder), "test_dft_inverse") {
-				absolute = 2e-5 // The stored answer has float32 noise from values near 100 where 0 is right. ONNX Runtime is this far from it.
+			switch filepath.Base(folder) {
+			case hangsOver:
+				want = withoutOverhang(want)
+			case "test_dft_inverse", "test_dft_inverse_opset19":
+				absolute = 2e-7 // The stored answer has rounding noise of 1.9e-7 where 0 is right.
 			}
 			if err := difference(outputs[p.Name], want, relative, absolute); err != nil {
 				t.Fatalf("run %d, %s: %v", run+1, p.Name, err)
@@ -105,6 +119,7 @@ func runNodeTest(t *testing.T, dev *tenon.Device, folder string) error {
 	return nil
 }
 
+// The cases come from testdata/cases/nodes.py.
 func TestNodes(t *testing.T) {
 	root := need.Path(t, need.ONNX, "TENON_ONNX_NODES", "")
 	listed := map[string]string{}

@@ -1,0 +1,36 @@
+"""Writes the node tests of the onnx package for TestNodes, a folder for each. The package ships their generators, but not their files."""
+
+import argparse
+import warnings
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx.backend.test.case import node
+
+
+def write_tensors(folder: Path, kind: str, ports: Any, values: Any) -> None:
+    """Leaves out sequences and optionals, which tenon refuses as a model's inputs and outputs."""
+    for i, (port, value) in enumerate(zip(ports, values, strict=True)):
+        if port.type.HasField("tensor_type"):
+            tensor = value if isinstance(value, onnx.TensorProto) else onnx.numpy_helper.from_array(value)
+            (folder / f"{kind}_{i}.pb").write_bytes(tensor.SerializeToString())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    root = parser.parse_args().folder
+    warnings.simplefilter("ignore", RuntimeWarning)  # Some cases overflow or divide by zero on purpose.
+    for case in node.collect_testcases():
+        [(inputs, outputs)] = case.data_sets
+        data = root / case.name / "test_data_set_0"
+        data.mkdir(parents=True, exist_ok=True)
+        (data.parent / "model.onnx").write_bytes(case.model.SerializeToString())
+        (data.parent / "tolerance").write_text(f"{case.rtol} {case.atol}")
+        write_tensors(data, "input", case.model.graph.input, inputs)
+        write_tensors(data, "output", case.model.graph.output, outputs)
+
+
+if __name__ == "__main__":
+    main()
