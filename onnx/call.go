@@ -167,6 +167,7 @@ func valuesOf[T tenon.Element](c *call, i int) []T {
 	if !c.has(i) {
 		return nil
 	}
+	checkList[T](c, c.in[i].len())
 	return tenon.Values[T](c.read(c.in[i]))
 }
 

@@ -3,6 +3,7 @@ package onnx
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/tenon/tenon"
 )
@@ -20,14 +21,15 @@ func init() {
 	defineValue("Range", numberRange, 0, 1, 2)
 	markOnHost("always", "Range")
 	define("EyeLike", func(c *call) *tensor {
-		return c.Cast(c.eval("column - row == k", c.diagonals(c.input(0).shape, c.Int("k", 0))...), c.resultType(c.input(0).dtype))
+		t := c.resultType(c.input(0).dtype)
+		return c.Cast(c.diagonals("column - row == k", t, c.input(0).shape, c.Int("k", 0)), t)
 	})
 	define("Trilu", func(c *call) *tensor {
 		x, text := c.x(0), "column - row >= k"
 		if c.Int("upper", 1) == 0 {
 			text = "column - row <= k"
 		}
-		return c.Where(c.eval(text, c.diagonals(x.Shape(), firstOr(c.ints(1), 0))...), x, c.Zeros(x.Type()))
+		return c.Where(c.diagonals(text, x.Type(), x.Shape(), firstOr(c.ints(1), 0)), x, c.Zeros(x.Type()))
 	}, 1)
 	define("OneHot", oneHot, 1)
 	for _, name := range []string{"RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike"} {
@@ -51,39 +53,49 @@ func constant(c *call) *value {
 	case !c.Has("value_floats"):
 		c.refuse("the type string")
 	}
-	return onHost(converted(c.Floats("value_floats"), tenon.Float32))
+	return vector(c, c.Floats("value_floats"), tenon.Float32)
 }
 
-// converted returns a vector of the type t, which is no half type.
-func converted[T float64 | int](numbers []T, t tenon.DType) tenon.Array {
+// vector returns numbers as a value of the type t.
+func vector[T float64 | int](c *call, numbers []T, t tenon.DType) *value {
 	switch a := tenon.NewArray(numbers); t {
+	case a.Type:
+		return onHost(a)
 	case tenon.Float32:
-		return tenon.NewArray(tenon.Values[float32](a))
+		return onHost(tenon.NewArray(tenon.Values[float32](a)))
 	case tenon.Int32:
-		return tenon.NewArray(tenon.Values[int32](a))
-	case tenon.Int16:
-		return tenon.NewArray(tenon.Values[int16](a))
+		return onHost(tenon.NewArray(tenon.Values[int32](a)))
 	default:
-		return a
+		return computed(c.Cast(listed(c, numbers), t))
 	}
 }
 
+// numberRange computes floats in float64, which is at least what stash_type can ask for.
 func numberRange(c *call) *value {
 	t := c.input(0).dtype
-	if c.input(0).len() != 1 || c.input(1).len() != 1 || c.input(2).len() != 1 || c.floats(2)[0] == 0 {
-		c.fail("it takes three numbers, of which the last is not 0")
-	}
-	count := func(distance, step float64) int { return int(min(max(math.Ceil(distance/step), 0), maxHostElements+1)) }
-	if !t.IsFloat() {
+	if c.floats(2)[0] == 0 {
+		c.fail("the step must not be 0")
+	} else if !t.IsFloat() {
 		start, end, step := c.ints(0)[0], c.ints(1)[0], c.ints(2)[0]
-		return onHost(converted(table(c, count(float64(end-start), float64(step)), func(i int) int { return start + i*step }), t))
+		return vector(c, table(c, integerRangeLength(start, end, step), func(i int) int { return start + i*step }), t)
 	}
 	start, end, step := c.floats(0)[0], c.floats(1)[0], c.floats(2)[0]
-	numbers := table(c, count(end-start, step), func(i int) float64 { return start + float64(i)*step })
-	if t.Size() == 2 {
-		return computed(c.Cast(tenon.FromSlice(c.Scope, numbers), t))
+	count := math.Ceil((end - start) / step)
+	if math.IsNaN(count) {
+		c.fail("the range from %v to %v in steps of %v has no length", start, end, step)
 	}
-	return onHost(converted(numbers, t))
+	return vector(c, table(c, sizeFrom(count), func(i int) float64 { return start + float64(i)*step }), t)
+}
+
+// integerRangeLength is exact, although the distance may not fit in an int.
+func integerRangeLength(start, end, step int) int {
+	if step < 0 {
+		start, end, step = end, start, -step
+	}
+	if end <= start {
+		return 0
+	}
+	return int(min((uint(end-start)-1)/uint(step)+1, math.MaxInt))
 }
 
 // resultType follows the attribute dtype.
@@ -94,17 +106,25 @@ func (c *call) resultType(otherwise tenon.DType) tenon.DType {
 	return c.own(otherwise)
 }
 
-// diagonals returns the columns and the rows of a matrix, and k.
-func (c *call) diagonals(shape []int, k int) []any {
-	if len(shape) < 2 {
-		c.fail("an input of the shape %v is no matrix", shape)
+// diagonals evaluates a condition on column, row and k, for the last two axes of a result of that type and shape.
+func (c *call) diagonals(condition string, t tenon.DType, shape []int, k int) *tensor {
+	if slices.Contains(shape, 0) {
+		return c.Zeros(tenon.Bool, shape...)
 	}
-	return []any{c.positions(shape[len(shape)-1]), c.Unsqueeze(c.positions(shape[len(shape)-2]), 1), k}
+	c.checkRoom(t, shape...)
+	return c.eval(condition, c.positions(shape[len(shape)-1]), c.Unsqueeze(c.positions(shape[len(shape)-2]), 1), k)
 }
 
 func oneHot(c *call) *tensor {
 	indices, depth, choices := c.as(c.x(0), tenon.Int64), firstOr(c.ints(1), 0), c.Reshape(c.x(2), 2)
 	axis := c.axis(c.Int("axis", -1), indices.Rank()+1)
+	shape := slices.Insert(indices.Shape(), axis, depth)
+	if depth < 0 {
+		c.fail("the depth must not be negative, but is %d", depth)
+	} else if slices.Contains(shape, 0) {
+		return c.Zeros(choices.Type(), shape...)
+	}
+	c.checkRoom(choices.Type(), shape...)
 	hot := c.eval("where(i < 0, i + depth, i) == position", c.Unsqueeze(indices, axis), depth, c.along(c.positions(depth), axis, indices.Rank()+1))
 	return c.Where(hot, c.Slice(choices, 0, 1, 2), c.Slice(choices, 0, 0, 1))
 }

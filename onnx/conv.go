@@ -7,110 +7,44 @@ import (
 	"github.com/tenon/tenon"
 )
 
-// A window slides over each spatial axis.
-type window struct{ size, stride, dilation, before, after []int }
-
 func init() {
 	defineValue("Conv", conv)
 	defineValue("ConvTranspose", convTranspose)
 }
 
-// perAxis returns a list attribute of count numbers, from least up.
-func (c *call) perAxis(name string, count, least int) []int {
-	list := c.Ints(name)
-	if len(list) == 0 {
-		return slices.Repeat([]int{least}, count)
-	} else if len(list) != count || slices.Min(list) < least || slices.Max(list) > math.MaxInt32 {
-		c.fail("%s must be %d numbers from %d to 2³¹−1, not %v", name, count, least, list)
-	}
-	return list
-}
-
-func (c *call) autoPad() string {
-	return c.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-}
-
-// statedWindow ignores auto_pad, but for dropping the pads that it overrides.
-func (c *call) statedWindow(input, size []int) window {
-	axes := len(size)
-	if axes == 0 || len(input) != axes+2 {
-		c.fail("an input of the shape %v does not fit a window of %v", input, size)
-	}
-	pads := make([]int, 2*axes)
-	if c.autoPad() == "NOTSET" {
-		pads = c.perAxis("pads", 2*axes, 0)
-	}
-	return window{size, c.perAxis("strides", axes, 1), c.perAxis("dilations", axes, 1), pads[:axes], pads[axes:]}
-}
-
-func (c *call) window(input, size []int) window {
-	w := c.statedWindow(input, size)
-	if mode := c.autoPad(); mode == "SAME_UPPER" || mode == "SAME_LOWER" {
-		for i, length := range input[2:] {
-			w.share(i, max((length-1)/w.stride[i]*w.stride[i]+w.reach(i)-length, 0), mode == "SAME_UPPER")
-		}
-	}
-	return w
-}
-
-func (w window) reach(axis int) int { return (w.size[axis]-1)*w.dilation[axis] + 1 }
-
-func (w window) share(axis, total int, moreAfter bool) {
-	if w.before[axis], w.after[axis] = total>>1, total-total>>1; !moreAfter {
-		w.before[axis], w.after[axis] = w.after[axis], w.before[axis]
-	}
-}
-
-// places returns how many positions the window takes along each axis of an input.
-func (c *call) places(w window, input []int, ceil bool) (counts []int) {
-	for i, length := range input[2:] {
-		room, stride := length+w.before[i]+w.after[i]-w.reach(i), w.stride[i]
-		if ceil {
-			room += stride - 1
-		}
-		if room < 0 {
-			c.fail("the window of %v is larger than the padded input of %v", w.size, input)
-		}
-		if counts = append(counts, room/stride+1); ceil && room/stride*stride >= length+w.before[i] {
-			counts[i]--
-		}
-	}
-	return counts
-}
-
-// axes keeps those from start up to end.
-func (w window) axes(start, end int) window {
-	return window{w.size[start:end], w.stride[start:end], w.dilation[start:end], w.before[start:end], w.after[start:end]}
-}
-
-// flat returns a window of one axis as the width of a flat image.
-func (w window) flat() window {
-	if len(w.size) != 1 {
-		return w
-	}
-	return window{[]int{1, w.size[0]}, []int{1, w.stride[0]}, []int{1, w.dilation[0]}, []int{0, w.before[0]}, []int{0, w.after[0]}}
-}
-
-func (w window) options(more ...tenon.Option) []tenon.Option {
-	return append(more, tenon.Stride(w.stride...), tenon.Dilation(w.dilation...), tenon.Padding(slices.Concat(w.before, w.after)...))
-}
-
 func (c *call) groups() tenon.Option { return tenon.Groups(c.Int("group", 1)) }
 
-func (c *call) convWindow(x, w *value) (window, []int) {
-	if len(w.shape) < 3 || len(w.shape) > 5 {
+// checkFilter checks a filter against the attribute kernel_shape, and a bias, which may be nil, against the result's channels.
+func (c *call) checkFilter(w, bias *value, channels int) {
+	if len(w.shape) > 5 {
 		c.refuse("a filter of the shape %v", w.shape)
+	} else if size := c.Ints("kernel_shape"); len(size) > 0 && !slices.Equal(size, w.shape[2:]) {
+		c.fail("kernel_shape is %v, but the filter has the shape %v", size, w.shape)
+	} else if bias != nil && bias.len() != channels {
+		c.fail("a bias of the shape %v does not fit %d channels", bias.shape, channels)
+	}
+}
+
+// convWindow returns the window of a convolution, and the shape of its result.
+func (c *call) convWindow(x, w, bias *value) (window, []int) {
+	c.checkFilter(w, bias, w.shape[0])
+	if groups := c.Int("group", 1); x.shape[1] != sizeTimes(w.shape[1], groups) || w.shape[0]%groups != 0 {
+		c.fail("an input of the shape %v does not fit a filter of %v in %d groups", x.shape, w.shape, groups)
 	}
 	win := c.window(x.shape, w.shape[2:])
-	return win, append([]int{x.shape[0], w.shape[0]}, c.places(win, x.shape, false)...)
+	shape := append([]int{x.shape[0], w.shape[0]}, c.places(win, x.shape, false)...)
+	c.checkRoom(tenon.Uint8, shape...)
+	return win, shape
 }
 
 func conv(c *call) *value {
 	if y := c.quantizedConv(c.input(0), c.input(1), c.optional(2)); y != nil {
 		return y
 	}
-	win, shape := c.convWindow(c.input(0), c.input(1))
-	if len(win.size) == 3 {
+	win, shape := c.convWindow(c.input(0), c.input(1), c.optional(2))
+	if slices.Contains(shape, 0) || c.input(0).len() == 0 {
+		return c.withBias(c.Zeros(c.x(0).Type(), shape...))
+	} else if len(win.size) == 3 {
 		return c.withBias(c.convVolume(c.x(0), c.x(1), win, shape))
 	}
 	return c.pendingConv(shape, []convolver{(*tenon.Scope).Conv1D, (*tenon.Scope).Conv2D}[len(win.size)-1], win.options(c.groups()))
@@ -163,13 +97,20 @@ func (c *call) convVolume(x, w *tensor, win window, shape []int) (sum *tensor) {
 
 func convTranspose(c *call) *value {
 	x, w := c.input(0), c.input(1)
-	if len(w.shape) < 3 || len(w.shape) > 5 {
-		c.refuse("a filter of the shape %v", w.shape)
+	groups := c.Int("group", 1)
+	if c.checkFilter(w, c.optional(2), sizeTimes(w.shape[1], groups)); x.shape[1] != w.shape[0] || w.shape[0]%groups != 0 {
+		c.fail("an input of the shape %v does not fit a filter of %v in %d groups", x.shape, w.shape, groups)
 	}
 	win, axes := c.statedWindow(x.shape, w.shape[2:]), len(w.shape)-2
 	extra, wanted, mode := c.perAxis("output_padding", axes, 0), c.Ints("output_shape"), c.autoPad()
-	shape, whole, direct := []int{x.shape[0], w.shape[1] * c.Int("group", 1)}, []int{}, axes < 3
+	if len(wanted) > 0 && (len(wanted) != axes && len(wanted) != axes+2 || slices.Min(wanted[len(wanted)-axes:]) < 0) {
+		c.fail("the output_shape %v does not fit %d spatial axes", wanted, axes)
+	}
+	shape, whole, direct := []int{x.shape[0], sizeTimes(w.shape[1], groups)}, []int{}, axes < 3
 	for i, length := range x.shape[2:] {
+		if sizeTimes(length, win.stride[i]) > math.MaxInt/4 {
+			c.failAs(tenon.ErrOutOfMemory, "an input of the shape %v at the strides %v gives a result that is larger than any device", x.shape, win.stride)
+		}
 		whole = append(whole, (length-1)*win.stride[i]+win.reach(i))
 		if len(wanted) >= axes {
 			win.share(i, max(whole[i]+extra[i]-wanted[len(wanted)-axes+i], 0), mode == "SAME_UPPER")
@@ -180,9 +121,12 @@ func convTranspose(c *call) *value {
 		shape = append(shape, whole[i]+extra[i]-win.before[i]-win.after[i])
 		direct = direct && extra[i] < win.stride[i] && min(win.before[i], win.after[i]) >= 0
 	}
-	if slices.Min(shape[2:]) < 1 {
+	if slices.Min(shape[2:]) < 0 {
 		c.fail("the padding leaves a result of the shape %v", shape)
+	} else if slices.Contains(shape, 0) || x.len() == 0 {
+		return c.withBias(c.Zeros(c.x(0).Type(), shape...))
 	}
+	c.checkRoom(x.dtype, shape...)
 	kinds := []convolver{(*tenon.Scope).ConvTranspose1D, (*tenon.Scope).ConvTranspose2D}
 	if direct {
 		return c.pendingConv(shape, kinds[axes-1], win.options(c.groups(), tenon.OutputPadding(extra...)))

@@ -62,6 +62,9 @@ func einsum(c *call) *tensor {
 func (c *call) withoutRepeats(t term) term {
 	for j, label := range t.labels {
 		if i := slices.Index(t.labels, label); i < j {
+			if t.Dim(i) != t.Dim(j) {
+				c.fail("the label %c stands for axes of %d and of %d", label, t.Dim(i), t.Dim(j))
+			}
 			others := slices.Delete(slices.Delete(span(0, t.Rank()), j, j+1), i, i+1)
 			x, n := c.Permute(t.tensor, append(others, i, j)...), t.Dim(i)
 			labels := append(table(c, len(others), func(k int) rune { return t.labels[others[k]] }), label)

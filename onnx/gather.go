@@ -12,10 +12,7 @@ func init() {
 	define("GatherElements", func(c *call) *tensor { return c.gatherElements(c.x(0), c.x(1), c.Int("axis", 0)) })
 	define("GatherND", gatherND)
 	define("ReverseSequence", func(c *call) *tensor {
-		x := c.x(0)
-		batch, time := c.axis(c.Int("batch_axis", 1), x.Rank()), c.axis(c.Int("time_axis", 0), x.Rank())
-		from := c.eval("int64(where(t < length, length - 1 - t, t))", c.along(c.positions(x.Dim(time)), time, x.Rank()), c.along(c.x(1), batch, x.Rank()))
-		return c.gatherElements(x, c.Broadcast(from, x.Shape()...), time)
+		return c.reversedSequences(c.x(0), c.x(1), c.Int("batch_axis", 1), c.Int("time_axis", 0))
 	})
 }
 
@@ -34,19 +31,37 @@ func memoryOrder(x *tensor) (order, back []int) {
 // pick is a gather that keeps x's order in memory, such as channels-last.
 func (c *call) pick(x *tensor, axis int, indices []int) *tensor {
 	order, back := memoryOrder(x)
-	return c.Permute(c.Gather(c.Permute(x, order...), tabled(c, len(indices), func(i int) int { return indices[i] }), back[axis]), back...)
+	return c.Permute(c.Gather(c.Permute(x, order...), listed(c, indices), back[axis]), back...)
 }
 
-// inRange counts negative indices from the end, in place, and checks all.
+// index checks a position along an axis, and counts a negative one from the end.
+func (c *call) index(index, length int) int {
+	if index < -length || index >= length {
+		c.failAs(tenon.ErrIndex, "the index %d is outside an axis of %d", index, length)
+	} else if index < 0 {
+		return index + length
+	}
+	return index
+}
+
+// inRange applies index to each of a list, in place.
 func (c *call) inRange(indices []int, length int) []int {
 	for i, index := range indices {
-		if index < -length || index >= length {
-			c.failAs(tenon.ErrIndex, "the index %d is outside an axis of %d", index, length)
-		} else if index < 0 {
-			indices[i] += length
-		}
+		indices[i] = c.index(index, length)
 	}
 	return indices
+}
+
+// reversedSequences reverses the first steps of each sequence in a batch, as many as its length says.
+func (c *call) reversedSequences(x, lengths *tensor, batch, time int) *tensor {
+	if batch == time || lengths.Len() != x.Dim(batch) {
+		c.fail("lengths of the shape %v do not fit an input of %v with the batch on axis %d and time on axis %d", lengths.Shape(), x.Shape(), batch, time)
+	} else if x.Len() == 0 {
+		return x
+	}
+	c.checkRoom(x.Type(), x.Shape()...)
+	from := c.eval("int64(where(t < length, length - 1 - t, t))", c.along(c.positions(x.Dim(time)), time, x.Rank()), c.along(lengths, batch, x.Rank()))
+	return c.gatherElements(x, c.Broadcast(from, x.Shape()...), time)
 }
 
 func gather(c *call) *tensor {
@@ -55,7 +70,7 @@ func gather(c *call) *tensor {
 	if indices.array == nil || indices.len() != 1 {
 		return c.Gather(x, c.x(1), axis, tenon.WrapNegative())
 	}
-	at := c.inRange(c.ints(1), x.Dim(axis))[0]
+	at := c.index(c.ints(1)[0], x.Dim(axis))
 	return c.Reshape(c.Slice(x, axis, at, at+1), slices.Replace(x.Shape(), axis, axis+1, indices.shape...)...)
 }
 
@@ -64,7 +79,9 @@ func (c *call) gatherElements(x, indices *tensor, axis int) *tensor {
 		c.fail("indices of the shape %v do not fit data of %v", indices.Shape(), x.Shape())
 	}
 	for other, size := range indices.Shape() {
-		if other != axis {
+		if other != axis && size > x.Dim(other) {
+			c.fail("indices of the shape %v do not fit data of %v", indices.Shape(), c.input(0).shape)
+		} else if other != axis {
 			x = c.Slice(x, other, 0, size)
 		}
 	}
@@ -74,7 +91,7 @@ func (c *call) gatherElements(x, indices *tensor, axis int) *tensor {
 func gatherND(c *call) *tensor {
 	x, indices, batch := c.x(0), c.x(1), c.Int("batch_dims", 0)
 	shape, lists, depth := x.Shape(), indices.Shape()[:indices.Rank()-1], indices.Dim(-1)
-	if batch < 0 || batch > len(lists) || batch+depth > len(shape) {
+	if batch > len(lists) || depth > len(shape)-batch || !slices.Equal(lists[:batch], shape[:batch]) {
 		c.fail("indices of the shape %v do not fit data of %v", indices.Shape(), shape)
 	}
 	rows := c.Zeros(tenon.Int64, lists...)

@@ -1,17 +1,43 @@
 package onnx
 
 import (
+	"reflect"
+	"slices"
+
 	"github.com/tenon/tenon"
 )
 
-// maxHostElements bounds a list that the host makes from a model's numbers.
-const maxHostElements = 1 << 28
+// maxListBytes bounds each list that the host makes, such as the positions of an axis or a Range.
+const maxListBytes = 2 << 30
 
-// table returns f of each position.
-func table[T any](c *call, count int, f func(i int) T) []T {
-	if count < 0 || count > maxHostElements {
-		c.fail("a list of %d positions is beyond the limit of %d", count, maxHostElements)
+// checkRoom fails unless a tensor fits in the memory of the call's device. An operator calls it
+// before it does work in proportion to a size that comes from the model. It touches no memory.
+func (c *call) checkRoom(t tenon.DType, shape ...int) {
+	const small = 1 << 20 // Work on this many elements is too quick to be worth the check.
+	count := 1.0
+	for _, size := range shape {
+		count *= float64(max(size, 1))
 	}
+	if count > small || slices.ContainsFunc(shape, func(size int) bool { return size < 0 }) {
+		c.Empty(t, shape...).Free()
+	}
+}
+
+// checkList fails unless the host may make a list of count values of T. Go's heap
+// cannot refuse an allocation, so the list must also fit in the device's memory.
+func checkList[T any](c *call, count int) {
+	size := int(reflect.TypeFor[T]().Size())
+	if count < 0 {
+		c.fail("a list cannot have %d elements", count)
+	} else if count > maxListBytes/size {
+		c.failAs(tenon.ErrOutOfMemory, "a list of %d elements is beyond the limit of %d GiB", count, maxListBytes>>30)
+	}
+	c.checkRoom(tenon.Uint8, count*size)
+}
+
+// table returns a list of f(0), f(1) and so on.
+func table[T any](c *call, count int, f func(i int) T) []T {
+	checkList[T](c, count)
 	list := make([]T, count)
 	for i := range list {
 		list[i] = f(i)
@@ -19,10 +45,21 @@ func table[T any](c *call, count int, f func(i int) T) []T {
 	return list
 }
 
+// nested runs fn with a call whose tensors are freed when fn returns. It keeps the memory of a long loop flat.
+func (c *call) nested(fn func(inner *call)) {
+	c.Nested(func(s *tenon.Scope) { fn(&call{Scope: s, run: c.run, node: c.node, in: c.in, hosted: c.hosted}) })
+}
+
+// listed returns a list as a tensor. The list must not change afterwards.
+func listed[T tenon.Element](c *call, list []T) *tensor {
+	a := tenon.NewArray(list)
+	c.uploaded += len(a.Data)
+	return lend(c.Scope, a)
+}
+
 // tabled is table as a tensor.
 func tabled[T tenon.Element](c *call, count int, f func(i int) T) *tensor {
-	c.uploaded += 8 * count
-	return lend(c.Scope, tenon.NewArray(table(c, count, f)))
+	return listed(c, table(c, count, f))
 }
 
 func (c *call) positions(count int) *tensor { return tabled(c, count, func(i int) int { return i }) }

@@ -19,12 +19,7 @@ func init() {
 	} {
 		defineValue(name, func(c *call) *value { return c.onBits(f) })
 	}
-	defineValue("BitShift", func(c *call) *value {
-		if c.choice("direction", "LEFT", "RIGHT") == "LEFT" {
-			return c.onBits(func(a, b uint64) uint64 { return a << b })
-		}
-		return c.onBits(func(a, b uint64) uint64 { return a >> b })
-	})
+	defineValue("BitShift", bitShift)
 	define("BitwiseNot", func(c *call) *tensor { return c.Sub(c.Neg(c.x(0)), c.Full(c.x(0).Type(), 1)) })
 	defineValue("BitCast", func(c *call) *value {
 		a, t := c.read(c.input(0)), c.elementType(c.Int("to", 0))
@@ -35,6 +30,16 @@ func init() {
 	})
 	markOnHost("always", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitShift", "BitCast")
 }
+
+// bitShift keeps the sign in a shift to the right. A negative count shifts every bit out, as one that is too large does.
+func bitShift(c *call) *value {
+	if c.choice("direction", "LEFT", "RIGHT") == "LEFT" {
+		return c.onBits(func(a, b uint64) uint64 { return a << b })
+	}
+	return c.onIntegers(c.input(0), c.input(1), shiftedRight[int64], shiftedRight[uint64])
+}
+
+func shiftedRight[T integer](a, count T) (T, bool) { return a >> uint64(count), true }
 
 func quotient[T integer](a, b T) (T, bool) {
 	if b == 0 {

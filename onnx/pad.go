@@ -1,7 +1,10 @@
 package onnx
 
 import (
+	"math"
 	"slices"
+
+	"github.com/tenon/tenon"
 )
 
 func init() {
@@ -9,7 +12,11 @@ func init() {
 	define("CenterCropPad", func(c *call) *tensor {
 		x, wanted := c.x(0), c.ints(1)
 		before, after := make([]int, x.Rank()), make([]int, x.Rank())
-		for i, axis := range c.axesOrAll(c.Ints("axes"), x.Rank()) {
+		axes := c.axesOrAll(c.Ints("axes"), x.Rank())
+		if len(wanted) != len(axes) || slices.ContainsFunc(wanted, func(size int) bool { return size < 0 }) {
+			c.fail("the shape %v does not fit %d axes", wanted, len(axes))
+		}
+		for i, axis := range axes {
 			growth := wanted[i] - x.Dim(axis)
 			before[axis], after[axis] = growth/2, growth-growth/2
 		}
@@ -41,8 +48,15 @@ func pad(c *call) *tensor {
 		}
 		return c.padded(x, before, after, fill)
 	}
+	shape := c.paddedShape(x.Shape(), before, after)
+	if slices.Contains(shape, 0) {
+		return c.Zeros(x.Type(), shape...)
+	}
+	c.checkRoom(x.Type(), shape...)
 	for axis := range before {
-		x = c.Slice(x, axis, max(-before[axis], 0), x.Dim(axis)-max(-after[axis], 0))
+		x = c.cropped(x, axis, before[axis], after[axis])
+	}
+	for axis := range before {
 		length, first, last := x.Dim(axis), max(before[axis], 0), max(after[axis], 0)
 		if first+last > 0 && length == 0 {
 			c.fail("an empty axis has nothing to pad with")
@@ -65,13 +79,29 @@ func inside(mode string, at, length int) int {
 	return min(max(at, 0), length-1)
 }
 
+func (c *call) paddedShape(shape, before, after []int) []int {
+	const most = math.MaxInt / 4 // No tensor is larger, and sums of three such sizes do not overflow.
+	return table(c, len(shape), func(axis int) int {
+		if max(before[axis], after[axis]) > most {
+			c.failAs(tenon.ErrOutOfMemory, "the pads %v and %v give a result that is larger than any device", before, after)
+		} else if min(before[axis], after[axis]) < -most || shape[axis]+before[axis]+after[axis] < 0 {
+			c.fail("the pads %v and %v crop more than the shape %v has", before, after, shape)
+		}
+		return shape[axis] + before[axis] + after[axis]
+	})
+}
+
+// cropped applies the pads of one axis that are negative.
+func (c *call) cropped(x *tensor, axis, before, after int) *tensor {
+	start := min(max(-before, 0), x.Dim(axis))
+	return c.Slice(x, axis, start, max(x.Dim(axis)-max(-after, 0), start))
+}
+
 // padded surrounds x with fill, or zeros if that is nil. A negative amount crops.
 func (c *call) padded(x *tensor, before, after []int, fill *tensor) *tensor {
-	shape, kept := x.Shape(), x
-	for axis, length := range shape {
-		start := min(max(-before[axis], 0), length)
-		kept = c.Slice(kept, axis, start, max(length-max(-after[axis], 0), start))
-		shape[axis] += before[axis] + after[axis]
+	shape, kept := c.paddedShape(x.Shape(), before, after), x
+	for axis := range shape {
+		kept = c.cropped(kept, axis, before[axis], after[axis])
 	}
 	if slices.Equal(shape, kept.Shape()) {
 		return kept

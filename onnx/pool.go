@@ -22,7 +22,9 @@ func init() {
 	})
 	define("LpPool", lpPool)
 	define("GlobalAveragePool", func(c *call) *tensor { return c.overSpace(c.x(0), c.Mean) })
-	define("GlobalMaxPool", func(c *call) *tensor { return c.overSpace(c.x(0), c.Max) })
+	define("GlobalMaxPool", func(c *call) *tensor {
+		return c.overSpace(c.x(0), func(x *tensor, axes ...int) *tensor { return c.extreme(x, axes, -1, c.Max) })
+	})
 	define("GlobalLpPool", func(c *call) *tensor {
 		return c.norm(c.x(0), c.Int("p", 2), func(x *tensor) *tensor { return c.overSpace(x, c.Sum) })
 	})
@@ -45,15 +47,17 @@ func (c *call) ceilMode() []tenon.Option {
 }
 
 func (c *call) overSpace(x *tensor, reduce func(x *tensor, axes ...int) *tensor) *tensor {
-	if x.Rank() < 3 {
-		c.fail("an input of the shape %v has no spatial axis", x.Shape())
-	}
 	axes := span(2, x.Rank())
 	return c.Reshape(reduce(x, axes...), reducedShape(x.Shape(), axes, true)...)
 }
 
 // pool takes any but two axes one at a time, which gives the same maximum and the same average.
 func (c *call) pool(x *tensor, w window, f pooler, options ...tenon.Option) *tensor {
+	shape := append(x.Shape()[:2], c.places(w, x.Shape(), c.ceils())...)
+	if slices.Contains(shape, 0) {
+		return c.Zeros(x.Type(), shape...)
+	}
+	c.checkRoom(x.Type(), shape...)
 	switch len(w.size) {
 	case 1:
 		y := f(c.Scope, c.Unsqueeze(x, 2), 1, w.size[0], w.flat().options(options...)...)
@@ -94,24 +98,35 @@ func coordinates(into []int, position int, shape []int) {
 	}
 }
 
+// tapsInside returns the first position of the input that the window at a place covers along an axis, and how many it covers.
+func (w window) tapsInside(axis, place, length int) (first, count int) {
+	start, step := place*w.stride[axis]-w.before[axis], w.dilation[axis]
+	skipped := ceilDiv(max(-start, 0), step)
+	return start + skipped*step, max(min(w.size[axis], ceilDiv(max(length-start, 0), step))-skipped, 0)
+}
+
+// maximumPlaces returns the position in x of each window's first maximum, or of its first NaN.
 func (c *call) maximumPlaces(x *tensor, w window, shape []int) *tensor {
 	in, out, columnMajor := x.Shape()[2:], shape[2:], c.flag("storage_order")
 	return c.loop(tenon.Int64, shape, func(inputs []tenon.Buffer, result tenon.Buffer) error {
 		values, places := tenon.Elements[float64](inputs[0]), tenon.Elements[int64](result)
-		at, tap := make([]int, len(in)), make([]int, len(in))
+		at, tap, first, counts := make([]int, len(in)), make([]int, len(in)), make([]int, len(in)), make([]int, len(in))
 		for i := range places {
 			coordinates(at, i, out)
-			start, best := i/product(out)*product(in), math.NaN()
+			for axis, length := range in {
+				first[axis], counts[axis] = w.tapsInside(axis, at[axis], length)
+			}
+			start, best := i/product(out)*product(in), 0.0
 			places[i] = -1
-			for k := range product(w.size) {
-				coordinates(tap, k, w.size)
-				byRows, byColumns, inside := 0, 0, true
+			for k := range product(counts) {
+				coordinates(tap, k, counts)
+				byRows, byColumns := 0, 0
 				for axis, length := range in {
-					p := at[axis]*w.stride[axis] + tap[axis]*w.dilation[axis] - w.before[axis]
-					byRows, byColumns, inside = byRows*length+p, byColumns+p*product(in[:axis]), inside && p >= 0 && p < length
+					p := first[axis] + tap[axis]*w.dilation[axis]
+					byRows, byColumns = byRows*length+p, byColumns+p*product(in[:axis])
 				}
-				if inside && (places[i] < 0 || values[start+byRows] > best) {
-					if best, places[i] = values[start+byRows], int64(start+byRows); columnMajor {
+				if v := values[start+byRows]; k == 0 || v > best || math.IsNaN(v) && !math.IsNaN(best) {
+					if best, places[i] = v, int64(start+byRows); columnMajor {
 						places[i] = int64(start + byColumns)
 					}
 				}
@@ -128,36 +143,44 @@ func (c *call) norm(x *tensor, p int, sum func(*tensor) *tensor) *tensor {
 }
 
 func lpPool(c *call) *tensor {
-	w, shape := c.poolWindow(), c.input(0).shape
+	w, shape, taps := c.poolWindow(), c.input(0).shape, 1.0
 	for i, count := range c.places(w, shape, c.ceils()) { // With every window inside the padding, averages are sums over one count.
-		w.after[i] = max((count-1)*w.stride[i]+w.reach(i)-shape[i+2]-w.before[i], 0)
+		if count > 0 {
+			w.after[i] = max((count-1)*w.stride[i]+w.reach(i)-shape[i+2]-w.before[i], w.after[i])
+		}
+		taps *= float64(w.size[i])
 	}
 	return c.norm(c.x(0), c.Int("p", 2), func(x *tensor) *tensor {
-		return c.Scale(c.pool(x, w, (*tenon.Scope).AvgPool2D), float64(product(w.size)))
+		return c.Scale(c.pool(x, w, (*tenon.Scope).AvgPool2D), taps)
 	})
 }
 
 func localResponseNorm(c *call) *tensor {
 	x, size := c.x(0), c.Int("size", 0)
-	if size < 1 || x.Rank() < 3 {
-		c.fail("a size of %d does not fit the shape %v", size, x.Shape())
+	if x.Len() == 0 {
+		return x
 	}
-	w := window{[]int{size}, []int{1}, []int{1}, []int{(size - 1) / 2}, []int{size / 2}}
+	before, after := min((size-1)/2, x.Dim(1)), min(size/2, x.Dim(1)) // Taps further out would only meet padding.
+	w := window{[]int{before + 1 + after}, []int{1}, []int{1}, []int{before}, []int{after}}
+	alpha := c.Float("alpha", 1e-4) * float64(w.size[0]) / float64(size)
 	mean := c.poolAxis(c.eval(summedAs(x.Type()).String()+"(x * x)", x), 1, w, (*tenon.Scope).AvgPool2D)
-	return c.eval(x.Type().String()+"(x / pow(bias + alpha * mean, beta))", x, c.Float("bias", 1), c.Float("alpha", 1e-4), mean, c.Float("beta", 0.75))
+	return c.eval(x.Type().String()+"(x / pow(bias + alpha * mean, beta))", x, c.Float("bias", 1), alpha, mean, c.Float("beta", 0.75))
 }
 
+// maxUnpool takes its indices as positions in the result, whose shape is output_shape if that is given.
 func maxUnpool(c *call) *tensor {
-	x, w := c.x(0), c.poolWindow()
-	shape := x.Shape()
-	for i := range w.size {
-		shape[i+2] = (shape[i+2]-1)*w.stride[i] + w.size[i] - w.before[i] - w.after[i]
-	}
-	zeros := c.Reshape(c.Zeros(x.Type(), shape...), product(shape), 1)
-	y := c.Reshape(c.scatterRows(zeros, c.inRange(c.ints(1), product(shape)), c.Reshape(x, x.Len(), 1), "none"), shape...)
+	x, w, shape := c.x(0), c.poolWindow(), c.ints(2)
 	if !c.has(2) {
-		return y
+		shape = x.Shape()
+		for i := range w.size {
+			shape[i+2] = min(sizeTimes(shape[i+2], w.stride[i]), math.MaxInt/2) - w.stride[i] + w.size[i] - w.before[i] - w.after[i]
+		}
 	}
-	wanted := c.ints(2)
-	return c.padded(y, make([]int, len(shape)), table(c, len(shape), func(i int) int { return wanted[i] - shape[i] }), nil)
+	if len(shape) != x.Rank() || slices.Min(shape) < 0 || !slices.Equal(c.input(1).shape, x.Shape()) {
+		c.fail("an input of the shape %v and indices of %v do not fit a result of %v", x.Shape(), c.input(1).shape, shape)
+	}
+	c.checkRoom(x.Type(), shape...)
+	checkList[int](c, product(shape))
+	zeros := c.Zeros(x.Type(), product(shape), 1)
+	return c.Reshape(c.scatterRows(zeros, c.inRange(c.ints(1), product(shape)), c.Reshape(x, x.Len(), 1), "none"), shape...)
 }

@@ -34,6 +34,9 @@ func init() {
 	}
 	defineValue(microsoft+"QLinearWhere", func(c *call) *value { return c.quantizeBy(7, c.where(c.input(0), c.operand(1), c.operand(4))) })
 	defineValue(microsoft+"QLinearConcat", func(c *call) *value {
+		if len(c.in)%3 != 2 {
+			c.fail("each tensor must come with a scale and a zero point")
+		}
 		return c.quantizeBy(0, c.delegate("Concat", table(c, len(c.in)/3, func(i int) *value { return c.operand(2 + 3*i) })...))
 	})
 }
@@ -51,14 +54,37 @@ func (c *call) operandAlong(i, axis int) *value {
 // quantizeBy takes the scale and the zero point from two inputs.
 func (c *call) quantizeBy(i int, x *value) *value { return c.quantize(x, c.input(i), c.optional(i+1)) }
 
+// parameters checks a scale and a zero point, which may be nil, against the shape that they apply to.
+// It returns them with their axis, which is 0 if both are single numbers.
+func (c *call) parameters(shape []int, scale, zero *value, axis int) (_, _ *value, _ int) {
+	if scale.len() == 1 && (zero == nil || zero.len() == 1) {
+		return c.settled(scale), c.settled(zero), 0
+	}
+	axis = c.axis(axis, len(shape))
+	checked := func(v *value) *value {
+		switch block := c.Int("block_size", 0); {
+		case v == nil || v.len() == 1:
+		case block > 0:
+			if !slices.Equal(v.shape, slices.Replace(slices.Clone(shape), axis, axis+1, ceilDiv(shape[axis], block))) {
+				c.fail("a scale or zero point of the shape %v does not fit blocks of %d along axis %d of %v", v.shape, block, axis, shape)
+			}
+		case c.op == "QLinearMatMul" && len(v.shape) > 1 && spreads(v.shape, shape): // Each matrix of a batch has its own.
+		case v.len() == shape[axis]:
+			v = c.reshaped(v, v.len())
+		default:
+			c.fail("a scale or zero point of the shape %v does not fit axis %d of %v", v.shape, axis, shape)
+		}
+		return c.settled(v)
+	}
+	return checked(scale), checked(zero), axis
+}
+
 func (c *call) dequantize(codes, scale, zero *value, axis int) *value {
 	if _, blocked := pendingAs[*blocks](codes); !blocked {
 		codes = c.settled(codes)
 	}
-	d, t := &dequantized{codes, c.settled(scale), c.settled(zero), 0, c.Int("block_size", 0)}, scale.dtype
-	if scale.len() != 1 {
-		d.axis = c.axis(axis, len(codes.shape))
-	}
+	d, t := &dequantized{codes: codes, block: c.Int("block_size", 0)}, scale.dtype
+	d.scale, d.zero, d.axis = c.parameters(codes.shape, scale, zero, axis)
 	if code := c.Int("output_dtype", 0); code != 0 {
 		t = c.elementType(code)
 	}
@@ -73,6 +99,10 @@ func (d *dequantized) fixed() bool {
 	return d.codes.constant && d.scale.constant && (d.zero == nil || d.zero.constant)
 }
 
+func (d *dequantized) perTensor() bool {
+	return d.scale.len() == 1 && (d.zero == nil || d.zero.len() == 1)
+}
+
 // spread shapes a scale or a zero point to broadcast over a shape.
 func (c *call) spread(v *value, shape []int, axis, block int) *value {
 	switch {
@@ -82,6 +112,8 @@ func (c *call) spread(v *value, shape []int, axis, block int) *value {
 		return c.reshaped(v)
 	case block > 0:
 		return computed(c.pick(c.tensor(v), axis, table(c, shape[axis], func(i int) int { return i / block })))
+	case len(v.shape) > 1:
+		return v
 	}
 	return c.reshaped(v, alongShape(v.len(), axis, len(shape))...)
 }
@@ -103,41 +135,66 @@ func (d *dequantized) compute(c *call, v *value) *tensor {
 	})
 }
 
-func codeRange(t tenon.DType) (low, high float64) {
-	high = math.Ldexp(1, 8*t.Size())
-	if slices.Contains([]tenon.DType{tenon.Int8, tenon.Int16, tenon.Int32}, t) {
-		return -high / 2, high/2 - 1
-	}
-	return 0, high - 1
+func isSigned(t tenon.DType) bool {
+	return slices.Contains([]tenon.DType{tenon.Int8, tenon.Int16, tenon.Int32, tenon.Int64}, t)
 }
 
-func (c *call) quantize(x, scale, zero *value) *value {
-	t, axis := tenon.Uint8, 0
-	if code := c.Int("output_dtype", 0); zero != nil {
-		t = zero.dtype
-	} else if code != 0 {
+// codeRange returns the least and the greatest float64 that an integer type holds.
+func codeRange(t tenon.DType) (low, high float64) {
+	if high = math.Ldexp(1, 8*t.Size()); isSigned(t) {
+		low, high = -high/2, high/2
+	}
+	return low, math.Floor(math.Nextafter(high, 0))
+}
+
+// quotientText spells x / scale in the type that the attribute precision names, or else in the scale's.
+func (c *call) quotientText(x, scale *value) string {
+	t := scale.dtype
+	if code := c.Int("precision", 0); code != 0 {
 		t = c.elementType(code)
 	}
-	if p, ok := pendingAs[*integerConv](x); ok {
-		if result, ok := quantization(t, scale, zero); ok && len(result.Scales) == 1 {
+	if !t.IsFloat() {
+		t = tenon.Float64
+	}
+	if t == tenon.Float32 && x.dtype == t && scale.dtype == t {
+		return plainQuotient
+	}
+	return fmt.Sprintf("%[1]v(%[1]v($1) / %[1]v($2))", t)
+}
+
+const plainQuotient = "$1 / $2"
+
+func (c *call) quantize(x, scale, zero *value) *value {
+	t, quotient := tenon.Uint8, c.quotientText(x, scale)
+	if code := c.Int("output_dtype", 0); code != 0 {
+		if t = c.elementType(code); t.IsFloat() || t == tenon.Bool || zero != nil && zero.dtype != t {
+			c.fail("output_dtype is %v, but must be an integer type, and that of the zero point", t)
+		}
+	} else if zero != nil {
+		t = zero.dtype
+	}
+	scale, zero, axis := c.parameters(x.shape, scale, zero, c.Int("axis", 1))
+	if p, ok := pendingAs[*integerConv](x); ok && quotient == plainQuotient {
+		if result, ok := quantization(t, scale, zero); ok && len(result.Scales) == 1 && len(result.Zeros) <= 1 {
 			return p.requantized(c, x, t, result)
 		}
 	}
-	if scale.len() != 1 {
-		axis = c.axis(c.Int("axis", 1), len(x.shape))
-	}
 	low, high := codeRange(t)
-	text, block := fmt.Sprintf("%v(clamp(round($1 / $2) + $3, %s, %s))", t, literal(low), literal(high)), c.Int("block_size", 0)
-	if x.dtype == tenon.Float16 {
-		text = fmt.Sprintf("%v(clamp(round(float16($1 / $2)) + $3, %s, %s))", t, literal(low), literal(high))
-	}
+	text, block := fmt.Sprintf("%v(clamp(round(%s) + $3, %s, %s))", t, quotient, literal(low), literal(high)), c.Int("block_size", 0)
 	return c.formula(t, text, x, c.spread(scale, x.shape, axis, block), c.spread(zero, x.shape, axis, block))
 }
 
+// byteParameters returns the scale and the zero point that fit the range of x, and 0, into a uint8.
+func (m *Model) byteParameters(s *tenon.Scope, x *tensor) (scale, zero *tensor) {
+	if x.Len() == 0 {
+		x = s.Zeros(x.Type(), 1)
+	}
+	both := m.kernel("least = min(low, 0); step = (max(high, 0) - least) / 255; scale = where(step == 0, 1, step); "+
+		"scale, uint8(clamp(round(-least / scale), 0, 255))", 0).ApplyAll(s, s.Min(x), s.Max(x))
+	return both[0], both[1]
+}
+
 func dynamicQuantize(c *call) []*value {
-	x := c.x(0)
-	both := c.kernel("least = min(low, 0); step = (max(high, 0) - least) / 255; scale = where(step == 0, 1, step); "+
-		"scale, uint8(clamp(round(-least / scale), 0, 255))", 0).ApplyAll(c.Scope, c.Min(x), c.Max(x))
-	scale, zero := computed(both[0]), computed(both[1])
-	return []*value{c.quantize(computed(x), scale, zero), scale, zero}
+	parameters := allComputed(c.byteParameters(c.Scope, c.x(0)))
+	return append([]*value{c.quantize(computed(c.x(0)), parameters[0], parameters[1])}, parameters...)
 }

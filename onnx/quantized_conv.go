@@ -11,11 +11,12 @@ import (
 type integerConv struct {
 	x, w, bias   *value // the codes, and sums
 	from, filter tenon.Quantization
-	options      []tenon.Option
+	window       window
+	groups       tenon.Option
 	relu         bool
 }
 
-// Blocks are codes that lie as the integer convolution reads and writes them.
+// Blocks are codes in the layout that the integer convolution reads and writes, with the channels in blocks of eight.
 type blocks struct{ data *value }
 
 const lanes = 8
@@ -23,15 +24,24 @@ const lanes = 8
 func init() {
 	defineValue("ConvInteger", convInteger, 2, 3)
 	markOnHost("for its zero points", "ConvInteger")
+	markOnHost("for its scales and zero points", "QLinearConv")
 	defineValue("QLinearConv", func(c *call) *value {
-		x, w, bias := c.operand(0), c.operandAlong(3, 0), c.optional(8)
+		x, w, bias := c.dequantize(c.input(0), c.known(1), c.known(2), 1), c.dequantize(c.input(3), c.known(4), c.known(5), 0), c.optional(8)
 		if y := c.integerConv(x, w, bias); y != nil {
-			return c.quantizeBy(6, y)
+			return c.quantize(y, c.known(6), c.known(7))
 		} else if bias != nil {
 			bias = computed(c.eval("float32(bias * x * w)", c.x(8), c.x(1), c.x(4)))
 		}
 		return c.quantizeBy(6, c.delegate("Conv", c.settled(x), c.settled(w), bias))
 	}, 1, 2, 4, 5, 6, 7)
+}
+
+// known returns an input with its elements on the host, or nil if it is left out.
+func (c *call) known(i int) *value {
+	if !c.has(i) || c.input(i).array != nil {
+		return c.optional(i)
+	}
+	return onHost(c.read(c.input(i)))
 }
 
 // quantization fails unless the host knows numbers that the integer convolution takes.
@@ -53,7 +63,7 @@ func (c *call) quantizedConv(x, w, bias *value) *value {
 		return c.integerConv(x, w, nil)
 	}
 	d, ok := pendingAs[*dequantized](bias)
-	if !ok || d.codes.dtype != tenon.Int32 || d.scale.array == nil || d.zero != nil && (d.zero.array == nil || slices.Max(d.zero.array.Data) != 0) {
+	if !ok || d.codes.dtype != tenon.Int32 || d.block > 0 || d.scale.array == nil || d.zero != nil && (d.zero.array == nil || slices.ContainsFunc(d.zero.array.Data, func(b byte) bool { return b != 0 })) {
 		return nil
 	}
 	y := c.integerConv(x, w, d.codes)
@@ -71,11 +81,14 @@ func (c *call) quantizedConv(x, w, bias *value) *value {
 func (c *call) integerConv(x, w, bias *value) *value {
 	in, ok := pendingAs[*dequantized](x)
 	filter, both := pendingAs[*dequantized](w)
-	if !ok || !both || len(w.shape) > 4 || in.scale.len() != 1 || filter.axis != 0 || filter.block > 0 {
+	if !ok || !both || !in.perTensor() || filter.axis != 0 || filter.block > 0 {
 		return nil
 	}
-	win, shape := c.convWindow(x, w)
-	p := &integerConv{x: in.codes, w: filter.codes, bias: c.settled(bias), options: win.flat().options(c.groups())}
+	win, shape := c.convWindow(x, w, bias)
+	if slices.Contains(shape, 0) || x.len() == 0 {
+		return nil
+	}
+	p := &integerConv{x: in.codes, w: filter.codes, bias: c.settled(bias), window: win, groups: c.groups()}
 	p.from, ok = quantization(in.codes.dtype, in.scale, in.zero)
 	if p.filter, both = quantization(filter.codes.dtype, filter.scale, filter.zero); !ok || !both {
 		return nil
@@ -93,37 +106,68 @@ func (p *integerConv) rectified(v *value) *value {
 	return &value{dtype: v.dtype, shape: v.shape, pending: &next}
 }
 
-func (p *integerConv) convolve(c *call, result tenon.Quantization) tenon.Quantized {
-	x := tenon.Quantized{Channels: p.x.shape[1], Quantization: p.from}
-	if b, ok := pendingAs[*blocks](p.x); ok {
+// convolve gives a result of the shape, in blocks. A volume's result is a batch of its planes.
+func (p *integerConv) convolve(c *call, shape []int, result tenon.Quantization) tenon.Quantized {
+	x, win, channels := tenon.Quantized{Channels: p.x.shape[1], Quantization: p.from}, p.window.flat(), p.w.shape[1]
+	if len(shape) == 5 {
+		images := p.planesAsChannels(c, shape[2])
+		x.Data, x.Channels, win, channels = toBlocks(c.Scope, images), images.Dim(1), win.axes(1, 3), channels*win.size[0]
+	} else if b, ok := pendingAs[*blocks](p.x); ok {
 		x.Data = c.tensor(b.data)
 	} else {
 		x.Data = toBlocks(c.Scope, c.tensor(p.x))
 	}
-	options, bias := slices.Clone(p.options), c.tensor(p.bias)
+	options, bias := win.options(p.groups), c.tensor(p.bias)
 	if p.relu {
 		options = append(options, tenon.ReLU)
 	}
 	if bias != nil {
 		bias = c.along(bias, 1, 4)
 	}
-	return c.QuantizedConv2D(x, tenon.Quantized{Data: c.derive(p.w, "blocks", toBlocks), Channels: p.w.shape[1], Quantization: p.filter}, bias, result, options...)
+	return c.QuantizedConv2D(x, tenon.Quantized{Data: c.derive(p.w, "blocks", toBlocks), Channels: channels, Quantization: p.filter}, bias, result, options...)
+}
+
+// planesAsChannels turns a 3-D convolution into a 2-D one, whose sums are as exact. It returns an image for each plane
+// of the result. Each channel of the input becomes one channel for each plane that the window covers there.
+func (p *integerConv) planesAsChannels(c *call, depth int) *tensor {
+	x, win, taps := c.tensor(p.x), p.window, p.window.size[0]
+	n, channels, length, h, w := x.Dim(0), x.Dim(1), x.Dim(2), x.Dim(3), x.Dim(4)
+	c.checkRoom(x.Type(), n, channels, depth, taps, h, w)
+	// One more plane, of the zero point, stands for all the padding.
+	x = c.padded(x, make([]int, 5), []int{0, 0, 1, 0, 0}, c.Full(x.Type(), float64(firstOr(p.from.Zeros, 0))))
+	x = c.pick(x, 2, table(c, depth*taps, func(i int) int {
+		if at := i/taps*win.stride[0] + i%taps*win.dilation[0] - win.before[0]; at >= 0 && at < length {
+			return at
+		}
+		return length
+	}))
+	return c.Reshape(c.Transpose(c.Reshape(x, n, channels, depth, taps, h, w), 1, 2), n*depth, channels*taps, h, w)
+}
+
+// unflattened gives a batch of images the shape of a convolution's result, which may have one or three spatial axes.
+func (c *call) unflattened(images *tensor, shape []int) *tensor {
+	if len(shape) == 5 {
+		return asVolumes(c.Scope, images, shape[0], shape[2])
+	}
+	return c.Reshape(images, shape...)
 }
 
 func (p *integerConv) compute(c *call, v *value) *tensor {
-	return c.Reshape(c.Dequantize(p.convolve(c, tenon.Quantization{Code: tenon.CodeInt32}), v.dtype), v.shape...)
+	return c.unflattened(c.Dequantize(p.convolve(c, v.shape, tenon.Quantization{Code: tenon.CodeInt32}), v.dtype), v.shape)
 }
 
 func (p *integerConv) requantized(c *call, v *value, t tenon.DType, result tenon.Quantization) *value {
 	b := &blocks{}
-	c.timed(p.label(), func() { b.data = computed(p.convolve(c, result).Data) })
+	c.timed(p.label(), func() { b.data = computed(p.convolve(c, v.shape, result).Data) })
 	return &value{dtype: t, shape: v.shape, pending: b}
 }
 
-// toBlocks takes codes of [N, C, H, W] or [N, C, W].
+// toBlocks takes codes of [N, C, H, W] or [N, C, W], or a filter of [N, C, D, H, W], whose planes become channels.
 func toBlocks(s *tenon.Scope, x *tensor) *tensor {
 	if x.Rank() == 3 {
 		x = s.Unsqueeze(x, 2)
+	} else if x.Rank() == 5 {
+		x = s.Reshape(x, x.Dim(0), x.Dim(1)*x.Dim(2), x.Dim(3), x.Dim(4))
 	}
 	n, whole, left, h, w := x.Dim(0), x.Dim(1)/lanes, x.Dim(1)%lanes, x.Dim(2), x.Dim(3)
 	full := s.Permute(s.Reshape(s.Slice(x, 1, 0, whole*lanes), n, whole, lanes, h, w), 0, 1, 3, 4, 2)
@@ -138,7 +182,7 @@ func toBlocks(s *tenon.Scope, x *tensor) *tensor {
 
 func (c *call) fromBlocks(data *tensor, shape []int) *tensor {
 	pixels := c.Reshape(c.Permute(data, 0, 2, 3, 1, 4), data.Dim(0), data.Dim(2), data.Dim(3), data.Dim(1)*lanes)
-	return c.Reshape(c.Permute(c.Slice(pixels, 3, 0, shape[1]), 0, 3, 1, 2), shape...)
+	return c.unflattened(c.Permute(c.Slice(pixels, 3, 0, shape[1]), 0, 3, 1, 2), shape)
 }
 
 func (b *blocks) operands() []*value { return []*value{b.data} }
@@ -148,17 +192,11 @@ func (b *blocks) label() string { return "Unpack" }
 func (b *blocks) compute(c *call, v *value) *tensor { return c.fromBlocks(c.tensor(b.data), v.shape) }
 
 func convInteger(c *call) *value {
-	plain := func(i int) *value {
-		var zero *value
-		if c.has(2 + i) {
-			zero = onHost(c.read(c.input(2 + i)))
-		}
-		return c.dequantize(c.input(i), scalar[float32](1), zero, 0)
+	x, w := c.dequantize(c.input(0), scalar[float32](1), c.known(2), 0), c.dequantize(c.input(1), scalar[float32](1), c.known(3), 0)
+	y := c.integerConv(x, w, nil)
+	if p, ok := pendingAs[*integerConv](y); ok {
+		return computed(c.fromBlocks(p.convolve(c, y.shape, tenon.Quantization{Code: tenon.CodeInt32}).Data, y.shape))
 	}
-	y := c.integerConv(plain(0), plain(1), nil)
-	p, ok := pendingAs[*integerConv](y)
-	if !ok {
-		c.refuse("ConvInteger with a filter of %v%v", c.input(1).dtype, c.input(1).shape)
-	}
-	return computed(c.fromBlocks(p.convolve(c, tenon.Quantization{Code: tenon.CodeInt32}).Data, y.shape))
+	_, shape := c.convWindow(x, w, nil) // The input or the result is empty.
+	return computed(c.Zeros(tenon.Int32, shape...))
 }

@@ -8,9 +8,19 @@ import (
 	"github.com/tenon/tenon"
 )
 
+// A recurrence is a kind of recurrent layer.
+type recurrence struct {
+	gates, states int
+	activations   []string // the defaults, for one direction
+	prepare       func(cell) stepper
+	// roundsToBytes quantises the input and each hidden state before they are multiplied by the weights.
+	roundsToBytes bool
+}
+
 // A cell is one direction of a recurrent layer.
 type cell struct {
 	*call
+	recurrence
 	direction, hidden int
 	functions         []string // the activations, with $1 for their argument
 }
@@ -18,10 +28,14 @@ type cell struct {
 // A stepper turns the state into the next, given the input's share of the gates.
 type stepper func(s *tenon.Scope, gates *tensor, state []*tensor) []*tensor
 
+func lstm() recurrence {
+	return recurrence{gates: 4, states: 2, activations: []string{"Sigmoid", "Tanh", "Tanh"}, prepare: cell.longShort}
+}
+
 func init() {
-	defineAll("RNN", func(c *call) []*value { return c.recur(1, []string{"Tanh"}, cell.simple) })
-	defineAll("GRU", func(c *call) []*value { return c.recur(1, []string{"Sigmoid", "Tanh"}, cell.gated) })
-	defineAll("LSTM", func(c *call) []*value { return c.recur(2, []string{"Sigmoid", "Tanh", "Tanh"}, cell.longShort) })
+	defineAll("RNN", recurrence{gates: 1, states: 1, activations: []string{"Tanh"}, prepare: cell.simple}.compute)
+	defineAll("GRU", recurrence{gates: 3, states: 1, activations: []string{"Sigmoid", "Tanh"}, prepare: cell.gated}.compute)
+	defineAll("LSTM", lstm().compute)
 }
 
 // The inputs.
@@ -39,6 +53,8 @@ func (c *call) recurrentFunctions(defaults []string, directions int) (texts []st
 	names := c.Texts("activations")
 	if len(names) == 0 {
 		names = slices.Repeat(defaults, directions)
+	} else if len(names) < directions*len(defaults) {
+		c.fail("it needs %d activations, not %d", directions*len(defaults), len(names))
 	}
 	left := map[string][]float64{"alpha": c.Floats("activation_alpha"), "beta": c.Floats("activation_beta")}
 	known := map[string]function{
@@ -146,17 +162,34 @@ func (c cell) longShort() stepper {
 	}
 }
 
-func (c *call) recur(states int, defaults []string, prepare func(cell) stepper) []*value {
-	x, order := c.x(sequenceInput), c.choice("direction", "forward", "reverse", "bidirectional")
-	directions, hidden := c.x(stateWeights).Dim(0), c.x(stateWeights).Dim(2)
-	if x.Rank() != 3 || directions != 1 && order != "bidirectional" || directions != 2 && order == "bidirectional" {
-		c.fail("an input of %v and weights of %v do not fit the direction %s", x.Shape(), c.x(stateWeights).Shape(), order)
+// checkShapes checks the inputs against x, which has time first, and returns the number of directions and the size of the state.
+func (r recurrence) checkShapes(c *call, x *tensor, order string) (directions, hidden int) {
+	directions, hidden = 1, c.Int("hidden_size", c.input(stateWeights).shape[2])
+	if order == "bidirectional" {
+		directions = 2
 	}
+	rows, state := sizeTimes(hidden, r.gates), []int{directions, x.Dim(1), hidden}
+	if c.flag("layout") {
+		state[0], state[1] = state[1], state[0]
+	}
+	for i, want := range [][]int{
+		inputWeights: {directions, rows, x.Dim(2)}, stateWeights: {directions, rows, hidden}, biases: {directions, 2 * rows},
+		sequenceLengths: {x.Dim(1)}, firstState: state, firstState + 1: state, peepholes: {directions, 3 * hidden},
+	} {
+		if want != nil && c.has(i) && !slices.Equal(c.input(i).shape, want) {
+			c.fail("input %d has the shape %v, but a %s layer of %d units on an input of %v needs %v", i+1, c.input(i).shape, order, hidden, c.input(0).shape, want)
+		}
+	}
+	return directions, hidden
+}
+
+func (r recurrence) compute(c *call) []*value {
 	timeFirst := func(x *tensor) *tensor { return c.Transpose(x, 0, c.Int("layout", 0)) }
-	x = timeFirst(x)
-	functions, y, last := c.recurrentFunctions(defaults, directions), c.Empty(x.Type(), x.Dim(0), directions, x.Dim(1), hidden), make([][]*tensor, states)
+	x, order := timeFirst(c.x(sequenceInput)), c.choice("direction", "forward", "reverse", "bidirectional")
+	directions, hidden := r.checkShapes(c, x, order)
+	functions, y, last := c.recurrentFunctions(r.activations, directions), c.Empty(x.Type(), x.Dim(0), directions, x.Dim(1), hidden), make([][]*tensor, r.states)
 	for d := range directions {
-		unit, state := cell{c, d, hidden, functions[d*len(defaults):]}, make([]*tensor, states)
+		unit, state := cell{c, r, d, hidden, functions[d*len(r.activations):]}, make([]*tensor, r.states)
 		for i := range state {
 			if c.has(firstState + i) {
 				state[i] = c.Reshape(c.Slice(timeFirst(c.x(firstState+i)), 0, d, d+1), x.Dim(1), hidden)
@@ -164,7 +197,9 @@ func (c *call) recur(states int, defaults []string, prepare func(cell) stepper) 
 				state[i] = c.Zeros(x.Type(), x.Dim(1), hidden)
 			}
 		}
-		unit.scan(x, c.Slice(y, 1, d, d+1), state, prepare(unit), d == 1 || order == "reverse")
+		if y.Len() > 0 {
+			unit.scan(x, c.Slice(y, 1, d, d+1), state, d == 1 || order == "reverse")
+		}
 		for i := range state {
 			last[i] = append(last[i], c.Unsqueeze(state[i], 0))
 		}
@@ -180,9 +215,17 @@ func (c *call) recur(states int, defaults []string, prepare func(cell) stepper) 
 }
 
 // scan writes each step to y, and leaves the last state in place of the first.
-func (c cell) scan(x, y *tensor, state []*tensor, step stepper, backwards bool) {
-	w, steps := c.part(inputWeights), x.Dim(0)
-	gates := c.Linear(x, w, c.block(c.Scope, c.part(biases), 0, 0, w.Dim(0)/c.hidden))
+func (c cell) scan(x, y *tensor, state []*tensor, backwards bool) {
+	if c.roundsToBytes && backwards && c.has(sequenceLengths) {
+		// The states of a step share one scale, so it matters that all sequences start in the same step.
+		c.scan(c.reversedSequences(x, c.x(sequenceLengths), 1, 0), y, state, false)
+		c.Copy(y, c.reversedSequences(y, c.x(sequenceLengths), 2, 0))
+		return
+	} else if c.roundsToBytes {
+		x = c.roundedInput(x)
+	}
+	step, steps, previous := c.prepare(c), x.Dim(0), -1
+	gates := c.Linear(x, c.part(inputWeights), c.block(c.Scope, c.part(biases), 0, 0, c.gates))
 	var live *tensor // [Steps, Batch, 1]
 	if c.has(sequenceLengths) {
 		live = c.Less(c.along(c.positions(steps), 0, 3), c.along(c.as(c.x(sequenceLengths), tenon.Int64), 1, 3))
@@ -194,7 +237,15 @@ func (c cell) scan(x, y *tensor, state []*tensor, step stepper, backwards bool) 
 		}
 		c.Nested(func(s *tenon.Scope) {
 			now := func(x *tensor) *tensor { return s.Reshape(s.Slice(x, 0, t, t+1), x.Shape()[1:]...) }
-			next := step(s, now(gates), state)
+			given := state
+			if c.roundsToBytes {
+				hidden := state[0]
+				if previous >= 0 { // A sequence that has ended is zero in y, and so has no say in the scale.
+					hidden = s.Reshape(s.Slice(y, 0, previous, previous+1), hidden.Shape()...)
+				}
+				given = []*tensor{c.roundedToBytes(s, hidden), state[1]}
+			}
+			next := step(s, now(gates), given)
 			if output := next[0]; live == nil {
 				s.Copy(now(y), output)
 			} else {
@@ -208,5 +259,6 @@ func (c cell) scan(x, y *tensor, state []*tensor, step stepper, backwards bool) 
 				state[i] = s.Return(next[i])
 			}
 		})
+		previous = t
 	}
 }

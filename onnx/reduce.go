@@ -93,7 +93,7 @@ func (c *call) extreme(x *tensor, axes []int, sign int, f func(x *tensor, axes .
 		return c.Full(t, math.Inf(sign), shape...)
 	}
 	var end uint64
-	if slices.Contains([]tenon.DType{tenon.Int8, tenon.Int16, tenon.Int32, tenon.Int64}, t) {
+	if isSigned(t) {
 		end = 1 << (8*t.Size() - 1)
 	}
 	if sign > 0 {

@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -9,9 +10,13 @@ import (
 
 // A resampling is what happens to one axis.
 type resampling struct {
-	from, to   int
-	scale      float64
+	axis, from, to int
+	// The scale is times / per. One that comes from sizes is kept as their ratio, so that positions are exact.
+	times, per float64
 	start, end float64 // of the region, as shares of the axis
+	mapping    string  // the coordinate_transformation_mode
+	// snaps says that the scale is a float32, whose rounding can move a whole or halfway position slightly.
+	snaps bool
 }
 
 func init() {
@@ -19,43 +24,80 @@ func init() {
 	define("Upsample", resize, 1)
 }
 
-func (c *call) resamplings(shape []int) []resampling {
-	scales, sizes, region := c.floats(2), c.ints(3), c.floats(1)
-	if c.Has("scales") {
+// resizeTargets returns the scales or else the sizes, and the region, for so many axes.
+func (c *call) resizeTargets(axes int) (scales []float64, sizes []int, region []float64) {
+	switch {
+	case c.Has("scales"):
 		scales = c.Floats("scales")
-	} else if c.opset < 11 {
-		scales, region = region, nil
+	case c.opset < 11:
+		scales = c.floats(1)
+	default:
+		scales, sizes = c.floats(2), c.ints(3)
 	}
+	if c.mapping() == "tf_crop_and_resize" {
+		region = c.floats(1)
+	}
+	switch {
+	case len(sizes)+len(scales) != axes || len(sizes) > 0 && len(scales) > 0:
+		c.fail("it needs either scales or sizes for %d axes, but has the scales %v and the sizes %v", axes, scales, sizes)
+	case slices.ContainsFunc(scales, func(scale float64) bool { return !(scale > 0) || math.IsInf(scale, 0) }):
+		c.fail("the scales %v must be positive and finite", scales)
+	case slices.ContainsFunc(sizes, func(size int) bool { return size < 0 }):
+		c.fail("the sizes %v must not be negative", sizes)
+	case len(region) > 0 && len(region) != 2*axes:
+		c.fail("the roi %v does not fit %d axes", region, axes)
+	}
+	return scales, sizes, region
+}
+
+func (c *call) resamplings(shape []int) []resampling {
 	axes := c.axesOrAll(c.Ints("axes"), len(shape))
-	if len(sizes) != len(axes) && (len(sizes) > 0 || len(scales) != len(axes)) {
-		c.fail("the scales %v and the sizes %v do not fit %d axes", scales, sizes, len(axes))
-	}
-	policy := c.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
-	if len(sizes) > 0 {
-		scales = table(c, len(axes), func(i int) float64 { return float64(sizes[i]) / float64(shape[axes[i]]) })
-	}
-	all := table(c, len(shape), func(i int) resampling { return resampling{shape[i], shape[i], 1, 0, 1} })
-	for i, axis := range axes {
-		r := &all[axis]
-		if len(region) == 2*len(axes) && c.mapping() == "tf_crop_and_resize" {
+	scales, sizes, region := c.resizeTargets(len(axes))
+	all := table(c, len(axes), func(i int) resampling {
+		r := resampling{axis: axes[i], from: shape[axes[i]], end: 1, mapping: c.mapping()}
+		if len(region) > 0 {
 			r.start, r.end = region[i], region[len(axes)+i]
 		}
-		switch r.scale = scales[i]; {
-		case len(sizes) == 0:
-			r.to = int(float32(r.from) * float32(r.scale)) // Exporters count on this rounding.
-		case policy == "stretch":
-			r.to = sizes[i]
-		default:
-			if r.scale = slices.Max(scales); policy == "not_larger" {
-				r.scale = slices.Min(scales)
-			}
-			r.to = int(math.Round(r.scale * float64(r.from)))
+		if len(sizes) > 0 {
+			r.to, r.times, r.per = sizes[i], float64(sizes[i]), float64(r.from)
+		} else {
+			r.to, r.times, r.per, r.snaps = sizeFrom(snapped(float64(r.from)*scales[i])), scales[i], 1, true
 		}
-		if r.to < 0 || r.to > 0 && r.from == 0 {
-			c.fail("an axis of %d cannot be resized to %d", r.from, r.to)
+		if r.to > 0 && r.from == 0 {
+			c.fail("an empty axis cannot be resized to %d", r.to)
 		}
+		return r
+	})
+	if policy := c.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller"); policy != "stretch" && len(sizes) > 0 {
+		keepAspectRatio(all, policy == "not_larger")
 	}
 	return all
+}
+
+// snapped rounds a number that was computed from a float32 scale to float32, as exporters expect: ten times 0.7 is then 7.
+// It leaves a number that is too large for a float32 to hold its halves.
+func snapped(number float64) float64 {
+	if math.Abs(number) >= 1<<22 {
+		return number
+	}
+	return float64(float32(number))
+}
+
+// keepAspectRatio gives all axes the least or the greatest of their scales.
+func keepAspectRatio(all []resampling, least bool) {
+	filled := slices.DeleteFunc(slices.Clone(all), func(r resampling) bool { return r.from == 0 })
+	if len(filled) == 0 {
+		return
+	}
+	byScale := func(a, b resampling) int { return cmp.Compare(a.scale(), b.scale()) }
+	common := slices.MaxFunc(filled, byScale)
+	if least {
+		common = slices.MinFunc(filled, byScale)
+	}
+	for i := range all {
+		r := &all[i]
+		r.times, r.per, r.to = common.times, common.per, sizeFrom(math.Round(float64(r.from)*common.times/common.per))
+	}
 }
 
 func (c *call) mapping() string {
@@ -66,31 +108,45 @@ func (c *call) mapping() string {
 		"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize")
 }
 
+func (r resampling) scale() float64 { return r.times / r.per }
+
+func (r resampling) crops() bool { return r.start != 0 || r.end != 1 }
+
+func (r resampling) changesNothing() bool {
+	return r.to == r.from && r.times == r.per && !r.crops() && r.mapping != "tf_half_pixel_for_nn"
+}
+
 // source returns where a position of the result lies in the input.
-func (r resampling) source(mapping string, position int) float64 {
+func (r resampling) source(position int) float64 {
 	at, from, to := float64(position), float64(r.from), float64(r.to)
 	switch {
-	case mapping == "asymmetric":
-		return at / r.scale
-	case mapping == "tf_half_pixel_for_nn":
-		return (at + 0.5) / r.scale
-	case mapping == "half_pixel_symmetric":
-		return from/2*(1-to/(r.scale*from)) + (at+0.5)/r.scale - 0.5
-	case mapping == "tf_crop_and_resize" && r.to == 1:
+	case r.mapping == "asymmetric":
+		return at * r.per / r.times
+	case r.mapping == "tf_half_pixel_for_nn":
+		return (at + 0.5) * r.per / r.times
+	case r.mapping == "half_pixel_symmetric":
+		return (at+0.5-to/2)*r.per/r.times + (from-1)/2
+	case r.mapping == "tf_crop_and_resize" && r.to == 1:
 		return (r.start + r.end) / 2 * (from - 1)
-	case mapping == "tf_crop_and_resize":
+	case r.mapping == "tf_crop_and_resize":
 		return r.start*(from-1) + at*(r.end-r.start)*(from-1)/(to-1)
-	case mapping == "half_pixel" || mapping == "pytorch_half_pixel" && r.to > 1:
-		return (at+0.5)/r.scale - 0.5
+	case r.mapping == "half_pixel" || r.mapping == "pytorch_half_pixel" && r.to > 1:
+		return (at+0.5)*r.per/r.times - 0.5
 	case r.to == 1:
 		return 0
 	}
-	return at * (from - 1) / (r.scale*from - 1)
+	return at * (from - 1) / (to - 1) // align_corners
+}
+
+// within reports whether a position of the result lies inside the input. Only a region can put one outside.
+func (r resampling) within(position int) bool {
+	at := snapped(r.source(position))
+	return at >= 0 && at <= float64(r.from-1)
 }
 
 func (c *call) nearest(r resampling) []int {
-	mode, mapping := c.choice("nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"), c.mapping()
-	if c.opset < 11 && r.scale >= 1 {
+	mode := c.choice("nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+	if c.opset < 11 && r.scale() >= 1 {
 		mode = "floor"
 	} else if c.opset < 11 {
 		mode = "ceil"
@@ -100,14 +156,21 @@ func (c *call) nearest(r resampling) []int {
 		"round_prefer_floor": func(at float64) float64 { return math.Ceil(at - 0.5) },
 		"round_prefer_ceil":  func(at float64) float64 { return math.Floor(at + 0.5) },
 	}[mode]
-	// Rounding to float32 puts a position that is whole, or halfway, back where a scale's last bit took it from.
-	return table(c, r.to, func(i int) int { return inside("edge", int(round(float64(float32(r.source(mapping, i))))), r.from) })
+	return table(c, r.to, func(i int) int {
+		at := r.source(i)
+		if r.snaps || r.crops() {
+			at = snapped(at)
+		}
+		return inside("edge", int(round(at)), r.from)
+	})
 }
 
 // cubic is Keys' kernel.
 func cubic(a, distance float64) float64 {
 	switch d := math.Abs(distance); {
-	case d <= 1:
+	case d == 1:
+		return 0
+	case d < 1:
 		return ((a+2)*d-(a+3))*d*d + 1
 	case d < 2:
 		return ((a*d-5*a)*d+8*a)*d - 4*a
@@ -115,81 +178,97 @@ func cubic(a, distance float64) float64 {
 	return 0
 }
 
-// taps returns the positions and the weights of each tap, for each position of the result.
-func (c *call) taps(r resampling, mode string) (positions [][]int, weights [][]float64) {
+// tapsOf returns a function that gives, for a position of the result, the position and the weight of each tap from 1 − reach to reach.
+// A position's weights are still to be divided by their sum.
+func (c *call) tapsOf(r resampling, mode string) (tapAt func(position, tap int) (int, float64), reach int) {
 	radius, stretch, weight := 1.0, 1.0, func(distance float64) float64 { return max(1-math.Abs(distance), 0) }
 	if a := c.Float("cubic_coeff_a", -0.75); mode == "cubic" {
 		radius, weight = 2, func(distance float64) float64 { return cubic(a, distance) }
 	}
-	if c.flag("antialias") && r.scale < 1 {
-		stretch = r.scale
+	if c.flag("antialias") {
+		stretch = min(r.scale(), 1)
 	}
-	reach, mapping, totals := int(math.Ceil(radius/stretch)), c.mapping(), make([]float64, r.to)
-	for tap := 1 - reach; tap <= reach; tap++ {
-		at := table(c, r.to, func(i int) int { return int(math.Floor(r.source(mapping, i))) + tap })
-		shares := make([]float64, r.to)
-		for i, position := range at {
-			if at[i] = inside("edge", position, r.from); at[i] == position || !c.flag("exclude_outside") {
-				shares[i] = weight((float64(position) - r.source(mapping, i)) * stretch)
-			}
-			totals[i] += shares[i]
+	excludeOutside := c.flag("exclude_outside")
+	return func(position, tap int) (int, float64) {
+		source := r.source(position)
+		at := int(math.Floor(source)) + tap
+		edge := inside("edge", at, r.from)
+		if excludeOutside && edge != at {
+			return edge, 0
 		}
-		positions, weights = append(positions, at), append(weights, shares)
-	}
-	for _, shares := range weights {
-		for i := range shares {
-			shares[i] /= totals[i]
-		}
-	}
-	return positions, weights
+		return edge, weight((float64(at) - source) * stretch)
+	}, int(math.Ceil(radius / stretch))
 }
 
-func (c *call) interpolate(x *tensor, axis int, r resampling, mode string) (sum *tensor) {
-	positions, weights := c.taps(r, mode)
-	t, text := summedAs(x.Type()), "a * u + b * v"
-	for tap := 0; tap < len(positions); tap += 2 {
-		var args []any
-		for i := tap; i < tap+2; i++ {
-			shares := c.tensor(onHost(tenon.NewArray(weights[i])))
-			args = append(args, c.pick(x, axis, positions[i]), c.along(c.as(shares, t), axis, x.Rank()))
+// interpolate adds two taps in each pass. A tap whose weight is 0 adds nothing, even if it meets NaN or an infinity.
+func (c *call) interpolate(x *tensor, r resampling, mode string) (sum *tensor) {
+	tapAt, reach := c.tapsOf(r, mode)
+	checkList[float64](c, sizeTimes(r.to, 2*reach))
+	totals := table(c, r.to, func(i int) (total float64) {
+		for tap := 1 - reach; tap <= reach; tap++ {
+			_, weight := tapAt(i, tap)
+			total += weight
 		}
-		if sum != nil {
-			args, text = append(args, sum), "a * u + b * v + sum"
-		}
-		sum = c.eval(text, args...)
-		for _, used := range args {
-			used.(*tensor).Free()
-		}
+		return total
+	})
+	for first := 1 - reach; first < reach; first += 2 {
+		earlier := sum
+		c.nested(func(c *call) {
+			text, args := "where(u == 0, 0, u * a) + where(v == 0, 0, v * b)", []any{}
+			for tap := first; tap < first+2; tap++ {
+				positions, weights := make([]int, r.to), make([]float64, r.to)
+				for i, total := range totals {
+					positions[i], weights[i] = tapAt(i, tap)
+					weights[i] /= total
+				}
+				args = append(args, c.along(c.as(listed(c, weights), summedAs(x.Type())), r.axis, x.Rank()), c.pick(x, r.axis, positions))
+			}
+			if earlier != nil {
+				text, args = text+" + sum", append(args, earlier)
+			}
+			sum = c.Return(c.eval(text, args...))
+		})
+		earlier.Free()
 	}
 	return sum
 }
 
 func resize(c *call) *tensor {
 	x, mode := c.x(0), c.choice("mode", "nearest", "linear", "bilinear", "cubic")
-	t, all := x.Type(), c.resamplings(x.Shape())
-	for axis, r := range slices.Backward(all) {
-		switch {
-		case r == resampling{r.from, r.from, 1, 0, 1} && c.mapping() != "tf_half_pixel_for_nn":
-		case mode == "nearest" || r.to == 0:
-			x = c.pick(x, axis, c.nearest(r))
-		default:
-			x = c.interpolate(x, axis, r, mode)
+	t, shape, all := x.Type(), x.Shape(), c.resamplings(x.Shape())
+	for _, r := range all {
+		shape[r.axis] = r.to
+	}
+	if slices.Contains(shape, 0) {
+		return c.Zeros(t, shape...)
+	}
+	c.checkRoom(t, shape...)
+	// Axes that shrink go first, so that nothing on the way is larger than both the input and the result.
+	all = slices.DeleteFunc(all, resampling.changesNothing)
+	growth := func(r resampling) int { return cmp.Compare(r.to, r.from) }
+	slices.SortFunc(all, func(a, b resampling) int { return cmp.Or(growth(a)-growth(b), b.axis-a.axis) })
+	for _, r := range all {
+		if mode == "nearest" {
+			x = c.pick(x, r.axis, c.nearest(r))
+		} else {
+			x = c.interpolate(x, r, mode)
 		}
 	}
-	if x.Type() != t && t.Size() == 1 {
-		x = c.saturated(x, t)
-	}
-	x = c.as(x, t)
-	for axis, r := range all {
-		if r.start != 0 || r.end != 1 {
-			within := tabled(c, r.to, func(i int) bool { at := r.source(c.mapping(), i); return at >= 0 && at <= float64(r.from-1) })
-			x = c.Where(c.along(within, axis, x.Rank()), x, c.Cast(c.Full(tenon.Float32, c.Float("extrapolation_value", 0)), t))
+	x = c.saturated(x, t)
+	for _, r := range all {
+		if r.crops() {
+			outside := c.saturated(c.Full(tenon.Float32, c.Float("extrapolation_value", 0)), t)
+			x = c.Where(c.along(tabled(c, r.to, r.within), r.axis, x.Rank()), x, outside)
 		}
 	}
 	return x
 }
 
+// saturated casts x to t. To an integer type, it rounds to the nearest value that the type has.
 func (c *call) saturated(x *tensor, t tenon.DType) *tensor {
-	low, high := codeRange(t)
-	return c.eval("clamp(round(x), low, high)", x, low, high)
+	if x.Type() != t && !t.IsFloat() && t != tenon.Bool {
+		low, high := codeRange(t)
+		x = c.eval("clamp(round(x), low, high)", c.as(x, tenon.Float64), low, high)
+	}
+	return c.as(x, t)
 }

@@ -12,7 +12,8 @@ func init() {
 	defineAll("TopK", topK, 1)
 	defineValue("NonMaxSuppression", nonMaxSuppression, 2, 3, 4)
 	defineValue("NonZero", func(c *call) *value {
-		shape, found := c.input(0).shape, trueAt(valuesOf[bool](c, 0))
+		shape, found := c.input(0).shape, c.trueAt(0)
+		checkList[int](c, len(shape)*len(found))
 		all, at := make([]int, len(shape)*len(found)), make([]int, len(shape))
 		for i, position := range found {
 			coordinates(at, position, shape)
@@ -27,13 +28,22 @@ func init() {
 		if !c.Has("axis") {
 			x = c.Reshape(x, x.Len())
 		}
-		return c.pick(x, c.axis(c.Int("axis", 0), x.Rank()), trueAt(valuesOf[bool](c, 1)))
+		return c.pick(x, c.axis(c.Int("axis", 0), x.Rank()), c.trueAt(1))
 	}, 1)
 	markOnHost("always", "TopK", "NonMaxSuppression", "NonZero")
 	markOnHost("for its condition", "Compress")
 }
 
-func trueAt(flags []bool) (positions []int) {
+// trueAt returns the positions at which an input is not zero.
+func (c *call) trueAt(input int) []int {
+	flags, count := valuesOf[bool](c, input), 0
+	for _, flag := range flags {
+		if flag {
+			count++
+		}
+	}
+	checkList[int](c, count)
+	positions := make([]int, 0, count)
 	for i, flag := range flags {
 		if flag {
 			positions = append(positions, i)
@@ -48,6 +58,10 @@ func topK(c *call) []*value {
 	if k < 0 || k > x.Dim(axis) {
 		c.fail("k is %d, for an axis of %d", k, x.Dim(axis))
 	}
+	if shape := slices.Replace(x.Shape(), axis, axis+1, k); slices.Contains(shape, 0) {
+		return allComputed(c.Zeros(x.Type(), shape...), c.Zeros(tenon.Int64, shape...))
+	}
+	checkList[int64](c, 2*k)
 	rank, wide := best[int64], tenon.Int64
 	if x.Type().IsFloat() {
 		rank, wide = best[float64], tenon.Float64
@@ -124,7 +138,7 @@ func nonMaxSuppression(c *call) *value {
 		return box{min(v[0], v[2]), min(v[1], v[3]), max(v[0], v[2]), max(v[1], v[3])}
 	})
 	var selected []int
-	for list := range shape[0] * shape[1] {
+	for list := range min(shape[0]*shape[1], len(scores)) { // Without boxes, there is no list to go through.
 		image, scores := list/shape[1], scores[list*shape[2]:][:shape[2]]
 		var candidates []int
 		var kept []box
@@ -135,10 +149,15 @@ func nonMaxSuppression(c *call) *value {
 		}
 		slices.SortFunc(candidates, func(a, b int) int { return cmp.Or(cmp.Compare(scores[b], scores[a]), a-b) })
 		for _, i := range candidates {
-			if b := boxes[image*shape[2]+i]; len(kept) < most && !slices.ContainsFunc(kept, func(o box) bool { return b.overlap(o) > threshold }) {
+			if len(kept) >= most {
+				break
+			} else if b := boxes[image*shape[2]+i]; !slices.ContainsFunc(kept, func(o box) bool { return b.overlap(o) > threshold }) {
 				c.checkCancelled()
 				kept, selected = append(kept, b), append(selected, image, list%shape[1], i)
 			}
+		}
+		if len(selected) > maxListBytes/8 {
+			checkList[int](c, len(selected))
 		}
 	}
 	return onHost(tenon.NewArray(selected, len(selected)/3, 3))

@@ -26,6 +26,9 @@ func init() {
 	defineValue("Squeeze", squeeze, 1)
 	defineValue("Unsqueeze", func(c *call) *value {
 		shape, axes := slices.Clone(c.input(0).shape), c.list("axes", 1)
+		if len(shape)+len(axes) > op.MaxRank {
+			c.fail("the result would have %d axes, and the limit is %d", len(shape)+len(axes), op.MaxRank)
+		}
 		for _, axis := range slices.Sorted(slices.Values(c.axes(axes, len(shape)+len(axes)))) {
 			shape = slices.Insert(shape, axis, 1)
 		}
@@ -46,11 +49,7 @@ func init() {
 	defineAll("Split", split, 1)
 	define("Slice", slice, 1, 2, 3, 4)
 	define("DepthToSpace", depthToSpace)
-	define("SpaceToDepth", func(c *call) *tensor {
-		x, b := c.x(0), c.blockSize()
-		n, depth, h, w := x.Dim(0), x.Dim(1), x.Dim(2)/b, x.Dim(3)/b
-		return c.Permute(c.Reshape(c.Permute(c.Reshape(x, n, depth, h, b, w, b), 0, 2, 4, 3, 5, 1), n, h, w, b*b*depth), 0, 3, 1, 2)
-	})
+	define("SpaceToDepth", spaceToDepth)
 }
 
 func scalar[T tenon.Element](v T) *value {
@@ -66,6 +65,25 @@ func span(start, end int) []int {
 		list[i] = start + i
 	}
 	return list
+}
+
+// ceilDiv divides a count by a positive number, and rounds up.
+func ceilDiv(count, by int) int { return count/by + min(count%by, 1) }
+
+// sizeTimes multiplies two sizes. A product that would overflow becomes the largest int, which no tensor can have.
+func sizeTimes(a, b int) int {
+	if b > 0 && a > math.MaxInt/b {
+		return math.MaxInt
+	}
+	return a * b
+}
+
+// sizeFrom rounds a number down to a size. One that is too large becomes the largest int, as in sizeTimes.
+func sizeFrom(number float64) int {
+	if number >= math.MaxInt {
+		return math.MaxInt
+	}
+	return int(max(number, 0))
 }
 
 // clampIndex counts a negative index from the end.
@@ -104,13 +122,20 @@ func (c *call) reshaped(v *value, shape ...int) *value {
 
 func reshape(c *call) *value {
 	x, shape := c.input(0), c.ints(1)
+	from, stated := slices.Clone(x.shape), 1 // Both leave out the axes that are copied.
 	for i, size := range shape {
 		if size == 0 && !c.flag("allowzero") {
 			if i >= len(x.shape) {
 				c.fail("the shape %v copies an axis that %v lacks", shape, x.shape)
 			}
-			shape[i] = x.shape[i]
+			shape[i], from[i] = x.shape[i], 1
+		} else if size >= 0 {
+			stated = sizeTimes(stated, size)
 		}
+	}
+	// A copied axis may be empty, so the size that is left open cannot always be found from the number of elements.
+	if open := slices.Index(shape, -1); open >= 0 && !slices.Contains(shape[open+1:], -1) && stated > 0 && product(from)%stated == 0 {
+		shape[open] = product(from) / stated
 	}
 	return c.reshaped(x, shape...)
 }
@@ -122,7 +147,7 @@ func squeeze(c *call) *value {
 	for axis, size := range x.shape {
 		if named := slices.Contains(axes, axis); named && size != 1 {
 			c.fail("axis %d of the shape %v is not of size 1", axis, x.shape)
-		} else if !named && (size != 1 || len(axes) > 0) {
+		} else if !named && (size != 1 || len(axes) > 0 || c.has(1)) {
 			shape = append(shape, size)
 		}
 	}
@@ -131,14 +156,23 @@ func squeeze(c *call) *value {
 
 func tile(c *call) *tensor {
 	x, repeats := c.x(0), c.ints(1)
-	if len(repeats) != x.Rank() {
+	if len(repeats) != x.Rank() || slices.ContainsFunc(repeats, func(count int) bool { return count < 0 }) {
 		c.fail("the repeats %v do not fit the shape %v", repeats, x.Shape())
 	}
+	result := table(c, x.Rank(), func(axis int) int { return sizeTimes(x.Dim(axis), repeats[axis]) })
+	if slices.Contains(result, 0) {
+		return c.Zeros(x.Type(), result...)
+	}
+	c.checkRoom(x.Type(), result...)
 	for axis, count := range repeats {
 		if shape := x.Shape(); count != 1 {
-			spread := c.Broadcast(c.Unsqueeze(x, axis), slices.Insert(x.Shape(), axis, count)...)
+			if len(shape) == op.MaxRank { // This frees an axis for the repeats.
+				x = c.Broadcast(c.Reshape(x, product(shape[:axis]), 1, product(shape[axis:])), product(shape[:axis]), count, product(shape[axis:]))
+			} else {
+				x = c.Broadcast(c.Unsqueeze(x, axis), slices.Insert(x.Shape(), axis, count)...)
+			}
 			shape[axis] *= count
-			x = c.Reshape(spread, shape...)
+			x = c.Reshape(x, shape...)
 		}
 	}
 	return x
@@ -160,8 +194,11 @@ func split(c *call) []*value {
 	x := c.x(0)
 	axis, sizes := c.axis(c.Int("axis", 0), x.Rank()), c.list("split", 1)
 	if length := x.Dim(axis); len(sizes) == 0 {
-		each := (length + len(c.out) - 1) / len(c.out)
+		each := ceilDiv(length, len(c.out))
 		sizes = table(c, len(c.out), func(i int) int { return min(each, max(length-i*each, 0)) })
+	}
+	if count := c.Int("num_outputs", len(sizes)); count != len(c.out) || len(sizes) != len(c.out) {
+		c.fail("it has %d outputs, but is asked for %d parts of the sizes %v", len(c.out), count, sizes)
 	}
 	return c.parts(x, axis, sizes)
 }
@@ -169,6 +206,9 @@ func split(c *call) []*value {
 func (c *call) parts(x *tensor, axis int, sizes []int) (parts []*value) {
 	start := 0
 	for _, size := range sizes {
+		if size < 0 || size > x.Dim(axis)-start {
+			c.fail("the sizes %v do not add up to %d", sizes, x.Dim(axis))
+		}
 		parts, start = append(parts, computed(c.Slice(x, axis, start, start+size))), start+size
 	}
 	if start != x.Dim(axis) {
@@ -206,16 +246,28 @@ func slice(c *call) *tensor {
 	return x
 }
 
-func (c *call) blockSize() int {
-	size := c.Int("blocksize", 0)
-	if shape := c.input(0).shape; size < 1 || size > math.MaxInt16 || len(shape) != 4 {
+// blockSize returns the attribute blocksize, whose square must divide the channels if they are split, and which must divide the sides otherwise.
+func (c *call) blockSize(splitsChannels bool) int {
+	size, shape := c.Int("blocksize", 0), c.input(0).shape
+	if size > math.MaxInt16 || splitsChannels && shape[1]%(size*size) != 0 || !splitsChannels && shape[2]%size+shape[3]%size != 0 {
 		c.fail("a blocksize of %d does not fit the shape %v", size, shape)
 	}
 	return size
 }
 
+func spaceToDepth(c *call) *tensor {
+	x, b := c.x(0), c.blockSize(false)
+	n, depth, h, w := x.Dim(0), x.Dim(1), x.Dim(2)/b, x.Dim(3)/b
+	if x = c.Reshape(x, n, depth, h, b, w, b); c.choice("mode", "DCR", "CRD") == "DCR" {
+		x = c.Permute(x, 0, 2, 4, 3, 5, 1)
+	} else {
+		x = c.Permute(x, 0, 2, 4, 1, 3, 5)
+	}
+	return c.Permute(c.Reshape(x, n, h, w, b*b*depth), 0, 3, 1, 2)
+}
+
 func depthToSpace(c *call) *tensor {
-	x, b := c.x(0), c.blockSize()
+	x, b := c.x(0), c.blockSize(true)
 	n, depth, h, w := x.Dim(0), x.Dim(1)/(b*b), x.Dim(2), x.Dim(3)
 	if c.choice("mode", "DCR", "CRD") == "DCR" {
 		x = c.Permute(c.Reshape(x, n, b, b, depth, h, w), 0, 4, 1, 5, 2, 3)

@@ -2,30 +2,52 @@ package onnx
 
 import (
 	"math"
+
+	"github.com/tenon/tenon"
 )
 
 // longestTransform bounds a Fourier transform, which is a product with a square matrix.
 const longestTransform = 1 << 12
 
 func init() {
-	for name, terms := range map[string][3]float64{"HannWindow": {0.5, 0.5}, "HammingWindow": {25.0 / 46, 21.0 / 46}, "BlackmanWindow": {0.42, 0.5, 0.08}} {
-		define(name, func(c *call) *tensor {
-			size := firstOr(c.ints(0), 0)
-			turn := 2 * math.Pi / float64(size-1+c.Int("periodic", 1))
-			return c.Cast(tabled(c, size, func(i int) float64 {
-				return terms[0] - terms[1]*math.Cos(turn*float64(i)) + terms[2]*math.Cos(2*turn*float64(i))
-			}), c.own(c.elementType(c.Int("output_datatype", 1))))
-		}, 0)
-	}
+	define("HannWindow", func(c *call) *tensor { return c.cosineWindow(0.5, 0.5, 0) }, 0)
+	define("BlackmanWindow", func(c *call) *tensor { return c.cosineWindow(0.42, 0.5, 0.08) }, 0)
+	define("HammingWindow", func(c *call) *tensor {
+		if c.opset < 29 {
+			return c.cosineWindow(25.0/46, 21.0/46, 0)
+		}
+		return c.cosineWindow(c.Float("alpha", 0.54), c.Float("beta", 0.46), 0)
+	}, 0)
 	define("DFT", dft, 1, 2)
 	define("STFT", stft, 1, 3)
 }
 
-// transform takes x, [..., Samples, 1 or 2], to [..., bins, 2], for a period of length.
-func (c *call) transform(x *tensor, length, bins int, sign float64) *tensor {
-	if length < 1 || length > longestTransform {
+// cosineWindow returns a0 − a1·cos θ + a2·cos 2θ, as θ makes one turn.
+func (c *call) cosineWindow(a0, a1, a2 float64) *tensor {
+	size := firstOr(c.ints(0), 0)
+	period := float64(size)
+	if c.Int("periodic", 1) == 0 {
+		period--
+	}
+	return c.Cast(tabled(c, size, func(i int) float64 {
+		angle := 2 * math.Pi * float64(i) / period
+		return a0 - a1*math.Cos(angle) + a2*math.Cos(2*angle)
+	}), c.own(c.elementType(c.Int("output_datatype", 1))))
+}
+
+// checkSignal checks the last axis of x, which has real and perhaps imaginary parts, and the length of its transform.
+func (c *call) checkSignal(x *tensor, length int) {
+	if parts := x.Dim(-1); parts != 1 && parts != 2 {
+		c.fail("the last axis of a signal must have the size 1 or 2, not %d", parts)
+	} else if length < 1 {
+		c.fail("a Fourier transform cannot have %d samples", length)
+	} else if length > longestTransform {
 		c.refuse("a Fourier transform of %d samples", length)
 	}
+}
+
+// transform takes x, [..., Samples, 1 or 2], to [..., bins, 2], for a period of length.
+func (c *call) transform(x *tensor, length, bins int, sign float64) *tensor {
 	shape, samples, parts := x.Shape(), x.Dim(-2), x.Dim(-1)
 	basis := c.eval(summedAs(x.Type()).String()+"(cos(2 * pi * (sign_ * mod(sample * bin, length) / length + (part - side) / 4)))",
 		sign, c.along(c.positions(samples), 0, 4), c.along(c.positions(bins), 2, 4), length, c.along(c.positions(parts), 1, 4), c.positions(2))
@@ -38,13 +60,16 @@ func dft(c *call) *tensor {
 	if c.opset >= 20 {
 		axis = firstOr(c.ints(2), -2)
 	}
-	axis = c.axis(axis, x.Rank())
+	if axis = c.axis(axis, x.Rank()); axis == x.Rank()-1 {
+		c.fail("the last axis has the real and imaginary parts, and cannot be transformed")
+	}
 	x = c.Transpose(x, axis, -2)
 	half, inverse, length := c.flag("onesided"), c.flag("inverse"), x.Dim(-2)
 	if half && inverse {
 		length = 2 * (length - 1)
 	}
 	length = firstOr(c.ints(1), length)
+	c.checkSignal(x, length)
 	firstSamples := func(count int) *tensor { return c.Slice(x, -2, 0, min(count, x.Dim(-2))) }
 	var y *tensor
 	switch {
@@ -63,7 +88,7 @@ func dft(c *call) *tensor {
 }
 
 func stft(c *call) *tensor {
-	x, step, length := c.x(0), firstOr(c.ints(1), 0), 0
+	x, step, length := c.x(0), firstOr(c.ints(1), 0), c.x(0).Dim(1)
 	if x.Rank() == 2 {
 		x = c.Unsqueeze(x, 2)
 	}
@@ -73,13 +98,21 @@ func stft(c *call) *tensor {
 	if length = firstOr(c.ints(3), length); step < 1 || length < 1 || length > x.Dim(1) {
 		c.fail("frames of %d, %d apart, do not fit a signal of %v", length, step, x.Shape())
 	}
-	count, bins := (x.Dim(1)-length)/step+1, length
-	frames := c.Gather(x, c.Add(c.Unsqueeze(c.Scale(c.positions(count), float64(step)), 1), c.positions(length)), 1)
-	if c.has(2) {
-		frames = c.Mul(frames, c.Unsqueeze(c.x(2), 1))
+	if c.checkSignal(x, length); c.has(2) && c.input(2).len() != length {
+		c.fail("a window of %d does not fit frames of %d", c.input(2).len(), length)
 	}
+	count, bins := (x.Dim(1)-length)/step+1, length
 	if c.Int("onesided", 1) != 0 {
 		bins = length/2 + 1
+	}
+	if x.Len() == 0 {
+		return c.Zeros(x.Type(), 0, count, bins, 2)
+	}
+	c.checkRoom(tenon.Int64, x.Dim(0), count, length)
+	starts := tabled(c, count, func(i int) int { return i * step })
+	frames := c.Gather(x, c.Add(c.Unsqueeze(starts, 1), c.positions(length)), 1)
+	if c.has(2) {
+		frames = c.Mul(frames, c.Unsqueeze(c.x(2), 1))
 	}
 	return c.as(c.transform(frames, length, bins, -1), x.Type())
 }

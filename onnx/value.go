@@ -46,7 +46,7 @@ func (v *value) shareable() bool {
 	switch p := v.pending.(type) {
 	case *dequantized:
 		return p.codes.pending == nil
-	case sequence, nil:
+	case *sequence, nil:
 		return true
 	}
 	return false

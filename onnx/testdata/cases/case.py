@@ -20,6 +20,7 @@ class Case:
     # An element may be off by this share of its array's largest magnitude.
     tolerance: float = 1e-4
     optimised: bool = False
+    threads: int = 2
 
 
 def normal(*shape: int) -> np.ndarray:

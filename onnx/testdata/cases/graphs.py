@@ -244,22 +244,15 @@ def quantised_where(g: Graph) -> list[str]:
 
 
 def quantised_lstm(g: Graph) -> list[str]:
-    """ONNX Runtime rounds activations to bytes. That changes none in the first step here, and later states by up to 1/255 of their range."""
-    direction, code, steps = pick("forward", "reverse", "bidirectional"), pick(np.uint8, np.int8), pick(1, 1, 5)
+    """On more than one thread, ONNX Runtime would round each thread's part of the batch with a scale of its own."""
+    direction, code, steps = pick("forward", "reverse", "bidirectional"), pick(np.uint8, np.int8), pick(1, 3, 5)
     sides, (batch, width, hidden) = 1 + (direction == "bidirectional"), numbers(3, 3, 8)
-    if steps > 1:
-        g.tolerance = 1e-2
-
-    def on_grid(*shape: int) -> str:
-        codes = random.integers(-128, 128, shape)
-        codes[..., :2] = -128, 127
-        return g.input((codes / 128).astype(np.float32))
-
+    lengths = pick("", g.input(np.array(numbers(batch, 1, steps), np.int32)))
     zero, shape = 128 * (code is np.uint8), pick((sides,), (sides, 4 * hidden))
     weights = [(random.integers(-63, 64, (sides, n, 4 * hidden)) + zero).astype(code) for n in (width, hidden)]
     scales = [x for _ in weights for x in (pick(g.name, g.input)((1 + random.random(shape, np.float32)) / 256), np.full(shape, zero, code))]
-    rest = [pick("", normal(sides, 8 * hidden)), "", on_grid(sides, batch, hidden), pick("", g.input(normal(sides, batch, hidden))), ""]
-    x = on_grid(steps, batch, width)
+    rest = [pick("", normal(sides, 8 * hidden)), lengths, *(pick("", g.input(normal(sides, batch, hidden))) for _ in "hc"), ""]
+    x = g.input(normal(steps, batch, width))
     return g.all("DynamicQuantizeLSTM", 3, x, *weights, *rest, *scales, direction=direction, hidden_size=hidden, domain="com.microsoft")
 
 
@@ -270,4 +263,4 @@ def cases() -> Iterator[Case]:
         for i in range(count):
             g = Graph()
             model = g.model(build(g))
-            yield Case(f"{build.__name__}-{i}", partial(onnx.save, model), [g.inputs], g.tolerance)
+            yield Case(f"{build.__name__}-{i}", partial(onnx.save, model), [g.inputs], g.tolerance, threads=1)

@@ -23,7 +23,7 @@ def main() -> None:
             folder.mkdir(parents=True, exist_ok=True)
             case.write(folder / "model.onnx")
             settings = onnxruntime.SessionOptions()
-            settings.intra_op_num_threads = 2
+            settings.intra_op_num_threads = case.threads
             if not case.optimised:
                 settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             try:
