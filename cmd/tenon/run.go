@@ -30,7 +30,10 @@ func runCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "run MODEL",
 		Short: "Run an ONNX model",
-		Long: `Run an ONNX model. Arrays are named after its inputs and outputs.
+		Long: `Run an ONNX model. Arrays are named after its inputs and outputs; for
+a model with one input, the array needs no name. An input that has a stored default
+may be left out. An array of another numeric type is converted. Floats are rounded,
+and any other change of a value is an error.
 
 With no --input, the inputs are random, and a size that may vary is 1 unless
 --shape gives it. The time is the median of the warm runs, which follow two
@@ -47,7 +50,9 @@ that compile, pack and record.`,
 			case len(m.inputs) > 0 && len(m.shapes) > 0:
 				return usagef("--shape is for random inputs, and cannot go with --input")
 			}
-			return m.device.with(func(dev *tenon.Device) error { return m.run(command.Context(), command.OutOrStdout(), dev, args[0]) })
+			return m.device.with(func(dev *tenon.Device) error {
+				return m.run(command.Context(), command.OutOrStdout(), command.ErrOrStderr(), dev, args[0])
+			})
 		},
 	}
 	flags := command.Flags()
@@ -73,7 +78,7 @@ type runReport struct {
 	Profile      []stepReport  `json:"profile,omitempty"`
 }
 
-func (m *modelRun) run(ctx context.Context, out io.Writer, dev *tenon.Device, path string) error {
+func (m *modelRun) run(ctx context.Context, out, notes io.Writer, dev *tenon.Device, path string) error {
 	var options []onnx.Option
 	if m.half {
 		options = append(options, onnx.WithHalf())
@@ -88,8 +93,11 @@ func (m *modelRun) run(ctx context.Context, out io.Writer, dev *tenon.Device, pa
 	if count := len(model.Info().Outputs); isSingleArray(m.output) && count != 1 {
 		return usagef("the model has %d outputs, so --output needs a .npz file", count)
 	}
-	inputs, err := m.gatherInputs(ctx, model.Info().Inputs)
+	inputs, err := m.gatherInputs(ctx, model.Info())
 	if err != nil {
+		return err
+	}
+	if err := convertInputs(ctx, notes, inputs, slices.Concat(model.Info().Inputs, model.Info().Defaults)); err != nil {
 		return err
 	}
 	const warmUp = 2
@@ -133,6 +141,20 @@ func saveArrays(path string, arrays map[string]tenon.Array) error {
 	return npy.SaveArchive(path, arrays)
 }
 
+// formatValues spells an array's elements: integers in full, and floats by a verb of package fmt.
+func formatValues(a tenon.Array, floatVerb string) string {
+	var text string
+	switch {
+	case a.Type.IsFloat():
+		text = fmt.Sprintf(floatVerb, tenon.Values[float64](a))
+	case a.Type == tenon.Uint64:
+		text = fmt.Sprint(tenon.Values[uint64](a))
+	default:
+		text = fmt.Sprint(tenon.Values[int64](a))
+	}
+	return strings.Trim(text, "[]")
+}
+
 func (r runReport) print(out io.Writer, outputs map[string]tenon.Array) error {
 	const shown = 6
 	if err := printProfile(out, r.Profile); err != nil {
@@ -144,11 +166,7 @@ func (r runReport) print(out io.Writer, outputs map[string]tenon.Array) error {
 		if a.Len() > shown {
 			a.Data, a.Shape, more = a.Data[:shown*a.Type.Size()], []int{shown}, " ..."
 		}
-		first := fmt.Sprint(tenon.Values[int](a))
-		if a.Type.IsFloat() {
-			first = fmt.Sprintf("%.4g", tenon.Values[float64](a))
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s%s\n", report.Name, report.text, strings.Trim(first, "[]"), more)
+		fmt.Fprintf(table, "%s\t%s\t%s%s\n", report.Name, report.text, formatValues(a, "%.4g"), more)
 	}
 	fmt.Fprintf(table, "%s on %s; loading took %s, and the first run %s\n", formatSeconds(r.Seconds), r.Device, formatSeconds(r.LoadSeconds), formatSeconds(r.FirstSeconds))
 	return table.Flush()

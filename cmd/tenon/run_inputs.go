@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,24 +24,57 @@ func loadArrays(path, name string) (map[string]tenon.Array, error) {
 	return map[string]tenon.Array{name: a}, err
 }
 
+// readInput reads the arrays of one --input. ports are the inputs that an unnamed array may be for.
 func readInput(argument string, ports []onnx.Port) (map[string]tenon.Array, error) {
 	if _, err := os.Stat(argument); err != nil && strings.Contains(argument, "=") {
 		name, path, _ := strings.Cut(argument, "=")
-		a, err := npy.Load(path)
+		a, err := loadOnlyArray(path)
 		return map[string]tenon.Array{name: a}, err
 	}
-	name := ""
-	if len(ports) == 1 {
-		name = ports[0].Name
-	} else if isSingleArray(argument) {
+	const unnamed = "arr_0" // what np.savez calls its first argument
+	arrays, err := loadArrays(argument, unnamed)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case !hasKey(arrays, unnamed), !isSingleArray(argument) && slices.ContainsFunc(ports, func(p onnx.Port) bool { return p.Name == unnamed }):
+		return arrays, nil
+	case len(ports) == 1 && !hasKey(arrays, "arr_1") && (len(arrays) == 1 || !hasKey(arrays, ports[0].Name)):
+		a := arrays[unnamed]
+		delete(arrays, unnamed)
+		arrays[ports[0].Name] = a
+		return arrays, nil
+	case len(arrays) == 1:
 		return nil, usagef("the model takes %v: say which one it is, as in --input NAME=%s", ports, argument)
 	}
-	return loadArrays(argument, name)
+	return nil, usagef("%s has arrays without names, and the model takes %v: name them, as in np.savez(file, NAME=array)", argument, ports)
 }
 
-func (m *modelRun) gatherInputs(ctx context.Context, ports []onnx.Port) (map[string]tenon.Array, error) {
+func hasKey(arrays map[string]tenon.Array, name string) bool {
+	_, found := arrays[name]
+	return found
+}
+
+// loadOnlyArray reads a .npy file, or an archive of one array.
+func loadOnlyArray(path string) (tenon.Array, error) {
+	if !strings.EqualFold(filepath.Ext(path), ".npz") {
+		return npy.Load(path)
+	}
+	arrays, err := npy.LoadArchive(path)
+	if err != nil {
+		return tenon.Array{}, err
+	} else if len(arrays) != 1 {
+		return tenon.Array{}, usagef("%s has %d arrays, so it cannot be one input; give it without NAME=", path, len(arrays))
+	}
+	return slices.Collect(maps.Values(arrays))[0], nil
+}
+
+func (m *modelRun) gatherInputs(ctx context.Context, info onnx.Info) (map[string]tenon.Array, error) {
+	ports := info.Inputs
 	if len(m.inputs) == 0 {
 		return m.randomInputs(ctx, ports)
+	} else if len(ports) == 0 {
+		ports = info.Defaults
 	}
 	inputs := map[string]tenon.Array{}
 	for _, argument := range m.inputs {
