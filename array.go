@@ -74,6 +74,7 @@ func (a Array) Check() error {
 
 // FromArray copies an array into a new tensor.
 func FromArray(s *Scope, a Array) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("FromArray")
 	l := s.dense(s.elementType(a.Type), a.Shape)
 	if l.Bytes() != len(a.Data) {
@@ -88,12 +89,14 @@ func FromArray(s *Scope, a Array) *Tensor {
 
 // ToArray waits for t and returns a copy of it.
 func ToArray(s *Scope, t *Tensor) Array {
+	defer s.takeTurn().end()
 	defer s.end(s.begin("ToArray", t))
 	return Array{t.Type(), t.Shape(), download[byte](s, t, t.Len()*t.layout.Type.Size())}
 }
 
 // lend is FromArray, without the copies that only a tensor that may be written needs.
 func (s *Scope) lend(a *Array) *Tensor {
+	defer s.takeTurn().end()
 	s.begin("FromArray")
 	l, data := s.dense(s.elementType(a.Type), a.Shape), backend.HostPtr(a.Data)
 	switch {

@@ -22,6 +22,7 @@ const attentionOptions = optCausal | optMask | optAlpha | optAlgorithm
 //
 // It takes [Causal], [Mask], [Algorithm], and [Alpha] in place of 1 / √Dim.
 func (s *Scope) Attention(q, k, v *Tensor, options ...Option) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("Attention", q, k, v)
 	o := s.settle(options, attentionOptions)
 	s.needRank(q, "q", "[Batch, Heads, Queries, Dim]", 4)
@@ -69,6 +70,7 @@ func (s *Scope) Attention(q, k, v *Tensor, options ...Option) *Tensor {
 //
 // With [Groups], there are only that many heads of keys and of values.
 func (s *Scope) SelfAttention(qkv *Tensor, heads int, options ...Option) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("SelfAttention", qkv)
 	o := s.settle(options, attentionOptions|optGroups)
 	s.needRank(qkv, "qkv", "[Batch, Tokens, 3·heads·Dim]", 3)

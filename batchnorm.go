@@ -12,6 +12,7 @@ import (
 // [N, C, ...] and four vectors of [C], of any float type. The weight and the
 // bias may be nil. No gradient flows to the mean and the variance.
 func (s *Scope) BatchNorm(x, weight, bias, mean, variance *Tensor, epsilon float64) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("BatchNorm", x, mean, variance)
 	b := s.newBatchNorm(x, weight, bias, mean, variance, epsilon)
 	return s.end(m, s.normalizeChannels(b, mean, variance))
@@ -21,6 +22,7 @@ func (s *Scope) BatchNorm(x, weight, bias, mean, variance *Tensor, epsilon float
 // channel of x itself. It moves runningMean and runningVariance, unless they are
 // nil, the share momentum of the way to that mean and the unbiased variance.
 func (s *Scope) BatchNormTraining(x, weight, bias, runningMean, runningVariance *Tensor, momentum, epsilon float64) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("BatchNormTraining", x)
 	s.optional(runningMean, runningVariance)
 	b := s.newBatchNorm(x, weight, bias, runningMean, runningVariance, epsilon)
@@ -44,7 +46,9 @@ func (s *Scope) BatchNormTraining(x, weight, bias, runningMean, runningVariance 
 	y := s.normalizeChannels(b, mean, variance)
 	if runningMean != nil {
 		scalars := []float64{momentum, float64(b.count) / float64(b.count-1)}
-		s.runGuardedMap(runningProgram, scalars, true, []*Tensor{runningMean, runningVariance, mean, variance, runningMean, runningVariance})
+		s.withoutDependence(func() {
+			s.runGuardedMap(runningProgram, scalars, true, []*Tensor{runningMean, runningVariance, mean, variance, runningMean, runningVariance})
+		})
 	}
 	return s.end(m, y)
 }

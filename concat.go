@@ -9,6 +9,7 @@ import (
 // Concat joins tensors along an axis. They share a type, and all their other
 // sizes. The result's axes lie in memory in the order of the longest one's.
 func (s *Scope) Concat(tensors []*Tensor, axis int) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("Concat", tensors...)
 	if len(tensors) == 0 {
 		s.fail(ErrArgument, "the list of tensors is empty")

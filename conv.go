@@ -37,6 +37,7 @@ func (s *Scope) ConvTranspose1D(x, w, bias *Tensor, options ...Option) *Tensor {
 }
 
 func (s *Scope) convolve(name string, axes int, pass op.ConvPass, x, w, bias *Tensor, options []Option) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin(name, x, w)
 	s.optional(bias)
 	allowed := convOptions

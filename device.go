@@ -20,22 +20,30 @@ import (
 // A Device is the CPU or one GPU, with its memory and its plans. It is safe for
 // any number of goroutines. Tensors of two Devices never mix, even on one chip.
 type Device struct {
-	backend   backend.Backend
+	*resources
 	info      backend.Info
-	pool      *backend.Pool
 	planner   *tune.Planner
 	policy    Policy
 	whyNotGPU error
-	// keptFrees counts calls of Free on kept tensors, so that a long Do knows
-	// when to look for memory that only its own leases still hold.
-	keptFrees    atomic.Uint64
-	winogradRoom atomic.Int64 // bytes that are left
 
-	mu         sync.Mutex
-	idle       []*run
-	active     int
-	closed     bool
+	lastDeparture atomic.Pointer[departure]
+	winogradRoom  atomic.Int64 // bytes that are left
+
+	idle   []*run
+	active int
+	closed bool
+}
+
+// resources is what a device holds outside the Go heap. It does not point to the
+// device, so that the garbage collector can close one that was dropped.
+type resources struct {
+	backend backend.Backend
+	pool    *backend.Pool
+
+	mu         sync.Mutex // also for the device's runs
+	streams    []backend.Stream
 	recordings map[backend.Recording]struct{}
+	shutDown   bool
 }
 
 // A DeviceOption changes how [Open] sets a device up.
@@ -80,7 +88,7 @@ func Open(name string, options ...DeviceOption) (*Device, error) {
 	if !ok {
 		return nil, &Error{Op: "Open", Kind: ErrArgument, Err: fmt.Errorf(`no device is called %q; use "auto", "cpu", "cuda" or "cuda:N"`, name)}
 	}
-	d := &Device{policy: settings.policy.clone(), recordings: map[backend.Recording]struct{}{}}
+	d := &Device{policy: settings.policy.clone(), resources: &resources{recordings: map[backend.Recording]struct{}{}}}
 	if name != "cpu" {
 		d.backend, err = gpu.Open(ordinal)
 	}
@@ -95,6 +103,12 @@ func Open(name string, options ...DeviceOption) (*Device, error) {
 	d.winogradRoom.Store(int64(settings.winogradLimit))
 	d.pool = backend.NewPool(d.backend, cmp.Or(settings.memoryLimit, d.info.Memory, math.MaxInt/2))
 	d.planner = tune.NewPlanner(d.backend, d.pool)
+	d.lastDeparture.Store(new(departure))
+	runtime.AddCleanup(d, func(held *resources) {
+		held.mu.Lock()
+		defer held.mu.Unlock()
+		_ = held.close() // Nobody is left to tell.
+	}, d.resources)
 	return d, nil
 }
 
@@ -160,15 +174,23 @@ func (d *Device) shutDownIfIdle() error {
 	if !d.closed || d.active > 0 {
 		return nil
 	}
-	for recording := range d.recordings {
+	d.idle = nil
+	return d.close()
+}
+
+func (held *resources) close() error {
+	if held.shutDown {
+		return nil
+	}
+	for recording := range held.recordings {
 		recording.Close()
 	}
-	for _, r := range d.idle {
-		r.stream.Close()
+	for _, stream := range held.streams {
+		stream.Close()
 	}
-	d.idle, d.recordings = nil, nil
-	d.pool.Close()
-	return d.backend.Close()
+	held.streams, held.recordings, held.shutDown = nil, nil, true
+	held.pool.Close()
+	return held.backend.Close()
 }
 
 // acquire returns the most recently used run, whose memory and graphs are warm.
@@ -183,18 +205,21 @@ func (d *Device) acquire() (*run, error) {
 		if err != nil {
 			return nil, classify("Do", err)
 		}
-		d.idle = append(d.idle, newRun(d, stream))
+		d.streams, d.idle = append(d.streams, stream), append(d.idle, newRun(d, stream))
 	}
 	r := d.idle[len(d.idle)-1]
 	d.idle = d.idle[:len(d.idle)-1]
 	d.active++
+	r.departures = d.lastDeparture.Load()
 	return r, nil
 }
 
 func (d *Device) release(r *run) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.idle = append(d.idle, r)
+	if !r.abandoned {
+		d.idle = append(d.idle, r)
+	}
 	d.active--
 	_ = d.shutDownIfIdle() // Close has returned, and this scope's work is done.
 }

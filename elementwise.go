@@ -102,6 +102,7 @@ func (s *Scope) SiLU(x *Tensor) *Tensor { return s.unary("SiLU", activationProgr
 // Gate returns the range-shift gate x·sigmoid(x) − shift, in one pass. The
 // shift is 0.5 unless the option [Shift] gives another.
 func (s *Scope) Gate(x *Tensor, options ...Option) *Tensor {
+	defer s.takeTurn().end()
 	s.begin("Gate", x)
 	return s.elementwise(gateProgram, []float64{s.settle(options, optShift).shift}, x.layout.Type, x)
 }
@@ -118,6 +119,7 @@ func (s *Scope) AddScalar(x *Tensor, v float64) *Tensor {
 
 // Where returns a where cond, a [Bool] tensor, holds, and b elsewhere.
 func (s *Scope) Where(cond, a, b *Tensor) *Tensor {
+	defer s.takeTurn().end()
 	s.begin("Where", cond, a, b)
 	if cond.layout.Type != op.Bool {
 		s.fail(ErrType, "the condition must be bool, not %v", cond.layout.Type)
@@ -129,12 +131,14 @@ func (s *Scope) Where(cond, a, b *Tensor) *Tensor {
 // Cast returns a copy of x in the type t. Floats round to nearest. To an
 // integer type they round towards zero, NaN gives 0, and what does not fit wraps.
 func (s *Scope) Cast(x *Tensor, t DType) *Tensor {
+	defer s.takeTurn().end()
 	s.begin("Cast", x)
 	return s.elementwise(copyProgram, nil, s.elementType(t), x)
 }
 
 // Full returns a tensor with every element v. With no shape, it is a scalar.
 func (s *Scope) Full(t DType, v float64, shape ...int) *Tensor {
+	defer s.takeTurn().end()
 	s.begin("Full")
 	l := s.dense(s.elementType(t), shape)
 	s.needHeld(l.Type, v)
@@ -143,13 +147,19 @@ func (s *Scope) Full(t DType, v float64, shape ...int) *Tensor {
 
 // Zeros returns a tensor of zeros.
 func (s *Scope) Zeros(t DType, shape ...int) *Tensor {
+	defer s.takeTurn().end()
 	s.begin("Zeros")
 	return s.full(s.dense(s.elementType(t), shape), 0)
 }
 
-// Copy writes src, broadcast and cast as needed, into dst. It copies values
-// alone: no gradient flows through it. Use it to set parameters and kept state.
+// Copy writes src, broadcast and cast as needed, into dst. Use it to set
+// parameters and kept state.
+//
+// It has no derivative. If src depends on a parameter, [Scope.Backward] fails when it
+// reaches dst; copy Detach(src) to store a constant. A parameter counts as one anyway,
+// and so does a kept dst once Backward has passed through src, or the Do has ended.
 func (s *Scope) Copy(dst, src *Tensor) {
+	defer s.takeTurn().end()
 	s.begin("Copy", dst, src)
 	s.needOffTape(dst)
 	from := s.broadcastTo(src, dst.layout.Dims())
@@ -157,16 +167,19 @@ func (s *Scope) Copy(dst, src *Tensor) {
 		return
 	}
 	s.checkDestination(dst, src)
+	s.willOverwrite(dst)
 	s.copyInto(dst, src)
 }
 
 func (s *Scope) unary(name string, p *expr.Program, x *Tensor) *Tensor {
+	defer s.takeTurn().end()
 	s.begin(name, x)
 	s.needNumber(x)
 	return s.elementwise(p, nil, x.layout.Type, x)
 }
 
 func (s *Scope) withScalar(name string, p *expr.Program, x *Tensor, v float64) *Tensor {
+	defer s.takeTurn().end()
 	s.begin(name, x)
 	s.needNumber(x)
 	if !x.layout.Type.IsFloat() {
@@ -176,6 +189,7 @@ func (s *Scope) withScalar(name string, p *expr.Program, x *Tensor, v float64) *
 }
 
 func (s *Scope) binary(name string, o expr.Op, a, b *Tensor) *Tensor {
+	defer s.takeTurn().end()
 	s.begin(name, a, b)
 	s.sameType(a, b)
 	if o == expr.OpSub {
@@ -185,6 +199,7 @@ func (s *Scope) binary(name string, o expr.Op, a, b *Tensor) *Tensor {
 }
 
 func (s *Scope) compare(name string, o expr.Op, a, b *Tensor) *Tensor {
+	defer s.takeTurn().end()
 	s.begin(name, a, b)
 	s.sameType(a, b)
 	return s.elementwise(primitives[o], nil, op.Bool, a, b)

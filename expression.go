@@ -13,6 +13,7 @@ import (
 func init() {
 	hook.Express = func(scope any, e *hook.Expression) any {
 		s, inputs := scope.(*Scope), tensorsOf(e.Inputs)
+		defer s.takeTurn().end()
 		s.begin("fuse", inputs...)
 		if e.Err != nil {
 			s.fail(ErrArgument, "%w", e.Err)

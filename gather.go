@@ -22,6 +22,7 @@ func (s *Scope) BatchGather(data, indices *Tensor, options ...Option) *Tensor {
 }
 
 func (s *Scope) gather(name string, data, indices *Tensor, axis int, options []Option) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin(name, data, indices)
 	o := s.settle(options, gatherOptions)
 	d, shape := s.describeGather(data, indices, axis, o)
@@ -50,6 +51,7 @@ func (s *Scope) gather(name string, data, indices *Tensor, axis int, options []O
 // Both have one float type. Duplicates are summed reproducibly, unless
 // [Policy] allows otherwise. The options and the errors are Gather's.
 func (s *Scope) ScatterAdd(data, indices, updates *Tensor, axis int, options ...Option) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("ScatterAdd", data, indices, updates)
 	o := s.settle(options, gatherOptions)
 	s.sameType(data, updates)

@@ -12,27 +12,41 @@ type parameter struct {
 	grad *Tensor // its memory comes with the first write
 	// pending says that grad holds a gradient. If not, the next write overwrites.
 	pending bool
+	// lost says that a failure has left it unknown whether an accumulated gradient was used.
+	lost bool
+}
+
+// gradientOf returns the parameter whose gradient lies in mem, or nil.
+func (mem *storage) gradientOf() *parameter {
+	if mem.shared == nil || mem.shared.parameter == nil || mem.shared.parameter.grad.mem != mem {
+		return nil
+	}
+	return mem.shared.parameter
 }
 
 // Parameter returns a trainable copy of x, which has a float type. It belongs to
 // the device, as if kept, and [Scope.Backward] computes its gradient.
 func (s *Scope) Parameter(x *Tensor) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("Parameter", x)
 	s.needFloat(x)
 	s.notWhileCapturing("a parameter cannot be made during capture")
 	p := s.copyOf(x, x.layout.Packed(x.layout.Type))
 	p.param = &parameter{grad: &Tensor{layout: p.layout, mem: s.newStorage()}}
 	s.run.share(p.param.grad.mem)
-	s.keep(p)
+	s.keep(p.explain())
+	p.mem.gap, p.mem.shared.parameter, p.param.grad.mem.shared.parameter = nil, p.param, p.param
 	s.owned = s.owned[:m]
 	return p
 }
 
 // Grad returns the gradient of a parameter, or nil if it has none since it was
-// last cleared. The result is a view, so [Scope.Copy] can change the gradient.
+// last cleared. The result is a view, so [Scope.Copy] can change the gradient, and
+// a later [Scope.Backward] does. As an operand it is a constant.
 func (s *Scope) Grad(p *Tensor) *Tensor {
+	defer s.takeTurn().end()
 	s.begin("Grad", p)
-	if !s.claimGrad(s.parameterOf(p), reading).pending {
+	if !s.claimGrad(s.parameterOf(p), reading) {
 		return nil
 	}
 	return s.alias(p.param.grad, p.param.grad.layout)
@@ -40,9 +54,10 @@ func (s *Scope) Grad(p *Tensor) *Tensor {
 
 // ClearGrad discards the gradients of parameters. An optimiser's step does it by itself.
 func (s *Scope) ClearGrad(parameters ...*Tensor) {
+	defer s.takeTurn().end()
 	for _, p := range parameters {
 		s.begin("ClearGrad", p)
-		s.claimGrad(s.parameterOf(p), writing).pending = false
+		s.endGradient(s.parameterOf(p))
 	}
 }
 
@@ -53,29 +68,11 @@ func (s *Scope) parameterOf(t *Tensor) *parameter {
 	return t.param
 }
 
-// claimGrad comes before any look at a parameter's gradient.
-func (s *Scope) claimGrad(p *parameter, want lease) *parameter {
-	s.use(p.grad.mem, want)
-	if rec := s.run.recorder; rec != nil {
-		rec.noteGradient(p, want)
-	}
-	return p
-}
-
 // gradBuffer returns the memory of a target's gradient, in the target's layout,
 // and whether a write must add to it. The caller must write all of it.
 func (s *Scope) gradBuffer(t target) (buffer *Tensor, accumulate bool) {
 	if p := t.param; p != nil {
-		s.claimGrad(p, writing)
-		if mem := p.grad.mem; mem.block.Size == 0 {
-			mem.block = s.block(p.grad.layout.Bytes())
-			mem.ptr, mem.shared.holding.block = mem.block.Ptr, mem.block
-		}
-		if s.run.recorder == nil {
-			s.run.written[p] = struct{}{}
-		}
-		accumulate, p.pending = p.pending, true
-		return p.grad, accumulate
+		return p.grad, s.beginGradientWrite(p)
 	}
 	n := t.node
 	if n.permutation != nil && n.grad == nil {

@@ -1,6 +1,7 @@
 package tenon
 
 import (
+	"math"
 	"runtime"
 	"slices"
 	"sync"
@@ -18,6 +19,7 @@ type Graph struct {
 	inputs []op.Layout
 	policy *Policy
 	taping bool
+	limit  int // on the bytes of each recording
 
 	freed   atomic.Bool
 	refs    atomic.Int32 // the user's, and one for each Do that has replayed it
@@ -29,7 +31,20 @@ type Graph struct {
 // which add depends on what is pending, so each such state has its own.
 type programs struct {
 	mu   sync.Mutex
-	list []*program
+	list []*program // only ever appended to
+}
+
+func (ps *programs) all() []*program {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	return ps.list
+}
+
+func (ps *programs) add(p *program) *program {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	ps.list = append(ps.list, p)
+	return p
 }
 
 // Capture records the work that fn does on inputs like the examples, without
@@ -40,35 +55,48 @@ type programs struct {
 // parameters, which the graph reads and writes in place and keeps alive. In fn,
 // reading a tensor, keeping one and writing to an input are errors.
 //
-// A replay that finds other gradients pending than the capture did calls fn
-// once more, to record for that case.
+// A replay that finds other gradients pending than the capture did, or that is
+// itself being captured, calls fn again. It fails with [ErrCapture] if a Go value
+// has changed what fn does.
 func (s *Scope) Capture(fn func(s *Scope, inputs ...*Tensor) []*Tensor, examples ...*Tensor) *Graph {
+	return s.captureWithin(math.MaxInt, fn, examples)
+}
+
+// captureWithin is Capture with a limit on the bytes of the recording.
+func (s *Scope) captureWithin(limit int, fn func(*Scope, ...*Tensor) []*Tensor, examples []*Tensor) *Graph {
+	defer s.takeTurn().end()
 	s.begin("Capture", examples...)
+	if fn == nil {
+		s.fail(ErrArgument, "the function is nil")
+	}
 	s.notWhileCapturing("a capture cannot begin inside another")
 	s.dropFreedGraphs()
-	g := &Graph{device: s.run.device, fn: fn, policy: s.policy, taping: s.taping, programs: &programs{}}
+	g := &Graph{device: s.run.device, fn: fn, policy: s.policy, taping: s.taping, limit: limit, programs: &programs{}}
 	for _, x := range examples {
 		g.inputs = append(g.inputs, x.layout.Packed(x.layout.Type))
 	}
 	g.refs.Store(1)
-	g.list = append(g.list, s.capture(g))
-	g.cleanup = runtime.AddCleanup(g, g.free, g.device)
+	g.add(s.capture(g, nil))
+	g.cleanup = runtime.AddCleanup(g, (*programs).free, g.programs)
 	return g
 }
 
 // Replay runs a graph on inputs of the types and shapes that it was captured
 // for, and returns its outputs as new tensors of the scope. No gradient flows
-// into or out of a replay: call [Scope.Backward] inside the graph.
+// into or out of a replay: call [Scope.Backward] inside the graph. One outside it
+// fails if it reaches an output that depends on a parameter, unless the graph was
+// captured under Infer or has differentiated that output itself.
 //
 // On the CPU, a cancelled context ends a replay between two of its operators. A
 // GPU finishes one that it has begun.
 func (s *Scope) Replay(g *Graph, inputs ...*Tensor) []*Tensor {
+	defer s.takeTurn().end()
 	s.begin("Replay", inputs...)
 	s.checkReplay(g, inputs)
 	if s.run.recorder != nil {
 		return s.inline(g, inputs)
 	}
-	return s.replay(s.programFor(g), inputs)
+	return s.replay(g, s.programFor(g, inputs), inputs)
 }
 
 func (s *Scope) checkReplay(g *Graph, inputs []*Tensor) {
@@ -95,34 +123,46 @@ func (s *Scope) checkReplay(g *Graph, inputs []*Tensor) {
 
 // inline makes a graph part of the one that is being captured.
 func (s *Scope) inline(g *Graph, inputs []*Tensor) (outputs []*Tensor) {
+	inputGap := s.run.dependence.gap
+	s.checkUnchanged(g)
+	rec := s.run.recorder
+	outerKernels := rec.firstKernels
+	rec.firstKernels = newDigester(g).firstKernels
+	defer func() { rec.firstKernels = outerKernels }()
 	s.nested(g.taping, func(inner *Scope) {
+		var made []*Tensor
 		inner.policy = g.policy
-		for _, y := range g.fn(inner, inputs...) {
+		s.yield(func() { made = g.fn(inner, inputs...) })
+		for _, y := range made {
 			inner.begin("Replay", y)
+			s.run.dependence = dependence{gap: inputGap}
 			outputs = append(outputs, s.copyOf(y, y.layout.Packed(y.layout.Type)))
+			if inner.awaitsGradient(y) {
+				s.markWritten(outputs[len(outputs)-1].mem, s.replayGap())
+			}
 		}
 	})
 	return outputs
 }
 
-func (s *Scope) programFor(g *Graph) *program {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, p := range g.list {
+// programFor returns the recording for the gradients that are pending now, and makes it if there is none.
+func (s *Scope) programFor(g *Graph, inputs []*Tensor) *program {
+	for _, p := range g.all() {
 		if s.suits(p) {
 			return p
 		}
 	}
-	p := s.capture(g)
-	s.run.opName = "Replay"
-	g.list = append(g.list, p)
+	s.checkUnchanged(g)
+	p := g.add(s.capture(g, nil))
+	s.begin("Replay", inputs...)
 	return p
 }
 
 // Free releases the graph's memory, and its hold on the tensors that it uses,
 // once the scopes that have replayed it end.
 func (g *Graph) Free() {
-	if g != nil && g.freed.CompareAndSwap(false, true) {
+	if g != nil && g.device != nil && g.freed.CompareAndSwap(false, true) {
+		g.device.announce(&departure{graph: g})
 		g.release()
 	}
 }
@@ -141,37 +181,31 @@ func (r *run) hold(g *Graph) bool {
 
 // dropFreedGraphs lets a long Do that makes and frees many graphs stay flat.
 func (s *Scope) dropFreedGraphs() {
-	for g := range s.run.graphs {
-		if g.freed.Load() {
-			s.check(s.run.sync())
-			delete(s.run.graphs, g)
-			g.release()
-		}
+	r := s.run
+	if len(r.freedGraphs) == 0 {
+		return
 	}
+	s.check(r.sync())
+	for _, g := range r.freedGraphs {
+		delete(r.graphs, g)
+		g.release()
+	}
+	r.freedGraphs = nil
 }
 
 func (g *Graph) release() {
 	if g.refs.Add(-1) == 0 {
 		g.cleanup.Stop()
-		g.free(g.device)
+		g.free()
+		g.fn = nil
 	}
 }
 
-func (ps *programs) free(d *Device) {
-	for _, p := range ps.list {
-		p.free(d)
-	}
-	ps.list = nil
-	d.keptFrees.Add(1)
-}
-
-func (ps *programs) bytes() (total int) {
+func (ps *programs) free() {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	for _, p := range ps.list {
-		p.mu.Lock()
-		total += p.arenaBytes * max(len(p.instances), 1)
-		p.mu.Unlock()
+		p.free()
 	}
-	return total
+	ps.list = nil
 }

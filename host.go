@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -15,6 +16,7 @@ const _ = uint(math.MaxInt - math.MaxInt64)
 // FromSlice copies data, in row-major order, into a new tensor. One size may be
 // −1, to be worked out. With no shape, the tensor is a vector.
 func FromSlice[T Element](s *Scope, data []T, shape ...int) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("FromSlice")
 	return s.end(m, s.upload(s.layoutFor(typeOf[T](), len(data), shape), backend.Bytes(data)))
 }
@@ -22,6 +24,7 @@ func FromSlice[T Element](s *Scope, data []T, shape ...int) *Tensor {
 // Wrap is [FromSlice] without the copy, for the CPU: the tensor is the slice's
 // memory. Do not change the slice while an operator or a gradient still needs it.
 func Wrap[T Element](s *Scope, data []T, shape ...int) *Tensor {
+	defer s.takeTurn().end()
 	s.begin("Wrap")
 	if !s.run.device.info.Host {
 		s.fail(ErrMixed, "a Go slice cannot be memory of %s; use FromSlice", s.run.device.Name())
@@ -65,6 +68,10 @@ func (s *Scope) uploadOnce(l op.Layout, data []byte) *Tensor {
 	if len(data) > 0 {
 		s.check(s.run.stream.Upload(t.ptr(), data))
 	}
+	if rec := s.run.recorder; rec != nil {
+		rec.uploadedBytes += t.mem.block.Size
+		rec.digestUpload(t, data)
+	}
 	return t
 }
 
@@ -78,6 +85,7 @@ func (s *Scope) upload(l op.Layout, data []byte) *Tensor {
 
 // ToSlice waits for t and returns a copy of its elements in row-major order. T must be t's type.
 func ToSlice[T Element](s *Scope, t *Tensor) []T {
+	defer s.takeTurn().end()
 	m := s.begin("ToSlice", t)
 	if want := typeOf[T](); t.layout.Type != want {
 		s.fail(ErrType, "the tensor is %v, not %v; use Cast", t.layout.Type, want)
@@ -88,6 +96,7 @@ func ToSlice[T Element](s *Scope, t *Tensor) []T {
 
 // Item waits for t, which has one element of any type, and returns it.
 func (s *Scope) Item(t *Tensor) float64 {
+	defer s.takeTurn().end()
 	defer s.end(s.begin("Item", t))
 	if t.Len() != 1 {
 		s.fail(ErrShape, "the tensor must have one element, not %d", t.Len())
@@ -102,10 +111,32 @@ func download[T any](s *Scope, t *Tensor, length int) []T {
 	if !t.layout.IsDense() {
 		t = s.copyOf(t, op.Dense(t.layout.Type, t.layout.Dims()...))
 	}
+	s.checkHostRoom(t.layout.Bytes())
 	data := make([]T, length)
 	if length > 0 {
+		s.pinForLaunch(t.mem)
 		s.check(s.run.stream.Download(backend.Bytes(data), t.ptr()))
+		s.run.unpin()
 	}
 	s.check(s.run.sync())
 	return data
+}
+
+// checkHostRoom refuses a Go slice that the machine cannot hold, as a failed allocation would end the process.
+func (s *Scope) checkHostRoom(bytes int) {
+	const alwaysFits = 1 << 20
+	if bytes <= alwaysFits {
+		return
+	}
+	room := host.SystemMemory()
+	if room == 0 {
+		return
+	}
+	if d := s.run.device; d.info.Host {
+		room -= d.pool.Stats().InUse
+	}
+	if bytes > room {
+		s.fail(ErrOutOfMemory, "out of memory: a copy in Go's memory takes %s, and the machine has room for %s",
+			backend.FormatBytes(bytes), backend.FormatBytes(max(room, 0)))
+	}
 }

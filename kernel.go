@@ -15,6 +15,7 @@ func init() {
 	hook.Offset = func(t any) int { return t.(*Tensor).offset }
 	hook.Launch = func(scope any, name string, list []any, written op.OperandSet, plan func() (*backend.Plan, error)) {
 		s, tensors := scope.(*Scope), tensorsOf(list)
+		defer s.takeTurn().end()
 		s.begin(name, tensors...)
 		s.launchKernel(tensors, written, plan)
 	}
@@ -41,6 +42,7 @@ func (s *Scope) launchKernel(tensors []*Tensor, written op.OperandSet, makePlan 
 
 // Empty returns a tensor with any content, for a kernel to fill.
 func (s *Scope) Empty(t DType, shape ...int) *Tensor {
+	defer s.takeTurn().end()
 	s.begin("Empty")
 	return s.empty(s.dense(s.elementType(t), shape))
 }
@@ -63,8 +65,10 @@ func Elements[T Element](b Buffer) []T {
 
 // RunGo calls fn on the memory of tensors on the CPU, now or, in a [Graph], at
 // each replay. The outputs must be contiguous, and fn must write to no others,
-// nor use the scope. Its error ends the scope. For a gradient, see [Operator].
+// nor use the scope. Its error ends the scope. [Scope.Backward] fails if it has to
+// pass through the outputs, unless an [Operator] gives the derivative.
 func (s *Scope) RunGo(inputs, outputs []*Tensor, fn func(inputs, outputs []Buffer) error) {
+	defer s.takeTurn().end()
 	tensors := slices.Concat(inputs, outputs)
 	m := s.begin("RunGo", tensors...)
 	if !s.run.device.info.Host || fn == nil {

@@ -45,37 +45,43 @@ func launch[D tune.Desc](s *Scope, d *D, family op.Family, a *arguments, scalars
 func (s *Scope) launchPlan(plan *backend.Plan, a *arguments, scalars []float64, describe func() Call) {
 	r := s.run
 	for i, t := range a.tensors[:a.count] {
-		if a.writes.Has(i) {
-			s.use(t.mem, writing)
+		if a.writes.Has(i) && t.mem.shared != nil {
+			if s.use(t.mem, writing); r.recorder == nil {
+				s.backUpGradient(t.mem)
+			}
 		}
 	}
 	if r.recorder != nil {
-		s.record(describe(), plan, a, scalars)
-	} else {
-		s.runPlan(plan, a, scalars)
-		if r.trace != nil {
-			*r.trace = append(*r.trace, describe())
-		}
+		s.record(describe, plan, a, scalars)
+		return
+	}
+	s.runPlan(plan, a, scalars)
+	for _, trace := range r.traces {
+		*trace = append(*trace, describe())
 	}
 }
 
-func (a *arguments) noteWrites() {
+// noteWrites moves the versions of the written memory on, and gives it the operator's gap.
+func (s *Scope) noteWrites(a *arguments) {
 	for i, t := range a.tensors[:a.count] {
 		if a.writes.Has(i) {
-			t.mem.version++
+			if t.mem.version++; s.run.dependence != (dependence{}) {
+				s.markWritten(t.mem, s.gapFor(t))
+			}
 		}
 	}
 }
 
 func (s *Scope) runPlan(plan *backend.Plan, a *arguments, scalars []float64) {
-	r := s.run
+	r, packing := s.run, plan.Packing
 	clear(r.args[:])
 	for i, t := range a.tensors[:a.count] {
-		if t != nil {
+		if t != nil && (packing == nil || packing.Operand != i) {
+			s.pinForLaunch(t.mem)
 			r.args[i] = t.ptr()
 		}
 	}
-	if packing := plan.Packing; packing != nil {
+	if packing != nil {
 		r.args[packing.Operand] = s.packed(a.tensors[packing.Operand], packing)
 	}
 	var workspace backend.Block
@@ -86,9 +92,10 @@ func (s *Scope) runPlan(plan *backend.Plan, a *arguments, scalars []float64) {
 		r.memory.Put(workspace)
 		s.check(r.sync())
 	}
-	a.noteWrites()
+	s.noteWrites(a)
 	r.call = backend.Call{Args: r.args[:a.count], Scalars: append(r.call.Scalars[:0], scalars...), Workspace: workspace.Ptr}
 	err := plan.Run(r.stream, &r.call)
+	r.unpin()
 	r.memory.Put(workspace)
 	s.check(err)
 }
@@ -107,10 +114,10 @@ func (s *Scope) checkDestination(dst *Tensor, inputs ...*Tensor) {
 }
 
 func overlaps(a, b *Tensor) bool {
-	if a.mem != b.mem && (!a.mem.wrapped || !b.mem.wrapped) {
-		return false
+	if a.mem == b.mem {
+		return op.Overlap(&a.layout, &b.layout, b.offset-a.offset)
 	}
-	return op.Overlap(&a.layout, &b.layout, int(b.ptr().Address()-a.ptr().Address()))
+	return a.mem.wrapped && b.mem.wrapped && op.Overlap(&a.layout, &b.layout, int(b.ptr().Address()-a.ptr().Address()))
 }
 
 // validate checks a descriptor that will not be launched, as it has no work.

@@ -21,6 +21,7 @@ const productOptions = optActivation | optResidual | optAlpha | optOutputType | 
 // and [Into] or [AddTo]. It also
 // takes [SumA], [SumB], [OutputType] and [Algorithm].
 func (s *Scope) MatMul(a, b *Tensor, options ...Option) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("MatMul", a, b)
 	return s.endProduct(m, a, b, s.settle(options, productOptions|optBias))
 }
@@ -29,6 +30,7 @@ func (s *Scope) MatMul(a, b *Tensor, options ...Option) *Tensor {
 // [Out] or nil. It takes the options of [Scope.MatMul]. In a stack of them, the
 // gradients of the activations and the biases are fused into the products.
 func (s *Scope) Linear(x, w, bias *Tensor, options ...Option) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("Linear", x, w)
 	s.optional(bias)
 	o := s.settle(options, productOptions)
@@ -44,6 +46,7 @@ func (s *Scope) Linear(x, w, bias *Tensor, options ...Option) *Tensor {
 // matrices lie apart or differ in shape. It runs one product after another, and
 // takes the options of [Scope.MatMul] that name no destination.
 func (s *Scope) MatMulList(a, b []*Tensor, options ...Option) []*Tensor {
+	defer s.takeTurn().end()
 	s.begin("MatMulList")
 	if len(a) != len(b) {
 		s.fail(ErrShape, "the lists must have one length, not %d and %d", len(a), len(b))
@@ -246,7 +249,7 @@ func (s *Scope) asAux(saved *Tensor, a op.Activation, result *op.Layout) *Tensor
 	if !slices.Equal(saved.layout.Dims(), l.Dims()) {
 		s.fail(ErrShape, "what was saved for %v must have the shape %v, not %v", a, slices.Clone(l.Dims()), saved.Shape())
 	}
-	if saved.layout.SamePlaces(&l) && saved.offset == 0 && saved.mem.block.Size >= bytes {
+	if saved.layout.SamePlaces(&l) && saved.offset == 0 && saved.mem.bytes >= bytes {
 		return saved
 	}
 	aux := s.newAux(a, l.Type, result)
@@ -260,6 +263,9 @@ func (s *Scope) checkInto(o *settings, shape []int, tracked bool, a, b *Tensor) 
 		s.fail(ErrShape, "the destination must have the result's shape %v, not %v", slices.Clone(shape), c.Shape())
 	}
 	s.checkDestination(c, a, b, o.bias, o.residual, o.saved)
+	if !o.accumulate {
+		s.willOverwrite(c)
+	}
 	if !tracked {
 		s.needOffTape(c)
 	} else if c.mem.shared != nil || c.mem.viewed {
@@ -278,7 +284,7 @@ func (s *Scope) storeTracked(dst, y *Tensor, accumulate bool) *Tensor {
 	s.run.forget(dst)
 	if n != nil {
 		n.backward = func(s *Scope, dy *Tensor) { s.give(n.inputs[0], dy) }
-		dst.node.Store(stand.node.Swap(nil))
+		dst.explain().node.Store(stand.node.Swap(nil))
 	}
 	return dst
 }

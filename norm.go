@@ -21,6 +21,7 @@ func (s *Scope) RMSNorm(x, weight *Tensor, epsilon float64) *Tensor {
 }
 
 func (s *Scope) norm(name string, rms bool, x, weight, bias *Tensor, epsilon float64) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin(name, x)
 	s.optional(weight, bias)
 	last := s.axis(-1, x.Rank())

@@ -9,31 +9,49 @@ import (
 // other operator, [Scope.RunGo] and the kernels of package cuda. Each runs in a
 // scope of its own, which records nothing for [Scope.Backward].
 type Operator struct {
-	Name    string
+	Name string
+	// Forward must get every tensor that depends on a parameter through its inputs.
+	// If it uses another, [Scope.Backward] fails when it reaches the outputs.
 	Forward func(s *Scope, inputs []*Tensor) (outputs []*Tensor)
 	// Backward gets the gradient of each output, contiguous, or nil for one that
 	// is not of a float type. It returns that of each input, or nil for none.
+	// If it is nil, [Scope.Backward] fails when it reaches the outputs.
 	Backward func(s *Scope, inputs, outputs, gradients []*Tensor) []*Tensor
 }
 
 // Apply runs an operator, and records it for [Scope.Backward].
 func (s *Scope) Apply(o Operator, inputs ...*Tensor) (outputs []*Tensor) {
+	defer s.takeTurn().end()
 	o.Name = cmp.Or(o.Name, "Apply")
 	s.begin(o.Name, inputs...)
 	if o.Forward == nil {
 		s.fail(ErrArgument, "the operator has no Forward")
 	}
+	var outside dependence // on tensors that are not among the inputs
 	s.nested(false, func(inner *Scope) {
-		made := o.Forward(inner, inner.aliases(inputs))
+		var made []*Tensor
+		detached := inner.aliases(inputs)
+		inner.watching = s.watching
+		s.yield(func() { made = o.Forward(inner, detached) })
 		s.begin(o.Name, made...)
-		outputs = s.aliases(made)
+		outputs, outside = s.aliases(made), s.run.dependence
 		for _, y := range outputs {
-			if y.mem.shared == nil {
+			if y.explain(); y.mem.shared == nil {
 				y.mem.viewed = true // It may be a view of an input.
 			}
 		}
 	})
 	s.begin(o.Name, inputs...)
+	d := &s.run.dependence
+	if outside.tracked || outside.gap != nil {
+		d.gap = &gap{operator: o.Name + "'s use of a tensor that is not among its inputs", top: s.top}
+	}
+	for _, y := range outputs {
+		y.gap = s.gapFor(y)
+	}
+	if o.Backward == nil {
+		return outputs
+	}
 	n, setBackward := s.trackAll(outputs, inputs)
 	if n == nil {
 		return outputs
@@ -60,9 +78,6 @@ func (s *Scope) aliases(tensors []*Tensor) []*Tensor {
 }
 
 func (o *Operator) backward(s *Scope, targets []target, saved, dy []*Tensor) {
-	if o.Backward == nil {
-		s.fail(ErrGradient, "the operator has no Backward; Detach its inputs, or use Infer")
-	}
 	inputs, outputs := slices.Clip(saved[:len(targets)]), saved[len(targets):]
 	for i, y := range outputs {
 		if dy[i] != nil {
@@ -71,7 +86,8 @@ func (o *Operator) backward(s *Scope, targets []target, saved, dy []*Tensor) {
 			dy[i] = s.Zeros(y.Type(), y.Shape()...)
 		}
 	}
-	gradients := o.Backward(s, inputs, outputs, dy)
+	var gradients []*Tensor
+	s.yield(func() { gradients = o.Backward(s, inputs, outputs, dy) })
 	s.begin(o.Name + " gradient")
 	s.optional(gradients...)
 	if len(gradients) != len(targets) {

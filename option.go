@@ -56,7 +56,7 @@ func AddTo(c *Tensor) Option {
 // Save also stores what the activation's gradient needs, for [Derivative]. For
 // ReLU that is a [Uint8] mask: bit n%8 of byte n/8 in each row is set unless
 // the activation's input was 0 or less, and rows are padded to 16 bytes. For the
-// others it is that input.
+// others it is that input. [Scope.Backward] cannot pass through the saved tensor.
 func Save(saved **Tensor) Option { return option{optSave, func(s *settings) { s.save = saved }} }
 
 // Derivative multiplies a product by an activation's derivative, from what

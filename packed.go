@@ -5,20 +5,25 @@ import (
 	"sync/atomic"
 
 	"github.com/tenon/tenon/internal/backend"
-	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 )
 
-// A holding is all the memory of a shared storage: its own, and its packed
-// copies. It stands apart so that the garbage collector can free it, as a backstop.
+// A holding is all the memory of a shared storage: the original, and its packed copies.
+// It does not point to the storage, so that the garbage collector can free it when that is unreachable.
 type holding struct {
-	block  backend.Block
-	mu     sync.Mutex
-	packed map[packedKey]*packedCopy
+	mu    sync.Mutex
+	block backend.Block // zero while the original is freed
 
-	// Frozen memory is never written, so it is spilled to a file once it is packed.
-	frozen, spilled bool
-	// Its share of the device's room for Winograd's filters.
+	packed      map[packedKey]*packedCopy
+	packedViews map[packedView]bool
+	packedBytes int
+
+	unpacking *unpacking   // set while the original is freed
+	pins      atomic.Int32 // launches and recordings that need the original
+	// The original is freed once packed copies have been used more than patience times since it was pinned.
+	packedUses, patience int
+
+	// enlarged has the bytes that each filter in Winograd's form takes from room, the device's budget for them.
 	enlarged map[packedKey]int
 	room     *atomic.Int64
 }
@@ -29,6 +34,9 @@ type packedKey struct {
 	layout op.Layout
 }
 
+// A packedView is a stretch of a storage that has a packed copy, in any format.
+type packedView struct{ offset, span int }
+
 type packedCopy struct {
 	block   backend.Block
 	version uint64
@@ -36,9 +44,6 @@ type packedCopy struct {
 }
 
 func (h *holding) free(put func(backend.Block)) {
-	if h.spilled {
-		host.Unspill(h.block)
-	}
 	for _, bytes := range h.enlarged {
 		h.room.Add(int64(bytes))
 	}
@@ -46,7 +51,7 @@ func (h *holding) free(put func(backend.Block)) {
 	for _, p := range h.packed {
 		put(p.block)
 	}
-	h.packed, h.enlarged = nil, nil
+	h.block, h.packed, h.packedViews, h.unpacking, h.enlarged = backend.Block{}, nil, nil, nil, nil
 }
 
 // packedShare bounds a storage's packed copies, in multiples of its own size.
@@ -59,27 +64,20 @@ const (
 // isConstant reports whether a weight is worth packing. Its memory must be ours,
 // so that every write is seen, and it must not be in training.
 func (s *Scope) isConstant(w *Tensor, trained bool) bool {
-	mem := w.mem
-	if trained || mem.shared == nil || mem.wrapped || s.run.recorder != nil && s.run.recorder.external[mem] == writing {
+	mem, rec := w.mem, s.run.recorder
+	if trained || mem.shared == nil || mem.wrapped || rec != nil && rec.external[mem] == writing {
 		return false
 	}
 	h := mem.shared.holding
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	total := 0
-	for key, p := range h.packed {
-		if key.offset == w.offset && key.layout.Span() == w.layout.Span() {
-			return true
-		}
-		total += p.block.Size
-	}
-	return total <= packedShare*h.block.Size+packedSlack
+	return h.packedViews[packedView{w.offset, w.layout.Span()}] || h.packedBytes <= packedShare*mem.bytes+packedSlack
 }
 
 // packed returns w in the form that a plan asks for, packing it if it has
 // changed. The address stays the same for as long as w's memory lives.
 func (s *Scope) packed(w *Tensor, packing *backend.Packing) backend.Ptr {
-	h := w.mem.shared.holding
+	mem, h := w.mem, w.mem.shared.holding
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	key := packedKey{packing.Format, w.offset, w.layout}
@@ -87,22 +85,30 @@ func (s *Scope) packed(w *Tensor, packing *backend.Packing) backend.Ptr {
 	if p == nil {
 		p = &packedCopy{block: s.block(packing.Bytes)}
 		if h.packed == nil {
-			h.packed = map[packedKey]*packedCopy{}
+			h.packed, h.packedViews = map[packedKey]*packedCopy{}, map[packedView]bool{}
 		}
-		h.packed[key] = p
+		h.packed[key], h.packedViews[packedView{w.offset, w.layout.Span()}] = p, true
+		h.packedBytes += p.block.Size
 	}
-	if !p.valid || p.version != w.mem.version {
-		p.valid = false
-		s.check(packing.Run(s.run.stream, p.block.Ptr, w.ptr()))
-		s.check(s.run.sync()) // Other streams may read it from now on.
-		p.version, p.valid = w.mem.version, true
-		if h.spilled {
-			host.Evict(h.block)
-		} else if h.frozen {
-			h.spilled = host.Spill(h.block)
-		}
+	if !p.valid || p.version != mem.version {
+		s.pack(w, packing, p)
+	}
+	if h.unpacking == nil && packing.Unpack != nil && mem.mayFreeOriginal() && w.coversStorage() {
+		mem.freeOriginal(unpacking{p, packing.Unpack})
 	}
 	return p.block.Ptr
+}
+
+// pack fills a packed copy of w. The caller holds the holding's lock.
+func (s *Scope) pack(w *Tensor, packing *backend.Packing, p *packedCopy) {
+	if way := w.mem.shared.holding.unpacking; way != nil {
+		s.restoreOriginal(w.mem)
+		defer w.mem.freeOriginal(*way)
+	}
+	p.valid = false
+	s.check(packing.Run(s.run.stream, p.block.Ptr, w.ptr()))
+	s.check(s.run.sync()) // Other streams may read it from now on.
+	p.version, p.valid = w.mem.version, true
 }
 
 // mayEnlarge reports whether a packed copy of w that is larger than w has room, which it then takes.

@@ -3,6 +3,7 @@ package tenon_test
 import (
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/tenon/tenon"
@@ -110,4 +111,73 @@ func TestWinogradLimit(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAKeptWeightIsHeldOnce(t *testing.T) {
+	const k, n = 300, 203
+	for _, dtype := range []tenon.DType{tenon.Float32, tenon.Float64, tenon.BFloat16, tenon.Int8} {
+		for _, transposed := range []bool{false, true} {
+			dev := dt.Open(t, "cpu")
+			var w *tensor
+			var want, product []float64
+			multiply := func(s *scope) []float64 {
+				b := w
+				if transposed {
+					b = s.Transpose(w, 0, 1)
+				}
+				return dt.Values(s, s.MatMul(s.Full(dtype, 1, 40, b.Dim(0)), b))
+			}
+			dt.Do(t, dev, func(s *scope) {
+				w = s.Cast(s.Scale(dt.Random(s, 1, k, n), 100), dtype)
+				want, product = dt.Values(s, w), multiply(s)
+				s.Keep(w)
+			})
+			once := dev.Memory().InUse
+			for round := range 3 {
+				dt.Do(t, dev, func(s *scope) {
+					for range 1 + 80*round { // A weight that was needed whole stays so for a while.
+						dt.Near(t, s, "the product", tenon.FromSlice(s, multiply(s)), product, 1e-2)
+					}
+				})
+				if inUse := dev.Memory().InUse; inUse > once*5/4 {
+					t.Errorf("%v takes %d bytes, and %d once it is packed", w, once, inUse)
+				}
+				dt.Do(t, dev, func(s *scope) { dt.Equal(t, s, w, want...) })
+			}
+		}
+	}
+}
+
+func TestPackedAndWholeWeightsAreUsedAtOnce(t *testing.T) {
+	dev := dt.Open(t, "cpu")
+	var w *tensor
+	dt.Do(t, dev, func(s *scope) { w = s.Keep(s.Full(tenon.Float32, 3, 256, 256)) })
+	uses := []func(s *scope, _ ...*tensor) []*tensor{
+		func(s *scope, _ ...*tensor) []*tensor { return []*tensor{weightUsers["Linear"].mean(s, w)} },
+		func(s *scope, _ ...*tensor) []*tensor {
+			return []*tensor{weightUsers["Linear"].mean(s, s.Transpose(w, 0, 1))}
+		},
+		func(s *scope, _ ...*tensor) []*tensor { return []*tensor{s.Min(s.Slice(w, 0, 200, 256))} },
+	}
+	var group sync.WaitGroup
+	for i := range 6 {
+		group.Go(func() {
+			for round := range 20 {
+				err := dt.Try(t, dev, func(s *scope) {
+					use := uses[min(i%2+round/19*2, 2)]
+					if i == 0 {
+						use = uses[round%3]
+					}
+					graph := s.Capture(use)
+					defer graph.Free()
+					dt.Equal(t, s, use(s)[0], 3)
+					dt.Equal(t, s, s.Replay(graph)[0], 3)
+				})
+				if err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	group.Wait()
 }

@@ -75,10 +75,14 @@ func tuningFromEnvironment() (t Tuning, err error) {
 }
 
 // Policy returns the scope's policy.
-func (s *Scope) Policy() Policy { return s.policy.clone() }
+func (s *Scope) Policy() Policy {
+	defer s.takeTurn().end()
+	return s.policy.clone()
+}
 
 // SetPolicy sets the policy for the rest of the scope, and for scopes nested in it.
 func (s *Scope) SetPolicy(p Policy) {
+	defer s.takeTurn().end()
 	s.begin("SetPolicy")
 	if err := p.validate(); err != nil {
 		s.fail(ErrArgument, "%w", err)

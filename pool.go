@@ -8,6 +8,7 @@ const poolOptions = optStride | optPadding | optDilation | optCeilMode | optAlgo
 // Windows do not overlap, unless [Stride] says so. It also takes [Padding],
 // [Dilation], [CeilMode] and [Algorithm]. The result is channels-last in memory.
 func (s *Scope) MaxPool2D(x *Tensor, height, width int, options ...Option) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("MaxPool2D", x)
 	return s.end(m, s.pool(x, false, [2]int{height, width}, s.settle(options, poolOptions)))
 }
@@ -15,6 +16,7 @@ func (s *Scope) MaxPool2D(x *Tensor, height, width int, options ...Option) *Tens
 // AvgPool2D is [Scope.MaxPool2D] for the average. Padding counts as zeros,
 // unless [ExcludePadding] is given.
 func (s *Scope) AvgPool2D(x *Tensor, height, width int, options ...Option) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("AvgPool2D", x)
 	return s.end(m, s.pool(x, true, [2]int{height, width}, s.settle(options, poolOptions|optExcludePadding)))
 }

@@ -23,6 +23,7 @@ import (
 // It takes [Stride], [Padding], [Dilation], [Groups], [QuantizedResidual],
 // [ReLU] and [Algorithm]. A filter whose Data is kept is packed only once.
 func (s *Scope) QuantizedConv2D(x, w Quantized, bias *Tensor, result Quantization, options ...Option) Quantized {
+	defer s.takeTurn().end()
 	m := s.begin("QuantizedConv2D", x.Data, w.Data)
 	s.optional(bias)
 	o := s.settle(options, convOptions)
@@ -207,7 +208,7 @@ func (s *Scope) placeMultipliers(multipliers []float32, filter *Tensor, constant
 	}
 	// The memory is the filter's, which the Do or the graph that launches it holds.
 	borrowed := s.newStorage()
-	borrowed.ptr = s.packed(filter, &packing)
+	borrowed.ptr, borrowed.wrapped = s.packed(filter, &packing), true
 	return s.own(&Tensor{layout: op.Dense(op.Float32, len(multipliers)), mem: borrowed})
 }
 

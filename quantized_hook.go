@@ -10,6 +10,7 @@ func init() {
 }
 
 func (s *Scope) readConv(name string, options []Option) hook.Conv {
+	defer s.takeTurn().end()
 	s.begin(name)
 	o := s.settle(options, optStride|optPadding|optDilation|optGroups|optActivation)
 	s.needLinearOrReLU(o)

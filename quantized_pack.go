@@ -7,9 +7,10 @@ import (
 
 // Quantize returns x, [N, C, H, W] of a float type, as the nearest integers
 // that q allows: x/scale, rounded half to even, plus the zero point, clamped.
-// NaN gives the zero point, which also pads the last block of channels. No
-// gradient flows through it.
+// NaN gives the zero point, which also pads the last block of channels. It has
+// no derivative: if x depends on a parameter, [Scope.Backward] fails when it gets here.
 func (s *Scope) Quantize(x *Tensor, q Quantization) Quantized {
+	defer s.takeTurn().end()
 	m := s.begin("Quantize", x)
 	s.needRank(x, "the input", "[N, C, H, W]", 4)
 	s.needFloat(x)
@@ -28,12 +29,13 @@ func (s *Scope) Quantize(x *Tensor, q Quantization) Quantized {
 		s.runAffine(&paddingPrograms, &q, nil, codes)
 	}
 	s.runAffine(&quantizePrograms, &q, x, s.firstChannels(codes, shape[1]), float64(low), float64(high), rounder)
-	return Quantized{s.end(m, s.toBlocks(codes, q.Code)), shape[1], q}
+	return Quantized{s.end(m, s.markCodes(s.toBlocks(codes, q.Code))), shape[1], q}
 }
 
 // Dequantize returns the values that x stands for, in the float type t. The
 // result is channels-last in memory.
 func (s *Scope) Dequantize(x Quantized, t DType) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("Dequantize", x.Data)
 	shape := s.checkQuantized("input", &x)
 	if !t.IsFloat() {

@@ -11,6 +11,7 @@ import (
 // can be kept, saved in a checkpoint, and used in a [Graph]. A seed gives the
 // same numbers on every device.
 func (s *Scope) RandomState(seed uint64) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("RandomState")
 	s.notWhileCapturing("a state made during capture would give each replay the same numbers; make it before")
 	return s.end(m, s.upload(op.Dense(op.Uint64, 2), backend.Bytes([]uint64{seed, 0})))
@@ -18,6 +19,7 @@ func (s *Scope) RandomState(seed uint64) *Tensor {
 
 // Uniform returns [Float32] values drawn evenly from [0, 1).
 func (s *Scope) Uniform(state *Tensor, shape ...int) *Tensor {
+	defer s.takeTurn().end()
 	s.begin("Uniform", state)
 	return s.uniform(state, s.dense(op.Float32, shape))
 }
@@ -28,6 +30,7 @@ var keepProgram = expr.Compile(1, expr.Apply(expr.OpLessEqual, expr.Scalar(0), i
 
 // Dropout zeroes each element of x with probability p, and divides the rest by 1 − p.
 func (s *Scope) Dropout(x *Tensor, p float64, state *Tensor) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("Dropout", x, state)
 	s.needFloat(x)
 	if !(p >= 0 && p <= 1) {

@@ -32,6 +32,7 @@ func (s *Scope) ArgMin(x *Tensor, axis int) *Tensor {
 }
 
 func (s *Scope) reduction(name string, kind op.Reduction, x *Tensor, axes []int) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin(name, x)
 	if axes = s.distinctAxes(axes, x.Rank()); len(axes) == 0 {
 		axes = []int{0, 1, 2, 3, 4, 5, 6, 7}[:x.Rank()]

@@ -7,17 +7,36 @@ import (
 	"github.com/tenon/tenon/internal/backend"
 )
 
-// A program is one recording of a graph.
+// A program is one recording of a graph. Its tensors are not counted as handles: the program holds their memory.
 type program struct {
+	device          *Device
 	steps           []recordedStep
-	packing         []int // the steps that read a packed weight
+	packedWeights   []packedWeight // in the order of their steps
 	inputs, outputs []*Tensor
-	arenaBytes      int
-	external        map[*storage]lease
-	gradients       map[*parameter]gradientUse
+	external        map[*storage]lease // all its memory outside the arena
+	pinned          map[*storage]*holding
+	gradients       map[*parameter]*gradientUse
+
+	// These depend on a parameter, and the program's own Backward does not pass through them. A replay gives them a gap.
+	outputAwaitsGradient []bool
+	stateAwaitsGradient  []*storage
+
+	digest  uint64
+	kernels map[uint64][]*backend.Plan // a user's own, by the digests of their steps
+
+	heapBytes, uploadedBytes int // that the program takes once
+	arenaBytes, bindingBytes int // that each instance takes
 
 	mu        sync.Mutex
 	instances map[*run]*instance
+	charged   int // bytes of Go memory that the device's pool counts
+}
+
+// A packedWeight is an operand that a step reads in a packed form.
+type packedWeight struct {
+	*Tensor
+	packing *backend.Packing
+	step    int
 }
 
 // An instance is a program bound to memory, for one stream.
@@ -30,21 +49,23 @@ type instance struct {
 // suits reports whether the gradients are pending as the program expects.
 func (s *Scope) suits(p *program) bool {
 	for param, use := range p.gradients {
-		if s.claimGrad(param, use.lease).pending != use.before {
+		if s.claimGrad(param, use.lease) != use.before {
 			return false
 		}
 	}
 	return true
 }
 
-func (s *Scope) replay(p *program, inputs []*Tensor) []*Tensor {
+func (s *Scope) replay(g *Graph, p *program, inputs []*Tensor) []*Tensor {
 	r := s.run
 	for mem, want := range p.external {
-		s.use(mem, want)
+		if s.use(mem, want); mem.gap != nil && g.taping && s.watching {
+			r.dependence.gap = s.joinGaps(r.dependence.gap, mem.gap)
+		}
 	}
-	for _, i := range p.packing {
-		packing := p.steps[i].plan.Packing
-		s.packed(p.steps[i].args[packing.Operand], packing)
+	s.refuseGapBeforeBackward(p)
+	for _, w := range p.packedWeights {
+		s.packed(w.Tensor, w.packing)
 	}
 	in := s.instanceOf(p)
 	outputs := make([]*Tensor, len(in.outputs))
@@ -54,33 +75,82 @@ func (s *Scope) replay(p *program, inputs []*Tensor) []*Tensor {
 	for i, x := range inputs {
 		s.copyInto(in.inputs[i], x)
 	}
-	if r.lateError != nil {
+	s.runInstance(p, in)
+	for _, trace := range r.traces {
+		for i := range p.steps {
+			*trace = append(*trace, p.steps[i].call.Call)
+		}
+	}
+	for i, y := range in.outputs {
+		if s.copyInto(outputs[i], y); p.outputAwaitsGradient[i] {
+			s.markWritten(outputs[i].mem, s.replayGap())
+		}
+	}
+	for _, mem := range p.stateAwaitsGradient {
+		s.markWritten(mem, s.replayGap())
+	}
+	return outputs
+}
+
+// replayGap returns the gap for what a replay has computed from parameters, or nil under Infer.
+func (s *Scope) replayGap() *gap {
+	if !s.watching {
+		return nil
+	}
+	return &gap{operator: "Replay", top: s.top}
+}
+
+// refuseGapBeforeBackward fails if a program that computes gradients is about to read a value with a gap.
+func (s *Scope) refuseGapBeforeBackward(p *program) {
+	if g := s.run.dependence.gap; g != nil {
+		for param := range p.gradients {
+			if p.external[param.grad.mem] == writing {
+				s.failAtGap(g)
+			}
+		}
+	}
+}
+
+// runInstance runs the recording, and accounts for what it writes.
+func (s *Scope) runInstance(p *program, in *instance) {
+	r, endsEarlierGradient := s.run, false
+	for param, use := range p.gradients {
+		endsEarlierGradient = endsEarlierGradient || use.ended && r.holdsEarlierGradient(param)
+	}
+	for mem, used := range p.external {
+		if used == writing {
+			s.backUpGradient(mem)
+		}
+	}
+	if r.lateError != nil || endsEarlierGradient {
 		s.check(r.sync())
 	}
 	for mem, used := range p.external {
 		if used == writing {
 			mem.version++
+			s.markWritten(mem, r.dependence.gap)
 		}
+	}
+	err := in.recording.Replay()
+	if err == nil && endsEarlierGradient {
+		err = r.sync() // After a bad index a GPU skips the optimiser's step, and the gradient must then stay.
 	}
 	for param, use := range p.gradients {
-		if use.lease == writing {
-			param.pending, r.written[param] = use.after, struct{}{}
+		switch {
+		case use.lease != writing:
+		case err == nil:
+			if use.ended {
+				s.endGradient(param)
+			}
+			param.pending = use.after
+		case use.ended && use.endedAt < len(p.steps):
+			// The failure may have come before the gradient was used up, or after.
+			lost := use.endedAt > 0 && r.holdsEarlierGradient(param)
+			s.endGradient(param)
+			param.lost = lost
 		}
 	}
-	if err := in.recording.Replay(); errors.Is(err, errInterrupted) {
-		s.failCancelled()
-	} else {
-		s.check(err)
-	}
-	if r.trace != nil {
-		for i := range p.steps {
-			*r.trace = append(*r.trace, p.steps[i].call)
-		}
-	}
-	for i, y := range in.outputs {
-		s.copyInto(outputs[i], y)
-	}
-	return outputs
+	s.checkInterruptible(err)
 }
 
 func (s *Scope) instanceOf(p *program) *instance {
@@ -89,6 +159,12 @@ func (s *Scope) instanceOf(p *program) *instance {
 	in := p.instances[s.run]
 	if in == nil {
 		in = &instance{arena: s.allocateNow(p.arenaBytes)}
+		defer func() {
+			if p.instances[s.run] == nil {
+				in.arena.release(s.run)
+			}
+		}()
+		s.charge(p, p.bindingBytes)
 		p.instances[s.run] = in
 	}
 	if in.recording == nil {
@@ -97,38 +173,43 @@ func (s *Scope) instanceOf(p *program) *instance {
 	return in
 }
 
-// bind gives every tensor of a program its address, and records the steps on the stream.
-func (s *Scope) bind(p *program, in *instance) {
-	place := func(tensors []*Tensor) []*Tensor {
-		placed := make([]*Tensor, len(tensors))
-		for i, t := range tensors {
-			if placed[i] = t; t != nil && t.mem.planned != nil {
-				placed[i] = &Tensor{layout: t.layout, mem: in.arena, offset: t.mem.planned.Offset + t.offset}
-			}
+// placed returns tensors of a program as they lie in the instance's memory.
+func (in *instance) placed(tensors []*Tensor) []*Tensor {
+	placed := make([]*Tensor, len(tensors))
+	for i, t := range tensors {
+		if placed[i] = t; t.mem.planned != nil {
+			placed[i] = &Tensor{layout: t.layout, mem: in.arena, offset: t.mem.planned.Offset + t.offset}
 		}
-		return placed
 	}
-	in.inputs, in.outputs = place(p.inputs), place(p.outputs)
-	steps, interruption := make([]backend.Step, 0, len(p.steps)), s.run.interruption()
-	for _, step := range p.steps {
-		if step.startsOperator && s.run.device.info.Host { // A CUDA graph is queued whole.
+	return placed
+}
+
+// bind gives every operand of a program its address, and records the steps on the stream.
+func (s *Scope) bind(p *program, in *instance) {
+	in.inputs, in.outputs = in.placed(p.inputs), in.placed(p.outputs)
+	steps, interruption, weights := make([]backend.Step, 0, 2*len(p.steps)), s.run.interruption(), p.packedWeights
+	for i, step := range p.steps {
+		if step.startsOperator { // A GPU runs these while it records, so there they only interrupt the recording.
 			steps = append(steps, interruption)
 		}
 		call := backend.Call{Args: make([]backend.Ptr, len(step.args)), Scalars: step.scalars}
-		for j, t := range place(step.args) {
-			if packing := step.plan.Packing; packing != nil && packing.Operand == j {
-				call.Args[j] = s.packed(t, packing)
-			} else if t != nil {
-				call.Args[j] = t.ptr()
+		for j, at := range step.args {
+			switch {
+			case len(weights) > 0 && weights[0].step == i && weights[0].packing.Operand == j:
+				call.Args[j], weights = s.packed(weights[0].Tensor, weights[0].packing), weights[1:]
+			case at.buffer != nil:
+				call.Args[j] = in.arena.ptr.Add(at.buffer.Offset + at.offset)
+			case at.mem != nil:
+				call.Args[j] = at.mem.ptr.Add(at.offset)
 			}
 		}
-		if step.plan.Workspace > 0 {
+		if step.workspace != nil {
 			call.Workspace = in.arena.ptr.Add(step.workspace.Offset)
 		}
 		steps = append(steps, backend.Step{Plan: step.plan, Call: call})
 	}
 	recording, err := s.run.stream.Record(steps)
-	s.check(err)
+	s.checkInterruptible(err)
 	s.run.device.adoptRecording(recording)
 	in.recording = recording
 }
@@ -145,13 +226,24 @@ func (r *run) interruption() backend.Step {
 	}}}
 }
 
-// free is called when no replay is pending.
-func (p *program) free(d *Device) {
+func (s *Scope) checkInterruptible(err error) {
+	if errors.Is(err, errInterrupted) {
+		s.failCancelled()
+	}
+	s.check(err)
+}
+
+// free is called when no replay is pending. An arena goes back to the system, as little else has its size.
+func (p *program) free() {
 	for _, in := range p.instances {
-		d.closeRecording(in.recording)
-		in.arena.release(nil)
+		p.device.closeRecording(in.recording)
+		p.device.pool.Release(in.arena.block)
+	}
+	for _, h := range p.pinned {
+		h.pins.Add(-1)
 	}
 	for mem := range p.external {
 		mem.release(nil)
 	}
+	p.device.pool.Refund(p.charged)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/goroutine"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -12,7 +13,8 @@ import (
 // after an error. It returns fn's error, or the [*Error] of an operator that
 // was misused or found ctx cancelled. Any other panic passes through.
 //
-// A Do that fails discards the gradients that it wrote.
+// A Do that fails undoes what it added to gradients, and keeps what earlier ones
+// accumulated. For that, a Do holds a copy of each such gradient that it changes.
 func (d *Device) Do(ctx context.Context, fn func(*Scope) error) error { return d.do(ctx, true, fn) }
 
 // Infer is [Device.Do] without recording for [Scope.Backward]. It keeps less
@@ -34,15 +36,19 @@ func (d *Device) do(ctx context.Context, taping bool, fn func(*Scope) error) (er
 	defer r.stream.Leave()
 
 	r.ctx, r.cancelled = ctx, ctx.Done()
-	s := &Scope{run: r, taping: taping, policy: &d.policy}
+	s := &Scope{run: r, taping: taping, watching: taping, policy: &d.policy, goroutine: goroutine.Current()}
+	s.top = s
 	returned := false
 	defer func() {
 		recovered := recover()
-		if misuse, ok := recovered.(*Error); ok {
+		r.lock.Take(s.goroutine)
+		defer r.lock.Release()
+		if s.visitorError != nil { // Whatever went wrong after it may follow from the results that it left out.
+			err, recovered = s.visitorError, nil
+		} else if misuse, ok := recovered.(*Error); ok {
 			err, recovered = misuse, nil
 		}
-		s.close()
-		err = r.finish(err, returned)
+		err = s.finish(err, returned)
 		if recovered != nil {
 			panic(recovered)
 		}
@@ -64,19 +70,28 @@ type run struct {
 	ctx       context.Context
 	cancelled <-chan struct{}
 
+	lock        *goroutine.Lock
+	reservation *reservation
+	openCalls   int  // of users' functions, in any goroutine
+	abandoned   bool // a goroutine was still inside a nested scope when the Do ended, so no other Do may have the run
+
 	leases     map[*storage]lease
-	seenFrees  uint64
-	written    map[*parameter]struct{} // whose gradients this Do wrote
-	graphs     map[*Graph]struct{}     // that this Do has replayed
-	keptOnTape []*Tensor               // whose Free, which any goroutine may call, cannot touch the tape
-	sequence   uint64                  // of the last node on the tape
+	pinned     []*holding          // for the launch at hand
+	graphs     map[*Graph]struct{} // that this Do has replayed
+	departures *departure          // the last that this run has seen
+	// freedGraphs are among graphs, and are dropped at the next capture.
+	freedGraphs []*Graph
+	// gradientBackups has each gradient that this Do has changed, with what earlier ones had left in it, or nil.
+	gradientBackups map[*parameter]*Tensor
+	sequence        uint64 // of the last node on the tape
 
 	recorder *recorder // during Capture
-	trace    *[]Call   // during Trace
+	traces   []*[]Call // during Trace
 
-	// The operator at hand, for errors.
+	// The operator at hand.
 	opName     string
 	opOperands []*Tensor
+	dependence dependence
 
 	// Room for one launch, so that it need not allocate.
 	settings settings
@@ -87,8 +102,8 @@ type run struct {
 
 func newRun(d *Device, stream backend.Stream) *run {
 	r := &run{
-		device: d, stream: stream,
-		leases: map[*storage]lease{}, written: map[*parameter]struct{}{}, graphs: map[*Graph]struct{}{},
+		device: d, stream: stream, lock: goroutine.NewLock(),
+		leases: map[*storage]lease{}, gradientBackups: map[*parameter]*Tensor{}, graphs: map[*Graph]struct{}{},
 	}
 	r.memory = backend.NewStreamPool(d.pool, func() { r.lateError = r.sync() })
 	return r
@@ -113,18 +128,18 @@ func (r *run) sync() error {
 }
 
 // finish waits for the work, lets go of all that the Do held, and returns its error.
-func (r *run) finish(err error, returned bool) error {
+func (s *Scope) finish(err error, returned bool) error {
+	r := s.run
+	r.recorder, r.traces, r.dependence, r.abandoned = nil, nil, dependence{}, r.openCalls > 0
+	r.unpin()
+	s.close()
 	if late := r.sync(); late != nil && err == nil {
 		err = classify("Do", late)
 	} else if late != nil && !errors.Is(err, late) {
 		err = errors.Join(classify("Do", late), err)
 	}
-	if err != nil || !returned {
-		for p := range r.written {
-			p.pending = false
-		}
-	}
-	clear(r.written)
+	s.failed = err != nil || !returned
+	s.finishGradients(s.failed)
 	for mem := range r.leases {
 		r.endLease(mem)
 	}
@@ -132,11 +147,11 @@ func (r *run) finish(err error, returned bool) error {
 		g.release()
 	}
 	clear(r.graphs)
-	r.keptOnTape = nil
+	r.freedGraphs, r.departures = nil, nil
 	r.memory.Reset()
 	clear(r.args[:])
 	r.settings = settings{}
 	clear(r.opOperands[:cap(r.opOperands)])
-	r.ctx, r.cancelled, r.recorder, r.trace, r.call.Workspace = nil, nil, nil, nil, backend.Ptr{}
+	r.ctx, r.cancelled, r.call.Workspace = nil, nil, backend.Ptr{}
 	return err
 }

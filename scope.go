@@ -1,21 +1,33 @@
 package tenon
 
 import (
-	"errors"
 	"slices"
+
+	"github.com/tenon/tenon/internal/goroutine"
 )
 
 // A Scope is one goroutine's unit of work: it orders operators, records them
 // for [Scope.Backward], and owns the tensors that they make.
+//
+// Goroutines that share a scope take turns, one operator at a time, so give each
+// a [Device.Do] of its own to gain speed. An error in such a goroutine ends it as
+// [runtime.Goexit] does, and Do returns that error.
 type Scope struct {
 	run    *run
 	parent *Scope
+	top    *Scope // the one that Do made
 	policy *Policy
-	taping bool
-	closed bool
+	// A scope that is taping records for Backward. One that is watching at least notes the gaps in that record.
+	taping, watching bool
+	closed           bool
 
 	owned     []*Tensor // some may since have been freed, kept or returned
 	leftEarly int
+
+	// In the top scope alone:
+	goroutine    goroutine.ID // that called Do
+	visitorError *Error       // the first in any other goroutine
+	failed       bool
 }
 
 // Device returns the device that the scope runs on.
@@ -25,18 +37,23 @@ func (s *Scope) Device() *Device { return s.run.device }
 // Wrap the body of a long loop in it, so that memory stays flat. It does not
 // wait for the device, and an error in it ends the whole [Device.Do].
 func (s *Scope) Nested(fn func(*Scope)) {
+	defer s.takeTurn().end()
 	s.begin("Nested")
-	s.nested(s.taping, fn)
+	s.nested(s.taping, func(inner *Scope) {
+		inner.watching = s.watching
+		s.yield(func() { fn(inner) })
+	})
 }
 
 // Infer is [Scope.Nested] without recording for [Scope.Backward].
 func (s *Scope) Infer(fn func(*Scope)) {
+	defer s.takeTurn().end()
 	s.begin("Infer")
-	s.nested(false, fn)
+	s.nested(false, func(inner *Scope) { s.yield(func() { fn(inner) }) })
 }
 
 func (s *Scope) nested(taping bool, fn func(*Scope)) {
-	inner := &Scope{run: s.run, parent: s, policy: s.policy, taping: taping}
+	inner := &Scope{run: s.run, parent: s, top: s.top, policy: s.policy, taping: taping, watching: taping}
 	defer inner.close()
 	fn(inner)
 }
@@ -44,6 +61,7 @@ func (s *Scope) nested(taping bool, fn func(*Scope)) {
 // Return moves t out of a nested scope into the one around it, with its place
 // on the tape, and returns it.
 func (s *Scope) Return(t *Tensor) *Tensor {
+	defer s.takeTurn().end()
 	s.begin("Return", t)
 	if s.parent == nil {
 		s.fail(ErrArgument, "the scope is not nested; use Keep")
@@ -58,6 +76,7 @@ func (s *Scope) Return(t *Tensor) *Tensor {
 // [Tensor.Free] or [Device.Close], and later scopes may use it, as a constant.
 // Many may read it at once; writing it meanwhile is an error.
 func (s *Scope) Keep(t *Tensor) *Tensor {
+	defer s.takeTurn().end()
 	s.begin("Keep", t)
 	s.notWhileCapturing("a kept tensor cannot be made during capture; return it as an output")
 	s.keep(t)
@@ -67,14 +86,13 @@ func (s *Scope) Keep(t *Tensor) *Tensor {
 
 func (s *Scope) keep(t *Tensor) {
 	s.run.share(t.mem)
-	if t.owner.Swap(nil) != nil && t.node.Load() != nil {
-		s.run.keptOnTape = append(s.run.keptOnTape, t)
-	}
+	t.owner.Store(nil)
 }
 
 // Wait returns when the device has done all the work given so far. It is only
 // needed for timing: reading a tensor waits by itself.
 func (s *Scope) Wait() {
+	defer s.takeTurn().end()
 	s.begin("Wait")
 	s.notWhileCapturing("nothing runs during capture")
 	s.check(s.run.sync())
@@ -97,6 +115,9 @@ func (s *Scope) close() {
 		}
 	}
 	s.owned = nil
+	if s.top != s && s.top.closed { // It has outlived its Do, in another goroutine.
+		s.run.memory.Reset()
+	}
 }
 
 // noteLeft keeps the list of owned tensors in proportion to the live ones.
@@ -118,11 +139,9 @@ type mark int
 
 // begin starts an operator. It checks the scope, the context and the operands.
 func (s *Scope) begin(name string, operands ...*Tensor) mark {
-	if s.closed {
-		panic(&Error{Op: name, Kind: ErrFreed, Err: errors.New("the scope has ended")})
-	}
+	s.checkTurn(name)
 	r := s.run
-	r.opName, r.opOperands = name, append(r.opOperands[:0], operands...)
+	r.opName, r.opOperands, r.dependence = name, append(r.opOperands[:0], operands...), dependence{}
 	if r.isCancelled() {
 		s.failCancelled()
 	}
@@ -132,7 +151,7 @@ func (s *Scope) begin(name string, operands ...*Tensor) mark {
 	if r.lateError != nil {
 		s.check(r.sync())
 	}
-	r.endLonelyLeases()
+	r.noteDepartures()
 	for _, t := range operands {
 		s.admit(t)
 	}
@@ -160,10 +179,15 @@ func (s *Scope) admit(t *Tensor) {
 		s.fail(ErrFreed, "%v was freed, or its scope has ended; use Keep or Return to hold on to a tensor", t)
 	case owner != nil && owner.run != s.run:
 		s.fail(ErrMixed, "%v belongs to another Do; use Keep to share a tensor", t)
-	case t.mem.planned != nil && t.mem.planned.recorder != s.run.recorder:
+	case t.mem.planned != nil && (s.run.recorder == nil || t.mem.planned.recorder != s.run.recorder):
 		s.fail(ErrCapture, "%v was made during a capture, and has no values outside it", t)
 	}
-	s.use(t.mem, reading)
+	if s.run.recorder != nil && t.mem.planned == nil {
+		s.run.share(t.mem) // The graph will keep it, and its first recording must treat it as the later ones do.
+	}
+	if s.use(t.mem, reading); s.watching {
+		s.noteDependence(t)
+	}
 }
 
 // end frees what the operator made, but for its results, and returns the first.

@@ -16,6 +16,7 @@ func (s *Scope) LogSoftmax(x *Tensor, axis int) *Tensor {
 }
 
 func (s *Scope) softmax(name string, log bool, x *Tensor, axis int) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin(name, x)
 	s.needFloat(x)
 	x, order := s.asRows(x, s.axis(axis, x.Rank()))
@@ -66,6 +67,7 @@ const IgnoredLabel = op.IgnoredLabel
 // scalar. The logits are [N, Classes, ...], and the labels [N, ...], of [Int32]
 // or [Int64]. A label out of range is an [ErrIndex], as in [Scope.Gather].
 func (s *Scope) CrossEntropy(logits, labels *Tensor) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("CrossEntropy", logits, labels)
 	if logits.Rank() == 0 {
 		s.fail(ErrShape, "the logits must be [N, Classes], not a scalar")

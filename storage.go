@@ -2,7 +2,6 @@ package tenon
 
 import (
 	"runtime"
-	"slices"
 	"sync/atomic"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -14,7 +13,8 @@ import (
 type storage struct {
 	device *Device
 	ptr    backend.Ptr
-	block  backend.Block // zero for a wrapped slice, and during capture
+	block  backend.Block // zero for a wrapped slice, during capture, and while only a packed copy is held
+	bytes  int           // that its tensor was made with; 0 for a wrapped slice and a gradient
 	refs   atomic.Int32  // handles, leases and graphs
 	// version moves on with every write, for packed copies and the tape.
 	version uint64
@@ -22,6 +22,9 @@ type storage struct {
 	viewed  bool           // a user holds, or held, a second handle on private memory
 	planned *plannedBuffer // set during capture, where memory comes later
 	shared  *sharing       // set once it can outlive its Do
+
+	gap        *gap
+	gapVersion uint64 // of the last write that had a gap
 }
 
 // sharing is the state of a storage that many runs may reach.
@@ -29,6 +32,8 @@ type sharing struct {
 	users   atomic.Int32 // readers, or writerOnly
 	holding *holding
 	cleanup runtime.Cleanup
+	// parameter is set if the memory holds a parameter's values or its gradient.
+	parameter *parameter
 }
 
 const writerOnly = -1
@@ -55,7 +60,7 @@ func (s *Scope) newTensor(l *op.Layout, bytes int) *Tensor {
 		storage
 	})
 	t, mem := &both.Tensor, &both.storage
-	t.layout, t.mem, mem.device = *l, mem, s.run.device
+	t.layout, t.mem, mem.device, mem.bytes = *l, mem, s.run.device, bytes
 	mem.refs.Store(1)
 	if rec := s.run.recorder; rec != nil {
 		mem.planned = rec.newBuffer(bytes)
@@ -68,7 +73,7 @@ func (s *Scope) newTensor(l *op.Layout, bytes int) *Tensor {
 
 func (s *Scope) allocateNow(bytes int) *storage {
 	mem := s.newStorage()
-	mem.block = s.block(bytes)
+	mem.block, mem.bytes = s.block(bytes), bytes
 	mem.ptr = mem.block.Ptr
 	return mem
 }
@@ -92,7 +97,11 @@ func retain(refs *atomic.Int32) bool {
 // release drops a reference, on behalf of a run or of nobody. Every run that
 // uses the memory holds one, so at the last only r can still have work on it.
 func (mem *storage) release(r *run) {
-	if mem.refs.Add(-1) > 0 {
+	shared := mem.shared
+	if left := mem.refs.Add(-1); left > 0 {
+		if left == 1 && shared != nil && shared.users.Load() != 0 {
+			mem.device.announce(&departure{mem: mem})
+		}
 		return
 	}
 	put := mem.device.pool.Put
@@ -161,22 +170,32 @@ func (r *run) endLease(mem *storage) {
 	mem.release(r)
 }
 
-// endLonelyLeases frees the memory of kept tensors that were freed during a long Do, and what their gradients needed.
-func (r *run) endLonelyLeases() {
-	frees := r.device.keptFrees.Load()
-	if frees == r.seenFrees {
-		return
-	}
-	r.seenFrees = frees
-	r.keptOnTape = slices.DeleteFunc(r.keptOnTape, func(t *Tensor) bool {
-		if t.freed.Load() {
-			r.forget(t)
+// A departure tells running Dos that they may be the last to hold a storage or a graph, so that a long Do
+// can let go of it. Departures form a list that each run follows from where it last looked.
+type departure struct {
+	mem   *storage
+	graph *Graph
+	next  atomic.Pointer[departure]
+}
+
+func (d *Device) announce(e *departure) {
+	blank := new(departure) // The device keeps the last, which must not keep a graph alive.
+	e.next.Store(blank)
+	d.lastDeparture.Swap(blank).next.Store(e)
+}
+
+// noteDepartures ends the leases on memory that nothing else holds.
+func (r *run) noteDepartures() {
+	for e := r.departures.next.Load(); e != nil; e = e.next.Load() {
+		r.departures = e
+		if _, held := r.graphs[e.graph]; held {
+			r.freedGraphs = append(r.freedGraphs, e.graph)
 		}
-		return t.node.Load() == nil
-	})
-	for mem := range r.leases {
-		if mem.refs.Load() == 1 {
-			r.endLease(mem)
+		if r.leases[e.mem] != 0 && e.mem.refs.Load() == 1 {
+			if p := e.mem.gradientOf(); p != nil {
+				r.dropBackup(p)
+			}
+			r.endLease(e.mem)
 		}
 	}
 }

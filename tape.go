@@ -20,6 +20,10 @@ type node struct {
 	// backward hands the result's gradient on. It is nil once it has run.
 	backward func(s *Scope, dy *Tensor)
 
+	// gap is set if an operand depends on a parameter in a way that the tape does not know.
+	gap            *gap
+	differentiated bool
+
 	// permutation marks a permuted view, whose gradient can be its input's own memory.
 	permutation []int
 	// activation is set where the result came out of a fused activation.
@@ -90,7 +94,7 @@ func (s *Scope) track(y *Tensor, inputs ...*Tensor) *node {
 	r := s.run
 	r.sequence++
 	n := &node{
-		run: r, name: r.opName, sequence: r.sequence, refs: 1,
+		run: r, name: r.opName, sequence: r.sequence, refs: 1, gap: r.dependence.gap,
 		layout: y.layout.Packed(y.layout.Type), inputs: make([]target, len(inputs)),
 	}
 	for i, t := range inputs {
@@ -98,14 +102,14 @@ func (s *Scope) track(y *Tensor, inputs ...*Tensor) *node {
 			n.inputs[i].node.refs++
 		}
 	}
-	y.node.Store(n)
+	y.explain().node.Store(n)
 	return n
 }
 
 // trackAll is track for any number of results. The caller's backward gets the
 // gradient of each, which is nil where none came.
 func (s *Scope) trackAll(results, inputs []*Tensor) (n *node, setBackward func(func(s *Scope, dy []*Tensor))) {
-	// One node stands for the operator. Each result's own hands it a gradient, and wakes it with an empty one.
+	// The operator gets one tape node, and each result gets a small one that stores its gradient. The operator's node runs after them all.
 	joint, gradients := s.empty(op.Dense(op.Float32, 0)), make([]*Tensor, len(results))
 	defer s.run.drop(joint)
 	if !slices.ContainsFunc(results, func(y *Tensor) bool { return y.layout.Type.IsFloat() }) || !s.tracks(inputs...) {
@@ -180,7 +184,11 @@ func (n *node) spend() {
 // Backward adds the gradient of loss, which has one element, to that of each
 // parameter that it depends on. It frees what the tape saved as it goes, so
 // each result can be differentiated once.
+//
+// The gradient is whole, or Backward fails with [ErrGradient] before it adds anything:
+// only [Scope.Detach] and [Scope.Infer] make a value that depends on a parameter a constant.
 func (s *Scope) Backward(loss *Tensor) {
+	defer s.takeTurn().end()
 	m := s.begin("Backward", loss)
 	if loss.Len() != 1 {
 		s.fail(ErrShape, "the loss must have one element, not %d; reduce it, or use BackwardFrom", loss.Len())
@@ -192,6 +200,7 @@ func (s *Scope) Backward(loss *Tensor) {
 
 // BackwardFrom is [Scope.Backward] for a result y of any shape, whose own gradient is dy.
 func (s *Scope) BackwardFrom(y, dy *Tensor) {
+	defer s.takeTurn().end()
 	s.begin("BackwardFrom", y, dy)
 	s.sameType(y, dy)
 	if !slices.Equal(y.layout.Dims(), dy.layout.Dims()) {
@@ -200,21 +209,47 @@ func (s *Scope) BackwardFrom(y, dy *Tensor) {
 	s.backward(y, dy)
 }
 
-// writesGradientIn reports whether mem holds the gradient of a parameter that the nodes reach.
-func writesGradientIn(nodes []*node, mem *storage) bool {
-	return mem.shared != nil && slices.ContainsFunc(nodes, func(n *node) bool {
-		return slices.ContainsFunc(n.inputs, func(in target) bool { return in.param != nil && in.param.grad.mem == mem })
-	})
+// copyGradientsInUse moves each saved tensor that is a view of a parameter's gradient to a copy, as the pass may write to that gradient.
+func (s *Scope) copyGradientsInUse(nodes []*node) {
+	var copies map[*storage]*Tensor
+	for _, n := range nodes {
+		for _, t := range n.saved {
+			p := t.mem.gradientOf()
+			if p == nil {
+				continue
+			}
+			if copies == nil {
+				copies = map[*storage]*Tensor{}
+			}
+			if copies[t.mem] == nil {
+				copies[t.mem] = s.copyOf(p.grad, p.grad.layout)
+			}
+			t.mem = copies[t.mem].mem
+			t.mem.refs.Add(1)
+			p.grad.mem.release(s.run)
+		}
+	}
+	for _, copied := range copies {
+		s.run.drop(copied)
+	}
 }
 
 func (s *Scope) backward(y, dy *Tensor) {
 	root := s.targetOf(y)
-	if !root.wanted() {
+	if g := s.gapOf(y); g != nil && s.taping {
+		s.failAtGap(g)
+	} else if !root.wanted() {
 		s.fail(ErrGradient, "the tensor depends on no parameter, or was made or differentiated under Infer")
 	}
 	nodes := s.history(root.node)
+	s.run.dependence = dependence{}
 	s.nested(false, func(s *Scope) {
-		if root.node != nil && root.node.grad == nil && !writesGradientIn(nodes, dy.mem) {
+		defer s.reserve("Backward")()
+		s.copyGradientsInUse(nodes)
+		if dy.mem.gradientOf() != nil {
+			dy = s.copyOf(dy, dy.layout.Packed(dy.layout.Type))
+		}
+		if root.node != nil && root.node.grad == nil {
 			root.node.grad = dy.handle(dy.layout) // Its turn is first, so even kept memory needs no copy.
 		} else {
 			s.give(root, dy)
@@ -225,6 +260,7 @@ func (s *Scope) backward(y, dy *Tensor) {
 				n.backward(s, n.grad)
 				s.end(m)
 			}
+			n.differentiated = true
 			n.spend()
 		}
 	})
@@ -267,6 +303,9 @@ func (s *Scope) history(root *node) []*node {
 func (s *Scope) checkDifferentiable(n *node) {
 	if n.backward == nil {
 		s.fail(ErrGradient, "an earlier Backward has already passed through this %s; compute it again, or Detach it", n.name)
+	}
+	if s.isOpen(n.gap) {
+		s.failAtGap(n.gap)
 	}
 	if rec := s.run.recorder; rec != nil && n.sequence <= rec.firstSequence {
 		s.fail(ErrCapture, "the gradient would flow into a %s made before the capture; Detach it", n.name)

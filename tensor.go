@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/goroutine"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -23,6 +24,9 @@ type Tensor struct {
 	freed atomic.Bool
 	node  atomic.Pointer[node] // how it was made, while that is on a tape
 	param *parameter
+
+	gap       *gap   // of this handle and its views alone
+	explained uint64 // the storage's gaps up to this version do not concern it
 }
 
 // Type returns the element type.
@@ -66,16 +70,32 @@ func (t *Tensor) Free() {
 	if t == nil || t.freed.Load() {
 		return
 	}
-	if owner := t.owner.Load(); owner != nil {
-		owner.run.drop(t)
-		owner.noteLeft()
-	} else if t.freed.CompareAndSwap(false, true) {
-		t.mem.release(nil)
-		if t.param != nil {
-			t.param.grad.mem.release(nil)
-		}
-		t.mem.device.keptFrees.Add(1)
+	if owner := t.owner.Load(); owner != nil && owner.freeOwned(t) {
+		return
 	}
+	if !t.freed.CompareAndSwap(false, true) {
+		return
+	}
+	if n := t.node.Load(); n != nil {
+		n.run.lock.Take(goroutine.Current())
+		n.run.forget(t)
+		n.run.lock.Release()
+	}
+	if t.mem.release(nil); t.param != nil {
+		t.param.grad.mem.release(nil)
+	}
+}
+
+// freeOwned frees t, unless another goroutine has just kept it.
+func (s *Scope) freeOwned(t *Tensor) bool {
+	s.run.lock.Take(goroutine.Current())
+	owner := t.owner.Load()
+	if owner != nil {
+		s.run.drop(t)
+		owner.noteLeft()
+	}
+	s.run.lock.Release()
+	return owner != nil
 }
 
 // drop frees a handle that belongs to the run.
@@ -86,7 +106,17 @@ func (r *run) drop(t *Tensor) {
 	}
 }
 
+// ptr returns the address of t's first element. Shared memory must be pinned.
 func (t *Tensor) ptr() backend.Ptr { return t.mem.ptr.Add(t.offset) }
+
+// coversStorage reports whether each byte of t's memory belongs to exactly one of its elements.
+func (t *Tensor) coversStorage() bool {
+	packed := t.layout.Packed(t.layout.Type)
+	return t.offset == 0 && t.layout.Bytes() == t.mem.bytes && t.layout.SamePlaces(&packed)
+}
+
+// unowned returns a copy of the handle that does not keep the memory alive.
+func (t *Tensor) unowned() *Tensor { return &Tensor{layout: t.layout, mem: t.mem, offset: t.offset} }
 
 // handle returns a new handle on t's memory that no scope owns and no tape knows.
 func (t *Tensor) handle(l op.Layout) *Tensor {
@@ -95,7 +125,13 @@ func (t *Tensor) handle(l op.Layout) *Tensor {
 }
 
 // alias returns a view of t's memory that the scope owns and the tape does not know.
-func (s *Scope) alias(t *Tensor, l op.Layout) *Tensor { return s.own(t.handle(l)) }
+func (s *Scope) alias(t *Tensor, l op.Layout) *Tensor {
+	view := s.own(t.handle(l))
+	if view.gap, view.explained = t.gap, t.explained; !s.watching {
+		view.explain()
+	}
+	return view
+}
 
 // empty returns a tensor with any content.
 func (s *Scope) empty(l op.Layout) *Tensor {

@@ -1,6 +1,7 @@
 package tenon
 
 import (
+	"slices"
 	"time"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -31,15 +32,12 @@ func (s *Scope) describe(d op.Desc, plan *backend.Plan) Call {
 
 // Trace calls fn, and returns the plans that ran in the meantime, in order.
 func (s *Scope) Trace(fn func()) (calls []Call) {
+	defer s.takeTurn().end()
 	s.begin("Trace")
-	outer := s.run.trace
-	s.run.trace = &calls
-	defer func() {
-		if s.run.trace = outer; outer != nil {
-			*outer = append(*outer, calls...)
-		}
-	}()
-	fn()
+	r := s.run
+	r.traces = append(r.traces, &calls)
+	defer func() { r.traces = slices.DeleteFunc(r.traces, func(trace *[]Call) bool { return trace == &calls }) }()
+	s.yield(fn)
 	return calls
 }
 
@@ -55,6 +53,7 @@ type Candidate struct {
 // scope's workspace cap. It times each that accepts repeats times, in scratch
 // memory; with 0 repeats, nothing runs.
 func (s *Scope) Explain(c Call, repeats int) []Candidate {
+	defer s.takeTurn().end()
 	s.begin("Explain")
 	if c.desc == nil {
 		s.fail(ErrArgument, "the call did not come from Trace, or is a user's own kernel")

@@ -9,6 +9,7 @@ import (
 // Reshape returns x's elements, in row-major order, under another shape. One
 // size may be −1, to be worked out. It is a view where strides allow, and a copy otherwise.
 func (s *Scope) Reshape(x *Tensor, shape ...int) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("Reshape", x)
 	l := s.fitShape(x.layout.Type, x.Len(), shape)
 	return s.endView(m, x, s.reshape(x, l.Dims()...))
@@ -16,6 +17,7 @@ func (s *Scope) Reshape(x *Tensor, shape ...int) *Tensor {
 
 // Unsqueeze returns a view of x with a new axis of size 1 at the given place.
 func (s *Scope) Unsqueeze(x *Tensor, axis int) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("Unsqueeze", x)
 	s.checkRank(x.Rank() + 1)
 	return s.endView(m, x, s.unsqueeze(x, s.axis(axis, x.Rank()+1)))
@@ -23,12 +25,14 @@ func (s *Scope) Unsqueeze(x *Tensor, axis int) *Tensor {
 
 // Transpose returns a view of x with two axes exchanged.
 func (s *Scope) Transpose(x *Tensor, a, b int) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("Transpose", x)
 	return s.endView(m, x, s.transpose(x, s.axis(a, x.Rank()), s.axis(b, x.Rank())))
 }
 
 // Permute returns a view of x whose axis i is x's axis order[i].
 func (s *Scope) Permute(x *Tensor, order ...int) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("Permute", x)
 	resolved := s.distinctAxes(order, x.Rank())
 	if len(resolved) != x.Rank() {
@@ -40,18 +44,21 @@ func (s *Scope) Permute(x *Tensor, order ...int) *Tensor {
 // Slice returns a view of the positions from start up to, but without, end
 // along an axis. As in Go, bounds outside the axis are an error.
 func (s *Scope) Slice(x *Tensor, axis, start, end int) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("Slice", x)
 	return s.endView(m, x, s.slice(x, s.axis(axis, x.Rank()), start, end, 1))
 }
 
 // SliceStep is [Scope.Slice] taking every step-th position, for a positive step.
 func (s *Scope) SliceStep(x *Tensor, axis, start, end, step int) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("SliceStep", x)
 	return s.endView(m, x, s.slice(x, s.axis(axis, x.Rank()), start, end, step))
 }
 
 // Broadcast returns a view of x repeated to the given shape.
 func (s *Scope) Broadcast(x *Tensor, shape ...int) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("Broadcast", x)
 	full := s.dense(x.layout.Type, shape)
 	y := s.alias(x, s.broadcastTo(x, full.Dims()))
@@ -63,11 +70,13 @@ func (s *Scope) Broadcast(x *Tensor, shape ...int) *Tensor {
 
 // Detach returns a view of x through which no gradient flows.
 func (s *Scope) Detach(x *Tensor) *Tensor {
-	return s.endView(s.begin("Detach", x), x, s.alias(x, x.layout))
+	defer s.takeTurn().end()
+	return s.endView(s.begin("Detach", x), x, s.alias(x, x.layout).explain())
 }
 
 // Contiguous returns x in row-major order with no gaps: a view if it already is, and a copy otherwise.
 func (s *Scope) Contiguous(x *Tensor) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("Contiguous", x)
 	return s.endView(m, x, s.contiguous(x))
 }
@@ -75,6 +84,7 @@ func (s *Scope) Contiguous(x *Tensor) *Tensor {
 // ChannelsLast is [Scope.Contiguous] for an [N, C, H, W] tensor stored as NHWC.
 // Convolution and pooling work in this order, and convert any other.
 func (s *Scope) ChannelsLast(x *Tensor) *Tensor {
+	defer s.takeTurn().end()
 	m := s.begin("ChannelsLast", x)
 	s.needRank(x, "the tensor", "[N, C, H, W]", 4)
 	return s.endView(m, x, s.channelsLast(x))

@@ -55,7 +55,7 @@ func Load(s *tenon.Scope, path string, model any, optimizer Optimizer) (err erro
 			}
 			destinations, sources = append(destinations, tensors[name]), append(sources, loaded)
 		}
-		hook.CopyAll(s, "nn.Load", destinations, sources)
+		hook.CopyAll(s, "nn.Load", destinations, sources, nil)
 	})
 	return err
 }

@@ -46,8 +46,12 @@ func newTrainer(s *tenon.Scope, name string, model any, rate float64) trainer {
 func (t *trainer) Rate() *tenon.Tensor { return t.rate }
 
 // SetRate changes the learning rate, also for graphs that were captured before.
+// Inside a capture it is an error, as every replay would set that rate again.
 func (t *trainer) SetRate(s *tenon.Scope, rate float64) {
 	needRange("SetRate", "the learning rate", rate, math.Inf(1))
+	if hook.Capturing(s) {
+		fail("SetRate", tenon.ErrCapture, "every replay would set this rate again; call SetRate between replays, or Copy an input of the graph into Rate()")
+	}
 	s.Infer(func(s *tenon.Scope) { s.Copy(t.rate, s.Full(tenon.Float64, rate)) })
 }
 

@@ -138,7 +138,7 @@ func (c *call) tensor(v *value) (t *tensor) {
 	case v.tensor != nil:
 		return v.tensor
 	case v.array != nil:
-		t, c.uploaded = c.upload(c.Scope, *v.array), c.uploaded+len(v.array.Data)
+		t = c.upload(c.Scope, *v.array)
 	default:
 		c.timed(v.pending.label(), func() { t = v.pending.compute(c, v) })
 	}

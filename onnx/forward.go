@@ -3,15 +3,39 @@ package onnx
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/hook"
 )
 
-// Forward is [Model.Run] as an operator, for tensors that stay on the device, such as a decoder's
-// cache. An error ends the scope. No gradient flows through it, and it follows the device's policy.
+// Forward is [Model.Run] as an operator, for tensors that stay on the device, such as a decoder's cache.
+// An error ends the scope, and it follows the device's policy. It has no derivative: if an input depends
+// on a parameter, Backward fails when it reaches the outputs.
 func (m *Model) Forward(s *tenon.Scope, inputs map[string]*tenon.Tensor) map[string]*tenon.Tensor {
+	var names []string
+	var given []*tensor
+	for _, name := range slices.Sorted(maps.Keys(inputs)) {
+		if inputs[name] != nil {
+			names, given = append(names, name), append(given, inputs[name])
+		}
+	}
+	outputs := map[string]*tensor{}
+	for i, y := range s.Apply(tenon.Operator{Name: "Forward", Forward: func(s *tenon.Scope, given []*tensor) []*tensor {
+		named := map[string]*tensor{}
+		for i, name := range names {
+			named[name] = given[i]
+		}
+		return m.forward(s, named)
+	}}, given...) {
+		outputs[m.info.Outputs[i].Name] = y
+	}
+	return outputs
+}
+
+// forward returns the outputs in the graph's order.
+func (m *Model) forward(s *tenon.Scope, inputs map[string]*tensor) (outputs []*tensor) {
 	m.running.RLock()
 	defer m.running.RUnlock()
 	if m.closed {
@@ -23,7 +47,7 @@ func (m *Model) Forward(s *tenon.Scope, inputs map[string]*tenon.Tensor) map[str
 	if err != nil {
 		panic(asError(err))
 	}
-	r, outputs := &run{Model: m, ctx: hook.Context(s)}, map[string]*tensor{}
+	r := &run{Model: m, ctx: hook.Context(s)}
 	defer r.blame()
 	s.Infer(func(s *tenon.Scope) {
 		hook.UseDevicePolicy(s)
@@ -42,7 +66,7 @@ func (m *Model) Forward(s *tenon.Scope, inputs map[string]*tenon.Tensor) map[str
 			if t := m.outputType(port, y.Type()); t != y.Type() || !slices.Contains(replayed, v) {
 				y = c.Cast(y, t)
 			}
-			outputs[port.Name] = s.Return(c.Return(c.Detach(y)))
+			outputs = append(outputs, s.Return(c.Return(c.Detach(y))))
 		})
 	})
 	return outputs

@@ -53,7 +53,6 @@ func (c *call) nested(fn func(inner *call)) {
 // listed returns a list as a tensor. The list must not change afterwards.
 func listed[T tenon.Element](c *call, list []T) *tensor {
 	a := tenon.NewArray(list)
-	c.uploaded += len(a.Data)
 	return lend(c.Scope, a)
 }
 

@@ -151,6 +151,7 @@ func (m *Model) Close() error {
 	for _, t := range m.kept {
 		t.Free()
 	}
+	hook.Trim(m.device)
 	if m.host == nil { // The load failed early.
 		return nil
 	}
@@ -159,7 +160,7 @@ func (m *Model) Close() error {
 
 // keep makes a tensor last as long as the model.
 func (m *Model) keep(s *tenon.Scope, t *tenon.Tensor) *tenon.Tensor {
-	hook.Freeze(s.Keep(t))
+	s.Keep(t)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.kept = append(m.kept, t)

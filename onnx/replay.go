@@ -11,8 +11,8 @@ import (
 	"github.com/tenon/tenon/internal/hook"
 )
 
-// A replay serves one set of input shapes and steering values. It covers the
-// nodes before the first that reads a value of the device's, as no value steers those.
+// A replay serves one set of input shapes and steering values. Recording stops at the first node that needs
+// a computed value on the host, such as NonZero. The nodes before it do the same work on every run.
 type replay struct {
 	key       string
 	steady    atomic.Int64 // how many nodes that is, once a run has found out
@@ -33,8 +33,8 @@ type recording struct {
 	bytes   int // besides the graph's own
 }
 
-// entryBytes and nodeBytes stand for bookkeeping, so that their number is bounded too.
-const entryBytes, nodeBytes = 64 << 10, 4 << 10
+// entryBytes stands for an entry's own bookkeeping, so that the number of entries is bounded too.
+const entryBytes = 64 << 10
 
 type replayCache struct {
 	mu     sync.Mutex
@@ -118,14 +118,14 @@ func (m *Model) findReplay(ctx context.Context, arrays []tenon.Array) *replay {
 }
 
 func (r *run) record(arrays []tenon.Array, nodes int) *recording {
-	rec := &recording{nodes: nodes, known: map[int]*value{}, bytes: nodes * nodeBytes}
+	rec := &recording{nodes: nodes, known: map[int]*value{}}
 	var examples []*tenon.Tensor
 	for i, a := range arrays {
 		if !r.steersOnHost(i, a) {
 			examples = append(examples, r.base.Empty(r.deviceType(a.Type), a.Shape...))
 		}
 	}
-	rec.graph = r.base.Capture(func(s *tenon.Scope, inputs ...*tenon.Tensor) (outputs []*tenon.Tensor) {
+	rec.graph = hook.CaptureWithin(r.base, r.replayBytes-entryBytes, func(s *tenon.Scope, inputs ...*tenon.Tensor) (outputs []*tenon.Tensor) {
 		r.base = s
 		r.setInputs(arrays, inputs)
 		for _, n := range r.graph.nodes[:nodes] {
@@ -147,8 +147,7 @@ func (r *run) record(arrays []tenon.Array, nodes int) *recording {
 			}
 		}
 		return outputs
-	}, examples...)
-	rec.bytes += r.uploaded
+	}, examples).(*tenon.Graph)
 	arrays, r.values = nil, nil // The graph keeps this function, and so what it refers to.
 	return rec
 }

@@ -13,13 +13,12 @@ import (
 // A run is one pass over the model, for one goroutine.
 type run struct {
 	*Model
-	ctx      context.Context
-	base     *tenon.Scope // Each node on the device has a scope inside it.
-	values   []*value     // by slot
-	at       *node
-	hasRead  bool // the host has waited for a value of the device's
-	uploaded int  // bytes of values from the host
-	profile  *profiler
+	ctx     context.Context
+	base    *tenon.Scope // Each node on the device has a scope inside it.
+	values  []*value     // by slot
+	at      *node
+	hasRead bool // the host has waited for a value of the device's
+	profile *profiler
 }
 
 func (m *Model) do(ctx context.Context, work func(*run)) error {

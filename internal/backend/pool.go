@@ -119,6 +119,45 @@ func (p *Pool) put(b Block) {
 	p.idle[b.Size] = append(p.idle[b.Size], b)
 }
 
+// Release gives a block on which no work is pending straight back to the device.
+func (p *Pool) Release(b Block) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if b.Size == 0 || p.closed {
+		return
+	}
+	delete(p.lent, b.Ptr)
+	p.allocator.Free(b.Ptr, b.Size)
+	p.stats.InUse -= b.Size
+	p.stats.Reserved -= b.Size
+}
+
+// Charge counts memory that was taken elsewhere against the limit, until Refund.
+func (p *Pool) Charge(bytes int) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if bytes > p.limit-p.stats.Reserved {
+		p.trim()
+	}
+	if bytes > p.limit-p.stats.Reserved {
+		return p.noRoom(bytes)
+	}
+	p.stats.InUse += bytes
+	p.stats.Reserved += bytes
+	p.stats.Peak = max(p.stats.Peak, p.stats.InUse)
+	return nil
+}
+
+// Refund undoes Charge.
+func (p *Pool) Refund(bytes int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.closed {
+		p.stats.InUse -= bytes
+		p.stats.Reserved -= bytes
+	}
+}
+
 // Trim gives the idle blocks back to the device.
 func (p *Pool) Trim() {
 	p.mu.Lock()
@@ -136,7 +175,7 @@ func (p *Pool) trim() {
 	clear(p.idle)
 }
 
-// Close frees every block, lent or not. Later calls of Put do nothing.
+// Close frees every block, lent or not. Later calls of Put, Release and Refund do nothing.
 func (p *Pool) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -144,7 +183,7 @@ func (p *Pool) Close() {
 		p.put(Block{ptr, size})
 	}
 	p.trim()
-	p.closed = true
+	p.closed, p.stats.InUse, p.stats.Reserved = true, 0, 0
 }
 
 // Stats returns the pool's counts.

@@ -20,13 +20,24 @@ type Update struct {
 // it is not cancelled midway, and does nothing after a bad index on the device.
 var Step func(scope any, name string, updates []Update, parameters []any)
 
-// CopyAll copies each *tenon.Tensor of sources into its destination, of the same shape, all or nothing as Step does.
-var CopyAll func(scope any, name string, destinations, sources []any)
+// A Gradient is the state of a parameter's gradient.
+type Gradient struct {
+	Parameter any  // *tenon.Tensor
+	Value     any  // a *tenon.Tensor of the parameter's shape and any float type, or nil if none is pending
+	Lost      bool // a failure has left it unknown, so that it has no Value
+}
+
+// GradientOf is Scope.Grad that does not fail on a gradient that was lost.
+var GradientOf func(scope, parameter any) Gradient
+
+// CopyAll copies each *tenon.Tensor of sources into its destination, of the same shape, and replaces the gradients,
+// all or nothing as Step does. A failure later in the Do leaves the gradients as CopyAll set them.
+var CopyAll func(scope any, name string, destinations, sources []any, gradients []Gradient)
 
 // Timings returns the number of problems that a device has timed.
 var Timings func(device any) int
 
-// GraphBytes returns the memory that a *tenon.Graph has planned, for all the streams that have replayed it.
+// GraphBytes returns the memory that a *tenon.Graph takes, for all the streams that have replayed it.
 var GraphBytes func(graph any) int
 
 // Context returns the context of a *tenon.Scope.
@@ -38,8 +49,11 @@ var Capturing func(scope any) bool
 // UseDevicePolicy gives a scope the policy that it would start with.
 var UseDevicePolicy func(scope any)
 
-// Freeze promises that a kept *tenon.Tensor is never written again, so that its memory can be released once it is packed.
-var Freeze func(tensor any)
+// CaptureWithin is Scope.Capture that fails with tenon.ErrOutOfMemory as soon as the recording takes more than limit bytes.
+var CaptureWithin func(scope any, limit int, fn, examples any) any
+
+// Trim gives the memory that a *tenon.Device keeps for reuse back to the system.
+var Trim func(device any)
 
 // Lend returns a *tenon.Array as a *tenon.Tensor that is never written. On the CPU, outside a capture, it is the array's own memory.
 var Lend func(scope, array any) any

@@ -36,6 +36,7 @@ func For(s backend.Stream, tiles int, task Task, call *backend.Call, phase int) 
 		slot.Store(nil)
 	}
 	j.wait()
+	j.task, j.call = nil, nil // They would keep the caller's device from the garbage collector.
 }
 
 // spinFor bridges the gap between one operator and the next. Waking a parked

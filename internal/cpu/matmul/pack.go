@@ -154,7 +154,7 @@ func (x *product) canPrepack() bool {
 func (x *product) prepacking(threads int) *backend.Packing {
 	k := x.kernels
 	layout, count := k.layPanels(k.words(x.k), x.n), op.CeilDiv(x.n, k.tileCols())
-	return &backend.Packing{
+	packing := &backend.Packing{
 		Operand: op.MatMulB, Bytes: count * layout.stride,
 		Format: fmt.Sprintf("matmul %s %d/%d", k.name, k.tileCols(), k.lanes()),
 		Run: func(s backend.Stream, packed, original backend.Ptr) error {
@@ -176,5 +176,32 @@ func (x *product) prepacking(threads int) *backend.Packing {
 			}, nil, 0)
 			return nil
 		},
+	}
+	if k.b.native {
+		packing.Unpack = func(s backend.Stream, original, packed backend.Ptr) error {
+			columns := view{original.Host(), x.b.col, x.b.row}
+			host.For(s, count, func(_ *backend.Call, _, _, index int) {
+				panel, j := layout, index*k.tileCols()
+				panel.p = packed.Add(index * layout.stride).Host()
+				x.unpackPanel(columns.from(j, 0), panel, min(k.tileCols(), x.n-j))
+			}, nil, 0)
+			return nil
+		}
+	}
+	return packing
+}
+
+// unpackPanel writes the columns of B that one packed panel holds back to their places.
+func (x *product) unpackPanel(columns view, panel panels, cols int) {
+	const wordsAtOnce = 64 // Both sides of so few stay in the cache, whichever way B lies.
+	k := x.kernels
+	for i := 0; i < x.k; i += wordsAtOnce * k.group {
+		depth := min(wordsAtOnce*k.group, x.k-i)
+		for j := range cols {
+			for part := range min(k.group, depth) {
+				from := run{unsafe.Add(panel.p, i/k.group*panel.step+j*k.word+part*k.b.size), panel.step}
+				k.b.convert(run{columns.at(j, i+part), k.group * columns.col}, from, op.CeilDiv(depth-part, k.group))
+			}
+		}
 	}
 }

@@ -1,0 +1,89 @@
+package tenon
+
+import "github.com/tenon/tenon/internal/hook"
+
+// These operators change many kept tensors, all or none. They claim everything first, so that nothing can refuse once one has changed.
+
+// claimForUpdate does all that could fail before a write to t.
+func (s *Scope) claimForUpdate(t *Tensor) {
+	s.use(t.mem, writing)
+	s.pinForLaunch(t.mem) // Unpacking takes memory.
+	s.run.unpin()
+}
+
+// step runs an optimiser's updates, and clears the parameters' gradients.
+func (s *Scope) step(name string, updates []hook.Update, parameters []any) {
+	defer s.takeTurn().end()
+	s.begin(name)
+	operands := make([][]*Tensor, len(updates))
+	for i, u := range updates {
+		for _, t := range append(u.Inputs[:len(u.Inputs):len(u.Inputs)], u.Outputs...) {
+			s.admit(t.(*Tensor))
+			operands[i] = append(operands[i], t.(*Tensor))
+		}
+		for _, t := range operands[i][len(u.Inputs):] {
+			s.claimForUpdate(t)
+		}
+	}
+	endsEarlierGradient := false
+	for _, t := range parameters {
+		p := s.parameterOf(t.(*Tensor))
+		s.claimGrad(p, writing)
+		endsEarlierGradient = endsEarlierGradient || s.run.recorder == nil && s.run.holdsEarlierGradient(p)
+	}
+	if endsEarlierGradient { // After a bad index a GPU would skip the step, and the gradient must then stay.
+		s.check(s.run.sync())
+	}
+	for i, u := range updates {
+		s.runGuardedMap(u.Program, u.Scalars, true, operands[i])
+	}
+	for _, p := range parameters {
+		s.endGradient(p.(*Tensor).param)
+	}
+}
+
+// copyAll copies each source into its destination, and replaces some parameters' gradients.
+func (s *Scope) copyAll(name string, destinations, sources []*Tensor, gradients []hook.Gradient) {
+	defer s.takeTurn().end()
+	s.begin(name)
+	s.notWhileCapturing("every replay would load the same values again; load them before the capture")
+	for i, dst := range destinations {
+		s.admit(dst)
+		s.admit(sources[i])
+		s.checkDestination(dst, sources[i])
+		s.claimForUpdate(dst)
+	}
+	backups := make([]*Tensor, len(gradients))
+	for i, g := range gradients {
+		s.admit(g.Parameter.(*Tensor))
+		p := s.parameterOf(g.Parameter.(*Tensor))
+		if s.use(p.grad.mem, writing); g.Value != nil {
+			s.admit(g.Value.(*Tensor))
+			s.allocateGradient(p)
+			backups[i] = s.conform(g.Value.(*Tensor), p.grad.layout)
+		}
+	}
+	for i, dst := range destinations {
+		s.copyInto(dst, sources[i])
+	}
+	for i, g := range gradients {
+		p := g.Parameter.(*Tensor).param
+		s.endGradient(p)
+		if p.lost = g.Lost; g.Value != nil {
+			s.copyInto(p.grad, backups[i])
+			p.pending, s.run.gradientBackups[p] = true, backups[i].handle(backups[i].layout)
+		}
+	}
+}
+
+func (s *Scope) gradientState(t *Tensor) hook.Gradient {
+	defer s.takeTurn().end()
+	s.begin("Grad", t)
+	p := s.parameterOf(t)
+	s.use(p.grad.mem, reading)
+	state := hook.Gradient{Parameter: t, Lost: p.lost}
+	if !p.lost && s.claimGrad(p, reading) {
+		state.Value = s.alias(p.grad, p.grad.layout)
+	}
+	return state
+}
