@@ -7,7 +7,7 @@ import "github.com/tenon/tenon"
 type BatchNorm struct {
 	Weight, Bias            *tenon.Tensor // [Channels], or nil
 	RunningMean, RunningVar *tenon.Tensor // [Channels]; kept, and not parameters
-	NumBatchesTracked       *tenon.Tensor // an Int64 scalar, or nil
+	NumBatchesTracked       *tenon.Tensor `nn:",optional"` // an Int64 scalar, or nil; older weights lack it
 	// These start at 0.1 and 1e-5. A graph keeps the values that it was captured
 	// with, and a checkpoint does not hold them.
 	Momentum, Epsilon float64

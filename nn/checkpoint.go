@@ -1,11 +1,7 @@
 package nn
 
 import (
-	"cmp"
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
+	"encoding/json"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/hook"
@@ -13,98 +9,64 @@ import (
 )
 
 // A checkpoint is a safetensors file. The model's tensors have the names that
-// Tensors gives, and the optimiser's follow optimizerPrefix.
+// Tensors gives, and the optimiser's follow optimizerPrefix. That is format 1.
+//
+// Format 2 adds the gradients that no step has used yet, each under
+// gradientPrefix and its parameter's name. The metadata under lostKey lists, in
+// JSON, the parameters whose gradients a failed replay has lost.
 const (
 	optimizerPrefix = "optimizer/"
+	gradientPrefix  = "gradient/"
 	versionKey      = "tenon.checkpoint"
-	version         = "1"
+	lostKey         = "tenon.lost_gradients"
+
+	plainVersion, gradientsVersion = "1", "2"
 )
 
 // Save writes a model's tensors and, unless it is nil, an optimiser's state to a
-// safetensors file, atomically.
-func Save(s *tenon.Scope, path string, model any, optimizer Optimizer) error {
-	return safetensors.Save(s, path, checkpointTensors("Save", model, optimizer), map[string]string{versionKey: version})
-}
-
-// Load fills a model's tensors and, unless it is nil, an optimiser's state from
-// a file that [Save] or PyTorch wrote. Names and shapes must agree, and float
-// types are converted. After an error, nothing has changed.
-func Load(s *tenon.Scope, path string, model any, optimizer Optimizer) (err error) {
-	f, err := safetensors.Open(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = f.Close() }()
-	if v := cmp.Or(f.Metadata()[versionKey], version); v != version {
-		return fmt.Errorf("nn: %s is a checkpoint of format %s, which needs a newer tenon", path, v)
-	}
-	tensors := checkpointTensors("Load", model, optimizer)
-	names := slices.Sorted(maps.Keys(tensors))
-	if err := compareNames(names, f.Names(), optimizer != nil); err != nil {
-		return fmt.Errorf("nn: %s does not fit: %w", path, err)
-	}
+// file, as [safetensors.Save] does. Between a Backward and the next step, it writes
+// the gradients too. For the weights alone, give [Tensors] to [safetensors.Save].
+func Save(s *tenon.Scope, path string, model any, optimizer Optimizer) (err error) {
+	tensors, _ := checkpointTensors("Save", model, optimizer)
+	metadata := map[string]string{versionKey: plainVersion}
 	s.Infer(func(s *tenon.Scope) {
-		var destinations, sources []any
-		for _, name := range names {
-			var loaded *tenon.Tensor
-			if loaded, err = f.Load(s, name); err != nil {
-				return
-			} else if !fits(loaded, tensors[name]) {
-				err = fmt.Errorf("nn: %s does not fit: %q is %v there, and %v here", path, name, loaded, tensors[name])
-				return
+		var lost []string
+		names, parameters := namedParameters(model)
+		for i, p := range parameters {
+			switch g := hook.GradientOf(s, p); {
+			case g.Lost:
+				lost = append(lost, names[i])
+			case g.Value != nil:
+				addTensor("Save", tensors, gradientPrefix+names[i], g.Value.(*tenon.Tensor))
+				metadata[versionKey] = gradientsVersion
 			}
-			destinations, sources = append(destinations, tensors[name]), append(sources, loaded)
 		}
-		hook.CopyAll(s, "nn.Load", destinations, sources, nil)
+		if lost != nil {
+			text, _ := json.Marshal(lost) // Strings always encode.
+			metadata[versionKey], metadata[lostKey] = gradientsVersion, string(text)
+		}
+		err = safetensors.Save(s, path, tensors, metadata)
 	})
 	return err
 }
 
-func fits(got, want *tenon.Tensor) bool {
-	return slices.Equal(got.Shape(), want.Shape()) && (got.Type() == want.Type() || got.Type().IsFloat() && want.Type().IsFloat())
-}
-
-func checkpointTensors(name string, model any, optimizer Optimizer) map[string]*tenon.Tensor {
-	tensors := Tensors(model)
-	if len(tensors) == 0 {
-		fail(name, tenon.ErrArgument, "the model has no tensors")
+// checkpointTensors returns the tensors of a model and an optimiser, and which of them a file may lack, by name.
+func checkpointTensors(caller string, model any, optimizer Optimizer) (tensors map[string]*tenon.Tensor, optional map[string]bool) {
+	w := walkModel(model)
+	if len(w.found) == 0 {
+		fail(caller, tenon.ErrArgument, "the model has no tensors")
 	}
 	if optimizer != nil {
 		for name, t := range optimizer.State() {
-			tensors[optimizerPrefix+name] = t
+			addTensor(caller, w.found, optimizerPrefix+name, t)
 		}
 	}
-	return tensors
+	return w.found, w.optional
 }
 
-// compareNames takes two sorted lists.
-func compareNames(want, got []string, withOptimizer bool) error {
-	missing := without(want, got)
-	extra := slices.DeleteFunc(without(got, want), func(name string) bool {
-		return !withOptimizer && strings.HasPrefix(name, optimizerPrefix)
-	})
-	switch {
-	case len(missing) > 0 && len(extra) > 0:
-		return fmt.Errorf("it lacks %s, and has %s instead", someOf(missing), someOf(extra))
-	case len(missing) > 0:
-		return fmt.Errorf("it lacks %s", someOf(missing))
-	case len(extra) > 0:
-		return fmt.Errorf("nothing takes its %s", someOf(extra))
+func addTensor(caller string, tensors map[string]*tenon.Tensor, name string, t *tenon.Tensor) {
+	if tensors[name] != nil {
+		fail(caller, tenon.ErrArgument, "the model has a tensor called %q, and a checkpoint needs that name; give it an `nn` tag", name)
 	}
-	return nil
-}
-
-func without(names, sorted []string) []string {
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		_, found := slices.BinarySearch(sorted, name)
-		return found
-	})
-}
-
-func someOf(names []string) string {
-	const shown = 4
-	if len(names) > shown {
-		return fmt.Sprintf("%q and %d more", names[:shown], len(names)-shown)
-	}
-	return fmt.Sprintf("%q", names)
+	tensors[name] = t
 }

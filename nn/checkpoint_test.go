@@ -117,8 +117,8 @@ func TestFailedLoadChangesNothing(t *testing.T) {
 			devicetest.Mentions(t, nn.Load(s, path, layer, nil), path, phrase)
 		}
 		good := tensors{"bias": bias, "weight": weight}
-		succeed(t, safetensors.Save(s, path, good, map[string]string{"tenon.checkpoint": "2"}))
-		devicetest.Mentions(t, nn.Load(s, path, layer, nil), "format 2", "newer")
+		succeed(t, safetensors.Save(s, path, good, map[string]string{"tenon.checkpoint": "3"}))
+		devicetest.Mentions(t, nn.Load(s, path, layer, nil), "format 3", "newer")
 		succeed(t, safetensors.Save(s, path, good, nil))
 		devicetest.Mentions(t, nn.Load(s, path, layer, nn.NewAdamW(s, layer, 1)), "lacks", "optimizer/")
 		succeed(t, os.Truncate(path, 150))

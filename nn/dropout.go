@@ -10,8 +10,8 @@ import (
 type Dropout struct {
 	P float64 // the probability that a value is zeroed
 	// State comes from [tenon.Scope.RandomState]. It moves on in a replay too,
-	// and a checkpoint holds it.
-	State *tenon.Tensor
+	// and a checkpoint holds it. Loading PyTorch's weights, which lack it, leaves it as it is.
+	State *tenon.Tensor `nn:",optional"`
 }
 
 // NewDropout returns a layer whose generator is seeded from random.

@@ -21,10 +21,15 @@ import (
 // snake_case, unless a tag such as `nn:"proj"` gives another; `nn:"-"` leaves a
 // field out, and an embedded struct adds no part. A tensor that is shared
 // appears under each of its names.
-func Tensors(model any) map[string]*tenon.Tensor {
-	w := walker{found: map[string]*tenon.Tensor{}, onPath: map[visit]bool{}}
+//
+// A tag that ends in ",optional", such as `nn:",optional"`, marks state that
+// PyTorch does not store. [Load] leaves it as it is if the file lacks it.
+func Tensors(model any) map[string]*tenon.Tensor { return walkModel(model).found }
+
+func walkModel(model any) *walker {
+	w := &walker{found: map[string]*tenon.Tensor{}, optional: map[string]bool{}, onPath: map[visit]bool{}}
 	w.walk(reflect.ValueOf(model), "")
-	return w.found
+	return w
 }
 
 // Parameters returns a model's trainable tensors, each once, in the order of their names.
@@ -49,8 +54,10 @@ var (
 )
 
 type walker struct {
-	found  map[string]*tenon.Tensor
-	onPath map[visit]bool // so that a cycle ends
+	found      map[string]*tenon.Tensor
+	optional   map[string]bool // by name, as found is
+	onPath     map[visit]bool  // so that a cycle ends
+	inOptional bool            // whether a field on the path is optional
 }
 
 type visit struct {
@@ -86,11 +93,14 @@ func (w *walker) walk(v reflect.Value, path string) {
 			w.walk(value, join(path, fmt.Sprint(key)))
 		}
 	case reflect.Struct:
+		outer := w.inOptional
 		for field, value := range v.Fields() {
-			if part := fieldPart(field); part != "-" {
-				w.walk(value, join(path, part))
+			tag, optional := strings.CutSuffix(field.Tag.Get("nn"), ",optional")
+			if w.inOptional = outer || optional; tag != "-" {
+				w.walk(value, join(path, fieldPart(field, tag)))
 			}
 		}
+		w.inOptional = outer
 	}
 }
 
@@ -98,7 +108,7 @@ func (w *walker) add(name string, t *tenon.Tensor) {
 	if other := w.found[name]; other != nil && other != t {
 		fail("Tensors", tenon.ErrArgument, "two tensors of the model are called %q; give one an `nn` tag", name)
 	}
-	w.found[name] = t
+	w.found[name], w.optional[name] = t, w.inOptional
 }
 
 // mayHoldTensors skips plain data, and the insides of devices, scopes and graphs.
@@ -113,8 +123,8 @@ func mayHoldTensors(t reflect.Type) bool {
 	}
 }
 
-func fieldPart(f reflect.StructField) string {
-	if tag := f.Tag.Get("nn"); tag != "" || f.Anonymous && f.Type != tensorType {
+func fieldPart(f reflect.StructField, tag string) string {
+	if tag != "" || f.Anonymous && f.Type != tensorType {
 		return tag
 	}
 	var b strings.Builder
