@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 
 	"github.com/tenon/tenon"
@@ -78,19 +77,6 @@ func (r *run) apply(n *node, inputs []*value) (results []*value) {
 	if c.hosted && n.sizedBy > 0 && c.has(n.sizedBy-1) && c.wants(0) && !n.out[0].steers {
 		c.hosted = product(c.ints(n.sizedBy-1)) <= smallBytes/8 // On the device, a large one is only a view.
 	}
-	defer func() {
-		// An operator trusts the lengths of lists and shapes that only a damaged model gets wrong.
-		switch recovered := recover().(type) {
-		case nil:
-		case runtime.Error:
-			if r.custom[n.op] != nil {
-				panic(recovered)
-			}
-			c.fail("its inputs and attributes do not fit together (%v)", recovered)
-		default:
-			panic(recovered)
-		}
-	}()
 	within := r.base.Nested
 	if c.hosted {
 		within = r.hosting

@@ -56,7 +56,7 @@ func Header(name string, t tenon.DType, shape ...int) (m Message) {
 	return m.Int(2, Code(t)).Texts(8, name)
 }
 
-// Attributes holds, by name: an int, a float64, a string, an []int, an array, a *Graph, or a [Reference].
+// Attributes holds, by name: an int, a float64, a string, an []int, a []float64, a []string, an array, a *Graph, or a [Reference].
 type Attributes map[string]any
 
 // A Reference names an attribute of a function's caller.
@@ -75,6 +75,13 @@ func attribute(name string, v any) Message {
 		return m.Bytes(5, Header("", v.Type, v.Shape...).Bytes(9, v.Data)).Int(20, 4)
 	case *Graph:
 		return m.Bytes(6, v.Message).Int(20, 5)
+	case []string:
+		return m.Texts(9, v...).Int(20, 8)
+	case []float64:
+		for _, number := range v {
+			m = m.Float(7, number)
+		}
+		return m.Int(20, 6)
 	case Reference:
 		return m.Texts(21, string(v))
 	}

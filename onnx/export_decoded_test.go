@@ -1,0 +1,17 @@
+package onnx
+
+import (
+	"errors"
+
+	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/onnxfile"
+)
+
+// LoadDecoded is Parse for a model that a test has decoded, and perhaps changed.
+func LoadDecoded(dev *tenon.Device, file *onnxfile.Model, options ...Option) (*Model, error) {
+	m := newModel(dev, options)
+	if err := m.load(file, &onnxfile.Files{}); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
+}
