@@ -87,7 +87,7 @@ func TestOnlyMemoryThatWeOwnIsPacked(t *testing.T) {
 }
 
 func TestWinogradLimit(t *testing.T) {
-	const channels, enlarged = 64, 4 * 64 * 64 * 36
+	const channels, enlarged = 64, 4 * 64 * 64 * (36 + 9)
 	for limit, want := range map[int]int{0: 0, enlarged * 3 / 2: 1, enlarged * 3: 2} {
 		dev := dt.Open(t, "cpu", tenon.WithWinogradLimit(limit))
 		for range 2 { // Freeing a filter gives its room back.

@@ -62,9 +62,24 @@ type transform struct {
 	dst            unsafe.Pointer
 	dstRow, dstCol int
 
-	// Only an output transform reads these. It stores no more than rows × cols.
+	// Only an output transform reads these. It stores no more than rows × cols,
+	// each times its factor before the finish.
 	rows, cols int
+	factors    *[4][4]float32
 	finish     finish
+}
+
+// A gauge finds the largest absolute value among the float32 channels of each of some
+// pixels, four pixels at a time. It compares their bits as integers, so NaN is the largest.
+type gauge struct {
+	groups     int            // of four pixels
+	lastVector int            // where it starts in a pixel
+	lastMask   unsafe.Pointer // clears that vector's signs, and its lanes past the last channel
+
+	src     unsafe.Pointer
+	srcStep int
+	dst     unsafe.Pointer
+	peak    unsafe.Pointer // four values, which are raised to those of each group
 }
 
 // A rowCopy moves some rows. For a kernel, each is at least one vector.

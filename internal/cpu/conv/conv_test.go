@@ -80,9 +80,9 @@ func TestLayersAtFullSize(t *testing.T) {
 	checkAll(t, cputest.Best(t, Register), cases)
 }
 
-// A NaN must pass through ReLU, and reach no other group. Winograd is exempt: it may spread one over a cell.
+// A NaN must pass through ReLU, and reach no other group.
 func TestNaNStaysInItsWindowAndGroup(t *testing.T) {
-	for _, name := range []string{"depthwise", "depthwise-patches", "narrow-groups", "indirect"} {
+	for _, name := range algorithmNames() {
 		cputest.EachMachine(t, only(name), func(t *testing.T, m *host.Machine) {
 			for _, groups := range []int{1, 8, 32} {
 				d := layer{"", 1, 32, 32, groups, optest.Square(6, 3, 1, 1)}.pass(op.ConvForward, op.Float32)

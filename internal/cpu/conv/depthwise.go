@@ -61,8 +61,8 @@ func planDepthwise(m *machine, d op.Conv) (*backend.Plan, error) {
 	for tap := range p.Taps() {
 		moves = append(moves, move{tap * p.pitch, p.tapOffset(tap/p.Size[1], tap%p.Size[1])})
 	}
-	sp.filter = p.newPackedFilter("depthwise", p.Taps()*p.pitch, 1, func(dst, filter unsafe.Pointer, _ int) {
-		p.gatherRows(dst, filter, &sp.all, moves)
+	sp.filter = p.newPackedFilter("depthwise", p.Taps()*p.pitch, 1, func(int) filterPart {
+		return filterPart{problem: p, panel: &sp.all, moves: moves}
 	})
 	return sp.filter.plan(sp.sweep.Tasks(), sp.run), nil
 }

@@ -58,12 +58,13 @@ func (dp *dotPass) layOutFilter() {
 			}
 		}
 	}
-	across := *dp.problem
+	across, all := *dp.problem, &panel{channels: dp.depth}
 	across.pitch, across.targetStride = dp.rowBytes, dp.depthStride
 	format := fmt.Sprint("dots of ", dp.rowBytes, " bytes, taps ", taps)
-	dp.filter = dp.newPackedFilter(format, max(len(rows), 1)*dp.rowBytes, op.CeilDiv(len(rows), packRows), func(dst, filter unsafe.Pointer, task int) {
-		across.gatherRows(dst, filter, &panel{channels: dp.depth}, block(rows, task))
+	dp.filter = dp.newPackedFilter(format, max(len(rows), 1)*dp.rowBytes, op.CeilDiv(len(rows), packRows), func(task int) filterPart {
+		return filterPart{problem: &across, panel: all, moves: block(rows, task)}
 	})
+	dp.filter.lacksTaps = len(rows) < dp.target.channels*dp.Taps()
 }
 
 func (dp *dotPass) run(call *backend.Call, _, worker, task int) {

@@ -3,6 +3,7 @@ package conv
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"unsafe"
 
@@ -21,22 +22,47 @@ type packedFilter struct {
 	format string
 	bytes  int
 	tasks  int
-	pack   host.Task
-	memory region
+	part   func(task int) filterPart
+	// finishPart, if not nil, runs once a task has gathered its part.
+	finishPart func(packed unsafe.Pointer, task int)
+	// lacksTaps says that some taps reach no pixel and are left out, so that the packing cannot be undone.
+	lacksTaps bool
+	memory    region
 }
 
-// newPackedFilter takes the tasks that pack it. For a constant filter they run
-// with the packed form as their workspace.
-func (p *problem) newPackedFilter(format string, bytes, tasks int, pack func(dst, filter unsafe.Pointer, task int)) *packedFilter {
-	f := &packedFilter{problem: p, bytes: bytes, tasks: tasks}
+// A filterPart is the rows of a panel that one task gathers.
+type filterPart struct {
+	*problem
+	panel            *panel
+	moves            []move
+	packed, original int // bytes to where the moves count from
+}
+
+func (p *problem) newPackedFilter(format string, bytes, tasks int, part func(task int) filterPart) *packedFilter {
+	f := &packedFilter{problem: p, bytes: bytes, tasks: tasks, part: part}
 	f.format = fmt.Sprintf("conv %s, pass %d, %d groups, pitch %d", format, p.Pass, p.Groups, p.pitch)
-	f.pack = func(call *backend.Call, _, _, task int) {
-		pack(f.memory.at(call, 0), call.Args[op.ConvW].Host(), task)
-	}
 	if !p.ConstFilter {
 		f.memory = p.reserve(1, bytes)
 	}
 	return f
+}
+
+// pack is a task. For a constant filter, the call's workspace is the packed form.
+func (f *packedFilter) pack(call *backend.Call, _, _, task int) {
+	part, packed := f.part(task), f.memory.at(call, 0)
+	part.gatherRows(unsafe.Add(packed, part.packed), unsafe.Add(call.Args[op.ConvW].Host(), part.original), part.panel, part.moves)
+	if f.finishPart != nil {
+		f.finishPart(packed, task)
+	}
+}
+
+// unpack uses one thread, as elements of a broadcast filter share their memory.
+func (f *packedFilter) unpack(_ backend.Stream, original, packed backend.Ptr) error {
+	for task := range f.tasks {
+		part := f.part(task)
+		part.restoreRows(unsafe.Add(original.Host(), part.original), unsafe.Add(packed.Host(), part.packed), part.panel, part.moves)
+	}
+	return nil
 }
 
 func (f *packedFilter) at(call *backend.Call, offset int) unsafe.Pointer {
@@ -48,9 +74,10 @@ func (f *packedFilter) at(call *backend.Call, offset int) unsafe.Pointer {
 
 // plan returns the plan that runs some tasks once the filter is packed.
 func (f *packedFilter) plan(tasks int, task host.Task) *backend.Plan {
+	var pack host.Task = f.pack
 	plan := &backend.Plan{Workspace: f.workspaceBytes, Run: func(s backend.Stream, call *backend.Call) error {
 		if !f.ConstFilter {
-			f.each(s, f.tasks, f.pack, call)
+			f.each(s, f.tasks, pack, call)
 		}
 		f.each(s, tasks, task, call)
 		return nil
@@ -58,8 +85,11 @@ func (f *packedFilter) plan(tasks int, task host.Task) *backend.Plan {
 	if f.ConstFilter {
 		plan.Packing = &backend.Packing{Operand: op.ConvW, Format: f.format, Bytes: f.bytes}
 		plan.Packing.Run = func(s backend.Stream, packed, original backend.Ptr) error {
-			f.each(s, f.tasks, f.pack, &backend.Call{Args: []backend.Ptr{op.ConvW: original}, Workspace: packed})
+			f.each(s, f.tasks, pack, &backend.Call{Args: []backend.Ptr{op.ConvW: original}, Workspace: packed})
 			return nil
+		}
+		if !f.lacksTaps {
+			plan.Packing.Unpack = f.unpack
 		}
 	}
 	return plan
@@ -78,6 +108,14 @@ func block(moves []move, index int) []move {
 	return moves[index*packRows : min((index+1)*packRows, len(moves))]
 }
 
+// evenRun is how many of a panel's channels at a time lie evenly spaced in the filter.
+func (p *problem) evenRun(pn *panel) int {
+	if p.groupStarts != nil && p.Pass == op.ConvInputGrad {
+		return p.groupWidth()
+	}
+	return pn.channels
+}
+
 // gatherRows fills rows of a panel from the filter, padded with zeros.
 func (p *problem) gatherRows(dst, filter unsafe.Pointer, pn *panel, moves []move) {
 	if used := pn.channels * p.sumSize; used < p.pitch {
@@ -85,10 +123,7 @@ func (p *problem) gatherRows(dst, filter unsafe.Pointer, pn *panel, moves []move
 			clear(bytesAt(dst, m.row+used, p.pitch-used))
 		}
 	}
-	run := pn.channels // of evenly spaced channels
-	if p.groupStarts != nil && p.Pass == op.ConvInputGrad {
-		run = p.groupWidth()
-	}
+	run := p.evenRun(pn)
 	for c := 0; c < pn.channels; c += run {
 		rows, src := unsafe.Add(dst, c*p.sumSize), unsafe.Add(filter, p.filterAt(pn.first+c)*p.size)
 		switch p.Type {
@@ -97,11 +132,45 @@ func (p *problem) gatherRows(dst, filter unsafe.Pointer, pn *panel, moves []move
 		case op.Float64:
 			gather[float64](rows, src, moves, run, p.targetStride)
 		case op.Float16:
-			gatherHalves(rows, src, moves, run, p.targetStride, op.FromFloat16)
+			gatherHalves(rows, src, moves, run, p.targetStride, widenFloat16)
 		default:
 			gatherHalves(rows, src, moves, run, p.targetStride, op.FromBFloat16)
 		}
 	}
+}
+
+// restoreRows is the reverse of gatherRows, bit for bit.
+func (p *problem) restoreRows(filter, src unsafe.Pointer, pn *panel, moves []move) {
+	run := p.evenRun(pn)
+	for c := 0; c < pn.channels; c += run {
+		rows, dst := unsafe.Add(src, c*p.sumSize), unsafe.Add(filter, p.filterAt(pn.first+c)*p.size)
+		switch p.Type {
+		case op.Float16:
+			scatterHalves(dst, rows, moves, run, p.targetStride, false, nil, restoreFloat16)
+		case op.BFloat16:
+			scatterHalves(dst, rows, moves, run, p.targetStride, false, nil, func(v float32) uint16 { return uint16(math.Float32bits(v) >> 16) })
+		default:
+			p.scatterRows(dst, rows, moves, run, p.targetStride, false)
+		}
+	}
+}
+
+// The bit that tells a quiet NaN from a signalling one. Conversions set it, so these two put it back.
+const quietFloat16, quietFloat32 = 1 << 9, 1 << 22
+
+func widenFloat16(bits uint16) float32 {
+	v := op.FromFloat16(bits)
+	if v != v && bits&quietFloat16 == 0 {
+		return math.Float32frombits(math.Float32bits(v) &^ quietFloat32)
+	}
+	return v
+}
+
+func restoreFloat16(v float32) uint16 {
+	if v != v && math.Float32bits(v)&quietFloat32 == 0 {
+		return op.ToFloat16(v) &^ quietFloat16
+	}
+	return op.ToFloat16(v)
 }
 
 func element[T any](p unsafe.Pointer, i int) *T {
@@ -147,7 +216,7 @@ func gatherHalves(rows, filter unsafe.Pointer, moves []move, channels, stride in
 	}
 }
 
-// scatterRows is the reverse of gatherRows, into any operand whose channels lie stride apart.
+// scatterRows rounds rows of sums into an operand whose channels lie stride apart.
 func (p *problem) scatterRows(dst, rows unsafe.Pointer, moves []move, channels, stride int, accumulate bool) {
 	switch p.Type {
 	case op.Float32:

@@ -32,6 +32,8 @@ func groupedFloat32AVX512(p product)
 
 func copyRowsFloat32AVX512(p rowCopy)
 
+func gaugeFloat32AVX512(p gauge)
+
 func f23InputFloat32AVX512(p transform)
 
 func f23FilterFloat32AVX512(p transform)
@@ -65,6 +67,8 @@ func f42FilterGradFloat32AVX512(p transform)
 func groupedFloat32AVX2(p product)
 
 func copyRowsFloat32AVX2(p rowCopy)
+
+func gaugeFloat32AVX2(p gauge)
 
 func f23InputFloat32AVX2(p transform)
 

@@ -12394,9 +12394,71 @@ vector:
 	VZEROUPPER
 	RET
 
+// func gaugeFloat32AVX512(p gauge)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F
+TEXT ·gaugeFloat32AVX512(SB), $0-56
+	MOVL         $0x7fffffff, AX
+	VPBROADCASTD AX, Z5
+	MOVQ         p_lastMask+16(FP), AX
+	VMOVUPS      (AX), Z6
+	MOVQ         p_peak+48(FP), AX
+	VMOVUPS      (AX), X7
+	MOVQ         p_src+24(FP), CX
+	MOVQ         p_srcStep+32(FP), DX
+	MOVQ         p_dst+40(FP), BX
+	LEAQ         (DX)(DX*2), SI
+	MOVQ         p_groups+0(FP), DI
+
+group:
+	MOVQ   p_lastVector+8(FP), R8
+	ADDQ   CX, R8
+	VANDPS (R8), Z6, Z0
+	VANDPS (R8)(DX*1), Z6, Z1
+	VANDPS (R8)(DX*2), Z6, Z2
+	VANDPS (R8)(SI*1), Z6, Z3
+	CMPQ   R8, CX
+	JEQ    folded
+
+vector:
+	SUBQ    $0x40, R8
+	VANDPS  (R8), Z5, Z4
+	VPMAXUD Z4, Z0, Z0
+	VANDPS  (R8)(DX*1), Z5, Z4
+	VPMAXUD Z4, Z1, Z1
+	VANDPS  (R8)(DX*2), Z5, Z4
+	VPMAXUD Z4, Z2, Z2
+	VANDPS  (R8)(SI*1), Z5, Z4
+	VPMAXUD Z4, Z3, Z3
+	CMPQ    R8, CX
+	JNE     vector
+
+folded:
+	VPUNPCKLDQ    Z1, Z0, Z4
+	VPUNPCKHDQ    Z1, Z0, Z0
+	VPMAXUD       Z4, Z0, Z0
+	VPUNPCKLDQ    Z3, Z2, Z4
+	VPUNPCKHDQ    Z3, Z2, Z2
+	VPMAXUD       Z4, Z2, Z2
+	VPUNPCKLQDQ   Z2, Z0, Z4
+	VPUNPCKHQDQ   Z2, Z0, Z0
+	VPMAXUD       Z4, Z0, Z0
+	VEXTRACTI64X4 $0x01, Z0, Y1
+	VPMAXUD       Y1, Y0, Y0
+	VEXTRACTI128  $0x01, Y0, X1
+	VPMAXUD       X1, X0, X0
+	VMOVUPS       X0, (BX)
+	VPMAXUD       X0, X7, X7
+	LEAQ          (CX)(DX*4), CX
+	ADDQ          $0x10, BX
+	DECQ          DI
+	JNZ           group
+	VMOVUPS       X7, (AX)
+	VZEROUPPER
+	RET
+
 // func f23InputFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f23InputFloat32AVX512(SB), $1088-96
+TEXT ·f23InputFloat32AVX512(SB), $1088-104
 	LEAQ 63(SP), AX
 	ANDQ $-64, AX
 	XORQ CX, CX
@@ -12467,7 +12529,7 @@ row:
 
 // func f23FilterFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f23FilterFloat32AVX512(SB), $832-96
+TEXT ·f23FilterFloat32AVX512(SB), $832-104
 	MOVL         $0x3f000000, AX
 	VPBROADCASTD AX, Z0
 	LEAQ         63(SP), AX
@@ -12535,7 +12597,7 @@ row:
 
 // func f23OutputFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f23OutputFloat32AVX512(SB), $576-96
+TEXT ·f23OutputFloat32AVX512(SB), $576-104
 	LEAQ   63(SP), AX
 	ANDQ   $-64, AX
 	VXORPS X0, X0, X0
@@ -12552,18 +12614,18 @@ vector:
 	LEAQ (R8)(R8*2), R9
 
 column:
-	VMOVUPS (BX), Z2
-	VMOVUPS (BX)(R8*1), Z3
-	VMOVUPS (BX)(R8*2), Z4
-	VMOVUPS (BX)(R9*1), Z5
-	VADDPS  Z4, Z3, Z6
-	VSUBPS  Z4, Z3, Z4
-	VMOVUPS Z2, Z3
-	VADDPS  Z6, Z3, Z3
-	VMOVUPS Z3, (SI)
-	VMOVUPS Z4, Z3
-	VADDPS  Z5, Z3, Z3
-	VMOVUPS Z3, 256(SI)
+	VMOVUPS (BX), Z3
+	VMOVUPS (BX)(R8*1), Z4
+	VMOVUPS (BX)(R8*2), Z5
+	VMOVUPS (BX)(R9*1), Z6
+	VADDPS  Z5, Z4, Z7
+	VSUBPS  Z5, Z4, Z5
+	VMOVUPS Z3, Z4
+	VADDPS  Z7, Z4, Z4
+	VMOVUPS Z4, (SI)
+	VMOVUPS Z5, Z4
+	VADDPS  Z6, Z4, Z4
+	VMOVUPS Z4, 256(SI)
 	ADDQ    p_srcCol+24(FP), BX
 	ADDQ    $0x40, SI
 	DECQ    DI
@@ -12572,65 +12634,69 @@ column:
 	ADDQ    CX, BX
 	MOVQ    AX, SI
 	MOVQ    p_dstCol+48(FP), R8
+	MOVQ    p_factors+72(FP), R9
 	MOVQ    p_rows+56(FP), DI
-	MOVQ    p_finish_bias+72(FP), R9
-	TESTQ   R9, R9
+	MOVQ    p_finish_bias+80(FP), R10
+	TESTQ   R10, R10
 	JZ      biased
-	VMOVUPS (R9)(CX*1), Z0
+	VMOVUPS (R10)(CX*1), Z0
 
 biased:
-	MOVQ p_cols+64(FP), R9
-	MOVQ p_finish_addend+80(FP), R10
-	MOVQ p_finish_addend+80(FP), R11
-	SUBQ p_dst+32(FP), R11
+	MOVQ p_cols+64(FP), R10
+	MOVQ p_finish_addend+88(FP), R11
+	MOVQ p_finish_addend+88(FP), R12
+	SUBQ p_dst+32(FP), R12
 
 row:
-	VMOVUPS (SI), Z2
-	VMOVUPS 64(SI), Z3
-	VMOVUPS 128(SI), Z4
-	VMOVUPS 192(SI), Z5
-	VADDPS  Z4, Z3, Z6
-	VSUBPS  Z4, Z3, Z4
-	VMOVUPS Z2, Z3
-	VADDPS  Z6, Z3, Z3
-	CMPQ    R9, $0x00
-	JLE     clipped0
-	VADDPS  Z0, Z3, Z3
-	TESTQ   R10, R10
-	JZ      added0
-	LEAQ    (BX)(R11*1), R12
-	VADDPS  (R12), Z3, Z3
+	VMOVUPS      (SI), Z3
+	VMOVUPS      64(SI), Z4
+	VMOVUPS      128(SI), Z5
+	VMOVUPS      192(SI), Z6
+	VADDPS       Z5, Z4, Z7
+	VSUBPS       Z5, Z4, Z5
+	VMOVUPS      Z3, Z4
+	VADDPS       Z7, Z4, Z4
+	CMPQ         R10, $0x00
+	JLE          clipped0
+	VBROADCASTSS (R9), Z2
+	VFMADD213PS  Z0, Z2, Z4
+	TESTQ        R11, R11
+	JZ           added0
+	LEAQ         (BX)(R12*1), R13
+	VADDPS       (R13), Z4, Z4
 
 added0:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store0
-	VMAXPS Z3, Z1, Z3
+	VMAXPS Z4, Z1, Z4
 
 store0:
-	VMOVUPS Z3, (BX)
+	VMOVUPS Z4, (BX)
 
 clipped0:
-	VMOVUPS Z4, Z3
-	VADDPS  Z5, Z3, Z3
-	CMPQ    R9, $0x01
-	JLE     clipped1
-	VADDPS  Z0, Z3, Z3
-	TESTQ   R10, R10
-	JZ      added1
-	LEAQ    (BX)(R11*1), R12
-	VADDPS  (R12)(R8*1), Z3, Z3
+	VMOVUPS      Z5, Z4
+	VADDPS       Z6, Z4, Z4
+	CMPQ         R10, $0x01
+	JLE          clipped1
+	VBROADCASTSS 4(R9), Z2
+	VFMADD213PS  Z0, Z2, Z4
+	TESTQ        R11, R11
+	JZ           added1
+	LEAQ         (BX)(R12*1), R13
+	VADDPS       (R13)(R8*1), Z4, Z4
 
 added1:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store1
-	VMAXPS Z3, Z1, Z3
+	VMAXPS Z4, Z1, Z4
 
 store1:
-	VMOVUPS Z3, (BX)(R8*1)
+	VMOVUPS Z4, (BX)(R8*1)
 
 clipped1:
 	ADDQ p_dstRow+40(FP), BX
 	ADDQ $0x00000100, SI
+	ADDQ $0x10, R9
 	DECQ DI
 	JNZ  row
 	ADDQ $0x40, CX
@@ -12641,7 +12707,7 @@ clipped1:
 
 // func f23OutputGradFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f23OutputGradFloat32AVX512(SB), $576-96
+TEXT ·f23OutputGradFloat32AVX512(SB), $576-104
 	LEAQ 63(SP), AX
 	ANDQ $-64, AX
 	XORQ CX, CX
@@ -12703,7 +12769,7 @@ row:
 
 // func f23FilterGradFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f23FilterGradFloat32AVX512(SB), $832-96
+TEXT ·f23FilterGradFloat32AVX512(SB), $832-104
 	MOVL         $0x3f000000, AX
 	VPBROADCASTD AX, Z0
 	LEAQ         63(SP), AX
@@ -12771,7 +12837,7 @@ row:
 
 // func f43InputFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f43InputFloat32AVX512(SB), $2368-96
+TEXT ·f43InputFloat32AVX512(SB), $2368-104
 	MOVL         $0x40800000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x40a00000, AX
@@ -12878,7 +12944,7 @@ row:
 
 // func f43FilterFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f43FilterFloat32AVX512(SB), $1216-96
+TEXT ·f43FilterFloat32AVX512(SB), $1216-104
 	MOVL         $0x3e800000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x3e2aaaab, AX
@@ -12971,7 +13037,7 @@ row:
 
 // func f43OutputFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f43OutputFloat32AVX512(SB), $1600-96
+TEXT ·f43OutputFloat32AVX512(SB), $1600-104
 	MOVL         $0x40000000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x40800000, AX
@@ -12995,30 +13061,30 @@ vector:
 	LEAQ (R8)(R8*4), R10
 
 column:
-	VMOVUPS     (BX), Z5
-	VMOVUPS     (BX)(R8*1), Z6
-	VMOVUPS     (BX)(R8*2), Z7
-	VMOVUPS     (BX)(R9*1), Z8
-	VMOVUPS     (BX)(R8*4), Z9
-	VMOVUPS     (BX)(R10*1), Z10
-	VADDPS      Z7, Z6, Z11
-	VSUBPS      Z7, Z6, Z7
-	VADDPS      Z9, Z8, Z6
-	VSUBPS      Z9, Z8, Z9
-	VMOVUPS     Z5, Z8
-	VADDPS      Z11, Z8, Z8
-	VADDPS      Z6, Z8, Z8
-	VMOVUPS     Z8, (SI)
-	VMOVUPS     Z7, Z8
-	VFMADD231PS Z0, Z9, Z8
-	VMOVUPS     Z8, 384(SI)
-	VMOVUPS     Z11, Z8
-	VFMADD231PS Z1, Z6, Z8
-	VMOVUPS     Z8, 768(SI)
-	VMOVUPS     Z7, Z8
-	VADDPS      Z10, Z8, Z8
-	VFMADD231PS Z2, Z9, Z8
-	VMOVUPS     Z8, 1152(SI)
+	VMOVUPS     (BX), Z6
+	VMOVUPS     (BX)(R8*1), Z7
+	VMOVUPS     (BX)(R8*2), Z8
+	VMOVUPS     (BX)(R9*1), Z9
+	VMOVUPS     (BX)(R8*4), Z10
+	VMOVUPS     (BX)(R10*1), Z11
+	VADDPS      Z8, Z7, Z12
+	VSUBPS      Z8, Z7, Z8
+	VADDPS      Z10, Z9, Z7
+	VSUBPS      Z10, Z9, Z10
+	VMOVUPS     Z6, Z9
+	VADDPS      Z12, Z9, Z9
+	VADDPS      Z7, Z9, Z9
+	VMOVUPS     Z9, (SI)
+	VMOVUPS     Z8, Z9
+	VFMADD231PS Z0, Z10, Z9
+	VMOVUPS     Z9, 384(SI)
+	VMOVUPS     Z12, Z9
+	VFMADD231PS Z1, Z7, Z9
+	VMOVUPS     Z9, 768(SI)
+	VMOVUPS     Z8, Z9
+	VADDPS      Z11, Z9, Z9
+	VFMADD231PS Z2, Z10, Z9
+	VMOVUPS     Z9, 1152(SI)
 	ADDQ        p_srcCol+24(FP), BX
 	ADDQ        $0x40, SI
 	DECQ        DI
@@ -13028,109 +13094,115 @@ column:
 	MOVQ        AX, SI
 	MOVQ        p_dstCol+48(FP), R8
 	LEAQ        (R8)(R8*2), R9
+	MOVQ        p_factors+72(FP), R10
 	MOVQ        p_rows+56(FP), DI
-	MOVQ        p_finish_bias+72(FP), R10
-	TESTQ       R10, R10
+	MOVQ        p_finish_bias+80(FP), R11
+	TESTQ       R11, R11
 	JZ          biased
-	VMOVUPS     (R10)(CX*1), Z3
+	VMOVUPS     (R11)(CX*1), Z3
 
 biased:
-	MOVQ p_cols+64(FP), R10
-	MOVQ p_finish_addend+80(FP), R11
-	MOVQ p_finish_addend+80(FP), R12
-	SUBQ p_dst+32(FP), R12
+	MOVQ p_cols+64(FP), R11
+	MOVQ p_finish_addend+88(FP), R12
+	MOVQ p_finish_addend+88(FP), R13
+	SUBQ p_dst+32(FP), R13
 
 row:
-	VMOVUPS (SI), Z5
-	VMOVUPS 64(SI), Z6
-	VMOVUPS 128(SI), Z7
-	VMOVUPS 192(SI), Z8
-	VMOVUPS 256(SI), Z9
-	VMOVUPS 320(SI), Z10
-	VADDPS  Z7, Z6, Z11
-	VSUBPS  Z7, Z6, Z7
-	VADDPS  Z9, Z8, Z6
-	VSUBPS  Z9, Z8, Z9
-	VMOVUPS Z5, Z8
-	VADDPS  Z11, Z8, Z8
-	VADDPS  Z6, Z8, Z8
-	CMPQ    R10, $0x00
-	JLE     clipped0
-	VADDPS  Z3, Z8, Z8
-	TESTQ   R11, R11
-	JZ      added0
-	LEAQ    (BX)(R12*1), R13
-	VADDPS  (R13), Z8, Z8
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VMOVUPS      128(SI), Z8
+	VMOVUPS      192(SI), Z9
+	VMOVUPS      256(SI), Z10
+	VMOVUPS      320(SI), Z11
+	VADDPS       Z8, Z7, Z12
+	VSUBPS       Z8, Z7, Z8
+	VADDPS       Z10, Z9, Z7
+	VSUBPS       Z10, Z9, Z10
+	VMOVUPS      Z6, Z9
+	VADDPS       Z12, Z9, Z9
+	VADDPS       Z7, Z9, Z9
+	CMPQ         R11, $0x00
+	JLE          clipped0
+	VBROADCASTSS (R10), Z5
+	VFMADD213PS  Z3, Z5, Z9
+	TESTQ        R12, R12
+	JZ           added0
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14), Z9, Z9
 
 added0:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store0
-	VMAXPS Z8, Z4, Z8
+	VMAXPS Z9, Z4, Z9
 
 store0:
-	VMOVUPS Z8, (BX)
+	VMOVUPS Z9, (BX)
 
 clipped0:
-	VMOVUPS     Z7, Z8
-	VFMADD231PS Z0, Z9, Z8
-	CMPQ        R10, $0x01
-	JLE         clipped1
-	VADDPS      Z3, Z8, Z8
-	TESTQ       R11, R11
-	JZ          added1
-	LEAQ        (BX)(R12*1), R13
-	VADDPS      (R13)(R8*1), Z8, Z8
+	VMOVUPS      Z8, Z9
+	VFMADD231PS  Z0, Z10, Z9
+	CMPQ         R11, $0x01
+	JLE          clipped1
+	VBROADCASTSS 4(R10), Z5
+	VFMADD213PS  Z3, Z5, Z9
+	TESTQ        R12, R12
+	JZ           added1
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14)(R8*1), Z9, Z9
 
 added1:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store1
-	VMAXPS Z8, Z4, Z8
+	VMAXPS Z9, Z4, Z9
 
 store1:
-	VMOVUPS Z8, (BX)(R8*1)
+	VMOVUPS Z9, (BX)(R8*1)
 
 clipped1:
-	VMOVUPS     Z11, Z8
-	VFMADD231PS Z1, Z6, Z8
-	CMPQ        R10, $0x02
-	JLE         clipped2
-	VADDPS      Z3, Z8, Z8
-	TESTQ       R11, R11
-	JZ          added2
-	LEAQ        (BX)(R12*1), R13
-	VADDPS      (R13)(R8*2), Z8, Z8
+	VMOVUPS      Z12, Z9
+	VFMADD231PS  Z1, Z7, Z9
+	CMPQ         R11, $0x02
+	JLE          clipped2
+	VBROADCASTSS 8(R10), Z5
+	VFMADD213PS  Z3, Z5, Z9
+	TESTQ        R12, R12
+	JZ           added2
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14)(R8*2), Z9, Z9
 
 added2:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store2
-	VMAXPS Z8, Z4, Z8
+	VMAXPS Z9, Z4, Z9
 
 store2:
-	VMOVUPS Z8, (BX)(R8*2)
+	VMOVUPS Z9, (BX)(R8*2)
 
 clipped2:
-	VMOVUPS     Z7, Z8
-	VADDPS      Z10, Z8, Z8
-	VFMADD231PS Z2, Z9, Z8
-	CMPQ        R10, $0x03
-	JLE         clipped3
-	VADDPS      Z3, Z8, Z8
-	TESTQ       R11, R11
-	JZ          added3
-	LEAQ        (BX)(R12*1), R13
-	VADDPS      (R13)(R9*1), Z8, Z8
+	VMOVUPS      Z8, Z9
+	VADDPS       Z11, Z9, Z9
+	VFMADD231PS  Z2, Z10, Z9
+	CMPQ         R11, $0x03
+	JLE          clipped3
+	VBROADCASTSS 12(R10), Z5
+	VFMADD213PS  Z3, Z5, Z9
+	TESTQ        R12, R12
+	JZ           added3
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14)(R9*1), Z9, Z9
 
 added3:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store3
-	VMAXPS Z8, Z4, Z8
+	VMAXPS Z9, Z4, Z9
 
 store3:
-	VMOVUPS Z8, (BX)(R9*1)
+	VMOVUPS Z9, (BX)(R9*1)
 
 clipped3:
 	ADDQ p_dstRow+40(FP), BX
 	ADDQ $0x00000180, SI
+	ADDQ $0x10, R10
 	DECQ DI
 	JNZ  row
 	ADDQ $0x40, CX
@@ -13141,7 +13213,7 @@ clipped3:
 
 // func f43OutputGradFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f43OutputGradFloat32AVX512(SB), $1600-96
+TEXT ·f43OutputGradFloat32AVX512(SB), $1600-104
 	MOVL         $0x40000000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x40800000, AX
@@ -13235,7 +13307,7 @@ row:
 
 // func f43FilterGradFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f43FilterGradFloat32AVX512(SB), $1216-96
+TEXT ·f43FilterGradFloat32AVX512(SB), $1216-104
 	MOVL         $0x3e800000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x3e2aaaab, AX
@@ -13324,7 +13396,7 @@ row:
 
 // func f42InputFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f42InputFloat32AVX512(SB), $1664-96
+TEXT ·f42InputFloat32AVX512(SB), $1664-104
 	MOVL         $0x40000000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x40400000, AX
@@ -13419,7 +13491,7 @@ row:
 
 // func f42FilterFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f42FilterFloat32AVX512(SB), $704-96
+TEXT ·f42FilterFloat32AVX512(SB), $704-104
 	MOVL         $0x3f000000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x3e2aaaab, AX
@@ -13495,7 +13567,7 @@ row:
 
 // func f42OutputFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f42OutputFloat32AVX512(SB), $1344-96
+TEXT ·f42OutputFloat32AVX512(SB), $1344-104
 	MOVL         $0x40000000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x40800000, AX
@@ -13518,27 +13590,27 @@ vector:
 	LEAQ (R8)(R8*2), R9
 
 column:
-	VMOVUPS     (BX), Z5
-	VMOVUPS     (BX)(R8*1), Z6
-	VMOVUPS     (BX)(R8*2), Z7
-	VMOVUPS     (BX)(R9*1), Z8
-	VMOVUPS     (BX)(R8*4), Z9
-	VADDPS      Z7, Z6, Z10
-	VSUBPS      Z7, Z6, Z7
-	VMOVUPS     Z5, Z6
-	VADDPS      Z10, Z6, Z6
-	VADDPS      Z8, Z6, Z6
-	VMOVUPS     Z6, (SI)
-	VMOVUPS     Z7, Z6
-	VFMADD231PS Z0, Z8, Z6
-	VMOVUPS     Z6, 320(SI)
-	VMOVUPS     Z10, Z6
-	VFMADD231PS Z1, Z8, Z6
-	VMOVUPS     Z6, 640(SI)
-	VMOVUPS     Z7, Z6
-	VADDPS      Z9, Z6, Z6
-	VFMADD231PS Z2, Z8, Z6
-	VMOVUPS     Z6, 960(SI)
+	VMOVUPS     (BX), Z6
+	VMOVUPS     (BX)(R8*1), Z7
+	VMOVUPS     (BX)(R8*2), Z8
+	VMOVUPS     (BX)(R9*1), Z9
+	VMOVUPS     (BX)(R8*4), Z10
+	VADDPS      Z8, Z7, Z11
+	VSUBPS      Z8, Z7, Z8
+	VMOVUPS     Z6, Z7
+	VADDPS      Z11, Z7, Z7
+	VADDPS      Z9, Z7, Z7
+	VMOVUPS     Z7, (SI)
+	VMOVUPS     Z8, Z7
+	VFMADD231PS Z0, Z9, Z7
+	VMOVUPS     Z7, 320(SI)
+	VMOVUPS     Z11, Z7
+	VFMADD231PS Z1, Z9, Z7
+	VMOVUPS     Z7, 640(SI)
+	VMOVUPS     Z8, Z7
+	VADDPS      Z10, Z7, Z7
+	VFMADD231PS Z2, Z9, Z7
+	VMOVUPS     Z7, 960(SI)
 	ADDQ        p_srcCol+24(FP), BX
 	ADDQ        $0x40, SI
 	DECQ        DI
@@ -13548,106 +13620,112 @@ column:
 	MOVQ        AX, SI
 	MOVQ        p_dstCol+48(FP), R8
 	LEAQ        (R8)(R8*2), R9
+	MOVQ        p_factors+72(FP), R10
 	MOVQ        p_rows+56(FP), DI
-	MOVQ        p_finish_bias+72(FP), R10
-	TESTQ       R10, R10
+	MOVQ        p_finish_bias+80(FP), R11
+	TESTQ       R11, R11
 	JZ          biased
-	VMOVUPS     (R10)(CX*1), Z3
+	VMOVUPS     (R11)(CX*1), Z3
 
 biased:
-	MOVQ p_cols+64(FP), R10
-	MOVQ p_finish_addend+80(FP), R11
-	MOVQ p_finish_addend+80(FP), R12
-	SUBQ p_dst+32(FP), R12
+	MOVQ p_cols+64(FP), R11
+	MOVQ p_finish_addend+88(FP), R12
+	MOVQ p_finish_addend+88(FP), R13
+	SUBQ p_dst+32(FP), R13
 
 row:
-	VMOVUPS (SI), Z5
-	VMOVUPS 64(SI), Z6
-	VMOVUPS 128(SI), Z7
-	VMOVUPS 192(SI), Z8
-	VMOVUPS 256(SI), Z9
-	VADDPS  Z7, Z6, Z10
-	VSUBPS  Z7, Z6, Z7
-	VMOVUPS Z5, Z6
-	VADDPS  Z10, Z6, Z6
-	VADDPS  Z8, Z6, Z6
-	CMPQ    R10, $0x00
-	JLE     clipped0
-	VADDPS  Z3, Z6, Z6
-	TESTQ   R11, R11
-	JZ      added0
-	LEAQ    (BX)(R12*1), R13
-	VADDPS  (R13), Z6, Z6
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VMOVUPS      128(SI), Z8
+	VMOVUPS      192(SI), Z9
+	VMOVUPS      256(SI), Z10
+	VADDPS       Z8, Z7, Z11
+	VSUBPS       Z8, Z7, Z8
+	VMOVUPS      Z6, Z7
+	VADDPS       Z11, Z7, Z7
+	VADDPS       Z9, Z7, Z7
+	CMPQ         R11, $0x00
+	JLE          clipped0
+	VBROADCASTSS (R10), Z5
+	VFMADD213PS  Z3, Z5, Z7
+	TESTQ        R12, R12
+	JZ           added0
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14), Z7, Z7
 
 added0:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store0
-	VMAXPS Z6, Z4, Z6
+	VMAXPS Z7, Z4, Z7
 
 store0:
-	VMOVUPS Z6, (BX)
+	VMOVUPS Z7, (BX)
 
 clipped0:
-	VMOVUPS     Z7, Z6
-	VFMADD231PS Z0, Z8, Z6
-	CMPQ        R10, $0x01
-	JLE         clipped1
-	VADDPS      Z3, Z6, Z6
-	TESTQ       R11, R11
-	JZ          added1
-	LEAQ        (BX)(R12*1), R13
-	VADDPS      (R13)(R8*1), Z6, Z6
+	VMOVUPS      Z8, Z7
+	VFMADD231PS  Z0, Z9, Z7
+	CMPQ         R11, $0x01
+	JLE          clipped1
+	VBROADCASTSS 4(R10), Z5
+	VFMADD213PS  Z3, Z5, Z7
+	TESTQ        R12, R12
+	JZ           added1
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14)(R8*1), Z7, Z7
 
 added1:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store1
-	VMAXPS Z6, Z4, Z6
+	VMAXPS Z7, Z4, Z7
 
 store1:
-	VMOVUPS Z6, (BX)(R8*1)
+	VMOVUPS Z7, (BX)(R8*1)
 
 clipped1:
-	VMOVUPS     Z10, Z6
-	VFMADD231PS Z1, Z8, Z6
-	CMPQ        R10, $0x02
-	JLE         clipped2
-	VADDPS      Z3, Z6, Z6
-	TESTQ       R11, R11
-	JZ          added2
-	LEAQ        (BX)(R12*1), R13
-	VADDPS      (R13)(R8*2), Z6, Z6
+	VMOVUPS      Z11, Z7
+	VFMADD231PS  Z1, Z9, Z7
+	CMPQ         R11, $0x02
+	JLE          clipped2
+	VBROADCASTSS 8(R10), Z5
+	VFMADD213PS  Z3, Z5, Z7
+	TESTQ        R12, R12
+	JZ           added2
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14)(R8*2), Z7, Z7
 
 added2:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store2
-	VMAXPS Z6, Z4, Z6
+	VMAXPS Z7, Z4, Z7
 
 store2:
-	VMOVUPS Z6, (BX)(R8*2)
+	VMOVUPS Z7, (BX)(R8*2)
 
 clipped2:
-	VMOVUPS     Z7, Z6
-	VADDPS      Z9, Z6, Z6
-	VFMADD231PS Z2, Z8, Z6
-	CMPQ        R10, $0x03
-	JLE         clipped3
-	VADDPS      Z3, Z6, Z6
-	TESTQ       R11, R11
-	JZ          added3
-	LEAQ        (BX)(R12*1), R13
-	VADDPS      (R13)(R9*1), Z6, Z6
+	VMOVUPS      Z8, Z7
+	VADDPS       Z10, Z7, Z7
+	VFMADD231PS  Z2, Z9, Z7
+	CMPQ         R11, $0x03
+	JLE          clipped3
+	VBROADCASTSS 12(R10), Z5
+	VFMADD213PS  Z3, Z5, Z7
+	TESTQ        R12, R12
+	JZ           added3
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14)(R9*1), Z7, Z7
 
 added3:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store3
-	VMAXPS Z6, Z4, Z6
+	VMAXPS Z7, Z4, Z7
 
 store3:
-	VMOVUPS Z6, (BX)(R9*1)
+	VMOVUPS Z7, (BX)(R9*1)
 
 clipped3:
 	ADDQ p_dstRow+40(FP), BX
 	ADDQ $0x00000140, SI
+	ADDQ $0x10, R10
 	DECQ DI
 	JNZ  row
 	ADDQ $0x40, CX
@@ -13658,7 +13736,7 @@ clipped3:
 
 // func f42OutputGradFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f42OutputGradFloat32AVX512(SB), $1344-96
+TEXT ·f42OutputGradFloat32AVX512(SB), $1344-104
 	MOVL         $0x40000000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x40800000, AX
@@ -13745,7 +13823,7 @@ row:
 
 // func f42FilterGradFloat32AVX512(p transform)
 // Requires: AVX, AVX512F
-TEXT ·f42FilterGradFloat32AVX512(SB), $704-96
+TEXT ·f42FilterGradFloat32AVX512(SB), $704-104
 	MOVL         $0x3f000000, AX
 	VPBROADCASTD AX, Z0
 	MOVL         $0x3e2aaaab, AX
@@ -14373,9 +14451,70 @@ vector:
 	VZEROUPPER
 	RET
 
+// func gaugeFloat32AVX2(p gauge)
+// Requires: AVX, AVX2
+TEXT ·gaugeFloat32AVX2(SB), $0-56
+	MOVL         $0x7fffffff, AX
+	VMOVD        AX, X5
+	VPBROADCASTD X5, Y5
+	MOVQ         p_lastMask+16(FP), AX
+	VMOVUPS      (AX), Y6
+	MOVQ         p_peak+48(FP), AX
+	VMOVUPS      (AX), X7
+	MOVQ         p_src+24(FP), CX
+	MOVQ         p_srcStep+32(FP), DX
+	MOVQ         p_dst+40(FP), BX
+	LEAQ         (DX)(DX*2), SI
+	MOVQ         p_groups+0(FP), DI
+
+group:
+	MOVQ   p_lastVector+8(FP), R8
+	ADDQ   CX, R8
+	VANDPS (R8), Y6, Y0
+	VANDPS (R8)(DX*1), Y6, Y1
+	VANDPS (R8)(DX*2), Y6, Y2
+	VANDPS (R8)(SI*1), Y6, Y3
+	CMPQ   R8, CX
+	JEQ    folded
+
+vector:
+	SUBQ    $0x20, R8
+	VANDPS  (R8), Y5, Y4
+	VPMAXUD Y4, Y0, Y0
+	VANDPS  (R8)(DX*1), Y5, Y4
+	VPMAXUD Y4, Y1, Y1
+	VANDPS  (R8)(DX*2), Y5, Y4
+	VPMAXUD Y4, Y2, Y2
+	VANDPS  (R8)(SI*1), Y5, Y4
+	VPMAXUD Y4, Y3, Y3
+	CMPQ    R8, CX
+	JNE     vector
+
+folded:
+	VPUNPCKLDQ   Y1, Y0, Y4
+	VPUNPCKHDQ   Y1, Y0, Y0
+	VPMAXUD      Y4, Y0, Y0
+	VPUNPCKLDQ   Y3, Y2, Y4
+	VPUNPCKHDQ   Y3, Y2, Y2
+	VPMAXUD      Y4, Y2, Y2
+	VPUNPCKLQDQ  Y2, Y0, Y4
+	VPUNPCKHQDQ  Y2, Y0, Y0
+	VPMAXUD      Y4, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPMAXUD      X1, X0, X0
+	VMOVUPS      X0, (BX)
+	VPMAXUD      X0, X7, X7
+	LEAQ         (CX)(DX*4), CX
+	ADDQ         $0x10, BX
+	DECQ         DI
+	JNZ          group
+	VMOVUPS      X7, (AX)
+	VZEROUPPER
+	RET
+
 // func f23InputFloat32AVX2(p transform)
 // Requires: AVX
-TEXT ·f23InputFloat32AVX2(SB), $544-96
+TEXT ·f23InputFloat32AVX2(SB), $544-104
 	LEAQ 31(SP), AX
 	ANDQ $-32, AX
 	XORQ CX, CX
@@ -14446,7 +14585,7 @@ row:
 
 // func f23FilterFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·f23FilterFloat32AVX2(SB), $416-96
+TEXT ·f23FilterFloat32AVX2(SB), $416-104
 	MOVL         $0x3f000000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -14514,8 +14653,8 @@ row:
 	RET
 
 // func f23OutputFloat32AVX2(p transform)
-// Requires: AVX
-TEXT ·f23OutputFloat32AVX2(SB), $288-96
+// Requires: AVX, FMA3
+TEXT ·f23OutputFloat32AVX2(SB), $288-104
 	LEAQ   31(SP), AX
 	ANDQ   $-32, AX
 	VXORPS X0, X0, X0
@@ -14532,18 +14671,18 @@ vector:
 	LEAQ (R8)(R8*2), R9
 
 column:
-	VMOVUPS (BX), Y2
-	VMOVUPS (BX)(R8*1), Y3
-	VMOVUPS (BX)(R8*2), Y4
-	VMOVUPS (BX)(R9*1), Y5
-	VADDPS  Y4, Y3, Y6
-	VSUBPS  Y4, Y3, Y4
-	VMOVUPS Y2, Y3
-	VADDPS  Y6, Y3, Y3
-	VMOVUPS Y3, (SI)
-	VMOVUPS Y4, Y3
-	VADDPS  Y5, Y3, Y3
-	VMOVUPS Y3, 128(SI)
+	VMOVUPS (BX), Y3
+	VMOVUPS (BX)(R8*1), Y4
+	VMOVUPS (BX)(R8*2), Y5
+	VMOVUPS (BX)(R9*1), Y6
+	VADDPS  Y5, Y4, Y7
+	VSUBPS  Y5, Y4, Y5
+	VMOVUPS Y3, Y4
+	VADDPS  Y7, Y4, Y4
+	VMOVUPS Y4, (SI)
+	VMOVUPS Y5, Y4
+	VADDPS  Y6, Y4, Y4
+	VMOVUPS Y4, 128(SI)
 	ADDQ    p_srcCol+24(FP), BX
 	ADDQ    $0x20, SI
 	DECQ    DI
@@ -14552,65 +14691,69 @@ column:
 	ADDQ    CX, BX
 	MOVQ    AX, SI
 	MOVQ    p_dstCol+48(FP), R8
+	MOVQ    p_factors+72(FP), R9
 	MOVQ    p_rows+56(FP), DI
-	MOVQ    p_finish_bias+72(FP), R9
-	TESTQ   R9, R9
+	MOVQ    p_finish_bias+80(FP), R10
+	TESTQ   R10, R10
 	JZ      biased
-	VMOVUPS (R9)(CX*1), Y0
+	VMOVUPS (R10)(CX*1), Y0
 
 biased:
-	MOVQ p_cols+64(FP), R9
-	MOVQ p_finish_addend+80(FP), R10
-	MOVQ p_finish_addend+80(FP), R11
-	SUBQ p_dst+32(FP), R11
+	MOVQ p_cols+64(FP), R10
+	MOVQ p_finish_addend+88(FP), R11
+	MOVQ p_finish_addend+88(FP), R12
+	SUBQ p_dst+32(FP), R12
 
 row:
-	VMOVUPS (SI), Y2
-	VMOVUPS 32(SI), Y3
-	VMOVUPS 64(SI), Y4
-	VMOVUPS 96(SI), Y5
-	VADDPS  Y4, Y3, Y6
-	VSUBPS  Y4, Y3, Y4
-	VMOVUPS Y2, Y3
-	VADDPS  Y6, Y3, Y3
-	CMPQ    R9, $0x00
-	JLE     clipped0
-	VADDPS  Y0, Y3, Y3
-	TESTQ   R10, R10
-	JZ      added0
-	LEAQ    (BX)(R11*1), R12
-	VADDPS  (R12), Y3, Y3
+	VMOVUPS      (SI), Y3
+	VMOVUPS      32(SI), Y4
+	VMOVUPS      64(SI), Y5
+	VMOVUPS      96(SI), Y6
+	VADDPS       Y5, Y4, Y7
+	VSUBPS       Y5, Y4, Y5
+	VMOVUPS      Y3, Y4
+	VADDPS       Y7, Y4, Y4
+	CMPQ         R10, $0x00
+	JLE          clipped0
+	VBROADCASTSS (R9), Y2
+	VFMADD213PS  Y0, Y2, Y4
+	TESTQ        R11, R11
+	JZ           added0
+	LEAQ         (BX)(R12*1), R13
+	VADDPS       (R13), Y4, Y4
 
 added0:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store0
-	VMAXPS Y3, Y1, Y3
+	VMAXPS Y4, Y1, Y4
 
 store0:
-	VMOVUPS Y3, (BX)
+	VMOVUPS Y4, (BX)
 
 clipped0:
-	VMOVUPS Y4, Y3
-	VADDPS  Y5, Y3, Y3
-	CMPQ    R9, $0x01
-	JLE     clipped1
-	VADDPS  Y0, Y3, Y3
-	TESTQ   R10, R10
-	JZ      added1
-	LEAQ    (BX)(R11*1), R12
-	VADDPS  (R12)(R8*1), Y3, Y3
+	VMOVUPS      Y5, Y4
+	VADDPS       Y6, Y4, Y4
+	CMPQ         R10, $0x01
+	JLE          clipped1
+	VBROADCASTSS 4(R9), Y2
+	VFMADD213PS  Y0, Y2, Y4
+	TESTQ        R11, R11
+	JZ           added1
+	LEAQ         (BX)(R12*1), R13
+	VADDPS       (R13)(R8*1), Y4, Y4
 
 added1:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store1
-	VMAXPS Y3, Y1, Y3
+	VMAXPS Y4, Y1, Y4
 
 store1:
-	VMOVUPS Y3, (BX)(R8*1)
+	VMOVUPS Y4, (BX)(R8*1)
 
 clipped1:
 	ADDQ p_dstRow+40(FP), BX
 	ADDQ $0x00000080, SI
+	ADDQ $0x10, R9
 	DECQ DI
 	JNZ  row
 	ADDQ $0x20, CX
@@ -14621,7 +14764,7 @@ clipped1:
 
 // func f23OutputGradFloat32AVX2(p transform)
 // Requires: AVX
-TEXT ·f23OutputGradFloat32AVX2(SB), $288-96
+TEXT ·f23OutputGradFloat32AVX2(SB), $288-104
 	LEAQ 31(SP), AX
 	ANDQ $-32, AX
 	XORQ CX, CX
@@ -14683,7 +14826,7 @@ row:
 
 // func f23FilterGradFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·f23FilterGradFloat32AVX2(SB), $416-96
+TEXT ·f23FilterGradFloat32AVX2(SB), $416-104
 	MOVL         $0x3f000000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -14752,7 +14895,7 @@ row:
 
 // func f43InputFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·f43InputFloat32AVX2(SB), $1184-96
+TEXT ·f43InputFloat32AVX2(SB), $1184-104
 	MOVL         $0x40800000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -14862,7 +15005,7 @@ row:
 
 // func f43FilterFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·f43FilterFloat32AVX2(SB), $608-96
+TEXT ·f43FilterFloat32AVX2(SB), $608-104
 	MOVL         $0x3e800000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -14959,7 +15102,7 @@ row:
 
 // func f43OutputFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·f43OutputFloat32AVX2(SB), $800-96
+TEXT ·f43OutputFloat32AVX2(SB), $800-104
 	MOVL         $0x40000000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -14986,30 +15129,30 @@ vector:
 	LEAQ (R8)(R8*4), R10
 
 column:
-	VMOVUPS     (BX), Y5
-	VMOVUPS     (BX)(R8*1), Y6
-	VMOVUPS     (BX)(R8*2), Y7
-	VMOVUPS     (BX)(R9*1), Y8
-	VMOVUPS     (BX)(R8*4), Y9
-	VMOVUPS     (BX)(R10*1), Y10
-	VADDPS      Y7, Y6, Y11
-	VSUBPS      Y7, Y6, Y7
-	VADDPS      Y9, Y8, Y6
-	VSUBPS      Y9, Y8, Y9
-	VMOVUPS     Y5, Y8
-	VADDPS      Y11, Y8, Y8
-	VADDPS      Y6, Y8, Y8
-	VMOVUPS     Y8, (SI)
-	VMOVUPS     Y7, Y8
-	VFMADD231PS Y0, Y9, Y8
-	VMOVUPS     Y8, 192(SI)
-	VMOVUPS     Y11, Y8
-	VFMADD231PS Y1, Y6, Y8
-	VMOVUPS     Y8, 384(SI)
-	VMOVUPS     Y7, Y8
-	VADDPS      Y10, Y8, Y8
-	VFMADD231PS Y2, Y9, Y8
-	VMOVUPS     Y8, 576(SI)
+	VMOVUPS     (BX), Y6
+	VMOVUPS     (BX)(R8*1), Y7
+	VMOVUPS     (BX)(R8*2), Y8
+	VMOVUPS     (BX)(R9*1), Y9
+	VMOVUPS     (BX)(R8*4), Y10
+	VMOVUPS     (BX)(R10*1), Y11
+	VADDPS      Y8, Y7, Y12
+	VSUBPS      Y8, Y7, Y8
+	VADDPS      Y10, Y9, Y7
+	VSUBPS      Y10, Y9, Y10
+	VMOVUPS     Y6, Y9
+	VADDPS      Y12, Y9, Y9
+	VADDPS      Y7, Y9, Y9
+	VMOVUPS     Y9, (SI)
+	VMOVUPS     Y8, Y9
+	VFMADD231PS Y0, Y10, Y9
+	VMOVUPS     Y9, 192(SI)
+	VMOVUPS     Y12, Y9
+	VFMADD231PS Y1, Y7, Y9
+	VMOVUPS     Y9, 384(SI)
+	VMOVUPS     Y8, Y9
+	VADDPS      Y11, Y9, Y9
+	VFMADD231PS Y2, Y10, Y9
+	VMOVUPS     Y9, 576(SI)
 	ADDQ        p_srcCol+24(FP), BX
 	ADDQ        $0x20, SI
 	DECQ        DI
@@ -15019,109 +15162,115 @@ column:
 	MOVQ        AX, SI
 	MOVQ        p_dstCol+48(FP), R8
 	LEAQ        (R8)(R8*2), R9
+	MOVQ        p_factors+72(FP), R10
 	MOVQ        p_rows+56(FP), DI
-	MOVQ        p_finish_bias+72(FP), R10
-	TESTQ       R10, R10
+	MOVQ        p_finish_bias+80(FP), R11
+	TESTQ       R11, R11
 	JZ          biased
-	VMOVUPS     (R10)(CX*1), Y3
+	VMOVUPS     (R11)(CX*1), Y3
 
 biased:
-	MOVQ p_cols+64(FP), R10
-	MOVQ p_finish_addend+80(FP), R11
-	MOVQ p_finish_addend+80(FP), R12
-	SUBQ p_dst+32(FP), R12
+	MOVQ p_cols+64(FP), R11
+	MOVQ p_finish_addend+88(FP), R12
+	MOVQ p_finish_addend+88(FP), R13
+	SUBQ p_dst+32(FP), R13
 
 row:
-	VMOVUPS (SI), Y5
-	VMOVUPS 32(SI), Y6
-	VMOVUPS 64(SI), Y7
-	VMOVUPS 96(SI), Y8
-	VMOVUPS 128(SI), Y9
-	VMOVUPS 160(SI), Y10
-	VADDPS  Y7, Y6, Y11
-	VSUBPS  Y7, Y6, Y7
-	VADDPS  Y9, Y8, Y6
-	VSUBPS  Y9, Y8, Y9
-	VMOVUPS Y5, Y8
-	VADDPS  Y11, Y8, Y8
-	VADDPS  Y6, Y8, Y8
-	CMPQ    R10, $0x00
-	JLE     clipped0
-	VADDPS  Y3, Y8, Y8
-	TESTQ   R11, R11
-	JZ      added0
-	LEAQ    (BX)(R12*1), R13
-	VADDPS  (R13), Y8, Y8
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VMOVUPS      64(SI), Y8
+	VMOVUPS      96(SI), Y9
+	VMOVUPS      128(SI), Y10
+	VMOVUPS      160(SI), Y11
+	VADDPS       Y8, Y7, Y12
+	VSUBPS       Y8, Y7, Y8
+	VADDPS       Y10, Y9, Y7
+	VSUBPS       Y10, Y9, Y10
+	VMOVUPS      Y6, Y9
+	VADDPS       Y12, Y9, Y9
+	VADDPS       Y7, Y9, Y9
+	CMPQ         R11, $0x00
+	JLE          clipped0
+	VBROADCASTSS (R10), Y5
+	VFMADD213PS  Y3, Y5, Y9
+	TESTQ        R12, R12
+	JZ           added0
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14), Y9, Y9
 
 added0:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store0
-	VMAXPS Y8, Y4, Y8
+	VMAXPS Y9, Y4, Y9
 
 store0:
-	VMOVUPS Y8, (BX)
+	VMOVUPS Y9, (BX)
 
 clipped0:
-	VMOVUPS     Y7, Y8
-	VFMADD231PS Y0, Y9, Y8
-	CMPQ        R10, $0x01
-	JLE         clipped1
-	VADDPS      Y3, Y8, Y8
-	TESTQ       R11, R11
-	JZ          added1
-	LEAQ        (BX)(R12*1), R13
-	VADDPS      (R13)(R8*1), Y8, Y8
+	VMOVUPS      Y8, Y9
+	VFMADD231PS  Y0, Y10, Y9
+	CMPQ         R11, $0x01
+	JLE          clipped1
+	VBROADCASTSS 4(R10), Y5
+	VFMADD213PS  Y3, Y5, Y9
+	TESTQ        R12, R12
+	JZ           added1
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14)(R8*1), Y9, Y9
 
 added1:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store1
-	VMAXPS Y8, Y4, Y8
+	VMAXPS Y9, Y4, Y9
 
 store1:
-	VMOVUPS Y8, (BX)(R8*1)
+	VMOVUPS Y9, (BX)(R8*1)
 
 clipped1:
-	VMOVUPS     Y11, Y8
-	VFMADD231PS Y1, Y6, Y8
-	CMPQ        R10, $0x02
-	JLE         clipped2
-	VADDPS      Y3, Y8, Y8
-	TESTQ       R11, R11
-	JZ          added2
-	LEAQ        (BX)(R12*1), R13
-	VADDPS      (R13)(R8*2), Y8, Y8
+	VMOVUPS      Y12, Y9
+	VFMADD231PS  Y1, Y7, Y9
+	CMPQ         R11, $0x02
+	JLE          clipped2
+	VBROADCASTSS 8(R10), Y5
+	VFMADD213PS  Y3, Y5, Y9
+	TESTQ        R12, R12
+	JZ           added2
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14)(R8*2), Y9, Y9
 
 added2:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store2
-	VMAXPS Y8, Y4, Y8
+	VMAXPS Y9, Y4, Y9
 
 store2:
-	VMOVUPS Y8, (BX)(R8*2)
+	VMOVUPS Y9, (BX)(R8*2)
 
 clipped2:
-	VMOVUPS     Y7, Y8
-	VADDPS      Y10, Y8, Y8
-	VFMADD231PS Y2, Y9, Y8
-	CMPQ        R10, $0x03
-	JLE         clipped3
-	VADDPS      Y3, Y8, Y8
-	TESTQ       R11, R11
-	JZ          added3
-	LEAQ        (BX)(R12*1), R13
-	VADDPS      (R13)(R9*1), Y8, Y8
+	VMOVUPS      Y8, Y9
+	VADDPS       Y11, Y9, Y9
+	VFMADD231PS  Y2, Y10, Y9
+	CMPQ         R11, $0x03
+	JLE          clipped3
+	VBROADCASTSS 12(R10), Y5
+	VFMADD213PS  Y3, Y5, Y9
+	TESTQ        R12, R12
+	JZ           added3
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14)(R9*1), Y9, Y9
 
 added3:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store3
-	VMAXPS Y8, Y4, Y8
+	VMAXPS Y9, Y4, Y9
 
 store3:
-	VMOVUPS Y8, (BX)(R9*1)
+	VMOVUPS Y9, (BX)(R9*1)
 
 clipped3:
 	ADDQ p_dstRow+40(FP), BX
 	ADDQ $0x000000c0, SI
+	ADDQ $0x10, R10
 	DECQ DI
 	JNZ  row
 	ADDQ $0x20, CX
@@ -15132,7 +15281,7 @@ clipped3:
 
 // func f43OutputGradFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·f43OutputGradFloat32AVX2(SB), $800-96
+TEXT ·f43OutputGradFloat32AVX2(SB), $800-104
 	MOVL         $0x40000000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -15229,7 +15378,7 @@ row:
 
 // func f43FilterGradFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·f43FilterGradFloat32AVX2(SB), $608-96
+TEXT ·f43FilterGradFloat32AVX2(SB), $608-104
 	MOVL         $0x3e800000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -15322,7 +15471,7 @@ row:
 
 // func f42InputFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·f42InputFloat32AVX2(SB), $832-96
+TEXT ·f42InputFloat32AVX2(SB), $832-104
 	MOVL         $0x40000000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -15419,7 +15568,7 @@ row:
 
 // func f42FilterFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·f42FilterFloat32AVX2(SB), $352-96
+TEXT ·f42FilterFloat32AVX2(SB), $352-104
 	MOVL         $0x3f000000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -15498,7 +15647,7 @@ row:
 
 // func f42OutputFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·f42OutputFloat32AVX2(SB), $672-96
+TEXT ·f42OutputFloat32AVX2(SB), $672-104
 	MOVL         $0x40000000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -15524,27 +15673,27 @@ vector:
 	LEAQ (R8)(R8*2), R9
 
 column:
-	VMOVUPS     (BX), Y5
-	VMOVUPS     (BX)(R8*1), Y6
-	VMOVUPS     (BX)(R8*2), Y7
-	VMOVUPS     (BX)(R9*1), Y8
-	VMOVUPS     (BX)(R8*4), Y9
-	VADDPS      Y7, Y6, Y10
-	VSUBPS      Y7, Y6, Y7
-	VMOVUPS     Y5, Y6
-	VADDPS      Y10, Y6, Y6
-	VADDPS      Y8, Y6, Y6
-	VMOVUPS     Y6, (SI)
-	VMOVUPS     Y7, Y6
-	VFMADD231PS Y0, Y8, Y6
-	VMOVUPS     Y6, 160(SI)
-	VMOVUPS     Y10, Y6
-	VFMADD231PS Y1, Y8, Y6
-	VMOVUPS     Y6, 320(SI)
-	VMOVUPS     Y7, Y6
-	VADDPS      Y9, Y6, Y6
-	VFMADD231PS Y2, Y8, Y6
-	VMOVUPS     Y6, 480(SI)
+	VMOVUPS     (BX), Y6
+	VMOVUPS     (BX)(R8*1), Y7
+	VMOVUPS     (BX)(R8*2), Y8
+	VMOVUPS     (BX)(R9*1), Y9
+	VMOVUPS     (BX)(R8*4), Y10
+	VADDPS      Y8, Y7, Y11
+	VSUBPS      Y8, Y7, Y8
+	VMOVUPS     Y6, Y7
+	VADDPS      Y11, Y7, Y7
+	VADDPS      Y9, Y7, Y7
+	VMOVUPS     Y7, (SI)
+	VMOVUPS     Y8, Y7
+	VFMADD231PS Y0, Y9, Y7
+	VMOVUPS     Y7, 160(SI)
+	VMOVUPS     Y11, Y7
+	VFMADD231PS Y1, Y9, Y7
+	VMOVUPS     Y7, 320(SI)
+	VMOVUPS     Y8, Y7
+	VADDPS      Y10, Y7, Y7
+	VFMADD231PS Y2, Y9, Y7
+	VMOVUPS     Y7, 480(SI)
 	ADDQ        p_srcCol+24(FP), BX
 	ADDQ        $0x20, SI
 	DECQ        DI
@@ -15554,106 +15703,112 @@ column:
 	MOVQ        AX, SI
 	MOVQ        p_dstCol+48(FP), R8
 	LEAQ        (R8)(R8*2), R9
+	MOVQ        p_factors+72(FP), R10
 	MOVQ        p_rows+56(FP), DI
-	MOVQ        p_finish_bias+72(FP), R10
-	TESTQ       R10, R10
+	MOVQ        p_finish_bias+80(FP), R11
+	TESTQ       R11, R11
 	JZ          biased
-	VMOVUPS     (R10)(CX*1), Y3
+	VMOVUPS     (R11)(CX*1), Y3
 
 biased:
-	MOVQ p_cols+64(FP), R10
-	MOVQ p_finish_addend+80(FP), R11
-	MOVQ p_finish_addend+80(FP), R12
-	SUBQ p_dst+32(FP), R12
+	MOVQ p_cols+64(FP), R11
+	MOVQ p_finish_addend+88(FP), R12
+	MOVQ p_finish_addend+88(FP), R13
+	SUBQ p_dst+32(FP), R13
 
 row:
-	VMOVUPS (SI), Y5
-	VMOVUPS 32(SI), Y6
-	VMOVUPS 64(SI), Y7
-	VMOVUPS 96(SI), Y8
-	VMOVUPS 128(SI), Y9
-	VADDPS  Y7, Y6, Y10
-	VSUBPS  Y7, Y6, Y7
-	VMOVUPS Y5, Y6
-	VADDPS  Y10, Y6, Y6
-	VADDPS  Y8, Y6, Y6
-	CMPQ    R10, $0x00
-	JLE     clipped0
-	VADDPS  Y3, Y6, Y6
-	TESTQ   R11, R11
-	JZ      added0
-	LEAQ    (BX)(R12*1), R13
-	VADDPS  (R13), Y6, Y6
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VMOVUPS      64(SI), Y8
+	VMOVUPS      96(SI), Y9
+	VMOVUPS      128(SI), Y10
+	VADDPS       Y8, Y7, Y11
+	VSUBPS       Y8, Y7, Y8
+	VMOVUPS      Y6, Y7
+	VADDPS       Y11, Y7, Y7
+	VADDPS       Y9, Y7, Y7
+	CMPQ         R11, $0x00
+	JLE          clipped0
+	VBROADCASTSS (R10), Y5
+	VFMADD213PS  Y3, Y5, Y7
+	TESTQ        R12, R12
+	JZ           added0
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14), Y7, Y7
 
 added0:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store0
-	VMAXPS Y6, Y4, Y6
+	VMAXPS Y7, Y4, Y7
 
 store0:
-	VMOVUPS Y6, (BX)
+	VMOVUPS Y7, (BX)
 
 clipped0:
-	VMOVUPS     Y7, Y6
-	VFMADD231PS Y0, Y8, Y6
-	CMPQ        R10, $0x01
-	JLE         clipped1
-	VADDPS      Y3, Y6, Y6
-	TESTQ       R11, R11
-	JZ          added1
-	LEAQ        (BX)(R12*1), R13
-	VADDPS      (R13)(R8*1), Y6, Y6
+	VMOVUPS      Y8, Y7
+	VFMADD231PS  Y0, Y9, Y7
+	CMPQ         R11, $0x01
+	JLE          clipped1
+	VBROADCASTSS 4(R10), Y5
+	VFMADD213PS  Y3, Y5, Y7
+	TESTQ        R12, R12
+	JZ           added1
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14)(R8*1), Y7, Y7
 
 added1:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store1
-	VMAXPS Y6, Y4, Y6
+	VMAXPS Y7, Y4, Y7
 
 store1:
-	VMOVUPS Y6, (BX)(R8*1)
+	VMOVUPS Y7, (BX)(R8*1)
 
 clipped1:
-	VMOVUPS     Y10, Y6
-	VFMADD231PS Y1, Y8, Y6
-	CMPQ        R10, $0x02
-	JLE         clipped2
-	VADDPS      Y3, Y6, Y6
-	TESTQ       R11, R11
-	JZ          added2
-	LEAQ        (BX)(R12*1), R13
-	VADDPS      (R13)(R8*2), Y6, Y6
+	VMOVUPS      Y11, Y7
+	VFMADD231PS  Y1, Y9, Y7
+	CMPQ         R11, $0x02
+	JLE          clipped2
+	VBROADCASTSS 8(R10), Y5
+	VFMADD213PS  Y3, Y5, Y7
+	TESTQ        R12, R12
+	JZ           added2
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14)(R8*2), Y7, Y7
 
 added2:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store2
-	VMAXPS Y6, Y4, Y6
+	VMAXPS Y7, Y4, Y7
 
 store2:
-	VMOVUPS Y6, (BX)(R8*2)
+	VMOVUPS Y7, (BX)(R8*2)
 
 clipped2:
-	VMOVUPS     Y7, Y6
-	VADDPS      Y9, Y6, Y6
-	VFMADD231PS Y2, Y8, Y6
-	CMPQ        R10, $0x03
-	JLE         clipped3
-	VADDPS      Y3, Y6, Y6
-	TESTQ       R11, R11
-	JZ          added3
-	LEAQ        (BX)(R12*1), R13
-	VADDPS      (R13)(R9*1), Y6, Y6
+	VMOVUPS      Y8, Y7
+	VADDPS       Y10, Y7, Y7
+	VFMADD231PS  Y2, Y9, Y7
+	CMPQ         R11, $0x03
+	JLE          clipped3
+	VBROADCASTSS 12(R10), Y5
+	VFMADD213PS  Y3, Y5, Y7
+	TESTQ        R12, R12
+	JZ           added3
+	LEAQ         (BX)(R13*1), R14
+	VADDPS       (R14)(R9*1), Y7, Y7
 
 added3:
-	CMPB   p_finish_relu+88(FP), $0x00
+	CMPB   p_finish_relu+96(FP), $0x00
 	JEQ    store3
-	VMAXPS Y6, Y4, Y6
+	VMAXPS Y7, Y4, Y7
 
 store3:
-	VMOVUPS Y6, (BX)(R9*1)
+	VMOVUPS Y7, (BX)(R9*1)
 
 clipped3:
 	ADDQ p_dstRow+40(FP), BX
 	ADDQ $0x000000a0, SI
+	ADDQ $0x10, R10
 	DECQ DI
 	JNZ  row
 	ADDQ $0x20, CX
@@ -15664,7 +15819,7 @@ clipped3:
 
 // func f42OutputGradFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·f42OutputGradFloat32AVX2(SB), $672-96
+TEXT ·f42OutputGradFloat32AVX2(SB), $672-104
 	MOVL         $0x40000000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
@@ -15754,7 +15909,7 @@ row:
 
 // func f42FilterGradFloat32AVX2(p transform)
 // Requires: AVX, AVX2, FMA3
-TEXT ·f42FilterGradFloat32AVX2(SB), $352-96
+TEXT ·f42FilterGradFloat32AVX2(SB), $352-104
 	MOVL         $0x3f000000, AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0

@@ -20,6 +20,8 @@ func groupedFloat32(x product)
 
 func copyRows(x rowCopy)
 
+func gaugeFloat32(x gauge)
+
 func f23Input(x transform)
 
 func f23Filter(x transform)

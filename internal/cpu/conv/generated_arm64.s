@@ -10139,6 +10139,65 @@ l2:
 	BNE l1
 	RET
 
+TEXT ·gaugeFloat32(SB), NOSPLIT, $0-gauge__size
+	MOVD $x+0(FP), R0
+	MOVD $2147483647, R5
+	WORD $0x4e040ca5 // dup v5.4s, w5
+	MOVD gauge_lastMask(R0), R5
+	WORD $0x3dc000a6 // ldr q6, [x5, #0]
+	MOVD gauge_peak(R0), R6
+	WORD $0x3dc000c7 // ldr q7, [x6, #0]
+	MOVD gauge_groups(R0), R1
+	MOVD gauge_srcStep(R0), R2
+	MOVD gauge_dst(R0), R3
+	MOVD gauge_lastVector(R0), R4
+	MOVD gauge_src(R0), R7
+	ADD R2, R7, R8
+	ADD R2, R8, R9
+	ADD R2, R9, R10
+l1:
+	WORD $0x3ce468e0 // ldr q0, [x7, x4]
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x3ce46901 // ldr q1, [x8, x4]
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x3ce46922 // ldr q2, [x9, x4]
+	WORD $0x4e261c42 // and v2.16b, v2.16b, v6.16b
+	WORD $0x3ce46943 // ldr q3, [x10, x4]
+	WORD $0x4e261c63 // and v3.16b, v3.16b, v6.16b
+	MOVD R4, R5
+	SUBS $16, R5
+	BLT l2
+l3:
+	WORD $0x3ce568e4 // ldr q4, [x7, x5]
+	WORD $0x4e251c84 // and v4.16b, v4.16b, v5.16b
+	WORD $0x6ea46400 // umax v0.4s, v0.4s, v4.4s
+	WORD $0x3ce56904 // ldr q4, [x8, x5]
+	WORD $0x4e251c84 // and v4.16b, v4.16b, v5.16b
+	WORD $0x6ea46421 // umax v1.4s, v1.4s, v4.4s
+	WORD $0x3ce56924 // ldr q4, [x9, x5]
+	WORD $0x4e251c84 // and v4.16b, v4.16b, v5.16b
+	WORD $0x6ea46442 // umax v2.4s, v2.4s, v4.4s
+	WORD $0x3ce56944 // ldr q4, [x10, x5]
+	WORD $0x4e251c84 // and v4.16b, v4.16b, v5.16b
+	WORD $0x6ea46463 // umax v3.4s, v3.4s, v4.4s
+	SUBS $16, R5
+	BGE l3
+l2:
+	ADD $16, R5
+	WORD $0x6ea1a400 // umaxp v0.4s, v0.4s, v1.4s
+	WORD $0x6ea3a442 // umaxp v2.4s, v2.4s, v3.4s
+	WORD $0x6ea2a400 // umaxp v0.4s, v0.4s, v2.4s
+	WORD $0x3c810460 // str q0, [x3], #16
+	WORD $0x6ea064e7 // umax v7.4s, v7.4s, v0.4s
+	ADD R2<<2, R7
+	ADD R2<<2, R8
+	ADD R2<<2, R9
+	ADD R2<<2, R10
+	SUBS $1, R1
+	BNE l1
+	WORD $0x3d8000c7 // str q7, [x6, #0]
+	RET
+
 TEXT ·f23Input(SB), NOSPLIT, $256-transform__size
 	MOVD $x+0(FP), R0
 	MOVD transform_dst(R0), R9
@@ -10345,6 +10404,7 @@ l2:
 	ADD $8, RSP, R6
 	MOVD transform_dstCol(R0), R5
 	MOVD transform_rows(R0), R7
+	MOVD transform_factors(R0), R11
 	MOVD transform_finish+finish_bias(R0), R8
 	CBZ R8, l3
 	WORD $0x3ce2691d // ldr q29, [x8, x2]
@@ -10363,33 +10423,36 @@ l4:
 	WORD $0x4ea2d4e7 // fsub v7.4s, v7.4s, v2.4s
 	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
 	MOVD R3, R4
+	WORD $0x3cc1057b // ldr q27, [x11], #16
 	CMP $0, R10
 	BLE l5
-	WORD $0x4e3dd4c6 // fadd v6.4s, v6.4s, v29.4s
+	WORD $0x4ebd1fbc // orr v28.16b, v29.16b, v29.16b
+	WORD $0x4f9b10dc // fmla v28.4s, v6.4s, v27.s[0]
 	MOVD transform_finish+finish_addend(R0), R8
 	CBZ R8, l6
 	WORD $0x3ce4691f // ldr q31, [x8, x4]
-	WORD $0x4e3fd4c6 // fadd v6.4s, v6.4s, v31.4s
+	WORD $0x4e3fd79c // fadd v28.4s, v28.4s, v31.4s
 l6:
 	MOVBU transform_finish+finish_relu(R0), R8
 	CBZ R8, l7
-	WORD $0x4e3ef4c6 // fmax v6.4s, v6.4s, v30.4s
+	WORD $0x4e3ef79c // fmax v28.4s, v28.4s, v30.4s
 l7:
-	WORD $0x3ca46926 // str q6, [x9, x4]
+	WORD $0x3ca4693c // str q28, [x9, x4]
 	ADD R5, R4, R4
 	CMP $1, R10
 	BLE l5
-	WORD $0x4e3dd4e7 // fadd v7.4s, v7.4s, v29.4s
+	WORD $0x4ebd1fbc // orr v28.16b, v29.16b, v29.16b
+	WORD $0x4fbb10fc // fmla v28.4s, v7.4s, v27.s[1]
 	MOVD transform_finish+finish_addend(R0), R8
 	CBZ R8, l8
 	WORD $0x3ce4691f // ldr q31, [x8, x4]
-	WORD $0x4e3fd4e7 // fadd v7.4s, v7.4s, v31.4s
+	WORD $0x4e3fd79c // fadd v28.4s, v28.4s, v31.4s
 l8:
 	MOVBU transform_finish+finish_relu(R0), R8
 	CBZ R8, l9
-	WORD $0x4e3ef4e7 // fmax v7.4s, v7.4s, v30.4s
+	WORD $0x4e3ef79c // fmax v28.4s, v28.4s, v30.4s
 l9:
-	WORD $0x3ca46927 // str q7, [x9, x4]
+	WORD $0x3ca4693c // str q28, [x9, x4]
 	ADD R5, R4, R4
 l5:
 	MOVD transform_dstRow(R0), R27
@@ -10862,6 +10925,7 @@ l2:
 	ADD $8, RSP, R6
 	MOVD transform_dstCol(R0), R5
 	MOVD transform_rows(R0), R7
+	MOVD transform_factors(R0), R11
 	MOVD transform_finish+finish_bias(R0), R8
 	CBZ R8, l3
 	WORD $0x3ce2691d // ldr q29, [x8, x2]
@@ -10896,61 +10960,66 @@ l4:
 	WORD $0x4eaecc89 // fmls v9.4s, v4.4s, v14.4s
 	WORD $0x4e25d529 // fadd v9.4s, v9.4s, v5.4s
 	MOVD R3, R4
+	WORD $0x3cc1057b // ldr q27, [x11], #16
 	CMP $0, R10
 	BLE l5
-	WORD $0x4e3dd4c6 // fadd v6.4s, v6.4s, v29.4s
+	WORD $0x4ebd1fbc // orr v28.16b, v29.16b, v29.16b
+	WORD $0x4f9b10dc // fmla v28.4s, v6.4s, v27.s[0]
 	MOVD transform_finish+finish_addend(R0), R8
 	CBZ R8, l6
 	WORD $0x3ce4691f // ldr q31, [x8, x4]
-	WORD $0x4e3fd4c6 // fadd v6.4s, v6.4s, v31.4s
+	WORD $0x4e3fd79c // fadd v28.4s, v28.4s, v31.4s
 l6:
 	MOVBU transform_finish+finish_relu(R0), R8
 	CBZ R8, l7
-	WORD $0x4e3ef4c6 // fmax v6.4s, v6.4s, v30.4s
+	WORD $0x4e3ef79c // fmax v28.4s, v28.4s, v30.4s
 l7:
-	WORD $0x3ca46926 // str q6, [x9, x4]
+	WORD $0x3ca4693c // str q28, [x9, x4]
 	ADD R5, R4, R4
 	CMP $1, R10
 	BLE l5
-	WORD $0x4e3dd4e7 // fadd v7.4s, v7.4s, v29.4s
+	WORD $0x4ebd1fbc // orr v28.16b, v29.16b, v29.16b
+	WORD $0x4fbb10fc // fmla v28.4s, v7.4s, v27.s[1]
 	MOVD transform_finish+finish_addend(R0), R8
 	CBZ R8, l8
 	WORD $0x3ce4691f // ldr q31, [x8, x4]
-	WORD $0x4e3fd4e7 // fadd v7.4s, v7.4s, v31.4s
+	WORD $0x4e3fd79c // fadd v28.4s, v28.4s, v31.4s
 l8:
 	MOVBU transform_finish+finish_relu(R0), R8
 	CBZ R8, l9
-	WORD $0x4e3ef4e7 // fmax v7.4s, v7.4s, v30.4s
+	WORD $0x4e3ef79c // fmax v28.4s, v28.4s, v30.4s
 l9:
-	WORD $0x3ca46927 // str q7, [x9, x4]
+	WORD $0x3ca4693c // str q28, [x9, x4]
 	ADD R5, R4, R4
 	CMP $2, R10
 	BLE l5
-	WORD $0x4e3dd508 // fadd v8.4s, v8.4s, v29.4s
+	WORD $0x4ebd1fbc // orr v28.16b, v29.16b, v29.16b
+	WORD $0x4f9b191c // fmla v28.4s, v8.4s, v27.s[2]
 	MOVD transform_finish+finish_addend(R0), R8
 	CBZ R8, l10
 	WORD $0x3ce4691f // ldr q31, [x8, x4]
-	WORD $0x4e3fd508 // fadd v8.4s, v8.4s, v31.4s
+	WORD $0x4e3fd79c // fadd v28.4s, v28.4s, v31.4s
 l10:
 	MOVBU transform_finish+finish_relu(R0), R8
 	CBZ R8, l11
-	WORD $0x4e3ef508 // fmax v8.4s, v8.4s, v30.4s
+	WORD $0x4e3ef79c // fmax v28.4s, v28.4s, v30.4s
 l11:
-	WORD $0x3ca46928 // str q8, [x9, x4]
+	WORD $0x3ca4693c // str q28, [x9, x4]
 	ADD R5, R4, R4
 	CMP $3, R10
 	BLE l5
-	WORD $0x4e3dd529 // fadd v9.4s, v9.4s, v29.4s
+	WORD $0x4ebd1fbc // orr v28.16b, v29.16b, v29.16b
+	WORD $0x4fbb193c // fmla v28.4s, v9.4s, v27.s[3]
 	MOVD transform_finish+finish_addend(R0), R8
 	CBZ R8, l12
 	WORD $0x3ce4691f // ldr q31, [x8, x4]
-	WORD $0x4e3fd529 // fadd v9.4s, v9.4s, v31.4s
+	WORD $0x4e3fd79c // fadd v28.4s, v28.4s, v31.4s
 l12:
 	MOVBU transform_finish+finish_relu(R0), R8
 	CBZ R8, l13
-	WORD $0x4e3ef529 // fmax v9.4s, v9.4s, v30.4s
+	WORD $0x4e3ef79c // fmax v28.4s, v28.4s, v30.4s
 l13:
-	WORD $0x3ca46929 // str q9, [x9, x4]
+	WORD $0x3ca4693c // str q28, [x9, x4]
 	ADD R5, R4, R4
 l5:
 	MOVD transform_dstRow(R0), R27
@@ -11443,6 +11512,7 @@ l2:
 	ADD $8, RSP, R6
 	MOVD transform_dstCol(R0), R5
 	MOVD transform_rows(R0), R7
+	MOVD transform_factors(R0), R11
 	MOVD transform_finish+finish_bias(R0), R8
 	CBZ R8, l3
 	WORD $0x3ce2691d // ldr q29, [x8, x2]
@@ -11472,61 +11542,66 @@ l4:
 	WORD $0x4e2ecc69 // fmla v9.4s, v3.4s, v14.4s
 	WORD $0x4e24d529 // fadd v9.4s, v9.4s, v4.4s
 	MOVD R3, R4
+	WORD $0x3cc1057b // ldr q27, [x11], #16
 	CMP $0, R10
 	BLE l5
-	WORD $0x4e3dd4c6 // fadd v6.4s, v6.4s, v29.4s
+	WORD $0x4ebd1fbc // orr v28.16b, v29.16b, v29.16b
+	WORD $0x4f9b10dc // fmla v28.4s, v6.4s, v27.s[0]
 	MOVD transform_finish+finish_addend(R0), R8
 	CBZ R8, l6
 	WORD $0x3ce4691f // ldr q31, [x8, x4]
-	WORD $0x4e3fd4c6 // fadd v6.4s, v6.4s, v31.4s
+	WORD $0x4e3fd79c // fadd v28.4s, v28.4s, v31.4s
 l6:
 	MOVBU transform_finish+finish_relu(R0), R8
 	CBZ R8, l7
-	WORD $0x4e3ef4c6 // fmax v6.4s, v6.4s, v30.4s
+	WORD $0x4e3ef79c // fmax v28.4s, v28.4s, v30.4s
 l7:
-	WORD $0x3ca46926 // str q6, [x9, x4]
+	WORD $0x3ca4693c // str q28, [x9, x4]
 	ADD R5, R4, R4
 	CMP $1, R10
 	BLE l5
-	WORD $0x4e3dd4e7 // fadd v7.4s, v7.4s, v29.4s
+	WORD $0x4ebd1fbc // orr v28.16b, v29.16b, v29.16b
+	WORD $0x4fbb10fc // fmla v28.4s, v7.4s, v27.s[1]
 	MOVD transform_finish+finish_addend(R0), R8
 	CBZ R8, l8
 	WORD $0x3ce4691f // ldr q31, [x8, x4]
-	WORD $0x4e3fd4e7 // fadd v7.4s, v7.4s, v31.4s
+	WORD $0x4e3fd79c // fadd v28.4s, v28.4s, v31.4s
 l8:
 	MOVBU transform_finish+finish_relu(R0), R8
 	CBZ R8, l9
-	WORD $0x4e3ef4e7 // fmax v7.4s, v7.4s, v30.4s
+	WORD $0x4e3ef79c // fmax v28.4s, v28.4s, v30.4s
 l9:
-	WORD $0x3ca46927 // str q7, [x9, x4]
+	WORD $0x3ca4693c // str q28, [x9, x4]
 	ADD R5, R4, R4
 	CMP $2, R10
 	BLE l5
-	WORD $0x4e3dd508 // fadd v8.4s, v8.4s, v29.4s
+	WORD $0x4ebd1fbc // orr v28.16b, v29.16b, v29.16b
+	WORD $0x4f9b191c // fmla v28.4s, v8.4s, v27.s[2]
 	MOVD transform_finish+finish_addend(R0), R8
 	CBZ R8, l10
 	WORD $0x3ce4691f // ldr q31, [x8, x4]
-	WORD $0x4e3fd508 // fadd v8.4s, v8.4s, v31.4s
+	WORD $0x4e3fd79c // fadd v28.4s, v28.4s, v31.4s
 l10:
 	MOVBU transform_finish+finish_relu(R0), R8
 	CBZ R8, l11
-	WORD $0x4e3ef508 // fmax v8.4s, v8.4s, v30.4s
+	WORD $0x4e3ef79c // fmax v28.4s, v28.4s, v30.4s
 l11:
-	WORD $0x3ca46928 // str q8, [x9, x4]
+	WORD $0x3ca4693c // str q28, [x9, x4]
 	ADD R5, R4, R4
 	CMP $3, R10
 	BLE l5
-	WORD $0x4e3dd529 // fadd v9.4s, v9.4s, v29.4s
+	WORD $0x4ebd1fbc // orr v28.16b, v29.16b, v29.16b
+	WORD $0x4fbb193c // fmla v28.4s, v9.4s, v27.s[3]
 	MOVD transform_finish+finish_addend(R0), R8
 	CBZ R8, l12
 	WORD $0x3ce4691f // ldr q31, [x8, x4]
-	WORD $0x4e3fd529 // fadd v9.4s, v9.4s, v31.4s
+	WORD $0x4e3fd79c // fadd v28.4s, v28.4s, v31.4s
 l12:
 	MOVBU transform_finish+finish_relu(R0), R8
 	CBZ R8, l13
-	WORD $0x4e3ef529 // fmax v9.4s, v9.4s, v30.4s
+	WORD $0x4e3ef79c // fmax v28.4s, v28.4s, v30.4s
 l13:
-	WORD $0x3ca46929 // str q9, [x9, x4]
+	WORD $0x3ca4693c // str q28, [x9, x4]
 	ADD R5, R4, R4
 l5:
 	MOVD transform_dstRow(R0), R27

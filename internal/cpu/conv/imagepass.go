@@ -104,10 +104,11 @@ func (ip *imagePass) layOutFilter() {
 	ip.panelBytes = max(len(rows), 1) * ip.pitch
 	blocks := op.CeilDiv(len(rows), packRows)
 	format := fmt.Sprint("taps ", taps, " lanewise ", ip.lanewise)
-	ip.filter = ip.newPackedFilter(format, len(ip.panels)*ip.panelBytes, len(ip.panels)*blocks, func(dst, filter unsafe.Pointer, task int) {
+	ip.filter = ip.newPackedFilter(format, len(ip.panels)*ip.panelBytes, len(ip.panels)*blocks, func(task int) filterPart {
 		index := task / blocks
-		ip.gatherRows(unsafe.Add(dst, index*ip.panelBytes), filter, &ip.panels[index], block(rows, task%blocks))
+		return filterPart{problem: ip.problem, panel: &ip.panels[index], moves: block(rows, task%blocks), packed: index * ip.panelBytes}
 	})
+	ip.filter.lacksTaps = len(taps) < ip.Taps()
 }
 
 func (ip *imagePass) tabulate(ph *phase, termBytes int) {

@@ -16,6 +16,7 @@ type kernelSet struct {
 	grouped  func(product)
 	slide    func(strip)
 	copyRows func(rowCopy)
+	gauge    func(gauge) // for Winograd
 	winograd map[winogradShape]*winogradKernels
 }
 

@@ -60,7 +60,8 @@ func (p *problem) newPartials(grid extent, points, blockDepth int) *partials {
 	ps.tiling = newTiling(grid, min(points, op.CeilDiv(grid.points(), ps.splits)))
 	ps.splits = min(ps.splits, ps.tiles())
 	ps.memory = p.reserve(ps.splits, splitBytes)
-	ps.one, ps.zeros = unsafe.Pointer(new(float64)), make([]int, max(ps.splits, ps.tile.points()))
+	ps.allowRows(max(ps.splits, ps.tile.points()))
+	ps.one = unsafe.Pointer(new(float64))
 	p.Type.Wide().Store(ps.one, 1)
 	return ps
 }
@@ -80,6 +81,9 @@ func (ps *partials) job(call *backend.Call, task int) job {
 	}
 	return j
 }
+
+// allowRows lets addRows take at least so many rows.
+func (ps *partials) allowRows(rows int) { ps.zeros = make([]int, max(rows, len(ps.zeros))) }
 
 // addRows sums some rows of vectors that lie step apart, as a product with a row of ones.
 func (ps *partials) addRows(dst, src unsafe.Pointer, rows, step, vectors int, accumulate bool) {

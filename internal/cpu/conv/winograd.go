@@ -16,6 +16,8 @@ type winogradShape struct{ side, taps int }
 //
 // With a stride s, the filter is s² smaller ones of stride 1, each of which meets
 // every s-th row and column of X. These are its phases.
+//
+// A cell with an outlier is computed directly: see magnitude.go.
 type winograd struct {
 	*problem
 	winogradShape
@@ -147,6 +149,7 @@ func (w *winograd) newPlaneSet(rows, pitch int) planeSet {
 type cellReader struct {
 	planeSet
 	*patch
+	surveyor   surveyor
 	kernel     func(transform)
 	template   transform
 	cells      []int // offsets in the patch
@@ -154,20 +157,20 @@ type cellReader struct {
 }
 
 func (w *winograd) newCellReader(kernel func(transform), from *patch, t *tiling, spacing, channels int) *cellReader {
-	r := &cellReader{patch: from, kernel: kernel, cells: offsets(t.tile, from.pointSteps())}
+	r := &cellReader{patch: from, surveyor: w.newSurveyor(from, spacing), kernel: kernel, cells: offsets(t.tile, from.pointSteps())}
 	r.phaseBytes = op.RoundUp(channels, w.lanes) * w.sumSize
 	r.planeSet = w.newPlaneSet(len(r.cells), spacing*spacing*r.phaseBytes)
 	r.template = transform{srcRow: spacing * from.steps[1], srcCol: spacing * from.steps[2], dstRow: w.span * r.plane, dstCol: r.plane}
 	return r
 }
 
-// read fills the planes from some phases of a loaded patch.
-func (r *cellReader) read(planes, patch unsafe.Pointer, phases []combPair, cells, channels int) {
+// read fills the planes from some phases and cells of a loaded patch.
+func (r *cellReader) read(planes, patch unsafe.Pointer, phases []combPair, cells []int, channels int) {
 	t := r.template
 	t.vectors = op.CeilDiv(channels*r.sumSize, r.kernels.vectorBytes)
 	for i, ph := range phases {
 		first := r.tap(ph.rows.offsets[0], ph.cols.offsets[0])
-		for cell, at := range r.cells[:cells] {
+		for cell, at := range cells {
 			t.src, t.dst = unsafe.Add(patch, first+at), unsafe.Add(planes, cell*r.pitch+i*r.phaseBytes)
 			r.kernel(t)
 		}

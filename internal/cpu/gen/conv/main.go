@@ -19,6 +19,7 @@ func main() {
 	for _, u := range []*vec.Unit{vec.Float32AVX512, vec.Float32AVX2} {
 		product{Unit: u, name: "grouped", heights: []int{6, 3, 1}, left: grouped}.emit()
 		emitCopy(u)
+		emitGauge(u)
 		for _, w := range winograds {
 			w.emit(u)
 		}

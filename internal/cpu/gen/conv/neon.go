@@ -11,6 +11,7 @@ func writeNEON(folder string) {
 	}
 	neonProduct{f, neon.Float32, grouped}.write("grouped", 6, 3, 1)
 	f.Kernel("copyRows", "rowCopy", func() { neonCopy(f) })
+	f.Kernel("gaugeFloat32", "gauge", func() { neonGauge(f) })
 	for _, w := range winograds {
 		w.writeNEON(f)
 	}

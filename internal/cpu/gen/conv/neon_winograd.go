@@ -40,12 +40,14 @@ const (
 	transformBase
 	transformDst
 	transformCols
+	transformFactors
 )
 
 // Its vector registers. The inputs come first.
 const (
 	firstResult, firstConstant                    = 6, 12
 	transformBias, transformZero, transformAddend = 29, 30, 31
+	transformRowFactors, transformFinished        = 27, 28
 )
 
 func (t neonTransform) write() {
@@ -102,6 +104,7 @@ func (t neonTransform) rows() {
 	t.Get(transformStride, "dstCol")
 	if t.final {
 		t.Get(transformCount, "rows")
+		t.Get(transformFactors, "factors")
 		ifGiven(t.File, transformBase, biasField, func() { t.Do("ldr.q indexed", transformBias, transformBase, transformChannel) })
 	} else {
 		t.Set(transformCount, len(t.matrix))
@@ -112,14 +115,18 @@ func (t neonTransform) rows() {
 		}
 		t.combine()
 		t.Go("MOVD R%d, R%d", transformLine, transformAt)
+		if t.final {
+			t.Do("ldr.q advancing", transformRowFactors, transformFactors, factorRowBytes)
+		}
 		clipped := t.NewLabel()
 		for j := range t.matrix {
+			result := firstResult + j
 			if t.final {
 				t.Go("CMP $%d, R%d", j, transformCols)
 				t.Go("BLE %s", clipped)
-				t.finish(firstResult + j)
+				result = t.finish(j)
 			}
-			t.Do("str.q indexed", firstResult+j, transformDst, transformAt)
+			t.Do("str.q indexed", result, transformDst, transformAt)
 			t.Add(transformAt, transformAt, transformStride)
 		}
 		t.Label(clipped)
@@ -127,13 +134,17 @@ func (t neonTransform) rows() {
 	})
 }
 
-func (t neonTransform) finish(v int) {
-	t.Do("fadd.4s", v, v, transformBias)
+// finish returns the register that holds a finished column of the current row.
+func (t neonTransform) finish(col int) int {
+	const v = transformFinished
+	t.Move(v, transformBias)
+	t.Do("fmla.4s lane", v, firstResult+col, transformRowFactors, col)
 	ifGiven(t.File, transformBase, addendField, func() {
 		t.Do("ldr.q indexed", transformAddend, transformBase, transformAt)
 		t.Do("fadd.4s", v, v, transformAddend)
 	})
 	ifReLU(t.File, transformBase, func() { t.Do("fmax.4s", v, v, transformZero) })
+	return v
 }
 
 // combine multiplies the matrix by the inputs.

@@ -50,10 +50,10 @@ func (w winograd) emit(u *vec.Unit) {
 // it multiplies the columns of the square into the stack, and then the rows from there.
 type transform struct {
 	*combiner
-	final      bool // it clips its result, and applies a finish
-	bias, zero Register
-	stack      Register
-	channel    Register // in bytes
+	final              bool // it clips its result, and applies a finish
+	bias, zero, factor Register
+	stack              Register
+	channel            Register // in bytes
 }
 
 func emitTransform(u *vec.Unit, name string, m matrix, final bool) {
@@ -62,7 +62,7 @@ func emitTransform(u *vec.Unit, name string, m matrix, final bool) {
 	LEAQ(AllocLocal((len(m)*len(m[0])+1)*u.Bytes).Offset(u.Bytes-1), t.stack)
 	ANDQ(I8(-u.Bytes), t.stack)
 	if final {
-		t.bias, t.zero = t.take(), t.take()
+		t.bias, t.zero, t.factor = t.take(), t.take(), t.take()
 		u.Zero(t.bias)
 		u.Zero(t.zero)
 	}
@@ -116,11 +116,13 @@ func (t transform) rows() {
 	MOVQ(t.stack, middle)
 	col := strided(vec.LoadArg("dstCol"), len(t.matrix))
 	store := func(j int, v Register) { t.Move(v, col(dst, j)) }
+	var factors Register
 	if t.final {
+		factors = vec.LoadArg("factors")
 		MOVQ(vec.Arg("rows"), count)
 		bias := vec.LoadArg("finish", "bias")
 		vec.SkipIfNil("biased", bias, func() { t.Move(Mem{Base: bias, Index: t.channel, Scale: 1}, t.bias) })
-		store = t.finisher(dst, col)
+		store = t.finisher(dst, factors, col)
 	} else {
 		MOVQ(U32(len(t.matrix)), count)
 	}
@@ -128,18 +130,25 @@ func (t transform) rows() {
 		t.apply(func(j int) Mem { return Mem{Base: middle, Disp: j * t.Bytes} }, store)
 		ADDQ(vec.Arg("dstRow"), dst)
 		ADDQ(U32(len(t.matrix[0])*t.Bytes), middle)
+		if t.final {
+			ADDQ(U8(factorRowBytes), factors)
+		}
 	})
 }
 
+// factorRowBytes is the step between the rows of an output transform's factors.
+const factorRowBytes = 16
+
 // finisher returns the code that finishes and stores a column of the current row.
-func (t transform) finisher(dst Register, col func(Register, int) Mem) func(int, Register) {
+func (t transform) finisher(dst, factors Register, col func(Register, int) Mem) func(int, Register) {
 	cols, addend, distance := vec.LoadArg("cols"), vec.LoadArg("finish", "addend"), vec.LoadArg("finish", "addend")
 	SUBQ(vec.Arg("dst"), distance)
 	return func(j int, v Register) {
 		label := func(name string) string { return fmt.Sprint(name, j) }
 		CMPQ(cols, U8(j))
 		JLE(LabelRef(label("clipped")))
-		t.Add(t.bias, v, v)
+		t.Broadcast(Mem{Base: factors, Disp: j * t.Size}, t.factor)
+		VFMADD213PS(t.bias, t.factor, v)
 		vec.SkipIfNil(label("added"), addend, func() {
 			row := GP64()
 			LEAQ(Mem{Base: dst, Index: distance, Scale: 1}, row)
