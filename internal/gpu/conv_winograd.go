@@ -10,6 +10,7 @@ import (
 // The sizes of conv_winograd.cu.
 const (
 	winogradThreads = 128
+	winogradWarp    = 32
 	winogradSide    = 4
 	winogradTaps    = 3
 	winogradPlanes  = 36
@@ -17,8 +18,9 @@ const (
 
 // A winogradCut mirrors conv_winograd.cu's Cut.
 type winogradCut struct {
-	cells, pieces [2]divisor
-	first         uint32
+	cells, pieces           [2]divisor
+	inputWarps, outputWarps divisor
+	first, count, depth     uint32
 }
 
 // planWinogradConv transforms some cells at a time, and has cuBLASLt multiply their planes.
@@ -50,23 +52,40 @@ func planWinogradConv(b *builder, d op.Conv) error {
 	b.reluctant = d.TF32 || winogradTime(cells, depth, outputs) > worthwhile*b.chooseCut(&d, &p, gemmCosts(d.Type, gemmVector(&d))).time
 
 	stage := func(name string) kernel { return kernel{"conv_winograd.cu", "winograd_" + name, convDefines(d.Type)} }
-	weights := b.prepareFilter(&d, fmt.Sprint("winograd, pass ", d.Pass), bytes(depth*outputs), func(b *builder, to, from ref) {
+	// Spoiled cells need the plain filter. A constant one is kept after its planes.
+	plain, filterBytes := view{Layout: d.WLayout(), at: operand(op.ConvW)}, bytes(depth*outputs)
+	plainStart := op.RoundUp(filterBytes, op.VectorBytes)
+	if d.ConstFilter {
+		plain = view{Layout: op.ChannelsLast(d.Type, plain.Shape[0], plain.Shape[1], d.Size[0], d.Size[1]), at: plain.at.plus(plainStart)}
+		filterBytes = plainStart + plain.Bytes()
+	}
+	weights := b.prepareFilter(&d, fmt.Sprint("winograd, pass ", d.Pass), filterBytes, func(b *builder, to, from ref) {
 		b.launch(stage("filter"), blocksOf(winogradThreads, depth*outputs), from.plus(p.filterStart*d.Type.Size()), to,
 			p.convWalk, cut, depth*outputs, d.FilterStrides[d.Pass], d.FilterStrides[1-d.Pass])
+		if d.ConstFilter {
+			b.copyView(view{Layout: plain.Layout, at: to.plus(plainStart)}, view{d.WLayout(), from, d.Misaligned.Has(op.ConvW)})
+		}
 	})
 	if b.packing != nil {
 		b.packing.Enlarges = true
 	}
+	direct := convPhases(&d, [4]int(plain.Strides[:4]))[0].ascending()
+	plain.at = plain.at.plus(direct.filterStart * d.Type.Size())
+
+	inputLanes, outputLanes := op.RoundUp(depth, winogradWarp), op.RoundUp(outputs, winogradWarp)
+	cut.inputWarps, cut.outputWarps, cut.depth = newDivisor(inputLanes/winogradWarp), newDivisor(outputLanes/winogradWarp), uint32(depth)
 	step := op.CeilDiv(cells, op.CeilDiv(bytes(cells*(depth+outputs)), mostScratch))
 	inputs, sums := b.scratch(bytes(step*depth)), b.scratch(bytes(step*outputs))
+	windowPeaks := b.scratch(step * inputLanes / winogradWarp * winogradSide * winogradSide * d.Type.Size())
 	for first := 0; first < cells; first += step {
 		count, top := min(step, cells-first), b.scratchTop
-		cut.first = uint32(first)
-		b.launch(stage("input"), blocksOf(winogradThreads, count*depth), operand(convSource(&d)), inputs, p.convWalk, cut, count*depth)
+		cut.first, cut.count = uint32(first), uint32(count)
+		b.launch(stage("input"), blocksOf(winogradThreads, count*inputLanes), operand(convSource(&d)), inputs, windowPeaks, p.convWalk, cut)
 		if err := (ltChoice{}).plan(b, planeProducts(count, outputs, depth, inputs, weights, sums)); err != nil {
 			return err
 		}
-		b.launch(stage("output"), blocksOf(winogradThreads, count*outputs), epilogueArguments(&d, 0, sums, p.convWalk, cut, count*outputs)...)
+		b.launch(stage("output"), blocksOf(winogradThreads, count*outputLanes),
+			convArguments(&d, plain.at, 0, sums, windowPeaks, direct.convWalk, cut, plain.Strides[d.Pass], plain.Strides[1-d.Pass])...)
 		b.releaseTo(top)
 	}
 	b.passes = 0

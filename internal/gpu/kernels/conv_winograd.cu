@@ -4,13 +4,20 @@
 // channels. Between the transforms, each of the 36 planes is a matrix product:
 //
 //   sums[cell][output] = inputs[cell][piece, channel] · weights[output][piece, channel]
+//
+// The transforms mix all the pixels of a cell. So each output's rounding error is in proportion to the cell's
+// largest value, wherever that lies, and a NaN or an infinity reaches them all. The input transform therefore
+// measures each output's window, and the output transform computes a spoiled cell again, directly.
 
 #include "conv.cuh"
 
-constexpr int THREADS = 128, SIDE = 4, TAPS = 3, SPAN = SIDE + TAPS - 1;
+constexpr int THREADS = 128, SIDE = 4, TAPS = 3, SPAN = SIDE + TAPS - 1, WINDOWS = SIDE * SIDE;
 
-// A Cut covers some of the cells, from the first on.
-struct Cut { Divisor cells_y, cells_x, pieces_y, pieces_x; u32 first; };
+// WIDEST_RATIO is how far a cell's largest value may exceed that of one of its windows.
+constexpr T WIDEST_RATIO = 64;
+
+// A Cut covers count cells, from the first on. The transforms give each cell whole warps.
+struct Cut { Divisor cells_y, cells_x, pieces_y, pieces_x, input_warps, output_warps; u32 first, count, depth; };
 
 template <int N> struct Line {
     T at[N];
@@ -59,51 +66,166 @@ template <class Matrix, int FROM, int TO, class Read, class Write> INLINE void t
     }
 }
 
-// A Thread takes one element of a plane: a channel of a piece, in a row.
-struct Thread {
-    u32 at = blockIdx.x * THREADS + threadIdx.x, row = at, channel, piece_x, piece_y;
-    INLINE Thread(const Walk& walk, const Cut& cut) {
-        channel = walk.group_source.split(row);
-        piece_x = cut.pieces_x.split(row) * TAPS;
-        piece_y = cut.pieces_y.split(row) * TAPS;
+// A Term is a column of the inputs and of the weights: a channel of a piece.
+struct Term {
+    u32 channel, piece_x, piece_y;
+    // This leaves the row in at.
+    INLINE Term(const Walk& walk, const Cut& cut, u32& at) {
+        channel = walk.group_source.split(at);
+        piece_x = cut.pieces_x.split(at) * TAPS;
+        piece_y = cut.pieces_y.split(at) * TAPS;
+    }
+};
+
+// A Cell is the square of outputs that a warp works on. The warps of a cell share out its columns in the planes.
+struct Cell {
+    u32 index, column, image, top, left;
+    INLINE Cell(const Cut& cut, const Divisor& warps) {
+        index = (blockIdx.x * THREADS + threadIdx.x) / 32;
+        column = warps.split(index) * 32 + threadIdx.x % 32;
+        image = cut.first + index;
+        left = cut.cells_x.split(image) * SIDE;
+        top = cut.cells_y.split(image) * SIDE;
     }
 };
 
 // The walk's taps are adjacent and ascend, and its filter steps are the filter's own strides.
 KERNEL(THREADS) winograd_filter(const E* filter, T* planes, Walk walk, Cut cut, u32 plane, u32 result_stride, u32 source_stride) {
     await_earlier_kernels();
-    const Thread t(walk, cut);
-    if (t.at >= plane) return;
-    filter += t.row * result_stride + t.channel * source_stride;
+    const u32 at = blockIdx.x * THREADS + threadIdx.x;
+    if (at >= plane) return;
+    u32 row = at;
+    const Term t(walk, cut, row);
+    filter += row * result_stride + t.channel * source_stride;
     transform<Filter, TAPS, SPAN>([&](u32 y, u32 x) {
         y += t.piece_y, x += t.piece_x;
         return y < walk.y.taps.value && x < walk.x.taps.value ? filter[int(y * walk.y.filter_step + x * walk.x.filter_step)] : 0;
-    }, [&](u32 y, u32 x, T value) { planes[(y * SPAN + x) * plane + t.at] = value; });
+    }, [&](u32 y, u32 x, T value) { planes[(y * SPAN + x) * plane + at] = value; });
 }
 
-KERNEL(THREADS) winograd_input(const E* source, T* planes, Walk walk, Cut cut, u32 plane) {
-    await_earlier_kernels();
-    const Thread t(walk, cut);
-    if (t.at >= plane) return;
-    u32 image = cut.first + t.row;
-    const u32 left = cut.cells_x.split(image) * SIDE + t.piece_x + walk.x.origin, top = cut.cells_y.split(image) * SIDE + t.piece_y + walk.y.origin;
-    const u32 corner = image * walk.source_image + top * walk.y.source_step + left * walk.x.source_step + t.channel;
-    transform<Input, SPAN, SPAN>([&](u32 y, u32 x) {
-        return top + y < walk.y.extent && left + x < walk.x.extent ? source[corner + y * walk.y.source_step + x * walk.x.source_step] : 0;
-    }, [&](u32 y, u32 x, T value) { planes[(y * SPAN + x) * plane + t.at] = value; });
+// window_peak is the largest absolute value under some taps, of which there may be fewer than TAPS. It passes over NaN.
+INLINE T window_peak(T first, T second, T third, u32 taps) {
+    return fmax(fmax(fabs(first), taps > 1 ? fabs(second) : 0), taps > 2 ? fabs(third) : 0);
 }
 
-KERNEL(THREADS) winograd_output(EPILOGUE_PARAMETERS, const T* planes, Walk walk, Cut cut, u32 plane) {
+// fold_windows gives lanes 2i and 2i + 1 the largest of the warp's values for window i.
+// At each step a lane keeps half of its windows, and hands the others to its partner.
+INLINE T fold_windows(T (&peaks)[WINDOWS]) {
+#pragma unroll
+    for (int half = WINDOWS / 2; half > 0; half /= 2) {
+        const bool upper = threadIdx.x & 2 * half;
+#pragma unroll
+        for (int i = 0; i < half; i++) {
+            peaks[i] = fmax(upper ? peaks[half + i] : peaks[i], __shfl_xor_sync(~0u, upper ? peaks[i] : peaks[half + i], 2 * half));
+        }
+    }
+    return fmax(peaks[0], __shfl_xor_sync(~0u, peaks[0], 1));
+}
+
+// Each warp also writes the largest absolute value that it finds in each of its cell's windows.
+KERNEL(THREADS) winograd_input(const E* source, T* planes, T* window_peaks, Walk walk, Cut cut) {
     await_earlier_kernels();
-    const u32 at = blockIdx.x * THREADS + threadIdx.x;
-    if (at >= plane) return;
-    u32 image = at;
-    const u32 channel = walk.group_result.split(image);
-    image += cut.first;
-    const u32 column = cut.cells_x.split(image) * SIDE, row = cut.cells_y.split(image) * SIDE;
-    transform<Output, SPAN, SIDE>([&](u32 y, u32 x) { return planes[(y * SPAN + x) * plane + at]; }, [&](u32 y, u32 x, T sum) {
-        y += row, x += column;
-        if (y >= walk.y.positions.value || x >= walk.x.positions.value) return;
-        EPILOGUE.finish(Vec<T, 1>{sum}, image * walk.result_image + y * walk.y.result_step + x * walk.x.result_step, channel);
-    });
+    const Cell cell(cut, cut.input_warps);
+    if (cell.index >= cut.count) return;
+    u32 beyond = cell.column;
+    const Term t(walk, cut, beyond);
+    const u32 top = cell.top + t.piece_y + walk.y.origin, left = cell.left + t.piece_x + walk.x.origin;
+    const u32 corner = cell.image * walk.source_image + top * walk.y.source_step + left * walk.x.source_step + t.channel;
+    // The last piece of a filter may lack taps, and then reads fewer pixels.
+    const u32 taps_y = beyond ? 0 : walk.y.taps.value - t.piece_y, taps_x = walk.x.taps.value - t.piece_x;
+    T pixels[SPAN][SPAN], across[SPAN][SIDE], peaks[WINDOWS];
+#pragma unroll
+    for (u32 y = 0; y < SPAN; y++) {
+        const bool has_row = !beyond && top + y < walk.y.extent && y < SIDE - 1 + taps_y;
+#pragma unroll
+        for (u32 x = 0; x < SPAN; x++) {
+            const bool inside = has_row && left + x < walk.x.extent && x < SIDE - 1 + taps_x;
+            pixels[y][x] = inside ? source[corner + y * walk.y.source_step + x * walk.x.source_step] : 0;
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < SPAN * SIDE; i++) {
+        const T* first = &pixels[i / SIDE][i % SIDE];
+        across[i / SIDE][i % SIDE] = window_peak(first[0], first[1], first[2], taps_x);
+    }
+#pragma unroll
+    for (int i = 0; i < WINDOWS; i++) {
+        peaks[i] = window_peak(across[i / SIDE][i % SIDE], across[i / SIDE + 1][i % SIDE], across[i / SIDE + 2][i % SIDE], taps_y);
+    }
+    const T peak = fold_windows(peaks);
+    if (threadIdx.x % 2 == 0) window_peaks[(blockIdx.x * THREADS + threadIdx.x) / 2] = peak;
+    if (beyond) return;
+    const u32 plane = cut.count * cut.depth, at = cell.index * cut.depth + cell.column;
+    transform<Input, SPAN, SPAN>([&](u32 y, u32 x) { return pixels[y][x]; }, [&](u32 y, u32 x, T value) { planes[(y * SPAN + x) * plane + at] = value; });
+}
+
+// A Verdict says what a cell's windows hold. All the lanes of a warp make it together.
+struct Verdict {
+    bool uneven;  // A window of the result is far below the cell's largest value, though not all zeros.
+    u32 filled;   // has a bit for each window that is not all zeros
+
+    INLINE Verdict(const T* window_peaks, const Walk& walk, const Cut& cut, const Cell& cell) {
+        const u32 lane = threadIdx.x % 32, window = lane % WINDOWS, count = cut.input_warps.value * WINDOWS;
+        T own = 0;
+#pragma unroll 4
+        for (u32 i = lane; i < count; i += 32) own = fmax(own, window_peaks[cell.index * count + i]);
+        own = fmax(own, __shfl_xor_sync(~0u, own, WINDOWS));
+        T peak = own;
+#pragma unroll
+        for (int step = WINDOWS / 2; step > 0; step /= 2) peak = fmax(peak, __shfl_xor_sync(~0u, peak, step));
+        const bool exists = cell.top + window / SIDE < walk.y.positions.value && cell.left + window % SIDE < walk.x.positions.value;
+        uneven = __any_sync(~0u, exists && own > 0 && own * WIDEST_RATIO < peak);
+        filled = __ballot_sync(~0u, own > 0);
+    }
+};
+
+// convolve gives the sums of one channel of a cell directly, from that channel's weights.
+INLINE void convolve(T (&sums)[WINDOWS], const E* source, const E* weights, u32 source_stride, const Walk& walk, const Cell& cell) {
+#pragma unroll
+    for (int i = 0; i < WINDOWS; i++) sums[i] = 0;
+#pragma unroll 1
+    for (u32 tap = 0; tap < walk.y.taps.value * walk.x.taps.value; tap++) {
+        u32 down = tap;
+        const u32 across = walk.x.taps.split(down), top = cell.top + down + walk.y.origin, left = cell.left + across + walk.x.origin;
+        const u32 corner = cell.image * walk.source_image + top * walk.y.source_step + left * walk.x.source_step;
+        const E* tap_weights = weights + int(down * walk.y.filter_step + across * walk.x.filter_step);
+#pragma unroll 1
+        for (u32 channel = 0; channel < walk.group_source.value; channel++) {
+            const T weight = tap_weights[channel * source_stride];
+#pragma unroll
+            for (u32 i = 0; i < WINDOWS; i++) {
+                const u32 y = i / SIDE, x = i % SIDE;
+                const bool inside = top + y < walk.y.extent && left + x < walk.x.extent;
+                sums[i] += weight * (inside ? source[corner + y * walk.y.source_step + x * walk.x.source_step + channel] : 0);
+            }
+        }
+    }
+}
+
+#define OUTPUT_BOUNDS THREADS, 8
+
+// The source and the filter are only for the spoiled cells.
+KERNEL(OUTPUT_BOUNDS) winograd_output(const E* source, const E* filter, EPILOGUE_PARAMETERS, const T* planes, const T* window_peaks,
+                                Walk walk, Cut cut, u32 result_stride, u32 source_stride) {
+    await_earlier_kernels();
+    const Cell cell(cut, cut.output_warps);
+    if (cell.index >= cut.count) return;
+    const u32 channels = walk.group_result.value, channel = min(cell.column, channels - 1), plane = cut.count * channels;
+    T sums[WINDOWS], total = 0;
+    transform<Output, SPAN, SIDE>([&](u32 y, u32 x) { return planes[(y * SPAN + x) * plane + cell.index * channels + channel]; },
+                                  [&](u32 y, u32 x, T sum) { total += sums[y * SIDE + x] = sum; });
+    const Verdict verdict(window_peaks, walk, cut, cell);
+    if (cell.column >= channels) return;
+    if (verdict.uneven || !(fabs(total) < INFINITY)) {
+        convolve(sums, source, filter + channel * result_stride, source_stride, walk, cell);
+    } else {
+#pragma unroll
+        for (int i = 0; i < WINDOWS; i++) sums[i] = verdict.filled >> i & 1 ? sums[i] : 0;
+    }
+#pragma unroll
+    for (u32 i = 0; i < WINDOWS; i++) {
+        const u32 y = cell.top + i / SIDE, x = cell.left + i % SIDE;
+        if (y >= walk.y.positions.value || x >= walk.x.positions.value) continue;
+        EPILOGUE.finish(Vec<T, 1>{sums[i]}, cell.image * walk.result_image + y * walk.y.result_step + x * walk.x.result_step, channel);
+    }
 }
