@@ -72,7 +72,7 @@ func (p *plan) stepPlaces() []uint32 {
 
 func (p *plan) packing() *backend.Packing {
 	task := func(call *backend.Call, _, _, tile int) { p.pack(call.Args[0], call.Args[1], tile) }
-	return &backend.Packing{
+	packing := &backend.Packing{
 		Operand: op.QuantizedW, Bytes: p.tiles * p.tileBytes(),
 		Format: fmt.Sprintf("%v less %x, of %d inputs in %d groups, in tiles of %d and %d parts up to %d", p.W, p.WZeros, p.InChannels, p.Groups, p.width, p.parts, p.limit),
 		Run: func(s backend.Stream, packed, original backend.Ptr) error {
@@ -80,6 +80,10 @@ func (p *plan) packing() *backend.Packing {
 			return nil
 		},
 	}
+	if p.InChannels/p.Groups%op.Lanes == 0 { // The packed form does not keep the lanes that pad a block.
+		packing.Unpack = p.unpack
+	}
+	return packing
 }
 
 func (p *plan) packTask(call *backend.Call, _, _, tile int) {
@@ -93,19 +97,44 @@ func (p *plan) pack(packed, original backend.Ptr, tile int) {
 	depth, taps := p.InChannels/p.Groups, p.Taps()
 	for lane := range min(p.width, p.OutChannels-tile*p.width) {
 		channel := tile*p.width + lane
-		zero, first := p.WZero(channel), groupStart(p.QuantizedConv, channel)-p.firstBlock(tile)*op.Lanes
+		zero := p.WZero(channel)
 		for input := range depth {
-			from := (channel*op.CeilDiv(depth, op.Lanes)+input/op.Lanes)*taps*op.Lanes + input%op.Lanes
-			to := (first+input)/4*taps*p.parts*p.width + lane
+			from, to, inQuad := p.place(channel, input)
 			for tap := range taps {
 				w := load(p.W, original, from+tap*op.Lanes) - zero
 				sums[lane] += int32(w)
 				for range p.parts {
 					part := min(max(w, -p.limit), p.limit, math.MaxInt8)
-					weights[to][(first+input)%4] = int8(part)
+					weights[to][inQuad] = int8(part)
 					w, to = w-part, to+p.width
 				}
 			}
 		}
 	}
+}
+
+// place returns where the first tap of a weight lies: its lane in the original filter,
+// its quad among the steps of its tile, and its position in that quad.
+func (p *plan) place(channel, input int) (original, quad, inQuad int) {
+	read := groupStart(p.QuantizedConv, channel) - p.firstBlock(channel/p.width)*op.Lanes + input
+	original = (channel*op.CeilDiv(p.InChannels/p.Groups, op.Lanes)+input/op.Lanes)*p.Taps()*op.Lanes + input%op.Lanes
+	return original, read/4*p.Taps()*p.parts*p.width + channel%p.width, read % 4
+}
+
+// unpack adds each weight's parts to its zero point.
+func (p *plan) unpack(_ backend.Stream, original, packed backend.Ptr) error {
+	for channel := range p.OutChannels {
+		weights := backend.Slice[[4]int8](packed.Add(channel/p.width*p.tileBytes()+4*p.width), p.stepCount()*p.width)
+		for input := range p.InChannels / p.Groups {
+			to, from, inQuad := p.place(channel, input)
+			for tap := range p.Taps() {
+				w := p.WZero(channel)
+				for range p.parts {
+					w, from = w+int(weights[from][inQuad]), from+p.width
+				}
+				store(p.W, original, to+tap*op.Lanes, w)
+			}
+		}
+	}
+	return nil
 }
