@@ -6,7 +6,13 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-const attentionOptions = optCausal | optMask | optAlpha | optAlgorithm
+const attentionOptions = optCausal | optMask | optAlpha | optAlgorithm | optPlainSoftmax
+
+// PlainSoftmax makes attention give just what a product, an addition, [Scope.Softmax]
+// and another product would. Nothing is hidden: a query whose scores are all −Inf
+// gives NaN, and so does a NaN in any key or value. It cannot be combined with
+// [Causal] or a [Bool] mask, and has no gradient.
+func PlainSoftmax() Option { return option{name: optPlainSoftmax} }
 
 // Attention returns softmax(q·kᵀ / √Dim) · v for each head, without ever
 // storing the scores:
@@ -18,9 +24,11 @@ const attentionOptions = optCausal | optMask | optAlpha | optAlgorithm
 //
 // Heads is a multiple of KVHeads, and neighbouring heads share their keys and
 // values. Views with a dense last axis are used as they are, and the result's
-// axes lie in memory as q's do. A query that sees no key gives zeros.
+// axes lie in memory as q's do. A query that sees no key gives zeros. A key and
+// its value have no effect on a query from which they are hidden, even if they
+// hold NaN, as the unused part of a cache may.
 //
-// It takes [Causal], [Mask], [Algorithm], and [Alpha] in place of 1 / √Dim.
+// It takes [Causal], [Mask], [PlainSoftmax], [Algorithm], and [Alpha] in place of 1 / √Dim.
 func (s *Scope) Attention(q, k, v *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("Attention", q, k, v)
@@ -159,8 +167,14 @@ type attention struct {
 func (s *Scope) newAttention(o *settings, q, k, v *Tensor, tracked bool) *attention {
 	a := &attention{q: q, k: k, v: v, mask: o.mask, scale: o.alpha, algorithm: o.algorithm, Attention: op.Attention{
 		Type: q.layout.Type, Batch: q.Dim(0), Heads: q.Dim(1), KVHeads: k.Dim(1), Queries: q.Dim(2), Keys: k.Dim(2), Dim: q.Dim(3), ValueDim: v.Dim(3),
-		Q: headStrides(q), K: headStrides(k), V: headStrides(v), SaveLSE: tracked,
+		Q: headStrides(q), K: headStrides(k), V: headStrides(v), SaveLSE: tracked, Plain: o.has(optPlainSoftmax),
 	}}
+	if a.Plain && (o.has(optCausal) || a.mask != nil && a.mask.layout.Type == op.Bool) {
+		s.fail(ErrArgument, "PlainSoftmax hides no key, so it takes neither Causal nor a bool mask")
+	}
+	if a.Plain && tracked {
+		s.fail(ErrGradient, "PlainSoftmax has no gradient; leave it out, or use Infer")
+	}
 	if !o.has(optAlpha) {
 		a.scale = 1 / math.Sqrt(float64(a.Dim))
 	}

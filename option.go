@@ -116,7 +116,8 @@ func Causal(offset int) Option { return option{optCausal, func(s *settings) { s.
 
 // Mask hides keys from attention's queries. It broadcasts to [Batch, Heads,
 // Queries, Keys]. A [Bool] mask hides where it is false; one of q's type, or
-// [Float32] for a half type, is added to the scores, and gets no gradient.
+// [Float32] for a half type, is added to the scores, hides where it is −Inf, and
+// gets no gradient.
 func Mask(m *Tensor) Option { return option{optMask, func(s *settings) { s.mask = m }} }
 
 // Shift sets what [Scope.Gate] subtracts.
@@ -154,12 +155,13 @@ const (
 	optShift
 	optAlgorithm
 	optExpression
+	optPlainSoftmax
 )
 
 var optionNames = [...]string{
 	"an activation", "Bias", "Residual", "Alpha", "OutputType", "Into or AddTo", "Save", "Derivative", "SumA or SumB", "Stride", "Dilation",
 	"Padding", "OutputPadding", "Groups", "CeilMode", "ExcludePadding", "WrapNegative", "MatchOuter", "Causal", "Mask", "Shift", "Algorithm",
-	"an expression",
+	"an expression", "PlainSoftmax",
 }
 
 func (set optionSet) String() string { return optionNames[bits.TrailingZeros32(uint32(set))] }

@@ -16,7 +16,7 @@ type attentionProblem struct {
 	q, k, v, out, dout, dq, dk, dv             op.HeadStrides
 	mask                                       [4]int
 	heads, group, queries, keys, dim, valueDim int32
-	diagonal, noteStride                       int32
+	diagonal, noteStride, plain, _             int32
 }
 
 func newAttentionProblem(d *op.Attention) (attentionProblem, error) {
@@ -31,7 +31,7 @@ func newAttentionProblem(d *op.Attention) (attentionProblem, error) {
 	return attentionProblem{
 		q: d.Q, k: d.K, v: d.V, out: d.Out, dout: d.OutGrad, dq: d.QGrad, dk: d.KGrad, dv: d.VGrad, mask: d.MaskStrides,
 		heads: int32(d.Heads), group: int32(d.Group()), queries: int32(d.Queries), keys: int32(d.Keys),
-		dim: int32(d.Dim), valueDim: int32(d.ValueDim), diagonal: int32(diagonal),
+		dim: int32(d.Dim), valueDim: int32(d.ValueDim), diagonal: int32(diagonal), plain: cFlag(d.Plain),
 	}, nil
 }
 

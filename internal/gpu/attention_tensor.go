@@ -101,7 +101,7 @@ func (s attentionShapes) plan(b *builder, d op.Attention) error {
 	}
 	grad, notes := operand(op.AttentionOutGrad), b.scratch(d.Batch*d.Heads*2*int(p.noteStride)*op.Float32.Size())
 	launch("attention_queries", s.queries, false, operand(op.AttentionOut), operand(op.AttentionLSE), grad, notes, operand(op.AttentionQGrad))
-	launch("attention_keys", s.keys, true, grad, notes, operand(op.AttentionKGrad), operand(op.AttentionVGrad))
+	launch("attention_keys", s.keys, true, operand(op.AttentionLSE), grad, notes, operand(op.AttentionKGrad), operand(op.AttentionVGrad))
 	return nil
 }
 

@@ -13,9 +13,11 @@ import (
 //	out  [Batch, Heads,   Queries, ValueDim]
 //
 // No size is 0, and the one scalar is the scale. Head h reads the keys and values
-// of head h / (Heads/KVHeads). A query whose scores are all −Inf, or that sees
-// no key, gives zeros, and a log-sum-exp of −Inf. Half types may round p and ds,
-// below, to their own precision. Memory is linear in Queries and Keys.
+// of head h / (Heads/KVHeads). A key is hidden from a query by the causal rule, by
+// false or −Inf in the mask, or by a score of −Inf. Such a pair is left out of every
+// sum, so that a NaN or an infinity on one side does not reach the other. A query
+// that sees no key gives zeros, and a log-sum-exp of −Inf. Half types may round p
+// and ds, below, to their own precision. Memory is linear in Queries and Keys.
 //
 // Backward, it overwrites dq, dk and dv from any out, lse and dout:
 //
@@ -38,6 +40,9 @@ type Attention struct {
 	// and any of its strides may be 0.
 	MaskType    DType
 	MaskStrides [4]int
+	// Plain follows the formula literally, so that no key is hidden and a row of −Inf gives NaN.
+	// It is for a forward pass with no causal rule, bool mask or log-sum-exp.
+	Plain bool
 	// SaveLSE has a forward pass write each query's log Σ exp(score), to the
 	// base e, as a dense [Batch, Heads, Queries] of the wide type.
 	SaveLSE  bool
@@ -120,6 +125,9 @@ func (d Attention) Validate() error {
 	if d.Heads != d.KVHeads && (d.KVHeads == 0 || d.Heads%d.KVHeads != 0) {
 		return fmt.Errorf("q's %d heads must be a multiple of k's and v's %d", d.Heads, d.KVHeads)
 	}
+	if d.Plain && (d.Causal || d.MaskType == Bool || d.Backward || d.SaveLSE) {
+		return errors.New("a plain softmax cannot be causal, take a bool mask or have a gradient")
+	}
 	if d.Offset != 0 && !d.Causal {
 		return errors.New("only causal attention has an offset")
 	}
@@ -129,5 +137,5 @@ func (d Attention) Validate() error {
 func (d Attention) String() string {
 	return fmt.Sprintf("%v[%d %d %d %d] over [%d %d %d]", d.Type, d.Batch, d.Heads, d.Queries, d.Dim, d.KVHeads, d.Keys, d.ValueDim) +
 		flag(d.Causal, "causal") + flag(d.Offset != 0, fmt.Sprint("offset ", d.Offset)) + flag(d.MaskType != Invalid, d.MaskType.String()+" mask") +
-		flag(d.Backward, "backward") + flag(d.Unordered, "unordered")
+		flag(d.Plain, "plain") + flag(d.Backward, "backward") + flag(d.Unordered, "unordered")
 }

@@ -44,7 +44,7 @@ func attention(d op.Attention, args [][]float64, scale float64) {
 		firstKey := query / d.Queries / d.Group() * d.Keys
 		for j := range scores {
 			mask := at(args[op.AttentionMask], query*d.Keys+j)
-			if j >= d.Visible(query%d.Queries) || d.MaskType == op.Bool && mask == 0 {
+			if j >= d.Visible(query%d.Queries) || d.MaskType == op.Bool && mask == 0 || !d.Plain && math.IsInf(mask, -1) {
 				scores[j] = math.Inf(-1)
 				continue
 			}
@@ -58,7 +58,7 @@ func attention(d op.Attention, args [][]float64, scale float64) {
 		} else if d.SaveLSE {
 			args[op.AttentionLSE][query] = lse
 		}
-		if math.IsInf(lse, -1) {
+		if !d.Plain && math.IsInf(lse, -1) {
 			continue
 		}
 		out, probabilities := wide(op.AttentionOut, query), make([]float64, d.Keys)
@@ -68,6 +68,9 @@ func attention(d op.Attention, args [][]float64, scale float64) {
 			total += probabilities[j]
 		}
 		for j, score := range scores {
+			if !d.Plain && math.IsInf(score, -1) {
+				continue
+			}
 			key, p := firstKey+j, math.Exp(score-lse)
 			if !d.Backward {
 				addScaled(out, probabilities[j]/total, wide(op.AttentionV, key))

@@ -52,12 +52,13 @@ type problem[T float] struct {
 	// them, or because a large stride would crowd them into a few sets of the cache.
 	stages bool
 
-	widen, scale, transposeKeyed, transposeValued, untranspose rowwise.Kernel
+	widen, scale, transposeKeyed, transposeValued, untranspose, checksum rowwise.Kernel
 	masks
 
 	// Each worker has so many elements of the workspace, with these at fixed places in them.
 	workerElements                           int
 	queryRows, queries, scores, keys, values region
+	carefulRegions
 }
 
 // A region is a part of a worker's memory, with rows so many elements apart.
@@ -72,9 +73,12 @@ func newProblem[T float](m *host.Machine, d op.Attention) problem[T] {
 	p.scale = b.Keep(b.Dense(d.Type).Mul(expr.Scalar(0))).Compile()
 	p.widen, p.untranspose = rowwise.Copy(m.ISA, d.Type, 1, wide), rowwise.Copy(m.ISA, wide, blockQueries, wide)
 	p.transposeKeyed, p.transposeValued = rowwise.Copy(m.ISA, wide, p.width, wide), rowwise.Copy(m.ISA, wide, p.wideWidth, wide)
-	p.masks = compileMasks(m.ISA, &d)
+	b = rowwise.New(m.ISA, d.Type)
+	p.checksum, p.masks = b.Sum(b.Wide()).Compile(), compileMasks(m.ISA, &d)
 
 	p.queryRows, p.queries, p.scores = p.reserve(blockQueries, p.width), p.reserve(d.Dim, blockQueries), p.reserve(blockKeys, blockQueries)
+	p.hidden, p.finiteTokens = p.reserve(blockKeys, blockQueries), p.reserve(max(blockKeys, blockQueries), max(p.width, p.wideWidth))
+	p.checksums = p.perQuery()
 	if p.stages {
 		p.keys, p.values = p.reserve(blockKeys, p.width), p.reserve(blockKeys, p.wideWidth)
 	}
@@ -101,13 +105,14 @@ type block[T float] struct {
 	call                      *backend.Call
 	memory                    []T
 	batch, head, query, count int
+	careful                   bool // see hidden.go
 }
 
 // blockAt returns a block by its position among those of all heads.
 func (p *problem[T]) blockAt(call *backend.Call, worker, position int) block[T] {
 	head, query := position/p.blocks, position%p.blocks*blockQueries
 	memory := backend.Slice[T](call.Workspace, (worker+1)*p.workerElements)[worker*p.workerElements:]
-	return block[T]{p, call, memory, head / p.Heads, head % p.Heads, query, min(blockQueries, p.Queries-query)}
+	return block[T]{p, call, memory, head / p.Heads, head % p.Heads, query, min(blockQueries, p.Queries-query), false}
 }
 
 func (b *block[T]) slice(r region) []T { return b.memory[r.start:][:r.rows*r.step] }
@@ -147,7 +152,11 @@ func (b *block[T]) transpose(k rowwise.Kernel, from, to region) {
 }
 
 func (b *block[T]) loadQueries() {
-	b.scale.RunWith(b.call.Scalars[0], b.count, b.Dim, b.own(op.AttentionQ, b.Q), b.at(b.queryRows, 0))
+	scale := b.call.Scalars[0]
+	if b.Plain { // The scale waits for the scores, which then overflow just where the formula's do.
+		scale = 1
+	}
+	b.scale.RunWith(scale, b.count, b.Dim, b.own(op.AttentionQ, b.Q), b.at(b.queryRows, 0))
 	b.transpose(b.transposeKeyed, b.queryRows, b.queries)
 }
 
@@ -177,7 +186,9 @@ func (b *block[T]) next(s *span) bool {
 		s.keys, s.values = b.at(b.keys, 0), b.at(b.values, 0)
 	}
 	b.multiply(b.at(b.scores, s.lane), nil, asRows(s.keys, b.size), b.at(b.queries, s.lane), s.count, b.count-s.lane, b.Dim)
-	b.applyMasks(s)
+	if b.applyMasks(s); b.careful {
+		b.noteHidden(s)
+	}
 	return true
 }
 

@@ -76,21 +76,36 @@ func (g *backward[T]) slot(call *backend.Call, i int) (keyGrads, valueGrads []T)
 }
 
 func (g *backward[T]) part(call *backend.Call, _, worker, task int) {
-	head, slot, blocks := task/g.parts, task, g.Group()*g.blocks
+	slot := task
 	if g.parts == 1 {
 		slot = worker
 	}
+	if !g.sumPart(call, worker, task, slot, false) {
+		g.sumPart(call, worker, task, slot, true)
+	}
+	if g.parts == 1 {
+		g.writeKeys(call, task, slot, 0, g.Keys)
+	}
+}
+
+// sumPart takes a task's blocks. Unless it is careful, it gives up at the first sign of a value
+// that is not finite. One in q shows there, and any other that meets a hidden pair shows in dq.
+func (g *backward[T]) sumPart(call *backend.Call, worker, task, slot int, careful bool) (finished bool) {
+	head, blocks := task/g.parts, g.Group()*g.blocks
 	keyGrads, valueGrads := g.slot(call, slot)
 	clear(keyGrads)
 	clear(valueGrads)
 	for i := task % g.parts; i < blocks; i += g.parts {
 		b := g.blockAt(call, worker, head*blocks+i)
-		g.load(&b)
-		g.propagate(&b, keyGrads, valueGrads)
+		b.careful = careful
+		if g.load(&b); !careful && !b.allFinite(g.queryRows, g.Dim) {
+			return false
+		}
+		if g.propagate(&b, keyGrads, valueGrads); !careful && !b.allFinite(g.queryRows, g.Dim) {
+			return false
+		}
 	}
-	if g.parts == 1 {
-		g.writeKeys(call, head, slot, 0, g.Keys)
-	}
+	return true
 }
 
 func (g *backward[T]) load(b *block[T]) {
@@ -106,7 +121,7 @@ func (g *backward[T]) load(b *block[T]) {
 	}
 }
 
-// propagate writes a block's dq, and adds its share to dk and dv.
+// propagate writes a block's dq, which it also leaves unscaled in queryRows, and adds its share to dk and dv.
 func (g *backward[T]) propagate(b *block[T], keyGrads, valueGrads []T) {
 	ones := unsafe.Pointer(&g.ones[0])
 	var s span
@@ -115,11 +130,13 @@ func (g *backward[T]) propagate(b *block[T], keyGrads, valueGrads []T) {
 		queries, weights, scoreGrads := b.count-s.lane, b.at(g.scores, s.lane), b.at(g.scoreGrads, s.lane)
 		g.multiply(scoreGrads, nil, asRows(s.values, g.size), b.at(g.outGrads, s.lane), s.count, queries, g.ValueDim)
 		g.differentiate.Run(s.count, queries, weights, b.at(g.lses, s.lane), scoreGrads, b.at(g.deltas, s.lane), weights, scoreGrads)
-		g.multiply(b.at(g.queryGrads, s.lane), keep, asColumns(s.keys, g.size), scoreGrads, g.Dim, queries, s.count)
-		g.multiply(rowwise.Of(keyGrads[s.first*g.width:], g.width), ones,
-			asRows(scoreGrads, g.size), b.at(g.queryRows, s.lane*g.width), s.count, g.Dim, queries)
-		g.multiply(rowwise.Of(valueGrads[s.first*g.wideWidth:], g.wideWidth), ones,
-			asRows(weights, g.size), b.at(g.outGradRows, s.lane*g.wideWidth), s.count, g.ValueDim, queries)
+		if b.careful {
+			b.clearHidden(&s, g.scores)
+			b.clearHidden(&s, g.scoreGrads)
+		}
+		b.mixKeys(&s, g.queryGrads, keep, g.scoreGrads, s.keys)
+		b.mixQueries(&s, keyGrads[s.first*g.width:], ones, g.scoreGrads, g.queryRows, g.Dim)
+		b.mixQueries(&s, valueGrads[s.first*g.wideWidth:], ones, g.scores, g.outGradRows, g.ValueDim)
 	}
 	if s.first == 0 {
 		clear(b.slice(g.queryGrads))

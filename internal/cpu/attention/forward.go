@@ -75,7 +75,11 @@ func (f *forward[T]) compile(isa host.ISA) {
 
 	b = rowwise.New(isa, f.Type)
 	peak, total = b.Wide(), b.Wide()
-	f.conclude = b.Keep(peak.Add(total.Then(expr.OpLog)), expr.Select(total, expr.Const(1).Div(total), zero)).Compile()
+	share := expr.Const(1).Div(total)
+	if !f.Plain {
+		share = expr.Select(total, share, zero)
+	}
+	f.conclude = b.Keep(peak.Add(total.Then(expr.OpLog)), share).Compile()
 
 	b = rowwise.New(isa, f.Type)
 	f.write = b.Store(f.Type, b.Wide().Mul(b.PerRow())).Compile()
@@ -84,11 +88,15 @@ func (f *forward[T]) compile(isa host.ISA) {
 func (f *forward[T]) tile(call *backend.Call, _, worker, tile int) {
 	for position := tile * f.tileBlocks; position < min((tile+1)*f.tileBlocks, f.Batch*f.Heads*f.blocks); position++ {
 		b := f.blockAt(call, worker, position)
-		f.attend(&b)
+		if f.attend(&b); !f.Plain && !b.allFinite(f.outRows, f.ValueDim) {
+			b.careful = true
+			f.attend(&b)
+		}
 		f.finish(&b)
 	}
 }
 
+// attend leaves a block's weighted sums of values in outRows.
 func (f *forward[T]) attend(b *block[T]) {
 	copy(b.lanesOf(f.peak), f.lowest)
 	copy(b.lanesOf(f.oldPeak), f.lowest)
@@ -106,11 +114,12 @@ func (f *forward[T]) attend(b *block[T]) {
 		if s.first == 0 {
 			shrink.First = nil
 		}
-		f.multiply(b.at(f.sums, s.lane), shrink.First, asColumns(s.values, f.size), scores, f.ValueDim, queries, s.count)
+		b.mixKeys(&s, f.sums, shrink.First, f.scores, s.values)
 	}
 	if s.first == 0 {
 		clear(b.slice(f.sums))
 	}
+	f.untranspose.Run(b.count, f.ValueDim, rowwise.Of(b.slice(f.sums), 1), b.at(f.outRows, 0))
 }
 
 func (f *forward[T]) finish(b *block[T]) {
@@ -119,6 +128,5 @@ func (f *forward[T]) finish(b *block[T]) {
 	if f.SaveLSE {
 		copy(b.lse(), b.lanesOf(f.peak))
 	}
-	f.untranspose.Run(b.count, f.ValueDim, rowwise.Of(b.slice(f.sums), 1), b.at(f.outRows, 0))
 	f.write.Run(b.count, f.ValueDim, b.at(f.outRows, 0), rowwise.Of(b.lanesOf(f.total), 1), b.own(op.AttentionOut, f.Out))
 }

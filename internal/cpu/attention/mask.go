@@ -12,7 +12,7 @@ import (
 
 // masks holds what hides scores: the causal rule, and the caller's mask.
 type masks struct {
-	hideLater, applyMask, transposeMask rowwise.Kernel
+	hideLater, scaleScores, applyMask, transposeMask rowwise.Kernel
 	// transposesMask says that the mask differs from query to query.
 	transposesMask bool
 	mask           region
@@ -34,6 +34,9 @@ func compileMasks(isa host.ISA, d *op.Attention) (m masks) {
 		m.hideLater = b.Keep(expr.Select(expr.Apply(expr.OpLessEqual, key.Add(expr.Scalar(0)), query), score, hidden)).Compile()
 	}
 	if d.MaskType == op.Invalid {
+		if b := rowwise.New(isa, d.Type); d.Plain {
+			m.scaleScores = b.Keep(b.Wide().Mul(expr.Scalar(0))).Compile()
+		}
 		return m
 	}
 	stride := 0
@@ -42,10 +45,13 @@ func compileMasks(isa host.ISA, d *op.Attention) (m masks) {
 	}
 	b := rowwise.New(isa, d.Type)
 	score, mask := b.Wide(), b.Strided(d.MaskType, stride)
-	if d.MaskType == op.Bool {
+	switch {
+	case d.MaskType == op.Bool:
 		b.Keep(expr.Select(mask, score, hidden))
-	} else {
-		b.Keep(score.Add(mask))
+	case d.Plain:
+		b.Keep(score.Mul(expr.Scalar(0)).Add(mask))
+	default:
+		b.Keep(expr.Select(expr.Apply(expr.OpLessEqual, mask, hidden), hidden, score.Add(mask)))
 	}
 	m.applyMask = b.Compile()
 	return m
@@ -61,7 +67,9 @@ func (b *block[T]) applyMasks(s *span) {
 			b.transposeMask.Run(s.count, queries, mask, b.at(b.mask, 0))
 			mask = b.at(b.mask, 0)
 		}
-		b.applyMask.Run(s.count, queries, b.at(b.scores, s.lane), mask, b.at(b.scores, s.lane))
+		b.applyMask.RunWith(b.call.Scalars[0], s.count, queries, b.at(b.scores, s.lane), mask, b.at(b.scores, s.lane))
+	} else if b.Plain {
+		b.scaleScores.RunWith(b.call.Scalars[0], s.count, queries, b.at(b.scores, s.lane), b.at(b.scores, s.lane))
 	}
 	if seen := max(b.Visible(query)-s.first, 0); seen < s.count {
 		scores := b.at(b.scores, seen*blockQueries+s.lane)

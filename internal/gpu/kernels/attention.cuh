@@ -16,6 +16,7 @@ struct Problem {
     int heads, group, queries, keys, dim, value_dim;
     int diagonal;     // query i sees the keys up to i + diagonal
     int note_stride;  // between the lists of notes that the kernel for dq leaves to that for dk and dv
+    int plain;        // follow the formula literally, and hide nothing
 
     // keys_seen counts the keys that the queries before end see.
     INLINE int keys_seen(int end) const { return max(min(min(end, queries) + diagonal, keys), 0); }

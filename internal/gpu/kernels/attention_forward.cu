@@ -93,10 +93,13 @@ ATTENTION_KERNEL attention_forward(const T* q, const T* k, const T* v, const MAS
     for (int half = 0; half < 2; half++) {
         const float total = row_sum(softmax.total[half]);
         const int query = walk.top + own_row(half);
-        share[half] = total == 0 ? 0 : __fdividef(1, total);
+        share[half] = total == 0 && !p.plain ? 0 : __fdividef(1, total);
         if (lse && own_column() == 0 && query < p.queries) {
             lse[p.list(job.batch, job.head) * p.queries + query] = softmax.finite_base(half) * softmax.unit + __logf(total);
         }
     }
     Tokens(out, p.out, job.batch, job.head, p.queries, p.value_dim).write(walk.top, sums, share[0], share[1]);
+    if (p.plain) return;
+    const TensorRedo redo = {p, q, k, v, {mask}, scale, job.batch, 0, DIM};
+    redo_rows(rows_with_nan(sums), walk.top, p.queries, [&](int query) { redo.result(out, lse, job.head, query); });
 }

@@ -21,8 +21,8 @@ INLINE void hide(const Problem& p, Sums<STEP>& s, int top, int first) {
     for (int i = 0; i < s.SIZE; i++) s[i] = s.column_step(i) - 8 * s.half_of(i) < hidden ? -INFINITY : s[i];
 }
 
-ATTENTION_KERNEL attention_keys(const T* q, const T* k, const T* v, const MASK* mask, const T* dout, const float* notes, T* dk, T* dv,
-                                const __grid_constant__ Problem p, Schedule schedule, float scale) {
+ATTENTION_KERNEL attention_keys(const T* q, const T* k, const T* v, const MASK* mask, const float* lse, const T* dout,
+                                const float* notes, T* dk, T* dv, const __grid_constant__ Problem p, Schedule schedule, float scale) {
     const Job job(schedule, false);
     const int team = team_index(), team_top = job.tile * BLOCK_ROWS + team * TEAM_ROWS, top = team_top + warp_offset();
     Owned keys = {own_tile(0, team)}, values = {own_tile(1, team)};
@@ -82,4 +82,8 @@ ATTENTION_KERNEL attention_keys(const T* q, const T* k, const T* v, const MASK* 
     await_products<0>(key_sums, value_sums);
     Tokens(dk, p.dk, job.batch, job.head, p.keys, p.dim).write(top, key_sums, scale, scale);
     Tokens(dv, p.dv, job.batch, job.head, p.keys, p.value_dim).write(top, value_sums, 1, 1);
+    const TensorRedo redo = {p, q, k, v, {mask}, scale, job.batch, 0, DIM};
+    redo_rows(rows_with_nan(key_sums) | rows_with_nan(value_sums), top, p.keys, [&](int key) {
+        redo.key_gradients({dout, lse, notes + p.note_stride, 2 * p.note_stride}, dk, dv, job.head, key);
+    });
 }

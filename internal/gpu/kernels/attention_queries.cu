@@ -68,4 +68,8 @@ ATTENTION_KERNEL attention_queries(const T* q, const T* k, const T* v, const MAS
     await_products<0>(sums);
     ring.idle_until(ring.steps);
     Tokens(dq, p.dq, job.batch, job.head, p.queries, p.dim).write(walk.top, sums, scale, scale);
+    const TensorRedo redo = {p, q, k, v, {mask}, scale, job.batch, 0, DIM};
+    redo_rows(rows_with_nan(sums), walk.top, p.queries, [&](int query) {
+        redo.query_gradient({dout, lse, notes + p.note_stride, 2 * p.note_stride}, dq, job.head, query);
+    });
 }

@@ -3,7 +3,7 @@
 // A block takes square tiles of scores. Features go through shared memory a
 // tile's width at a time, and blocks along y take that many of the results' each.
 
-#include "attention.cuh"
+#include "attention_redo.cuh"
 #include "group.cuh"
 
 typedef Wide<T> Real;
@@ -121,33 +121,59 @@ struct Scorer {
 
     // finish takes a tile with the keys across or down. What the mask adds waits in left.
     template <bool KEYS_ACROSS> INLINE void finish(Part& dots, int batch, int head, int first_query, int first_key) const {
-        const bool plain = mask_kind == NO_MASK && first_query + TILE <= p.queries && first_key + TILE <= p.keys_seen(first_query + 1);
-        if (!plain) {
+        const bool unmasked = mask_kind == NO_MASK && first_query + TILE <= p.queries && first_key + TILE <= p.keys_seen(first_query + 1);
+        if (!unmasked) {
             __syncthreads();
             const int key = first_key + threadIdx.x % TILE;
 #pragma unroll 2
             for (int row = threadIdx.x / TILE; row < TILE; row += THREADS / TILE) {
                 const int query = first_query + row;
                 const bool seen = query < p.queries && key < p.keys_seen(query + 1);
-                left[row][threadIdx.x % TILE] = seen ? bias(p.mask.at(batch, head, query) + key * p.mask_key) : -INFINITY;
+                left[row][threadIdx.x % TILE] = seen ? (*this)(p.mask.at(batch, head, query) + key * p.mask_key) : -INFINITY;
             }
             __syncthreads();
         }
 #pragma unroll
         for (int n = 0; n < ROWS * VEC; n++) {
             const int row = row_of(n / VEC), column = token_of(n % VEC);
-            const Real added = plain ? 0 : KEYS_ACROSS ? left[row][column] : left[column][row];
+            const Real added = unmasked ? 0 : KEYS_ACROSS ? left[row][column] : left[column][row];
             Real& score = dots[n / VEC][n % VEC];
-            score = added == -INFINITY ? added : score * scale + added;
+            // A plain softmax adds -Inf like any other value. Keys that do not exist are zeros, so it holds for them too.
+            score = added == -INFINITY && !p.plain ? added : score * scale + added;
         }
     }
 
-    INLINE Real bias(i64 at) const {
+    // This is what the mask adds to a score.
+    INLINE Real operator()(i64 at) const {
         if (mask_kind == NO_MASK) return 0;
         if (mask_kind == BOOL_MASK) return bias_of(static_cast<const u8*>(mask)[at]);
         return mask_kind == WIDE_MASK ? static_cast<const Real*>(mask)[at] : widen(static_cast<const T*>(mask)[at]);
     }
 };
+
+typedef Redo<1, Scorer> TiledRedo;
+
+INLINE TiledRedo tiled_redo(const Scorer& scorer, const T* q, const T* k, const T* v, int batch) {
+    return {scorer.p, q, k, v, scorer, scorer.scale, batch, int(blockIdx.y * TILE), int(blockIdx.y * TILE + TILE)};
+}
+
+// rows_with_nan has a bit for each of a thread's rows in which its sums hold a NaN.
+INLINE u32 rows_with_nan(const Part& sums) {
+    u32 rows = 0;
+#pragma unroll
+    for (int n = 0; n < ROWS * VEC; n++) rows |= u32(sums[n / VEC][n % VEC] != sums[n / VEC][n % VEC]) << n / VEC;
+    return rows;
+}
+
+// redo_rows has a warp call redo with each token, of the count that exist, for which one of its threads has a bit.
+template <class Call> INLINE void redo_rows(u32 rows, int top, int count, Call redo) {
+    if (!__syncthreads_or(rows != 0)) return;  // The block's own results come first.
+#pragma unroll 1
+    for (int n = 0; n < ROWS * 32 / LANES; n++) {
+        const int i = n % ROWS, lanes = n / ROWS * LANES, token = top + __shfl_sync(~0u, row_of(i), lanes);
+        if (__ballot_sync(~0u, rows >> i & 1) >> lanes & (1 << LANES) - 1 && token < count) redo(token);
+    }
+}
 
 // One copy of the long double-precision routine is enough.
 __noinline__ double exponential(double x) { return exp(x); }
@@ -187,11 +213,13 @@ KERNEL(THREADS) attention_forward(const T* q, const T* k, const T* v, const void
     for (int i = 0; i < ROWS; i++) {
         const Real sum = group_sum(total[i], LANES), share = 1 / sum;
 #pragma unroll
-        for (int j = 0; j < VEC; j++) sums[i][j] = sum == 0 ? 0 : sums[i][j] * share;
+        for (int j = 0; j < VEC; j++) sums[i][j] = sum == 0 && !p.plain ? 0 : sums[i][j] * share;
         const int query = top + row_of(i);
         if (lse && feature_of(0) == 0 && query < p.queries) lse[p.list(job.batch, job.head) * p.queries + query] = largest[i] + log(sum);
     }
     write(Tokens(out, p.out, job.batch, job.head, top, p.queries, p.value_dim), sums, 1);
+    if (p.plain) return;
+    redo_rows(rows_with_nan(sums), top, p.queries, [&](int query) { tiled_redo(scorer, q, k, v, job.batch).result(out, nullptr, job.head, query); });
 }
 
 #else
@@ -252,9 +280,14 @@ KERNEL(THREADS) attention_queries(const T* q, const T* k, const T* v, const void
         add_mix(sums, ds, keys);
     }
     write(Tokens(dq, p.dq, job.batch, job.head, top, p.queries, p.dim), sums, scale);
+    redo_rows(rows_with_nan(sums), top, p.queries, [&](int query) {
+        tiled_redo(scorer, q, k, v, job.batch).query_gradient({dout, lse, deltas, p.queries}, dq, job.head, query);
+    });
 }
 
-KERNEL(THREADS) attention_keys(const T* q, const T* k, const T* v, const void* mask, const Real* lse, const T* dout, const Real* deltas,
+#define KEYS_BOUNDS THREADS, sizeof(Real) == 4 ? 3 : 1
+
+KERNEL(KEYS_BOUNDS) attention_keys(const T* q, const T* k, const T* v, const void* mask, const Real* lse, const T* dout, const Real* deltas,
                                T* dk, T* dv, const __grid_constant__ Problem p, Schedule schedule, Real scale, int mask_kind) {
     const Job job(schedule, false);
     const Scorer scorer = {p, mask, mask_kind, scale};
@@ -277,6 +310,9 @@ KERNEL(THREADS) attention_keys(const T* q, const T* k, const T* v, const void* m
     }
     write(Tokens(dk, p.dk, job.batch, job.head, top, p.keys, p.dim), key_sums, scale);
     write(Tokens(dv, p.dv, job.batch, job.head, top, p.keys, p.value_dim), value_sums, 1);
+    redo_rows(rows_with_nan(key_sums) | rows_with_nan(value_sums), top, p.keys, [&](int key) {
+        tiled_redo(scorer, q, k, v, job.batch).key_gradients({dout, lse, deltas, p.queries}, dk, dv, job.head, key);
+    });
 }
 
 #endif

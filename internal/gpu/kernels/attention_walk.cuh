@@ -3,8 +3,8 @@
 // A block has TEAMS teams, which share a ring of stages. A stage holds STEP
 // tokens of two tensors. Features are padded with zeros to DIM.
 
-#include "attention.cuh"
 #include "attention_mma.cuh"
+#include "attention_redo.cuh"
 #include "group.cuh"
 
 #define ATTENTION_KERNEL extern "C" __global__ void __launch_bounds__(TEAMS * TEAM, RESIDENT)
@@ -206,6 +206,28 @@ template <bool KEYS_ACROSS> struct MaskTile {
         }
     }
 };
+
+// rows_with_nan has a bit for each of a warp's 16 rows whose sums hold a NaN, and for some that hold infinities.
+INLINE u32 rows_with_nan(Sums<DIM>& sums) {
+    float totals[2] = {};
+#pragma unroll
+    for (int i = 0; i < sums.SIZE; i++) totals[sums.half_of(i)] += sums[i];
+    return __reduce_or_sync(~0u, u32(totals[0] != totals[0]) << own_row(0) | u32(totals[1] != totals[1]) << own_row(1));
+}
+
+struct MaskBias {
+    const MASK* mask;
+    INLINE float operator()(i64 at) const { return MASKED ? bias_of(mask[at]) : 0; }
+};
+
+typedef Redo<8, MaskBias> TensorRedo;
+
+// redo_rows calls redo with each of a set of a warp's tokens, from top on, that is one of the count that exist.
+template <class Call> INLINE void redo_rows(u32 rows, int top, int count, Call redo) {
+    __syncwarp();  // The warp's own results come first.
+#pragma unroll 1
+    for (; rows != 0 && top + __ffs(rows) <= count; rows &= rows - 1) redo(top + __ffs(rows) - 1);
+}
 
 // A shift is what the gradient takes off a query's scores: its lse, in the base that probability_exponent wants.
 // It is +Inf for a query that sees nothing, or does not exist, so that its p is 0.
