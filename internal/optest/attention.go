@@ -2,6 +2,7 @@ package optest
 
 import (
 	"math"
+	"slices"
 
 	"pgregory.net/rapid"
 
@@ -83,9 +84,18 @@ func attentionCases() []Case {
 			add("packed", d, nil, nil)
 			add("", Attention(t, 1, 1, 130, 700, 32, false, backward), nil, nil)
 		}
+		plain := Attention(t, 1, 2, 70, 150, 64, false, false)
+		plain.Plain, plain.SaveLSE = true, false
+		add("", plain, nil, nil)
+		plain.MaskType, plain.MaskStrides = t, [4]int{0, 0, 0, 1}
+		add("plain", plain, values{mask: {0.5, -inf, 0}}, nil)
+		add("plain, all -Inf", plain, values{mask: {-inf}}, values{out: {nan}})
+		for _, operand := range []int{k, v} {
+			add("plain, with a NaN under -Inf", plain, values{mask: {0, -inf}, operand: slices.Concat(make([]float64, 64), slices.Repeat([]float64{nan}, 64))}, values{out: {nan}})
+		}
 		add("large scores", Attention(t, 1, 1, 3, 200, 64, false, false), values{q: {16}, k: {8}}, nil)
 	}
-	return cases
+	return append(cases, attentionOutlierCases()...)
 }
 
 func drawAttention(t *rapid.T) Case {

@@ -1,6 +1,7 @@
 package optest
 
 import (
+	"math/rand/v2"
 	"os"
 	"strconv"
 
@@ -14,21 +15,23 @@ type suite struct {
 	chosen func() []Case
 	draw   func(*rapid.T) Case
 	draws  int
+	// outliers is how many of the drawn cases run again with an outlier.
+	outliers int
 }
 
 var suites = map[op.Family]suite{
-	op.FamilyMap:           {mapCases, drawMap, 200},
-	op.FamilyMatMul:        {matmulCases, drawMatMul, 400},
-	op.FamilyConv:          {convCases, drawConv, 240},
-	op.FamilyQuantizedConv: {quantizedCases, drawQuantized, 160},
-	op.FamilyPool:          {poolCases, drawPool, 120},
-	op.FamilyGather:        {gatherCases, drawGather, 120},
-	op.FamilyReduce:        {reduceCases, drawReduce, 120},
-	op.FamilySoftmax:       {softmaxCases, drawSoftmax, 60},
-	op.FamilyCrossEntropy:  {crossEntropyCases, drawCrossEntropy, 40},
-	op.FamilyNorm:          {normCases, drawNorm, 80},
-	op.FamilyAttention:     {attentionCases, drawAttention, 70},
-	op.FamilyRandom:        {randomCases, drawRandom, 8},
+	op.FamilyMap:           {mapCases, drawMap, 200, 0},
+	op.FamilyMatMul:        {matmulCases, drawMatMul, 400, 80},
+	op.FamilyConv:          {convCases, drawConv, 240, 80},
+	op.FamilyQuantizedConv: {quantizedCases, drawQuantized, 160, 0},
+	op.FamilyPool:          {poolCases, drawPool, 120, 40},
+	op.FamilyGather:        {gatherCases, drawGather, 120, 20},
+	op.FamilyReduce:        {reduceCases, drawReduce, 120, 20},
+	op.FamilySoftmax:       {softmaxCases, drawSoftmax, 60, 20},
+	op.FamilyCrossEntropy:  {crossEntropyCases, drawCrossEntropy, 40, 0},
+	op.FamilyNorm:          {normCases, drawNorm, 80, 20},
+	op.FamilyAttention:     {attentionCases, drawAttention, 70, 20},
+	op.FamilyRandom:        {randomCases, drawRandom, 8, 0},
 }
 
 // Cases returns a family's cases: the chosen ones, then seeded random ones.
@@ -38,7 +41,14 @@ func Cases(family op.Family) []Case {
 	seed, _ := strconv.Atoi(os.Getenv("TENON_SEED"))
 	cases, generator := s.chosen(), rapid.Custom(s.draw)
 	for i := range s.draws {
-		cases = append(cases, generator.Example(seed*s.draws+i))
+		c := generator.Example(seed*s.draws + i)
+		cases = append(cases, c)
+		if i >= s.outliers {
+			continue
+		}
+		if c, ok := c.withRandomOutlier(rand.New(rand.NewPCG(uint64(seed), uint64(i)))); ok {
+			cases = append(cases, c)
+		}
 	}
 	return cases
 }

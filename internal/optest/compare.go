@@ -70,9 +70,17 @@ func (p *problem) checkKnownAnswers() error {
 	return nil
 }
 
-// compare checks one output of a run.
-func (p *problem) compare(position int, got []float64, algorithm string) error {
-	t, want := p.operands[position].Type, p.want[position]
+// checkOutput checks one output of a run.
+func (p *problem) checkOutput(position int, got []float64, algorithm string) error {
+	if p.Outlier != nil {
+		return p.compareApart(position, got, algorithm)
+	}
+	return p.compare(position, got, p.want[position], algorithm, 1)
+}
+
+// compare checks values of an output, whose terms have about the given size.
+func (p *problem) compare(position int, got, want []float64, algorithm string, size float64) error {
+	t := p.operands[position].Type
 	tolerance, terms := Tolerance(t), 0
 	if t == op.Bit {
 		return p.compareMask(got)
@@ -135,7 +143,7 @@ func (p *problem) compare(position int, got []float64, algorithm string) error {
 		}
 		return each(got, exact, func(float64) float64 { return 0 })
 	}
-	return Close(got, want, tolerance, math.Sqrt(float64(terms))/3)
+	return Close(got, want, tolerance, size*math.Sqrt(float64(terms))/3)
 }
 
 func (p *problem) spread() float64 { return cmp.Or(p.Spread, 1) }

@@ -75,7 +75,7 @@ func convCases() []Case {
 			cases = append(cases, Case{Desc: d})
 		}
 	}
-	return cases
+	return append(cases, convOutlierCases()...)
 }
 
 func drawWindow(t *rapid.T, forPool, ceil bool) op.Window {

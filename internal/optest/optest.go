@@ -30,6 +30,8 @@ type Case struct {
 	Spread float64
 	// InPlace maps outputs of an op.Map to the inputs whose memory they share.
 	InPlace map[int]int
+	// Outlier, if not nil, replaces some elements of an input.
+	Outlier *Outlier
 }
 
 func (c Case) String() string {
@@ -110,6 +112,8 @@ type problem struct {
 	inputs   [][]float64 // and its values then
 	want     [][]float64
 	wantErr  error
+	planted  []int       // the elements that hold the outlier, with those that share their memory
+	withNaN  [][]float64 // the answers if the outlier were NaN, which shows those that depend on it
 }
 
 func newProblem(c Case) *problem {
@@ -123,6 +127,11 @@ func newProblem(c Case) *problem {
 		}
 		p.images = append(p.images, image)
 		p.inputs = append(p.inputs, read(o, image))
+	}
+	if c.Outlier != nil {
+		p.plant(nan)
+		p.withNaN, _ = p.reference(c.Desc) // The next call gives the same error.
+		p.plant(c.Outlier.Value)
 	}
 	p.want, p.wantErr = p.reference(c.Desc)
 	return p
@@ -160,7 +169,7 @@ func (p *problem) check(b backend.Backend, plan *backend.Plan) error {
 			continue
 		}
 		got, again := read(o, results[0][i]), read(o, results[1][i])
-		if err := errors.Join(p.compare(i, got, plan.Algorithm), p.compare(i, again, plan.Algorithm)); err != nil {
+		if err := errors.Join(p.checkOutput(i, got, plan.Algorithm), p.checkOutput(i, again, plan.Algorithm)); err != nil {
 			return fmt.Errorf("%s: %w", o.Name, err)
 		}
 		if g, ok := p.Desc.(op.Gather); (!ok || !g.Unordered) && !slices.EqualFunc(got, again, same) {

@@ -67,7 +67,31 @@ func (r *run) prepare(plan *backend.Plan) (call backend.Call, err error) {
 	if call.Args[plan.Packing.Operand], err = r.scratch("the packed operand", plan.Packing.Bytes); err != nil {
 		return call, err
 	}
-	return call, plan.Packing.Run(r.stream, call.Args[plan.Packing.Operand], original)
+	if err := plan.Packing.Run(r.stream, call.Args[plan.Packing.Operand], original); err != nil {
+		return call, err
+	}
+	return call, r.checkUnpack(plan.Packing, call.Args[plan.Packing.Operand])
+}
+
+// checkUnpack verifies that a packing that can be undone gives the operand back, and writes nothing between its elements.
+func (r *run) checkUnpack(packing *backend.Packing, packed backend.Ptr) error {
+	if packing.Unpack == nil {
+		return nil
+	}
+	want, apart := r.images[packing.Operand], memory{backend: r.backend, stream: r.stream, atStart: r.atStart}
+	defer apart.free()
+	restored, err := apart.place("the unpacked operand", bytes.Repeat([]byte{poison}, len(want)), 0)
+	if err != nil {
+		return err
+	}
+	if err := packing.Unpack(r.stream, restored, packed); err != nil {
+		return err
+	}
+	got, err := apart.download()
+	if err == nil && !bytes.Equal(got[0], want) {
+		return fmt.Errorf("unpacking does not give %s back", r.operands[packing.Operand].Name)
+	}
+	return err
 }
 
 func (r *run) checkError(err error) error {
