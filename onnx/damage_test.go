@@ -64,7 +64,7 @@ func (v *vandal) array(a tenon.Array) tenon.Array {
 	old := append(slices.Clone(a.Data), make([]byte, max(a.Type.Size()-len(a.Data), 0))...)
 	switch how := v.random.IntN(8); {
 	case how == 0:
-		a.Type = v.elementType()
+		return retyped(a, v.elementType())
 	case how < 4 && a.Len() > 0 && (a.Type == f32 || a.Type == tenon.Int64 || a.Type == tenon.Int32):
 		element := map[tenon.DType]tenon.Array{
 			f32: onnxbuild.Scalar(float32(v.float())), tenon.Int64: onnxbuild.Scalar(v.integer()), tenon.Int32: onnxbuild.Scalar(int32(v.integer())),
@@ -86,6 +86,15 @@ func refilled(a tenon.Array, from []byte) tenon.Array {
 	return a
 }
 
+// retyped gives each element its old value's low byte, so that sizes stay small.
+func retyped(a tenon.Array, t tenon.DType) tenon.Array {
+	data := make([]byte, a.Len()*t.Size())
+	for i, value := range tenon.Values[int](a) {
+		data[i*t.Size()] = byte(value)
+	}
+	return tenon.Array{Type: t, Shape: a.Shape, Data: data}
+}
+
 func (v *vandal) elementType() tenon.DType {
 	return oneOf(v.random, f32, tenon.Float16, tenon.BFloat16, tenon.Float64, tenon.Int64, tenon.Int32, tenon.Int8, tenon.Uint8, tenon.Uint64, tenon.Bool)
 }
@@ -103,7 +112,7 @@ func (v *vandal) damageInputsAlike() {
 		a := v.inputs[p.Name]
 		switch a.Shape = slices.Clone(a.Shape); {
 		case how == 0 && a.Type == like.Type:
-			a.Type = newType
+			a = retyped(a, newType)
 		case how == 1 && len(a.Shape) > 0:
 			a.Shape = a.Shape[1:]
 		case how == 2 && len(a.Shape) == len(like.Shape):

@@ -15,3 +15,13 @@ func LoadDecoded(dev *tenon.Device, file *onnxfile.Model, options ...Option) (*M
 	}
 	return m, nil
 }
+
+// LoadAfter loads and closes a model. It calls meddle once the file is decoded.
+func LoadAfter(dev *tenon.Device, path string, meddle func(*onnxfile.Model, *onnxfile.Files)) error {
+	m := newModel(dev, nil)
+	err := onnxfile.Read(path, func(file *onnxfile.Model, files *onnxfile.Files) error {
+		meddle(file, files)
+		return m.load(file, files)
+	})
+	return errors.Join(err, m.Close())
+}

@@ -135,7 +135,16 @@ func ownSamples() []sample {
 	pair := lists.Op("SequenceConstruct", nil, "x", "x")
 	lists.Output("z", lists.Op("SequenceLength", nil, lists.Op("SequenceInsert", nil, lists.Op("SequenceEmpty", nil), lists.Op("SequenceAt", nil, pair, position))), f32)
 
-	return []sample{
+	recurrent := func(op string, gates, functions int) sample {
+		return sampleOf(op, 14, attributes{"activations": slices.Repeat([]string{"HardSigmoid"}, functions)}, noise(3, 1, 2), noise(1, 2*gates, 2), noise(1, 2*gates, 2))
+	}
+	var pieces graph
+	pieces.Output("y", pieces.Op("ConcatFromSequence", attributes{"axis": 0}, pieces.Op("SplitToSequence", nil, pieces.Input("x", f32, 2, 3))), f32)
+
+	samples := []sample{
+		recurrent("RNN", 1, 1), recurrent("GRU", 3, 2), recurrent("LSTM", 4, 3),
+		{"pieces", pieces.Model(17), arrays{"x": noise(2, 3)}},
+		sampleOf("LpPool", 18, attributes{"kernel_shape": []int{2}, "strides": []int{2}}, noise(1, 1, 5)),
 		{"mlp", mlp(4), arrays{"x": noise(2, 4)}},
 		{"vision", vision(), arrays{"x": noise(1, 4, 6, 6)}},
 		{"counter", counter(), arrays{"x": onnxbuild.Scalar[float32](1), "limit": onnxbuild.Scalar[float32](9)}},
@@ -168,7 +177,12 @@ func ownSamples() []sample {
 		sampleOf(ms+"QLinearWhere", 17, nil, tenon.NewArray([]bool{true, false, true, true}), image, scale, zero, image, scale, zero, scale, zero),
 		sampleOf(ms+"QLinearConcat", 17, attributes{"axis": 1}, scale, zero, image, scale, zero, image, scale, zero),
 		sampleOf(ms+"QGemm", 17, nil, someBytes(2, 2), scale, zero, someBytes(2, 2), scale, zero, tenon.NewArray([]int32{5, 6}), scale, zero),
-		sampleOf(ms+"DynamicQuantizeLSTM", 17, attributes{"hidden_size": 2}, noise(3, 1, 2), someBytes(1, 2, 8), someBytes(1, 2, 8), noise(1, 16), none, none, none, none,
+		sampleOf(ms+"DynamicQuantizeLSTM", 17, attributes{"hidden_size": 2, "activations": []string{"HardSigmoid", "Tanh", "Tanh"}},
+			noise(3, 1, 2), someBytes(1, 2, 8), someBytes(1, 2, 8), noise(1, 16), none, none, none, none,
 			floats(0.05), someBytes(1), floats(0.05), someBytes(1)),
 	}
+	for _, kind := range strings.Fields("L1 L2 LogSum LogSumExp Mean Sum SumSquare") {
+		samples = append(samples, sampleOf("Reduce"+kind, 7, nil, filled(2, 2, 3)))
+	}
+	return samples
 }

@@ -43,6 +43,7 @@ type fileReport struct {
 	Producer    string           `json:"producer,omitempty"`
 	Opset       int              `json:"opset,omitempty"`
 	Inputs      []arrayReport    `json:"inputs,omitempty"`
+	Defaults    []arrayReport    `json:"defaults,omitempty"`
 	Outputs     []arrayReport    `json:"outputs,omitempty"`
 	Operators   []operatorReport `json:"operators,omitempty"`
 	Unsupported []string         `json:"unsupported,omitempty"`
@@ -100,7 +101,8 @@ func describeFile(path string) (r fileReport, err error) {
 		return fileReport{Arrays: reportArrays(arrays)}, file.Close()
 	}
 	info, err := onnx.Inspect(path)
-	r = fileReport{Producer: info.Producer, Opset: info.Opset, Inputs: reportPorts(info.Inputs), Outputs: reportPorts(info.Outputs), Unsupported: info.Unsupported}
+	r = fileReport{Producer: info.Producer, Opset: info.Opset, Unsupported: info.Unsupported}
+	r.Inputs, r.Defaults, r.Outputs = reportPorts(info.Inputs), reportPorts(info.Defaults), reportPorts(info.Outputs)
 	for _, o := range info.Operators {
 		r.Operators = append(r.Operators, operatorReport(o))
 	}
@@ -112,9 +114,9 @@ func (r fileReport) print(out io.Writer) error {
 	if r.Outputs != nil {
 		fmt.Fprintf(table, "opset %d, from %s\n", r.Opset, cmp.Or(r.Producer, "an unnamed producer"))
 	}
-	for i, list := range [][]arrayReport{r.Inputs, r.Outputs, r.Arrays} {
+	for i, list := range [][]arrayReport{r.Inputs, r.Defaults, r.Outputs, r.Arrays} {
 		if len(list) > 0 {
-			fmt.Fprintln(table, []string{"inputs", "outputs", "arrays"}[i])
+			fmt.Fprintln(table, []string{"inputs", "inputs with a default", "outputs", "arrays"}[i])
 		}
 		for _, a := range list {
 			fmt.Fprintf(table, "  %s\t%s\n", a.Name, a.text)

@@ -74,9 +74,8 @@ func (b *builder) fault(format string, args ...any) {
 
 // within stops the building unless count is at most limit. The message has a verb for the limit.
 func (b *builder) within(count, limit int, message string) bool {
-	if count > limit {
-		b.fault(message, limit)
-		b.stopped = true
+	if count > limit && !b.stopped {
+		b.model.Faults, b.stopped = append(b.model.Faults, fmt.Sprintf(message, limit)), true
 	}
 	return !b.stopped
 }
