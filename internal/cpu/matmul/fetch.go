@@ -70,7 +70,7 @@ func (w *work) foresee(at *pass, packed bool) {
 	case packed && t.source != repacked && t.columnsStayInL2:
 		return
 	case t.source == prepacked:
-		b := p.prepackedPanels(w.call, &next, start)
+		b := p.prepackedPanels(w.call, p.tiled.panels, &next, start)
 		w.outlook.b = newFetcher(uintptr(b.p), k.words(depth)*b.step, b.stride, op.CeilDiv(next.cols, k.tileCols()))
 	case t.source == kept && packed:
 		w.outlook.b = newFetcher(uintptr(w.buffer(t.bBuffer+start/t.depth*t.blockBytes)), t.blockBytes, 0, 1)

@@ -21,6 +21,7 @@ type kernelSet struct {
 	*vectorUnit
 	tiles     [][]func(*strip) // by rows and by vectors, each less one
 	transpose func(*move)
+	panelRows [][]func(*panelRow) // by rows less one: for one panel and for several; or nil
 	// ones is a vector of words whose product with an operand sums it over K.
 	ones unsafe.Pointer
 	// offset says that A's format adds 128, or −128, to each element. Each panel of

@@ -45,12 +45,17 @@ func vectorKernels(isa host.ISA, a op.DType) *kernelSet {
 		tiles:      byLevel(isa, tilesF32AVX2, tilesF32AVX512),
 		transpose:  byLevel(isa, transpose32AVX2, transpose32AVX512),
 	}
+	if a == op.Float32 {
+		k.panelRows = byLevel(isa, panelRowsF32AVX2, panelRowsF32AVX512)
+	}
 	switch {
 	case a == op.Float64:
+		k.panelRows = byLevel(isa, panelRowsF64AVX2, panelRowsF64AVX512)
 		k.sum, k.word, k.ones = op.Float64, 8, onesF64
 		k.tiles, k.transpose = byLevel(isa, tilesF64AVX2, tilesF64AVX512), byLevel(isa, transpose64AVX2, transpose64AVX512)
 	case a == op.BFloat16 && isa >= host.AVX512BF16:
 		k.name, k.group, k.a, k.b, k.tiles, k.ones = "pairs", 2, pairedBF16, pairedBF16, tilesBF16AVX512, onesBF16
+		k.panelRows = panelRowsBF16AVX512
 	case !a.IsFloat() && isa >= host.AVX512VNNI:
 		k.name, k.sum, k.group, k.a, k.b, k.tiles, k.ones = "quads", op.Int32, 4, quads, quads, tilesU8AVX512, offsets
 		if a == op.Int8 { // The instruction takes one operand unsigned.

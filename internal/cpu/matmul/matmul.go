@@ -24,6 +24,7 @@ type method struct {
 }
 
 var methods = []method{
+	{"skinny-panels", func(x *product) *product { return x }, planPanelRows, suitsPanelRows},
 	{"skinny-dot", fewRowsFirst((*product).transposed), planDotted, suitsDots},
 	{"small", adjacentOutput, planSmall, suitsSmall},
 	{"skinny-axpy", fewRowsFirst((*product).transposed), planAxpy, suitsAxpys},
@@ -104,6 +105,9 @@ func buildSplit(x *product, threads int) (*backend.Plan, error) {
 	whole := planBest(x, 1, threads)
 	_, dots := whole.engine.(*dotted) // Slices would break up its streams, so it takes them only for want of columns.
 	built.Reluctant = best.ticks > 0.98*whole.ticks || dots && whole.n >= 128*threads
+	if _, streams := whole.engine.(*streamedPanels); streams && whole.threads == threads {
+		built.Reluctant = true
+	}
 	return built, nil
 }
 

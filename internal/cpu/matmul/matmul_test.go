@@ -37,6 +37,9 @@ func TestCases(t *testing.T) {
 		if m.ISA == host.Generic {
 			mayIdle = []string{"skinny-axpy"}
 		}
+		if kernelsFor(m.ISA, op.Float32).panelRows == nil {
+			mayIdle = append(mayIdle, "skinny-panels")
+		}
 		cputest.Run(t, m, op.FamilyMatMul, mayIdle...)
 	})
 }
@@ -64,6 +67,22 @@ func TestEveryKernel(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestFewRowsTimesPackedPanels(t *testing.T) {
+	onEveryLevel(t, func(t *testing.T, m *host.Machine) {
+		for _, dtype := range []op.DType{op.Float32, op.Float64, op.BFloat16} {
+			k := kernelsFor(m.ISA, dtype)
+			if k.panelRows == nil {
+				continue
+			}
+			finish := func(d *op.MatMul) {
+				d.ConstB, d.Epilogue = true, op.Epilogue{HasBias: true, HasResidual: true, Activation: op.GELU, Accumulate: true}
+			}
+			optest.Check(t, m, optest.Case{Desc: shaped(dtype, 1, 9*k.tileCols()+3, k.depth*k.group+1, finish)})
+			optest.Check(t, m, optest.Case{Desc: shaped(dtype, 2, 22*k.tileCols()-1, 37, optest.TransposeA, optest.TransposeB, finish)})
+		}
+	})
 }
 
 // These end just past the edges of blocks, pieces and bands, which the shared cases are too small to reach.

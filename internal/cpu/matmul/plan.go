@@ -68,7 +68,7 @@ func (p *plan) build() *backend.Plan {
 	if p.sharedA != nil {
 		p.sharedA.reserve(p)
 	}
-	if p.tiled != nil && p.tiled.source == prepacked {
+	if _, streams := p.engine.(*streamedPanels); streams || p.tiled != nil && p.tiled.source == prepacked {
 		built.Packing = p.prepacking(p.machineThreads)
 	}
 	built.Workspace = int(p.shared) + p.threads*int(p.scratch)
@@ -115,6 +115,8 @@ func (p *plan) computeCells(call *backend.Call, _, worker, task int) {
 			w.multiplyByDots(e)
 		case *summedRows:
 			w.multiplyByAxpys(e)
+		case *streamedPanels:
+			w.multiplyByPanelRows(e)
 		}
 	}
 }

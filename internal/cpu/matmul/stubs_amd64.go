@@ -259,6 +259,32 @@ var axpysU8AVX2 = [][]func(*axpys){
 	{axpyU8AVX2_2x1, axpyU8AVX2_2x4},
 }
 
+func panelRowF32AVX2_1x1(x *panelRow)
+
+func panelRowF32AVX2_1x4(x *panelRow)
+
+func panelRowF32AVX2_2x1(x *panelRow)
+
+func panelRowF32AVX2_2x2(x *panelRow)
+
+var panelRowsF32AVX2 = [][]func(*panelRow){
+	{panelRowF32AVX2_1x1, panelRowF32AVX2_1x4},
+	{panelRowF32AVX2_2x1, panelRowF32AVX2_2x2},
+}
+
+func panelRowF64AVX2_1x1(x *panelRow)
+
+func panelRowF64AVX2_1x4(x *panelRow)
+
+func panelRowF64AVX2_2x1(x *panelRow)
+
+func panelRowF64AVX2_2x2(x *panelRow)
+
+var panelRowsF64AVX2 = [][]func(*panelRow){
+	{panelRowF64AVX2_1x1, panelRowF64AVX2_1x4},
+	{panelRowF64AVX2_2x1, panelRowF64AVX2_2x2},
+}
+
 func transpose32AVX2(x *move)
 
 func transpose64AVX2(x *move)
@@ -846,6 +872,45 @@ var axpysU8AVX512 = [][]func(*axpys){
 	{axpyU8AVX512_2x1, axpyU8AVX512_2x4},
 	{axpyU8AVX512_3x1, axpyU8AVX512_3x4},
 	{axpyU8AVX512_4x1, axpyU8AVX512_4x4},
+}
+
+func panelRowF32AVX512_1x1(x *panelRow)
+
+func panelRowF32AVX512_1x4(x *panelRow)
+
+func panelRowF32AVX512_2x1(x *panelRow)
+
+func panelRowF32AVX512_2x2(x *panelRow)
+
+var panelRowsF32AVX512 = [][]func(*panelRow){
+	{panelRowF32AVX512_1x1, panelRowF32AVX512_1x4},
+	{panelRowF32AVX512_2x1, panelRowF32AVX512_2x2},
+}
+
+func panelRowF64AVX512_1x1(x *panelRow)
+
+func panelRowF64AVX512_1x4(x *panelRow)
+
+func panelRowF64AVX512_2x1(x *panelRow)
+
+func panelRowF64AVX512_2x2(x *panelRow)
+
+var panelRowsF64AVX512 = [][]func(*panelRow){
+	{panelRowF64AVX512_1x1, panelRowF64AVX512_1x4},
+	{panelRowF64AVX512_2x1, panelRowF64AVX512_2x2},
+}
+
+func panelRowBF16AVX512_1x1(x *panelRow)
+
+func panelRowBF16AVX512_1x4(x *panelRow)
+
+func panelRowBF16AVX512_2x1(x *panelRow)
+
+func panelRowBF16AVX512_2x2(x *panelRow)
+
+var panelRowsBF16AVX512 = [][]func(*panelRow){
+	{panelRowBF16AVX512_1x1, panelRowBF16AVX512_1x4},
+	{panelRowBF16AVX512_2x1, panelRowBF16AVX512_2x2},
 }
 
 func transpose32AVX512(x *move)

@@ -59,7 +59,7 @@ func (w *work) panelsOfB(at *pass, packed bool) panels {
 	case inPlace:
 		return panels{p: p.columnsOfB(w.call, &w.cell, at.start, at.depth).p, step: p.b.row, stride: len(k.tiles[0]) * k.vectorBytes}
 	case prepacked:
-		return p.prepackedPanels(w.call, &w.cell, at.start)
+		return p.prepackedPanels(w.call, b, &w.cell, at.start)
 	case kept:
 		b.p = w.buffer(t.bBuffer + at.index*t.blockBytes)
 	default:
@@ -72,8 +72,9 @@ func (w *work) panelsOfB(at *pass, packed bool) panels {
 	return b
 }
 
-func (p *plan) prepackedPanels(call *backend.Call, c *cell, start int) panels {
-	b, k := p.tiled.panels, p.kernels
+// prepackedPanels returns the panels of the layout b at a cell's columns, from start on in its slice.
+func (p *plan) prepackedPanels(call *backend.Call, b panels, c *cell, start int) panels {
+	k := p.kernels
 	b.p = call.Args[op.MatMulB].Add(c.j/k.tileCols()*b.stride + (c.k+start)/k.group*b.step).Host()
 	return b
 }
