@@ -21,7 +21,7 @@ func TestPackedWeightsAreResidentOnce(t *testing.T) {
 	const width, weights = 6144, 4 * 6144 * 6144
 	dev, before := devicetest.Open(t, "cpu"), residentBytes(t)
 	model := parse(t, dev, mlp(width))
-	for _, rows := range []int{32, 32, 50, 128} {
+	for _, rows := range []int{1, 1, 32, 32, 2, 128} {
 		y := must(model.Run(t.Context(), arrays{"x": filled(1, rows, width)}))(t)["y"]
 		must(0, difference(y, filled(width+1, 1, width), 0, 0))(t)
 	}

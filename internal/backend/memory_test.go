@@ -8,8 +8,11 @@ import (
 
 func TestArenaKeepsLiveBuffersApart(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
-	for range 300 {
+	for round := range 300 {
 		buffers := make([]*Lifetime, 1+random.IntN(30))
+		if round == 0 {
+			buffers = make([]*Lifetime, mostPackedTightly+2000)
+		}
 		for i := range buffers {
 			first := random.IntN(20)
 			buffers[i] = &Lifetime{Bytes: 1 + random.IntN(3000), First: first, Last: first + random.IntN(6)}
