@@ -18,6 +18,7 @@ var (
 	ErrType        = errors.New("wrong element type")
 	ErrArgument    = errors.New("wrong argument")
 	ErrIndex       = errors.New("index out of range")
+	ErrOverflow    = errors.New("float16 overflow")
 	ErrMixed       = errors.New("tensor of another device or scope")
 	ErrFreed       = errors.New("used after it was freed or closed")
 	ErrBusy        = errors.New("tensor in use by another scope")
@@ -58,6 +59,8 @@ func classify(name string, err error) *Error {
 		if index.Family == op.FamilyCrossEntropy {
 			e.Op = "CrossEntropy"
 		}
+	case errors.Is(err, op.ErrOverflow):
+		e.Kind = ErrOverflow
 	case errors.Is(err, backend.ErrOutOfMemory):
 		e.Kind = ErrOutOfMemory
 	case errors.Is(err, tune.ErrNoPlan):

@@ -43,11 +43,35 @@ func commonFloat(tensors []*Tensor) (common op.DType) {
 	return cmp.Or(common, op.Float32)
 }
 
+// typedProgram returns the program that keeps p's float32 parts in float32, where an input or a
+// cast has the kernel compute in float64. first is the type of the first input, and others are the rest.
+func typedProgram(p *expr.Program, first op.DType, others []*Tensor) *expr.Program {
+	var singles, doubles uint64
+	for i := range 1 + len(others) {
+		t := first
+		if i > 0 {
+			t = others[i-1].layout.Type
+		}
+		if t.Size() >= 4 && t != op.Float32 {
+			doubles |= 1 << i
+		} else if t.IsFloat() {
+			singles |= 1 << i
+		}
+	}
+	if doubles == 0 && p.FloatBits < 64 {
+		return p
+	}
+	return p.Mixed(singles, doubles)
+}
+
 // express is elementwise for a user's expression, which may have several results.
 func (s *Scope) express(e *hook.Expression, inputs []*Tensor) []*Tensor {
 	results := make([]*Tensor, len(e.Types))
 	for i, t := range e.Types {
 		results[i] = s.emptyResult(cmp.Or(t, commonFloat(inputs)), inputs)
+	}
+	if p := typedProgram(e.Program, inputs[0].layout.Type, inputs[1:]); p != e.Program {
+		e = &hook.Expression{Program: p, Scalars: e.Scalars}
 	}
 	s.runMap(e.Program, e.Scalars, slices.Concat(inputs, results)...)
 	n, setBackward := s.trackAll(results, inputs)
@@ -100,11 +124,12 @@ func (s *Scope) giveExpressionGradients(n *node, e *hook.Expression, operands []
 type epilogue struct {
 	*hook.Expression
 	operands []*Tensor // after the result
+	result   op.DType
 }
 
 // admitEpilogue checks the options' expression, if they have one, against the result.
 func (s *Scope) admitEpilogue(o *settings, t op.DType, shape []int) epilogue {
-	e := epilogue{Expression: o.expression}
+	e := epilogue{Expression: o.expression, result: t}
 	switch {
 	case e.Expression == nil:
 		return e
@@ -133,7 +158,7 @@ func (e epilogue) fuse(o *settings) (custom *expr.Program, scalars []float64) {
 	if len(e.operands) == 1 {
 		o.residual = e.operands[0]
 	}
-	return e.Program, e.Scalars[1:]
+	return typedProgram(e.Program, e.result, e.operands), e.Scalars[1:]
 }
 
 // applyEpilogue is the pass of its own for an expression that was not fused.

@@ -5,8 +5,12 @@
 //	y := gate.Apply(s, x, 0.5)
 //
 // Each argument is a tensor or a number. Tensors broadcast, and a new number
-// compiles nothing. Values are computed in float32, or in float64 if a tensor or
-// a cast has that type or an integer type of 32 bits or more.
+// compiles nothing.
+//
+// Each operation is computed in float32, or in float64 if one of its own operands
+// is float64 or an integer of 32 bits or more. A number takes the precision of the
+// operation that reads it. So float64(x / 0.1) divides a float32 x in float32, and
+// float64(x) / 0.1 divides it in float64.
 //
 // An output that is a comparison is Bool, and one that is a cast has that type.
 // Any other has the widest float type among the tensors, or float32 if there is none.
@@ -18,6 +22,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/expr"
@@ -40,6 +45,7 @@ type Kernel struct {
 	manner  expr.Manner
 	// programs has one for each set of the arguments that are tensors.
 	programs sync.Map
+	watched  atomic.Pointer[Kernel] // what hook.Watch has made of it
 }
 
 // Compile makes a kernel. The names give the order of its arguments; with none,
@@ -129,10 +135,29 @@ func (n *node) fixedType() op.DType {
 func (k *Kernel) Names() []string { return slices.Clone(k.names) }
 
 // WithFastMath returns the kernel with a GPU's quicker forms of division, sqrt,
-// exp, log, tanh, sigmoid, silu, sin, cos and tan in float32. They can be off by
-// 5e-4 of the result or of 1, and treat denormals as 0. The CPU is not affected.
+// exp, log, tanh, sigmoid, silu, gelu_tanh, sin, cos and tan in float32. They can be
+// off by 5e-4 of the result or of 1, and treat denormals as 0. A GPU may then also
+// round a product and the sum after it only once. The CPU is not affected.
 func (k *Kernel) WithFastMath() *Kernel {
-	return &Kernel{names: k.names, outputs: k.outputs, types: k.types, manner: expr.Manner{FastMath: true, FloatBits: k.manner.FloatBits}}
+	fast := k.clone()
+	fast.manner.FastMath = true
+	return fast
+}
+
+func (k *Kernel) clone() *Kernel {
+	return &Kernel{names: k.names, outputs: k.outputs, types: k.types, manner: k.manner}
+}
+
+func init() {
+	hook.Watch = func(kernel any) any {
+		k := kernel.(*Kernel)
+		if k.watched.Load() == nil {
+			watched := k.clone()
+			watched.manner.Watched = true
+			k.watched.Store(watched)
+		}
+		return k.watched.Load()
+	}
 }
 
 // Apply runs a kernel that has one output. Each argument is a [*tenon.Tensor]

@@ -174,7 +174,7 @@ func TestTypes(t *testing.T) {
 			{"x / 2", []any{s.Full(tenon.Int8, 3)}, tenon.Float32, 1.5},
 			{"x < 3.5", []any{s.Full(tenon.Int8, 3)}, tenon.Bool, 1},
 			{"int32(x + 2)", []any{whole}, tenon.Int32, 16777219},
-			{"float64(x + 1e-10) - x", []any{s.Full(tenon.Float32, 0x1p-3)}, tenon.Float32, float64(float32(0x1p-3 + 1e-10 - 0x1p-3))},
+			{"(float64(x) + 1e-10) - x", []any{s.Full(tenon.Float32, 0x1p-3)}, tenon.Float32, float64(float32(0x1p-3 + 1e-10 - 0x1p-3))},
 		} {
 			y := fuse.MustParse(c.text).Apply(s, c.args...)
 			if dt.Near(t, s, c.text, y, []float64{c.want}, 1e-6); y.Type() != c.dtype {

@@ -17,9 +17,13 @@ import (
 
 const shift = 0.5
 
-// Separate operators make three passes over memory.
+// Below lowest, the sigmoid is 0. Holding x there makes the gate −shift at −Inf, where x·sigmoid(x) is NaN.
+const lowest = -1e4
+
+// Separate operators make four passes over memory.
 func separate(s *tenon.Scope, x ...*tenon.Tensor) *tenon.Tensor {
-	return s.AddScalar(s.Mul(x[0], s.Sigmoid(x[0])), -shift)
+	held := s.Maximum(x[0], s.Full(x[0].Type(), lowest))
+	return s.AddScalar(s.Mul(held, s.Sigmoid(held)), -shift)
 }
 
 // An expression makes one, on any device, and brings its own gradient.
@@ -31,7 +35,7 @@ func fused(s *tenon.Scope, x ...*tenon.Tensor) *tenon.Tensor { return expression
 const source = `
 __global__ void forward(const float* x, float* y, long n, float shift) {
     for (long i = blockIdx.x * 1024L + threadIdx.x, k = 0; k < 4 && i < n; k++, i += 256) {
-        y[i] = x[i] / (1 + expf(-x[i])) - shift;
+        y[i] = fmaxf(x[i], -1e4f) / (1 + expf(-x[i])) - shift;
     }
 }
 
@@ -39,7 +43,7 @@ __global__ void backward(const float* x, const float* dy, float* dx, long n) {
     long i = blockIdx.x * 256L + threadIdx.x;
     if (i >= n) return;
     float sigmoid = 1 / (1 + expf(-x[i]));
-    dx[i] = dy[i] * sigmoid * (1 + x[i] * (1 - sigmoid));
+    dx[i] = dy[i] * sigmoid * (1 + fminf(fmaxf(x[i], -1e4f), 1e4f) * (1 - sigmoid));
 }`
 
 func inCUDA(dev *tenon.Device) (kerneltest.Func, error) {
@@ -81,8 +85,7 @@ func run(ctx context.Context, device string, elements int, out io.Writer) error 
 		ways = append(ways, own)
 	}
 	for i, way := range ways {
-		// At −Inf the reference gives NaN, where silu gives its limit.
-		test := kerneltest.Test{Kernel: way, Reference: separate, Gradients: true, Finite: true}
+		test := kerneltest.Test{Kernel: way, Reference: separate, Gradients: true}
 		if err := test.Check(ctx, dev); err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@
 //
 // A program has no element type. Every value in it has one compute type that
 // the caller picks (see op.Map); a comparison gives 1 or 0 in that type.
+// [Program.Mixed] makes the float32 parts of a float64 program round as float32 does.
 package expr
 
 // An Expr is a node of an expression. Nodes are immutable and may be shared.
@@ -46,6 +47,14 @@ func (e *Expr) Times(v float64) *Expr { return e.Mul(Const(v)) }
 
 // Then applies a primitive of one argument to e.
 func (e *Expr) Then(op Op) *Expr { return Apply(op, e) }
+
+// Before undoes Then: it returns the argument if e applies op, and otherwise e.
+func (e *Expr) Before(op Op) *Expr {
+	if e.op == op {
+		return e.args[0]
+	}
+	return e
+}
 
 // Select is a where cond is not 0, and b elsewhere.
 func Select(cond, a, b *Expr) *Expr { return Apply(OpSelect, cond, a, b) }

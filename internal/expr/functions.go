@@ -26,7 +26,7 @@ func Names() []string { return slices.Sorted(maps.Keys(functions())) }
 
 var functions = sync.OnceValue(func() map[string]Function {
 	all := map[string]Function{
-		"+": primitive(OpAdd), "-": primitive(OpSub), "*": primitive(OpMul), "/": primitive(OpDiv), "where": primitive(OpSelect),
+		"+": primitive(OpAdd), "-": primitive(OpSub), "*": primitive(OpRoundedMul), "/": primitive(OpDiv), "where": primitive(OpSelect),
 
 		"<": truth(primitive(OpLess)), "<=": truth(primitive(OpLessEqual)), "==": truth(primitive(OpEqual)),
 		">":  truth(ofTwo(func(a, b *Expr) *Expr { return Apply(OpLess, b, a) })),
@@ -40,17 +40,15 @@ var functions = sync.OnceValue(func() map[string]Function {
 		"isnan": truth(ofOne(func(x *Expr) *Expr { return not(Apply(OpEqual, x, x)) })),
 		"isinf": truth(ofOne(func(x *Expr) *Expr { return Select(x.Sub(x), Apply(OpEqual, x, x), zero) })),
 
-		"pow": ofTwo(pow), "mod": ofTwo(mod), "gelu": ofOne(GELU), "gelu_tanh": ofOne(GELUTanh), "softplus": ofOne(softplus),
+		"pow": ofTwo(pow), "mod": ofTwo(mod), "softplus": ofOne(softplus),
 		"ceil":  ofOne(func(x *Expr) *Expr { return x.Then(OpNeg).Then(OpFloor).Then(OpNeg) }),
 		"sign":  ofOne(func(x *Expr) *Expr { return Apply(OpLess, zero, x).Sub(Apply(OpLess, x, zero)) }),
 		"rsqrt": ofOne(func(x *Expr) *Expr { return one.Div(x.Then(OpSqrt)) }),
 		"log2":  ofOne(func(x *Expr) *Expr { return x.Then(OpLog).Div(Const(math.Ln2)) }),
 		"log10": ofOne(func(x *Expr) *Expr { return x.Then(OpLog).Div(Const(math.Ln10)) }),
 		"clamp": {Arity: 3, Build: func(x ...*Expr) *Expr { return clamp(x[0], x[1], x[2]) }},
-
-		"float64": ofOne(func(x *Expr) *Expr { return x }),
 	}
-	spelledOtherwise := []Op{OpAdd, OpSub, OpMul, OpDiv, OpLess, OpLessEqual, OpEqual, OpSelect, OpPow}
+	spelledOtherwise := []Op{OpAdd, OpSub, OpMul, OpRoundedMul, OpDiv, OpLess, OpLessEqual, OpEqual, OpSelect, OpPow}
 	for op := OpConst + 1; op < opEnd; op++ {
 		if !slices.Contains(spelledOtherwise, op) {
 			all[op.Row().Name] = primitive(op)
@@ -85,9 +83,9 @@ func pow(x, y *Expr) *Expr {
 		case 1:
 			return x
 		case 2:
-			return x.Mul(x)
+			return Apply(OpRoundedMul, x, x)
 		case 3:
-			return x.Mul(x).Mul(x)
+			return Apply(OpRoundedMul, x.Mul(x), x)
 		case -1:
 			return one.Div(x)
 		}

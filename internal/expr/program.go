@@ -32,6 +32,7 @@ type Program struct {
 	text      string
 	reads     uint64
 	gradients sync.Map // sets of inputs and outputs → *Program
+	mixed     sync.Map // pairs of sets of inputs → *Program
 }
 
 // A Manner says how a program is computed.
@@ -40,6 +41,8 @@ type Manner struct {
 	FastMath bool
 	// FloatBits, if it is 32 or 64, asks for floats that wide at least, even on integers.
 	FloatBits int
+	// Watched makes a map of one output report float16 overflow; see op.Map.Alarm.
+	Watched bool
 }
 
 // Compile makes the program that computes outputs from the given number of inputs.

@@ -34,6 +34,8 @@ const (
 	OpErf
 	OpSigmoid
 	OpSiLU
+	OpGELU
+	OpGELUTanh
 	OpReLU
 
 	// OpCount is one past the primitives that the built-in operators are made of.
@@ -91,10 +93,6 @@ func unary(f func(float64) float64) func(a, _, _ float64) float64 {
 }
 
 func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
-
-// saturated is far enough out that sigmoid is exactly 0 or 1 in every type.
-// Clamping to it keeps ∞ · 0 out of SiLU and its gradient.
-const saturated = 1e4
 
 var zero, one = Const(0), Const(1)
 
@@ -226,11 +224,13 @@ func basicRows() []Row {
 			CUDA: "(a < T(-1e4) ? T(-1e4) : a) / (T(1) + exp(-a))", FastCUDA: "(a < -1e4f ? -1e4f : a) * quick_sigmoid(a)",
 			CPU: function((*vector.Builder).SiLU),
 			Grad: func(x []*Expr, _, dy *Expr) []*Expr {
-				c := Apply(OpMin, Apply(OpMax, x[0], Const(-saturated)), Const(saturated))
+				c := clampToSaturated(x[0])
 				s := c.Then(OpSigmoid)
 				return grads(dy.Mul(s.Mul(c.Mul(one.Sub(s)).Add(one))))
 			},
 		},
+		OpGELU:     geluRow(),
+		OpGELUTanh: geluTanhRow(),
 		OpReLU: {
 			Name: "relu", Arity: 1, Float: relu[float64], Int: relu[int64], Uint: relu[uint64], CUDA: "a <= T(0) ? T(0) : a",
 			CPU: func(v *vector.Builder, a, _, _ vector.Value) vector.Value {

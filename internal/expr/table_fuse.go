@@ -28,11 +28,15 @@ const (
 	OpAcosh
 	OpAtanh
 	OpDetach
+	// OpRoundedMul is a product that a GPU may not join with a sum into one multiply-add. Its
+	// result is rounded first, as it is on the CPU and between separate operators.
+	OpRoundedMul
 
 	// These convert to a type and back. Those to 32 or 64 bits of integer need a compute type that holds them.
 	OpFloat16
 	OpBFloat16
 	OpFloat32
+	OpFloat64
 	OpInt8
 	OpUint8
 	OpInt16
@@ -84,10 +88,16 @@ func fuseRows() [opEnd]Row {
 			Name: "detach", Arity: 1, Float: first[float64], Int: first[int64], Uint: first[uint64], CUDA: "a",
 			CPU: func(_ *builder, a, _, _ vector.Value) vector.Value { return a },
 		},
+		OpRoundedMul: {
+			Name: "mul_rounded", Arity: 2, Float: mul[float64], CUDA: "rounded_product(a, b)", FastCUDA: "a * b",
+			CPU:  instruction(vector.Mul),
+			Grad: func(x []*Expr, _, dy *Expr) []*Expr { return grads(dy.Mul(x[1]), dy.Mul(x[0])) },
+		},
 
 		OpFloat16:  toFloat("float16", "f16", single, vector.Narrow{Mantissa: 10, Bias: 15}),
 		OpBFloat16: toFloat("bfloat16", "bf16", single, vector.Narrow{Mantissa: 7, Bias: 127}),
 		OpFloat32:  toFloat("float32", "float", single),
+		OpFloat64:  toFloat("float64", "T"),
 		OpInt8:     toInteger[int8](8),
 		OpUint8:    toInteger[uint8](8),
 		OpInt16:    toInteger[int16](16),

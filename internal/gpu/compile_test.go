@@ -28,7 +28,7 @@ func problemsToCompile() (problems []op.Desc) {
 	for _, c := range cases {
 		problems = append(problems, c.Desc)
 	}
-	for _, m := range hugeMaps() {
+	for _, m := range slices.Concat(hugeMaps(), watchedMaps()) {
 		problems = append(problems, m)
 	}
 	return problems

@@ -22,6 +22,9 @@ func planTiledMap(b *builder, m op.Map) error {
 }
 
 func planDirectMap(b *builder, m op.Map) error {
+	if m.Program.Watched && newMapJob(m, nil).tile() {
+		return backend.Refusal(op.WatchedAlone)
+	}
 	job := newMapJob(m, operands(m.Count()))
 	job.direct()
 	job.launch(b)
@@ -260,6 +263,9 @@ func (j *mapJob) kernel() kernel {
 	}
 	ds := defines{"COMPUTE": j.Compute, "PROGRAM": programCode(j.Program, j.Compute, toHalves)}
 	ds["INPUTS(X)"], ds["OUTPUTS(X)"], ds["SCALARS(X)"] = inputs.String(), outputs.String(), scalars.String()
+	if ds["WATCHED"] = j.Program.Watched; j.Program.Watched {
+		ds["ALARM"] = programCode(j.Alarm(), j.Compute, toHalves)
+	}
 	ds["FIRST_OUTPUT"], ds["SLOTS"] = j.Program.Inputs, j.Count()
 	ds["RANK"], ds["WIDE_INDEX"] = j.Rank, j.wideIndex()
 	ds["THREADS"], ds["VEC"], ds["UNROLL"], ds["TILE"] = mapThreads, j.vec, j.unroll(), 0
@@ -283,15 +289,15 @@ func (j *mapJob) launch(b *builder) {
 	for i := range j.Program.Scalars {
 		args = append(args, scalar{i, j.Compute})
 	}
-	var guard ref
-	if j.Guarded {
-		guard = faultFlag
+	var fault ref
+	if j.Guarded || j.Program.Watched {
+		fault = faultFlag
 	}
 	var strides []int
 	for slot := range j.Count() {
 		strides = append(strides, j.Strides[slot][:j.Rank]...)
 	}
-	args = append(args, guard, j.sizes(), strides)
+	args = append(args, fault, j.sizes(), strides)
 
 	g := blocksOf(mapThreads, op.CeilDiv(j.Len(), j.vec*j.unroll()))
 	if j.tiled {

@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -12,7 +13,14 @@ import (
 
 // forHalves has the primitives that take their fast form for results that are rounded
 // to a half type. Their relative error, 1e-5 at most, is lost in that rounding.
-var forHalves = map[expr.Op]bool{expr.OpSigmoid: true, expr.OpSiLU: true}
+var forHalves = map[expr.Op]bool{expr.OpSigmoid: true, expr.OpSiLU: true, expr.OpGELUTanh: true}
+
+// hasSteps reports whether a user's program has a primitive that could turn the error of a fast form into a jump.
+func hasSteps(p *expr.Program) bool {
+	return p.FloatBits > 0 && slices.ContainsFunc(p.Code, func(in expr.Instr) bool {
+		return in.Op == expr.OpFmod || in.Op != expr.OpDetach && in.Op.Row().Arity > 0 && in.Op.Row().Grad == nil
+	})
+}
 
 // mostScalars is how many a kernel with an expression in its epilogue takes, alpha included.
 const mostScalars = 4
@@ -34,6 +42,7 @@ func customScalar(e op.Epilogue, i int) any {
 // precisely than a half type holds it.
 func programCode(p *expr.Program, compute op.DType, toHalves bool) string {
 	var body strings.Builder
+	toHalves = toHalves && !hasSteps(p)
 	for at, in := range p.Code {
 		fmt.Fprintf(&body, "T v%d; { ", at)
 		switch row := in.Op.Row(); in.Op {

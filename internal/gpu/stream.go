@@ -30,16 +30,23 @@ type stream struct {
 
 	cudnn driver.CuDNN // or 0, until it is needed
 
+	entries     int  // the calls of Enter that have had no Leave yet
 	overlapping bool // a graph is being recorded, whose kernels may start early
 }
 
 // faultReport mirrors the prelude's FaultReport.
 type faultReport struct {
-	kind          int64
-	index, length int64
+	kind             int64
+	index, length    int64
+	nonFiniteEntered int64
 }
 
-// faultFamilies gives the family for each of the prelude's FaultKinds.
+func (s *stream) faultReport() *faultReport { return (*faultReport)(unsafe.Pointer(&s.report[0])) }
+
+// faultOverflow is the prelude's HALF_OVERFLOW.
+const faultOverflow = 3
+
+// faultFamilies gives the family for each of the prelude's FaultKinds that is a bad index.
 var faultFamilies = [...]op.Family{1: op.FamilyGather, 2: op.FamilyCrossEntropy}
 
 // The prelude's Fault is a flag and then the address of the report.
@@ -81,9 +88,20 @@ func (s *stream) init() (err error) {
 	return err
 }
 
-func (s *stream) Enter() error { return s.context.Enter() }
+func (s *stream) Enter() error {
+	err := s.context.Enter()
+	if err == nil {
+		s.entries++
+	}
+	return err
+}
 
-func (s *stream) Leave() { s.context.Leave() }
+func (s *stream) Leave() {
+	if s.entries--; s.entries == 0 {
+		s.faultReport().nonFiniteEntered = 0
+	}
+	s.context.Leave()
+}
 
 func (s *stream) Upload(dst backend.Ptr, src []byte) error {
 	return s.staging.upload(s.handle, address(dst), src)
@@ -98,12 +116,15 @@ func (s *stream) Sync() error {
 		return err
 	}
 	s.staging.used = 0
-	report := (*faultReport)(unsafe.Pointer(&s.report[0]))
+	report := s.faultReport()
 	if report.kind == 0 {
 		return nil
 	}
-	bad := &op.IndexError{Family: faultFamilies[report.kind], Index: report.index, Length: report.length}
-	*report = faultReport{}
+	bad := op.ErrOverflow
+	if report.kind != faultOverflow {
+		bad = &op.IndexError{Family: faultFamilies[report.kind], Index: report.index, Length: report.length}
+	}
+	report.kind = 0
 	if err := s.handle.Fill(s.fault, 0, faultFlagBytes); err != nil {
 		return err
 	}

@@ -31,9 +31,9 @@ func (a Activation) Apply(x *expr.Expr) *expr.Expr {
 	case ReLU:
 		return x.Then(expr.OpReLU)
 	case GELU:
-		return expr.GELU(x)
+		return x.Then(expr.OpGELU)
 	case GELUTanh:
-		return expr.GELUTanh(x)
+		return x.Then(expr.OpGELUTanh)
 	case SiLU:
 		return x.Then(expr.OpSiLU)
 	default:

@@ -17,12 +17,17 @@ func Register(m *host.Machine) {
 		if p.kernel.whyNot != nil {
 			return nil, backend.Refusal(p.kernel.whyNot.Error())
 		}
-		return p.plan(), nil
+		return watchIfAsked(m.ISA, &d, p.plan()), nil
 	}
 	if jit.Serves(m.ISA) {
 		m.Register(op.FamilyMap, backend.For("compiled", compiled))
 	}
-	m.Register(op.FamilyMap, backend.For("interpreted", func(d op.Map) (*backend.Plan, error) { return newMapPlan(host.Generic, &d).plan(), nil }))
+	m.Register(op.FamilyMap, backend.For("interpreted", func(d op.Map) (*backend.Plan, error) {
+		if d.Program.Watched && jit.Serves(m.ISA) && newMapPlan(m.ISA, &d).kernel.whyNot == nil {
+			return nil, backend.Refusal(op.WatchedAlone)
+		}
+		return watchIfAsked(host.Generic, &d, newMapPlan(host.Generic, &d).plan()), nil
+	}))
 	m.Register(op.FamilyRandom, backend.For("philox", func(d op.Random) (*backend.Plan, error) { return planRandom(m.ISA, d), nil }))
 }
 

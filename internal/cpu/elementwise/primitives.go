@@ -20,7 +20,7 @@ func apply[T number](o expr.Op, y, a, b, c []T) {
 		for i := range y {
 			y[i] = a[i] - b[i]
 		}
-	case expr.OpMul:
+	case expr.OpMul, expr.OpRoundedMul:
 		for i := range y {
 			y[i] = a[i] * b[i]
 		}
@@ -102,6 +102,11 @@ func applyExponential[T number](o expr.Op, y, a []T) bool {
 	case expr.OpSiLU:
 		for i, x := range a {
 			y[i] = T(max(float64(x), -roughExpLimit) / (1 + roughExp(-float64(x))))
+		}
+	case expr.OpGELUTanh:
+		for i := range a {
+			x := max(float64(a[i]), -roughExpLimit)
+			y[i] = T(x / (1 + roughExp(-x*(x*x*expr.GELUCubic+expr.GELULinear))))
 		}
 	default:
 		return false

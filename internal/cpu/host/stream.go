@@ -11,16 +11,26 @@ type stream struct {
 	workers *workers
 	job     *job
 
+	entries          int // the calls of Enter that have had no Leave yet
 	nonFiniteEntered bool
 }
 
-// NonFiniteEntered points to the stream's note that an infinity or a NaN was converted to float16. Leave clears it.
+// NonFiniteEntered points to the stream's note that an infinity or a NaN was converted to float16. The outermost Leave clears it.
 func NonFiniteEntered(s backend.Stream) *bool { return &s.(*stream).nonFiniteEntered }
 
-func (*stream) Enter() error { return nil }
-func (s *stream) Leave()     { s.nonFiniteEntered = false }
-func (*stream) Sync() error  { return nil }
-func (*stream) Close()       {}
+func (s *stream) Enter() error {
+	s.entries++
+	return nil
+}
+
+func (s *stream) Leave() {
+	if s.entries--; s.entries == 0 {
+		s.nonFiniteEntered = false
+	}
+}
+
+func (*stream) Sync() error { return nil }
+func (*stream) Close()      {}
 
 func (*stream) Upload(dst backend.Ptr, src []byte) error {
 	copy(backend.Slice[byte](dst, len(src)), src)

@@ -3,9 +3,25 @@
 //
 // INPUTS(X) and OUTPUTS(X) expand to X(slot, type, access) for each operand;
 // outputs take the slots from FIRST_OUTPUT to SLOTS. SCALARS(X) expands to X(i).
+// If the program is WATCHED, ALARM is the code of op.Map.Alarm.
 #include "program.cuh"
 
 INLINE void program(const T* in, const T* scalars, T* out) { PROGRAM }
+
+// These mirror op.Alarm.
+enum Alarm { ALARM_ENTERED = 1, ALARM_MET, ALARM_OVERFLOW };
+
+// watch acts on the alarm of one element. There seldom is one, so it may read the host's memory.
+INLINE void watch(const T* in, const T* scalars, Fault* fault) {
+#if WATCHED
+    T out[1];
+    ALARM
+    if (out[0] == T(0)) return;
+    volatile i64* entered = &fault->report->non_finite_entered;
+    if (out[0] == T(ALARM_ENTERED)) *entered = 1;
+    else if (out[0] == T(ALARM_OVERFLOW) || !*entered) fault->raise(HALF_OVERFLOW, 0, 0);
+#endif
+}
 
 // How a thread reaches its VEC elements of an operand.
 enum Access {
@@ -43,6 +59,7 @@ struct Space {
     const Strides& strides;
     void* const* data;
     const T* scalars;
+    Fault* fault;
 
     INLINE Index offset(int slot, Index i) const {
         Index sum = 0;
@@ -108,6 +125,7 @@ struct Space {
             T element[SLOTS];
 #define TAKE(slot, S, ACCESS) element[slot] = values[slot][j];
             INPUTS(TAKE)
+            watch(element, scalars, fault);
             program(element, scalars, element + FIRST_OUTPUT);
 #define GIVE(slot, S, ACCESS) values[slot][j] = element[slot];
             OUTPUTS(GIVE)
@@ -121,16 +139,17 @@ struct Space {
 #define SCALAR_PARAMETER(i) T scalar##i,
 #define PARAMETERS                                                                \
     INPUTS(POINTER_PARAMETER) OUTPUTS(POINTER_PARAMETER) SCALARS(SCALAR_PARAMETER) \
-    const Fault* guard, const Shape shape, const Strides strides
+    Fault* fault, const Shape shape, const Strides strides
 
 #define POINTER(slot, S, ACCESS) data[slot] = data##slot;
 #define SCALAR(i) scalar##i,
-#define OPEN_SPACE                          \
-    if (guard && guard->raised) return;     \
-    void* data[SLOTS];                      \
-    INPUTS(POINTER) OUTPUTS(POINTER)        \
-    const T scalars[] = {SCALARS(SCALAR) 0}; \
-    const Space space{shape, strides, data, scalars};
+// A kernel that is not watched gets the fault only if it is guarded.
+#define OPEN_SPACE                                  \
+    if (!WATCHED && fault && fault->raised) return; \
+    void* data[SLOTS];                              \
+    INPUTS(POINTER) OUTPUTS(POINTER)                \
+    const T scalars[] = {SCALARS(SCALAR) 0};        \
+    const Space space{shape, strides, data, scalars, fault};
 
 #if TILE == 0
 
@@ -168,6 +187,7 @@ KERNEL(THREADS) elementwise(PARAMETERS, Index length) {
         T element[SLOTS];
 #define READ_ONE(slot, S, ACCESS) element[slot] = space.read_one<S, ACCESS>(slot, i);
         INPUTS(READ_ONE)
+        watch(element, scalars, fault);
         program(element, scalars, element + FIRST_OUTPUT);
 #define WRITE_ONE(slot, S, ACCESS) space.write_one<S, ACCESS>(slot, i, element[slot]);
         OUTPUTS(WRITE_ONE)

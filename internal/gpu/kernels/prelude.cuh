@@ -181,18 +181,21 @@ template <class T> INLINE T warp_sum(T x) {
     return x;
 }
 
-enum FaultKind { BAD_GATHER_INDEX = 1, BAD_LABEL = 2 };
+enum FaultKind { BAD_GATHER_INDEX = 1, BAD_LABEL = 2, HALF_OVERFLOW = 3 };
 
 // A FaultReport is in the host's memory, so that Sync reads it without a copy.
-struct FaultReport { i64 kind, index, length; };
+struct FaultReport {
+    i64 kind, index, length;
+    i64 non_finite_entered;  // see op.AlarmEntered
+};
 
 // A Fault belongs to a stream; pass faultFlag for a Fault*. Once it is raised,
-// guarded kernels do nothing, until Sync has returned the op.IndexError.
+// guarded kernels do nothing, until Sync has returned its error.
 struct Fault {
     u64 raised;
     FaultReport* report;
 
     INLINE void raise(FaultKind kind, i64 index, i64 length) {
-        if (atomicExch(&raised, 1ull) == 0) *report = {kind, index, length};
+        if (atomicExch(&raised, 1ull) == 0) report->kind = kind, report->index = index, report->length = length;
     }
 };

@@ -8,6 +8,10 @@ INLINE T from_bits(u64 bits) {
     return value;
 }
 
+// The compiler never joins these with a sum into a multiply-add.
+INLINE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+INLINE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+
 INLINE float quick_sigmoid(float x) {
     float e, y;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(e) : "f"(x * -1.44269504f));
