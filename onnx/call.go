@@ -138,7 +138,7 @@ func (c *call) tensor(v *value) (t *tensor) {
 	case v.tensor != nil:
 		return v.tensor
 	case v.array != nil:
-		t = c.upload(c.Scope, *v.array)
+		t = lend(c.Scope, *v.array)
 	default:
 		c.timed(v.pending.label(), func() { t = v.pending.compute(c, v) })
 	}

@@ -103,7 +103,7 @@ func (c *call) resultType(otherwise tenon.DType) tenon.DType {
 	if c.Has("dtype") {
 		otherwise = c.elementType(c.Int("dtype", 0))
 	}
-	return c.own(otherwise)
+	return otherwise
 }
 
 // diagonals evaluates a condition on column, row and k, for the last two axes of a result of that type and shape.

@@ -53,7 +53,7 @@ func conv(c *call) *value {
 type convolver = func(s *tenon.Scope, x, w, bias *tensor, options ...tenon.Option) *tensor
 
 func (c *call) pendingConv(shape []int, convolve convolver, options []tenon.Option) *value {
-	return &value{dtype: c.own(c.input(0).dtype), shape: shape, pending: &contraction{
+	return &value{dtype: c.input(0).dtype, shape: shape, pending: &contraction{
 		name: c.op, a: c.settled(c.input(0)), b: c.settled(c.input(1)), bias: c.settled(c.optional(2)), biasAxis: 1, convolve: convolve, options: options,
 	}}
 }

@@ -22,11 +22,12 @@ var unaryFunctions = map[string]function{
 	"Acos": {text: "acos($1)"}, "Acosh": {text: "acosh($1)"}, "Asin": {text: "asin($1)"}, "Asinh": {text: "asinh($1)"},
 	"Atan": {text: "atan($1)"}, "Atanh": {text: "atanh($1)"}, "Cos": {text: "cos($1)"}, "Cosh": {text: "cosh($1)"},
 	"Sin": {text: "sin($1)"}, "Sinh": {text: "sinh($1)"}, "Tan": {text: "tan($1)"}, "Tanh": {text: "tanh($1)"},
-	"Ceil": {text: "ceil($1)"}, "Floor": {text: "floor($1)"}, "Round": {text: "round($1)"}, "Sign": {text: "sign($1)"},
+	"Ceil": {text: "ceil($1)"}, "Floor": {text: "floor($1)"}, "Round": {text: "round($1)"}, "Sign": {text: "where(isnan($1), $1, sign($1))"},
 	"Erf": {text: "erf($1)"}, "Exp": {text: "exp($1)"}, "Log": {text: "log($1)"}, "Sqrt": {text: "sqrt($1)"},
+	"Expm1": {text: "expm1($1)"}, "Log1p": {text: "log1p($1)"},
 	"Reciprocal": {text: "1 / $1"}, "Sigmoid": {text: "sigmoid($1)"}, "Softplus": {text: "softplus($1)"},
-	"Softsign": {text: "$1 / (1 + abs($1))"}, "Mish": {text: "$1 * tanh(softplus($1))"},
-	"HardSwish":       {text: "$1 * clamp($1 * (1 / 6) + 0.5, 0, 1)"},
+	"Softsign": {text: "where(isinf($1), sign($1), $1 / (1 + abs($1)))"}, "Mish": {text: gatedBy("tanh(softplus($1))")},
+	"HardSwish":       {text: gatedBy("clamp($1 * (1 / 6) + 0.5, 0, 1)")},
 	"HardSigmoid":     {"clamp($1 * %s + %s, 0, 1)", []attribute{{"alpha", 0.2}, {"beta", 0.5}}},
 	"LeakyRelu":       {"where($1 < 0, $1 * %s, $1)", []attribute{{"alpha", 0.01}}},
 	"ThresholdedRelu": {"where($1 > %s, $1, 0)", []attribute{{"alpha", 1}}},
@@ -35,6 +36,9 @@ var unaryFunctions = map[string]function{
 	"Selu":            {"%s * where($1 > 0, $1, %s * expm1($1))", []attribute{{"gamma", 1.05070102214813232421875}, {"alpha", 1.67326319217681884765625}}},
 	"Shrink":          {"where($1 < -%[1]s, $1 + %[2]s, where($1 > %[1]s, $1 - %[2]s, 0))", []attribute{{"lambd", 0.5}, {"bias", 0}}},
 }
+
+// gatedBy returns the text of x times a gate that falls to 0. At an infinity it gives the limit, 0, in place of ∞ · 0.
+func gatedBy(gate string) string { return "where(" + gate + " == 0, 0, $1 * " + gate + ")" }
 
 func (f function) spell(number func(attribute) float64) string {
 	var numbers []any
@@ -67,13 +71,7 @@ func init() {
 		"Add": (*call).add, "Sum": (*call).add, "Sub": (*call).subtract, "Mul": (*call).multiply, "Div": (*call).divide,
 		"Max": (*call).larger, "Min": (*call).smaller, "Pow": (*call).power, "Mod": (*call).remainder,
 	} {
-		defineValue(name, func(c *call) *value {
-			result := c.input(0)
-			for i := 1; i < len(c.in); i++ {
-				result = f(c, result, c.input(i))
-			}
-			return result
-		})
+		defineAll(name, overInputs(f))
 	}
 	markOnHost("on integers", "Div", "Mod", "Pow")
 	defineValue("Mean", func(c *call) *value {
@@ -91,7 +89,7 @@ func init() {
 	})
 	defineValue("Swish", func(c *call) *value {
 		if alpha := c.Float("alpha", 1); alpha != 1 {
-			return c.unary("$1 * sigmoid($1 * " + literal(alpha) + ")")
+			return c.unary(gatedBy("sigmoid($1 * " + literal(alpha) + ")"))
 		}
 		return c.unary("silu($1)")
 	})
@@ -113,6 +111,17 @@ func init() {
 	defineValue("CastLike", func(c *call) *value { return c.cast(c.input(0), c.input(1).dtype) })
 	defineValue("Identity", func(c *call) *value { return c.input(0) })
 	defineAll("Dropout", dropout, 1, 2)
+}
+
+// overInputs returns the operator that combines all its inputs with f, from the first to the last.
+func overInputs(f func(c *call, a, b *value) *value) func(*call) []*value {
+	return func(c *call) []*value {
+		result := c.input(0)
+		for i := 1; i < len(c.in); i++ {
+			result = f(c, result, c.input(i))
+		}
+		return []*value{result}
+	}
 }
 
 func defineComparison(name, text string, integers exact) {
@@ -147,7 +156,7 @@ func relu(c *call) *value {
 }
 
 func (c *call) binary(text string, integers exact, a, b *value) *value {
-	if c.own(a.dtype) != c.own(b.dtype) {
+	if a.dtype != b.dtype {
 		c.fail("the types %v and %v differ", a.dtype, b.dtype)
 	} else if !a.dtype.IsFloat() {
 		return computed(integers(c.Scope, c.tensor(a), c.tensor(b)))
@@ -161,7 +170,21 @@ func (c *call) add(a, b *value) *value {
 			return sum
 		}
 	}
-	return c.binary("$1 + $2", (*tenon.Scope).Add, a, b)
+	return c.plainAdd(a, b)
+}
+
+// The plain operators leave a pending product to be rounded before they read it.
+func (c *call) plainAdd(a, b *value) *value { return c.binary("$1 + $2", (*tenon.Scope).Add, a, b) }
+
+func (c *call) plainMultiply(a, b *value) *value {
+	return c.binary("$1 * $2", (*tenon.Scope).Mul, a, b)
+}
+
+func (c *call) plainDivide(a, b *value) *value {
+	if !a.dtype.IsFloat() {
+		return c.onIntegers(a, b, quotient[int64], quotient[uint64])
+	}
+	return c.binary("$1 / $2", nil, a, b)
 }
 
 func (c *call) subtract(a, b *value) *value { return c.binary("$1 - $2", (*tenon.Scope).Sub, a, b) }
@@ -174,34 +197,40 @@ func (c *call) smaller(a, b *value) *value {
 	return c.binary("min($1, $2)", (*tenon.Scope).Minimum, a, b)
 }
 
-func (c *call) multiply(a, b *value) *value {
-	if a.len() == 1 && a.array != nil {
-		a, b = b, a
+// numberLast orders the operands of a product so that a number that the host knows comes second.
+func numberLast(a, b *value) (*value, *value) {
+	if _, ok := a.number(); ok {
+		return b, a
 	}
+	return a, b
+}
+
+func (c *call) multiply(a, b *value) *value {
+	a, b = numberLast(a, b)
 	factor, _ := b.number()
-	return c.scaled(a, b, factor, "$1 * $2", (*tenon.Scope).Mul)
+	return c.scaled(a, b, factor, (*call).plainMultiply)
 }
 
 func (c *call) divide(a, b *value) *value {
-	if !a.dtype.IsFloat() {
-		return c.onIntegers(a, b, quotient[int64], quotient[uint64])
-	}
 	divisor, _ := b.number()
-	return c.scaled(a, b, 1/divisor, "$1 / $2", (*tenon.Scope).Div)
+	if fraction, _ := math.Frexp(divisor); math.Abs(fraction) != 0.5 { // Only a power of two has an exact reciprocal.
+		return c.plainDivide(a, b)
+	}
+	return c.scaled(a, b, 1/divisor, (*call).plainDivide)
 }
 
-// scaled is binary, unless b is a number that a matrix product can take as its factor.
-func (c *call) scaled(a, b *value, factor float64, text string, integers exact) *value {
-	const smallest, largest = 1e-6, 1e6 // Several of these stay far inside float32.
-	usable := math.Abs(factor) >= smallest && math.Abs(factor) <= largest && len(b.shape) <= len(a.shape)
-	if p, ok := pendingAs[*contraction](a); ok && usable && p.takesFactor() {
-		return p.edited(c, a, func(p *contraction) { p.alpha *= factor })
+// scaled returns plain(a, b), which multiplies a by factor. A matrix product takes the factor in where that changes nothing.
+func (c *call) scaled(a, b *value, factor float64, plain func(c *call, a, b *value) *value) *value {
+	if len(b.shape) > len(a.shape) {
+		return plain(c, a, b)
+	} else if y := c.scaleProduct(a, factor); y != nil && (!isHalf(a.dtype) || c.isNarrowed(a.dtype)) {
+		return y
 	}
-	result := c.binary(text, integers, a, b)
-	if f, ok := pendingAs[*formula](result); ok && usable {
+	y := plain(c, a, b)
+	if f, ok := pendingAs[*formula](y); ok && isModerate(factor) {
 		f.factor = factor
 	}
-	return result
+	return y
 }
 
 func (c *call) power(a, b *value) *value {
@@ -210,7 +239,7 @@ func (c *call) power(a, b *value) *value {
 	case !a.dtype.IsFloat() && !b.dtype.IsFloat():
 		return c.onIntegers(a, b, integerPower[int64], integerPower[uint64])
 	case !a.dtype.IsFloat():
-		return computed(c.Cast(c.tensor(c.formula(tenon.Float64, "pow($1, $2)", a, b)), a.dtype))
+		return computed(c.Cast(c.tensor(c.formula(tenon.Float64, "pow(float64($1), $2)", a, b)), a.dtype))
 	case fixed && simple != "":
 		return c.formula(a.dtype, simple, a, b)
 	}
@@ -219,10 +248,12 @@ func (c *call) power(a, b *value) *value {
 
 func (c *call) remainder(a, b *value) *value {
 	switch truncated := c.flag("fmod"); {
+	case truncated && c.Int("fmod", 0) != 1:
+		c.fail("fmod must be 0 or 1, not %d", c.Int("fmod", 0))
 	case a.dtype.IsFloat() && truncated:
 		return c.formula(a.dtype, "fmod($1, $2)", a, b)
 	case a.dtype.IsFloat():
-		return c.formula(a.dtype, "mod($1, $2)", a, b)
+		return c.formula(a.dtype, "where(mod($1, $2) == 0, where($2 < 0, -0, 0), mod($1, $2))", a, b)
 	case truncated:
 		return c.onIntegers(a, b, truncatedRemainder[int64], truncatedRemainder[uint64])
 	}
@@ -251,11 +282,11 @@ func clip(c *call) *value {
 }
 
 func (c *call) cast(x *value, t tenon.DType) *value {
-	switch t = c.own(t); {
-	case c.own(x.dtype) == t:
+	switch {
+	case x.dtype == t:
 		return x
 	case t.IsFloat() && (x.dtype.IsFloat() || x.dtype.Size() == 1):
-		return c.formula(t, t.String()+"($1)", x)
+		return c.formula(t, "$1", x)
 	}
 	return computed(c.Cast(c.tensor(x), t))
 }
@@ -268,7 +299,7 @@ func dropout(c *call) []*value {
 	if !c.wants(1) {
 		return []*value{x}
 	} else if c.opset < 10 {
-		maskType = c.own(x.dtype)
+		maskType = x.dtype
 	}
 	return []*value{x, computed(c.Full(maskType, 1, x.shape...))}
 }

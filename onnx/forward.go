@@ -63,8 +63,8 @@ func (m *Model) forward(s *tenon.Scope, inputs map[string]*tensor) (outputs []*t
 		r.eachOutput(func(c *call, port Port, v *value) {
 			// A copy keeps the caller from writing to a weight or an input.
 			y := c.tensor(v)
-			if t := m.outputType(port, y.Type()); t != y.Type() || !slices.Contains(replayed, v) {
-				y = c.Cast(y, t)
+			if !slices.Contains(replayed, v) {
+				y = c.Cast(y, y.Type())
 			}
 			outputs = append(outputs, s.Return(c.Return(c.Detach(y))))
 		})
@@ -107,7 +107,7 @@ func (m *Model) admit(s *tenon.Scope, inputs map[string]*tensor) (arrays []tenon
 		} else if m.steersOnHost(i, arrays[i]) {
 			arrays[i] = tenon.ToArray(s, x)
 		} else {
-			tensors = append(tensors, m.narrowed(s, s.Detach(x)))
+			tensors = append(tensors, s.Detach(x))
 		}
 	}
 	return arrays, tensors

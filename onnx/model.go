@@ -59,7 +59,9 @@ type settings struct {
 // An Option changes how a model is loaded.
 type Option func(*settings)
 
-// WithHalf runs a float32 model in float16. Its inputs and outputs stay float32.
+// WithHalf runs a float32 model's products and convolutions in float16, with the cheap operators
+// between them. What float16 would spoil stays in float32, and so do the inputs and outputs.
+// A run in which a value overflows float16 all the same fails with [tenon.ErrOverflow].
 func WithHalf() Option { return func(s *settings) { s.half = true } }
 
 // WithReplayLimit bounds the memory that is kept for shapes that repeat. The
@@ -213,10 +215,10 @@ func (m *Model) attempt(ctx context.Context, arrays []tenon.Array, profile *prof
 		r.runFrom(entry)
 		outputs = map[string]tenon.Array{}
 		r.eachOutput(func(c *call, port Port, v *value) {
-			if v.array != nil && v.dtype == m.outputType(port, v.dtype) {
+			if v.array != nil {
 				outputs[port.Name] = tenon.Array{Type: v.dtype, Shape: slices.Clone(v.shape), Data: slices.Clone(v.array.Data)}
 			} else {
-				outputs[port.Name] = tenon.ToArray(c.Scope, c.as(c.tensor(v), m.outputType(port, v.dtype)))
+				outputs[port.Name] = tenon.ToArray(c.Scope, c.tensor(v))
 			}
 		})
 	})

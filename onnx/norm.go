@@ -10,7 +10,7 @@ func init() {
 	defineValue("RMSNormalization", func(c *call) *value {
 		return c.normalizeTail(func(rows, scale, _ *tensor) *tensor { return c.RMSNorm(rows, scale, c.epsilon()) })
 	})
-	defineValue("InstanceNormalization", func(c *call) *value { return c.groupNorm(c.x(0).Dim(1)) })
+	defineValue("InstanceNormalization", func(c *call) *value { return c.groupNorm(c.channels()) })
 	defineValue("GroupNormalization", func(c *call) *value { return c.groupNorm(c.Int("num_groups", 0)) })
 	define("MeanVarianceNormalization", func(c *call) *tensor {
 		x, axes := c.x(0), []int{0, 2, 3}
@@ -18,7 +18,7 @@ func init() {
 			axes = c.Ints("axes")
 		}
 		mean, variance := c.moments(x, c.axesOrAll(axes, x.Rank()))
-		return c.eval(x.Type().String()+"((x - mean) / (sqrt(variance) + 1e-9))", x, mean, variance)
+		return c.eval(x.Type().String()+"((x - mean) / (sqrt(variance) + epsilon))", x, mean, variance, c.Float("epsilon", 1e-9))
 	})
 	define("LpNormalization", func(c *call) *tensor {
 		x := c.x(0)
@@ -30,9 +30,21 @@ func init() {
 
 func (c *call) epsilon() float64 { return c.Float("epsilon", 1e-5) }
 
-// moments keeps the axes, and has at least float32.
+// channels returns the length of the first input's second axis.
+func (c *call) channels() int {
+	shape := c.input(0).shape
+	if len(shape) < 2 {
+		c.fail("an input of the shape %v has no channels", shape)
+	}
+	return shape[1]
+}
+
+// moments returns the mean and the variance over some axes, which it keeps. They are at least float32.
 func (c *call) moments(x *tensor, axes []int) (mean, variance *tensor) {
 	shape := reducedShape(x.Shape(), axes, true)
+	if len(axes) == 0 { // x is a scalar.
+		return c.widened(x), c.eval("x - x", c.widened(x))
+	}
 	mean = c.Reshape(c.Mean(c.widened(x), axes...), shape...)
 	return mean, c.Reshape(c.Mean(c.eval("d = x - mean; d * d", x, mean), axes...), shape...)
 }
@@ -40,11 +52,18 @@ func (c *call) moments(x *tensor, axes []int) (mean, variance *tensor) {
 func batchNorm(c *call) []*value {
 	x := c.input(0)
 	rank := len(x.shape)
+	if rank == 0 {
+		c.fail("a scalar has no batch")
+	}
 	perChannel := func(i int) *tensor {
-		if v := c.x(i); v.Rank() > 1 || rank < 2 { // Opset 7 can have a value for each position.
-			return v
+		v := c.x(i)
+		if v.Rank() <= 1 && rank >= 2 { // Opset 7 can have a value for each position instead.
+			v = c.along(v, 1, rank)
 		}
-		return c.along(c.x(i), 1, rank)
+		if !spreads(v.Shape(), x.shape[min(1, rank-1):]) {
+			c.fail("input %d, of the shape %v, does not fit the channels of %v", i+1, c.input(i).shape, x.shape)
+		}
+		return v
 	}
 	mean, variance, results := perChannel(3), perChannel(4), make([]*value, 3)
 	if c.flag("training_mode") {
@@ -68,7 +87,7 @@ func (c *call) normalizeTail(f func(rows, scale, shift *tensor) *tensor) *value 
 	shape, width := x.Shape(), product(x.Shape()[axis:])
 	rows := c.Reshape(x, append(x.Shape()[:axis], width)...)
 	plain := func(v *value) bool {
-		return v == nil || v.len() == width && spreads(v.shape, shape[axis:]) && c.own(v.dtype) == x.Type()
+		return v == nil || v.len() == width && spreads(v.shape, shape[axis:]) && v.dtype == x.Type()
 	}
 	if scale, shift := c.input(1), c.optional(2); plain(scale) && plain(shift) {
 		if shift != nil {
@@ -76,7 +95,8 @@ func (c *call) normalizeTail(f func(rows, scale, shift *tensor) *tensor) *value 
 		}
 		return computed(c.Reshape(f(rows, c.Reshape(c.x(1), width), c.tensor(shift)), shape...))
 	}
-	y := c.formula(c.input(1).dtype, "$1 * $2", computed(c.Reshape(f(rows, nil, nil), shape...)), c.input(1))
+	normal := computed(c.Reshape(f(rows, nil, nil), shape...))
+	y := c.formula(c.input(1).dtype, "$1 * $2", c.cast(normal, c.input(1).dtype), c.input(1))
 	if c.has(2) {
 		return c.add(y, c.input(2))
 	}
@@ -89,7 +109,7 @@ func layerNorm(c *call) []*value {
 		return []*value{y}
 	}
 	mean, variance := c.moments(c.x(0), span(c.tailAxis(), c.x(0).Rank()))
-	t := c.own(c.elementType(c.Int("stash_type", 1)))
+	t := c.elementType(c.Int("stash_type", 1))
 	return []*value{y, computed(c.as(mean, t)), computed(c.as(c.eval("1 / sqrt(variance + epsilon)", variance, c.epsilon()), t))}
 }
 
@@ -97,7 +117,9 @@ func layerNorm(c *call) []*value {
 func (c *call) groupNorm(groups int) *value {
 	x := c.x(0)
 	shape := x.Shape()
-	if len(shape) < 2 || groups < 1 || shape[1]%groups != 0 {
+	if c.channels() == 0 {
+		return computed(x)
+	} else if groups < 1 || shape[1]%groups != 0 {
 		c.fail("the channels of %v do not divide into %d groups", shape, groups)
 	}
 	y := c.LayerNorm(c.Reshape(x, shape[0], groups, product(shape[1:])/groups), nil, nil, c.epsilon())

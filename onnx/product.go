@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"math"
 	"slices"
 
 	"github.com/tenon/tenon"
@@ -49,8 +50,18 @@ func (p *contraction) finish(c *call, options ...tenon.Option) *tensor {
 	return c.MatMul(c.tensor(p.a), c.tensor(p.b), options...)
 }
 
-func (p *contraction) takesFactor() bool {
-	return p.convolve == nil && p.bias == nil && p.residual == nil
+// isModerate reports whether a factor may be a product's alpha. Several such factors together stay far inside float32.
+func isModerate(factor float64) bool { return math.Abs(factor) >= 1e-6 && math.Abs(factor) <= 1e6 }
+
+// scaleProduct returns v · factor, or nil unless v is a matrix product with room for it. Two factors
+// are not joined, as the result of the first may overflow or underflow, except where float16 stands for float32.
+func (c *call) scaleProduct(v *value, factor float64) *value {
+	p, ok := pendingAs[*contraction](v)
+	if !ok || p.convolve != nil || p.bias != nil || p.residual != nil || !isModerate(factor) || p.alpha != 1 && !c.isNarrowed(v.dtype) ||
+		!isModerate(p.alpha*factor) {
+		return nil
+	}
+	return p.edited(c, v, func(p *contraction) { p.alpha *= factor })
 }
 
 // edited returns a copy of v, which is p's value, that has taken the call's node in.
@@ -65,7 +76,7 @@ func (p *contraction) edited(c *call, v *value, edit func(*contraction)) *value 
 // addToProduct returns v + term, or nil unless v is a product with room for it.
 func (c *call) addToProduct(v, term *value) *value {
 	p, ok := pendingAs[*contraction](v)
-	if !ok || p.residual != nil || !spreads(term.shape, v.shape) || c.own(term.dtype) != v.dtype || p.biasAxis < 0 {
+	if !ok || p.residual != nil || !spreads(term.shape, v.shape) || term.dtype != v.dtype || p.biasAxis < 0 {
 		return nil
 	}
 	fromEnd := len(v.shape) - p.biasAxis
@@ -94,9 +105,10 @@ func (c *call) productShape(a, b []int) []int {
 	return shape
 }
 
-// unscaled splits off a factor that v waits for.
+// unscaled splits off a factor that v has yet to be multiplied by, to be applied after a product. That is
+// safe only where float16 stands for float32: the sums are in float32, and cannot overflow or underflow.
 func (c *call) unscaled(v *value) (*value, float64) {
-	if f, ok := pendingAs[*formula](v); ok && f.factor != 0 {
+	if f, ok := pendingAs[*formula](v); ok && f.factor != 0 && c.isNarrowed(v.dtype) {
 		return c.settled(f.args[0]), f.factor
 	}
 	return c.settled(v), 1
@@ -117,7 +129,7 @@ func (c *call) matMul(a, b *value) *value {
 	if len(a.shape) == 1 || len(b.shape) == 1 {
 		p.biasAxis = -1
 	}
-	return &value{dtype: c.own(a.dtype), shape: shape, pending: p}
+	return &value{dtype: a.dtype, shape: shape, pending: p}
 }
 
 // wideIntegerProduct adds up one outer product at a time, as no kernel takes these types.
@@ -129,6 +141,9 @@ func (c *call) wideIntegerProduct(a, b *tensor) *tensor {
 		b = c.Unsqueeze(b, 1)
 	}
 	sum := c.Zeros(a.Type(), c.productShape(a.Shape(), b.Shape())...)
+	if sum.Len() == 0 {
+		return sum
+	}
 	for k := range a.Dim(-1) {
 		c.Nested(func(s *tenon.Scope) { s.Copy(sum, s.Add(sum, s.Mul(s.Slice(a, -1, k, k+1), s.Slice(b, -2, k, k+1)))) })
 	}
@@ -150,18 +165,26 @@ func (c *call) transposedIf(flag string, v *value) *value {
 }
 
 func gemm(c *call) *value {
-	y := c.matMul(c.transposedIf("transA", c.input(0)), c.transposedIf("transB", c.input(1)))
+	a := c.input(0)
+	if rank := len(a.shape); rank == 2 || c.opset < 29 {
+		a = c.transposedIf("transA", a)
+	} else if rank > 2 && c.flag("transA") {
+		a = computed(c.Transpose(c.tensor(a), rank-2, rank-1))
+	}
 	times := func(v *value, factor float64) *value {
-		if p, ok := pendingAs[*contraction](v); factor == 1 {
+		if factor == 1 {
 			return v
-		} else if ok && p.takesFactor() {
-			return p.edited(c, v, func(p *contraction) { p.alpha *= factor })
+		} else if y := c.scaleProduct(v, factor); y != nil {
+			return y
 		}
 		return computed(c.Scale(c.tensor(v), factor))
 	}
-	y = times(y, c.Float("alpha", 1))
-	if beta := c.Float("beta", 1); c.has(2) && beta != 0 {
-		return c.add(y, times(c.input(2), beta))
+	y := times(c.matMul(a, c.transposedIf("transB", c.input(1))), c.Float("alpha", 1))
+	beta := c.Float("beta", 1)
+	if !c.has(2) || beta == 0 {
+		return y
+	} else if !spreads(c.input(2).shape, y.shape) {
+		c.fail("C of the shape %v does not broadcast to the product's, %v", c.input(2).shape, y.shape)
 	}
-	return y
+	return c.add(y, times(c.settled(c.input(2)), beta))
 }

@@ -14,7 +14,7 @@ type projection struct {
 
 // mergeProjections gives the projections of one value a single product, and a slice of its result each.
 // That saves launches, which are nothing beside large weights, so those are not copied.
-func (b *builder) mergeProjections(top *graph, readers map[*slot]int) {
+func (b *builder) mergeProjections(top *graph, readers map[*slot]int, sensitive slotSet) {
 	const mostWeights = 1 << 20
 	type key struct {
 		*graph
@@ -30,7 +30,7 @@ func (b *builder) mergeProjections(top *graph, readers map[*slot]int) {
 			return
 		}
 		p := projection{m.nodes[2], m.nodes[1], m.slots["weights"].constant.array, m.slots["bias"].constant.array}
-		shared := func(s *slot) bool { return readers[s] != 1 || s.constant == nil && s.graph != g }
+		shared := func(s *slot) bool { return readers[s] != 1 || sensitive[s] || s.constant == nil && s.graph != g }
 		if w := p.weights; len(w.Shape) != 2 || w.Len() == 0 || w.Len() > mostWeights || w.Shape[1]%8 != 0 || !w.Type.IsFloat() ||
 			p.bias.Type != w.Type || !slices.Equal(p.bias.Shape, w.Shape[1:]) || len(p.product.out) != 1 || len(p.sum.out) != 1 ||
 			slices.ContainsFunc([]*slot{m.slots["weights"], p.product.out[0], p.sum.out[0]}, shared) {
@@ -41,12 +41,33 @@ func (b *builder) mergeProjections(top *graph, readers map[*slot]int) {
 			keys = append(keys, k)
 		}
 	})
+	before := map[*node][]*node{} // the merged nodes, by each product that they replace
 	for _, k := range keys {
-		b.merge(k.graph, groups[k])
+		merged := b.merge(k.graph, groups[k])
+		for _, p := range groups[k] {
+			before[p.product] = merged
+		}
 	}
+	insertBefore(top, before, map[*node]bool{})
 }
 
-func (b *builder) merge(g *graph, all []projection) {
+// insertBefore puts each list of new nodes before the first node that it is listed under.
+func insertBefore(g *graph, before map[*node][]*node, inserted map[*node]bool) {
+	nodes := make([]*node, 0, len(g.nodes))
+	for _, n := range g.nodes {
+		if list := before[n]; list != nil && !inserted[list[0]] {
+			nodes, inserted[list[0]] = append(nodes, list...), true
+		}
+		for _, body := range n.bodies {
+			insertBefore(body, before, inserted)
+		}
+		nodes = append(nodes, n)
+	}
+	g.nodes = nodes
+}
+
+// merge returns the product and the sum for all the projections, and turns their own sums into slices of that.
+func (b *builder) merge(g *graph, all []projection) []*node {
 	rows := all[0].weights.Shape[0]
 	weights, bias := tenon.Array{Type: all[0].weights.Type}, tenon.Array{Type: all[0].bias.Type}
 	for _, p := range all {
@@ -69,10 +90,6 @@ func (b *builder) merge(g *graph, all []projection) {
 	}
 	product := like(all[0].product, all[0].product.in[0], b.newConstant(weights))
 	sum := like(all[0].sum, product.out[0], b.newConstant(bias))
-	first := slices.IndexFunc(g.nodes, func(n *node) bool {
-		return slices.ContainsFunc(all, func(p projection) bool { return p.product == n })
-	})
-	g.nodes = slices.Insert(g.nodes, first, product, sum)
 
 	const boundsAreInputs = 10 // the opset from which Slice's are
 	number, start := func(n int) *slot { return b.newConstant(tenon.NewArray([]int{n})) }, 0
@@ -82,4 +99,5 @@ func (b *builder) merge(g *graph, all []projection) {
 		p.sum.become("Slice", Attributes{}, sum.out[0], number(start), number(end), number(-1))
 		start = end
 	}
+	return []*node{product, sum}
 }

@@ -122,7 +122,7 @@ func (r *run) record(arrays []tenon.Array, nodes int) *recording {
 	var examples []*tenon.Tensor
 	for i, a := range arrays {
 		if !r.steersOnHost(i, a) {
-			examples = append(examples, r.base.Empty(r.deviceType(a.Type), a.Shape...))
+			examples = append(examples, r.base.Empty(a.Type, a.Shape...))
 		}
 	}
 	rec.graph = hook.CaptureWithin(r.base, r.replayBytes-entryBytes, func(s *tenon.Scope, inputs ...*tenon.Tensor) (outputs []*tenon.Tensor) {

@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -9,7 +10,7 @@ import (
 )
 
 // A pattern is a tree of operators. A leaf is a name for any value, or a number for a constant near it.
-// Chains need none, as they fuse when they run; these are the forms that use a value twice.
+// Chains need no pattern, as they fuse when they run. Patterns are for the forms that use a value twice.
 type pattern struct {
 	op     string
 	inputs []any
@@ -17,10 +18,11 @@ type pattern struct {
 
 func of(op string, inputs ...any) pattern { return pattern{op, inputs} }
 
-// A match holds the slot of each name, and the nodes that were passed.
+// A match holds the slot of each name, and the nodes and the numbers' constants in the pattern's order.
 type match struct {
-	slots map[string]*slot
-	nodes []*node
+	slots   map[string]*slot
+	nodes   []*node
+	numbers []*slot
 }
 
 func (m match) extend(p any, s *slot) (match, bool) {
@@ -35,6 +37,7 @@ func (m match) extend(p any, s *slot) (match, bool) {
 		return m, !seen || known == s
 	case float64:
 		v, ok := s.number()
+		m.numbers = append(slices.Clip(m.numbers), s)
 		return m, ok && math.Abs(v-p) <= 1e-6*p
 	}
 	tree, n := p.(pattern), s.producer
@@ -46,7 +49,7 @@ func (m match) extend(p any, s *slot) (match, bool) {
 		orders = append(orders, []*slot{n.in[1], n.in[0]})
 	}
 	for _, inputs := range orders {
-		trial, ok := match{m.slots, append(slices.Clip(m.nodes), n)}, true
+		trial, ok := match{m.slots, append(slices.Clip(m.nodes), n), m.numbers}, true
 		for i := 0; ok && i < len(tree.inputs); i++ {
 			trial, ok = trial.extend(tree.inputs[i], inputs[i])
 		}
@@ -57,7 +60,7 @@ func (m match) extend(p any, s *slot) (match, bool) {
 	return m, false
 }
 
-// number returns a constant of one element that cannot add axes to a result.
+// number returns a constant of one element. It has at most one axis, so it adds axes only to a scalar.
 func (s *slot) number() (float64, bool) {
 	if s == nil || s.constant == nil || s.constant.array.Len() != 1 || len(s.constant.shape) > 1 {
 		return 0, false
@@ -76,34 +79,69 @@ func (n *node) become(op string, attributes Attributes, inputs ...*slot) bool {
 	return true
 }
 
-func rules() (all []rule) {
-	unary := func(op string) func(*builder, *node, match) bool {
-		return func(_ *builder, n *node, m match) bool { return n.become(op, Attributes{}, m.slots["x"]) }
-	}
-	for _, scaled := range []pattern{of("Div", "x", math.Sqrt2), of("Mul", "x", math.Sqrt2/2)} {
-		gate := of("Add", of("Erf", scaled), 1.0)
-		for _, p := range []pattern{of("Mul", of("Mul", "x", gate), 0.5), of("Mul", of("Mul", "x", 0.5), gate), of("Mul", "x", of("Mul", gate, 0.5))} {
-			all = append(all, rule{p, unary("Gelu")})
+// becomeFormula makes n one formula of its inputs, under the name of the activation that it writes out.
+// The formula has the model's own constants and order of operations, so its result is that of the nodes
+// that it replaces. That includes their NaN at −∞, where the activation itself gives 0.
+func (n *node) becomeFormula(op string, text func(c *call, t tenon.DType) string, inputs ...*slot) bool {
+	n.op, n.Attributes, n.in = op, Attributes{}, inputs
+	n.operator = operator{compute: func(c *call) []*value {
+		x := c.input(0)
+		if builtIn := builtInActivations[op]; builtIn != "" && c.isNarrowed(x.dtype) && len(x.shape) > 0 {
+			return []*value{c.formula(x.dtype, builtIn, x)}
 		}
+		return []*value{c.formula(x.dtype, text(c, x.dtype), c.in...)}
+	}}
+	return true
+}
+
+// builtInActivations take the place of the written-out forms under WithHalf, as more of a GPU's products can fuse them.
+var builtInActivations = map[string]string{"Gelu": "gelu($1)", "Swish": "silu($1)"}
+
+func geluRules() (all []rule) {
+	for _, scaled := range []pattern{of("Div", "x", math.Sqrt2), of("Mul", "x", math.Sqrt2/2)} {
+		// add takes the text with %s for the factor inside erf, and the place of that factor among the pattern's numbers.
+		add := func(p pattern, text string, factorAt int) {
+			all = append(all, rule{p, func(_ *builder, n *node, m match) bool {
+				factor, _ := m.numbers[factorAt].number()
+				if scaled.op == "Div" {
+					factor = 1 / factor // A division would slow an epilogue, and erf does not magnify the difference.
+				}
+				spell := func(*call, tenon.DType) string { return fmt.Sprintf(text, literal(factor)) }
+				return n.becomeFormula("Gelu", spell, append([]*slot{m.slots["x"]}, m.numbers...)...)
+			}})
+		}
+		gate := of("Add", of("Erf", scaled), 1.0) // No half type holds √2 closely enough to match, so no step needs rounding.
+		add(of("Mul", of("Mul", "x", gate), 0.5), "$1 * (erf($1 * %s) + $3) * $4", 0)
+		add(of("Mul", of("Mul", "x", 0.5), gate), "$1 * $2 * (erf($1 * %s) + $4)", 1)
+		add(of("Mul", "x", of("Mul", gate, 0.5)), "$1 * ((erf($1 * %s) + $3) * $4)", 0)
 	}
+	return all
+}
+
+// gateRule fuses the product of x and a function of x.
+func gateRule(gate, activation string) rule {
+	return rule{of("Mul", "x", of(gate, "x")), func(_ *builder, n *node, m match) bool {
+		text := unaryFunctions[gate].spell(func(a attribute) float64 { return m.nodes[1].Float(a.name, a.otherwise) })
+		return n.becomeFormula(activation, func(c *call, t tenon.DType) string { return "$1 * " + c.rounded(t, text) }, m.slots["x"])
+	}}
+}
+
+func rules() []rule {
 	centred := of("Sub", "x", of("ReduceMean", "x"))
 	normal := of("Div", centred, of("Sqrt", of("Add", of("ReduceMean", of("Pow", centred, 2.0)), "epsilon")))
-	return append(all,
-		rule{of("Mul", "x", of("Sigmoid", "x")), unary("Swish")},
-		rule{of("Mul", "x", of("HardSigmoid", "x")), func(b *builder, n *node, m match) bool {
-			return math.Abs(6*m.nodes[1].Float("alpha", 0.2)-1) < 1e-6 && m.nodes[1].Float("beta", 0.5) == 0.5 && unary("HardSwish")(b, n, m)
-		}},
-		rule{of("Where", of("IsNaN", "weights"), 0.0, "weights"), func(_ *builder, n *node, m match) bool {
-			from := m.slots["weights"].producer
-			return from != nil && from.op == "Softmax" && !from.opaque && n.become(guardedSoftmax, from.Attributes, from.in...)
-		}},
+	return append(geluRules(),
+		gateRule("Sigmoid", "Swish"),
+		gateRule("HardSigmoid", "HardSwish"),
+		rule{of("Where", of("IsNaN", "weights"), 0.0, "weights"), fuseGuard},
 		rule{of("Add", of("Mul", normal, "scale"), "shift"), fuseLayerNorm},
 		rule{of("BatchNormalization", of("Conv", "x", "filter")), foldBatchNorm})
 }
 
-// rewrite leaves the nodes that it has made needless to planLifetimes.
+// rewrite runs the passes over a graph. It leaves the nodes that it has made needless to planLifetimes.
 func (b *builder) rewrite(g *graph) {
-	all, readers := rules(), map[*slot]int{}
+	all, readers, sensitive := rules(), map[*slot]int{}, findSensitive(g)
+	keepRounding(g, sensitive)
+	markScores(g, sensitive)
 	g.walk(func(_ *graph, n *node) {
 		for _, s := range n.in {
 			readers[s]++
@@ -111,7 +149,7 @@ func (b *builder) rewrite(g *graph) {
 	})
 	g.walk(func(_ *graph, n *node) {
 		for _, r := range all {
-			if n.op != r.op || len(n.out) != 1 || n.op == "BatchNormalization" && readers[firstOr(n.in, nil)] > 1 {
+			if n.op != r.op || len(n.out) != 1 || sensitive[n.out[0]] || n.op == "BatchNormalization" && readers[firstOr(n.in, nil)] > 1 {
 				continue
 			}
 			if m, ok := (match{slots: map[string]*slot{}}).extend(r.pattern, n.out[0]); ok && r.apply(b, n, m) {
@@ -119,7 +157,17 @@ func (b *builder) rewrite(g *graph) {
 			}
 		}
 	})
-	b.mergeProjections(g, readers)
+	b.mergeProjections(g, readers, sensitive)
+	b.useHalf(g, sensitive)
+}
+
+func fuseGuard(_ *builder, n *node, m match) bool {
+	from := m.slots["weights"].producer
+	if zero, _ := m.numbers[0].number(); from == nil || from.op != "Softmax" || from.opaque || math.Signbit(zero) {
+		return false
+	}
+	n.opset = from.opset // It gives the axis its meaning, and can differ inside a function.
+	return n.become(guardedSoftmax, from.Attributes, from.in...)
 }
 
 func fuseLayerNorm(_ *builder, n *node, m match) bool {
@@ -134,10 +182,12 @@ func fuseLayerNorm(_ *builder, n *node, m match) bool {
 	}
 	epsilon, ok := m.slots["epsilon"].number()
 	scale, shift := m.slots["scale"], m.slots["shift"]
-	return ok && scale.constant != nil && shift.constant != nil &&
+	return ok && epsilon > 0 && !math.IsInf(epsilon, 1) && scale.constant != nil && scale.constant.dtype.IsFloat() && shift.constant != nil &&
 		n.become("LayerNormalization", numbers(nil, map[string]float64{"epsilon": epsilon}), m.slots["x"], scale, shift)
 }
 
+// foldBatchNorm scales the filter of the convolution before a batch norm. It declines if a weight
+// or a bias would overflow or underflow, or if a gain is so large or small that the sums could.
 func foldBatchNorm(b *builder, n *node, m match) bool {
 	conv, filter := m.nodes[1], m.slots["filter"].constant
 	if filter == nil || filter.dtype != tenon.Float32 || len(filter.shape) < 3 || len(n.in) != 5 || n.Int("training_mode", 0) != 0 {
@@ -156,8 +206,15 @@ func foldBatchNorm(b *builder, n *node, m match) bool {
 	for c := range bias {
 		gain := vectors[0][c] / math.Sqrt(vectors[3][c]+n.Float("epsilon", 1e-5))
 		bias[c] = float32((vectors[4][c]-vectors[2][c])*gain + vectors[1][c])
+		if !(gain == 0 || math.Abs(gain) >= 0x1p-40 && math.Abs(gain) <= 0x1p20) || !(math.Abs(float64(bias[c])) <= math.MaxFloat32) {
+			return false
+		}
 		for i, size := 0, len(weights)/channels; i < size; i++ {
-			weights[c*size+i] = float32(float64(weights[c*size+i]) * gain)
+			old := float64(weights[c*size+i])
+			if scaled := math.Abs(old * gain); !(scaled <= math.MaxFloat32) || scaled != 0 && scaled < min(math.Abs(old), 0x1p-126) {
+				return false
+			}
+			weights[c*size+i] = float32(old * gain)
 		}
 	}
 	return n.become("Conv", conv.Attributes, m.slots["x"], b.newConstant(tenon.NewArray(weights, filter.shape...)), b.newConstant(tenon.NewArray(bias)))

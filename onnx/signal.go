@@ -32,7 +32,7 @@ func (c *call) cosineWindow(a0, a1, a2 float64) *tensor {
 	return c.Cast(tabled(c, size, func(i int) float64 {
 		angle := 2 * math.Pi * float64(i) / period
 		return a0 - a1*math.Cos(angle) + a2*math.Cos(2*angle)
-	}), c.own(c.elementType(c.Int("output_datatype", 1))))
+	}), c.elementType(c.Int("output_datatype", 1)))
 }
 
 // checkSignal checks the last axis of x, which has real and perhaps imaginary parts, and the length of its transform.

@@ -84,7 +84,7 @@ func (m *Model) uploadConstants(set *constantSet) error {
 			if v.tensor != nil {
 				continue
 			}
-			r.base.Nested(func(s *tenon.Scope) { v.tensor = m.keep(s, m.narrowed(s, uploadInParts(s, *v.array, &staging))) })
+			r.base.Nested(func(s *tenon.Scope) { v.tensor = m.keep(s, uploadInParts(s, *v.array, &staging)) })
 			if len(v.array.Data) <= smallBytes || set.hostReads[v] {
 				v.array.Data = bytes.Clone(v.array.Data)
 			} else {
