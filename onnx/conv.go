@@ -33,7 +33,9 @@ func (c *call) convWindow(x, w, bias *value) (window, []int) {
 	}
 	win := c.window(x.shape, w.shape[2:])
 	shape := append([]int{x.shape[0], w.shape[0]}, c.places(win, x.shape, false)...)
-	c.checkRoom(tenon.Uint8, shape...)
+	if sizeProduct(shape) == math.MaxInt { // The result is pending, so nothing else has checked its shape before a later node counts on it.
+		c.failAs(tenon.ErrOutOfMemory, "a result of the shape %v is larger than any device", shape)
+	}
 	return win, shape
 }
 

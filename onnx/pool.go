@@ -32,8 +32,16 @@ func init() {
 	define("LRN", localResponseNorm)
 }
 
+// mostPaddedTaps bounds a pooling window that is larger than its input. A kernel may visit every tap, even in the padding.
+const mostPaddedTaps = 1 << 20
+
 func (c *call) poolWindow() window {
-	return c.window(c.input(0).shape, c.perAxis("kernel_shape", len(c.Ints("kernel_shape")), 1))
+	input := c.input(0).shape
+	w := c.window(input, c.perAxis("kernel_shape", len(c.Ints("kernel_shape")), 1))
+	if c.op != "MaxUnpool" && sizeProduct(w.size) > max(mostPaddedTaps, product(input[2:])) {
+		c.fail("a window of %v is larger than the input of %v, and has more than the limit of %d taps", w.size, input, mostPaddedTaps)
+	}
+	return w
 }
 
 // ceils reports whether a last window may hang over. With auto_pad, the count is the same either way.
@@ -57,7 +65,6 @@ func (c *call) pool(x *tensor, w window, f pooler, options ...tenon.Option) *ten
 	if slices.Contains(shape, 0) {
 		return c.Zeros(x.Type(), shape...)
 	}
-	c.checkRoom(x.Type(), shape...)
 	switch len(w.size) {
 	case 1:
 		y := f(c.Scope, c.Unsqueeze(x, 2), 1, w.size[0], w.flat().options(options...)...)
@@ -65,6 +72,7 @@ func (c *call) pool(x *tensor, w window, f pooler, options ...tenon.Option) *ten
 	case 2:
 		return f(c.Scope, x, w.size[0], w.size[1], w.options(options...)...)
 	}
+	c.checkRoom(x.Type(), shape...)
 	for i := range w.size {
 		x = c.poolAxis(x, i+2, w.axes(i, i+1), f, options...)
 	}
@@ -143,15 +151,14 @@ func (c *call) norm(x *tensor, p int, sum func(*tensor) *tensor) *tensor {
 }
 
 func lpPool(c *call) *tensor {
-	w, shape, taps := c.poolWindow(), c.input(0).shape, 1.0
+	w, shape := c.poolWindow(), c.input(0).shape
 	for i, count := range c.places(w, shape, c.ceils()) { // With every window inside the padding, averages are sums over one count.
 		if count > 0 {
 			w.after[i] = max((count-1)*w.stride[i]+w.reach(i)-shape[i+2]-w.before[i], w.after[i])
 		}
-		taps *= float64(w.size[i])
 	}
 	return c.norm(c.x(0), c.Int("p", 2), func(x *tensor) *tensor {
-		return c.Scale(c.pool(x, w, (*tenon.Scope).AvgPool2D), taps)
+		return c.Scale(c.pool(x, w, (*tenon.Scope).AvgPool2D), float64(product(w.size)))
 	})
 }
 

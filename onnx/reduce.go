@@ -139,7 +139,9 @@ func (c *call) argExtreme(f func(x *tensor, axis int) *tensor) *tensor {
 	x := c.x(0)
 	axis := c.axis(c.Int("axis", 0), x.Rank())
 	shape := reducedShape(x.Shape(), []int{axis}, c.keepsAxes())
-	if c.flag("select_last_index") {
+	if slices.Contains(shape, 0) {
+		return c.Zeros(tenon.Int64, shape...)
+	} else if c.flag("select_last_index") {
 		return c.Reshape(c.AddScalar(c.Neg(f(c.flipped(x, axis), axis)), float64(x.Dim(axis)-1)), shape...)
 	}
 	return c.Reshape(f(x, axis), shape...)

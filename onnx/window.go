@@ -59,13 +59,14 @@ func (w window) share(axis, total int, moreAfter bool) {
 }
 
 // places returns how many positions the window takes along each axis of an input.
+// As in the specification's formula, that is 0 if the input is too short by at most a stride.
 func (c *call) places(w window, input []int, ceil bool) (counts []int) {
 	for i, length := range input[2:] {
 		room, stride := length+w.before[i]+w.after[i]-w.reach(i), w.stride[i]
 		if ceil {
 			room += stride - 1
 		}
-		if room < 0 && length == 0 {
+		if room < 0 && (length == 0 || room >= -stride) {
 			counts = append(counts, 0)
 			continue
 		} else if room < 0 {

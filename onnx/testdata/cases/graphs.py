@@ -140,6 +140,25 @@ def resize(g: Graph) -> list[str]:
     return [g("Resize", x, "", *target, mode=pick("nearest", "linear", "cubic"), coordinate_transformation_mode=mapping, nearest_mode=rounding)]
 
 
+def resize_by_fractions(g: Graph) -> list[str]:
+    """Scales that leave a fraction of a position over, in every coordinate mode."""
+    g.opset, mapping = 19, pick("half_pixel", "half_pixel_symmetric", "asymmetric", "align_corners", "pytorch_half_pixel", "tf_crop_and_resize")
+    x, scales = g.input(normal(1, 2, *numbers(2, 4, 9))), np.array([1, 1, pick(0.3, 0.6, 1.3), pick(0.75, 1.7, 2.5)], np.float32)
+    region = np.array([0, 0, 0.25, -0.125, 1, 1, 0.75, 1.25], np.float32) if mapping == "tf_crop_and_resize" else ""
+    return [g("Resize", x, region, scales, mode=pick("linear", "cubic"), coordinate_transformation_mode=mapping, extrapolation_value=7.0)]
+
+
+def attention_node(g: Graph) -> list[str]:
+    g.opset, (batch, groups, sharing, queries, keys, dim) = 25, numbers(6, 1, 4)
+    past, attributes = pick(0, 3), {"is_causal": pick(0, 1), "softcap": pick(0.0, 1.5), "left_window_size": pick(-1, 0, 2)}
+    shape = (*pick((), (batch, 1)), queries, past + keys)
+    inputs = [g.input(normal(batch, heads, tokens, dim)) for heads, tokens in [(groups * sharing, queries), (groups, keys), (groups, keys)]]
+    inputs.append(pick("", normal(*shape), random.random(shape) < 0.6))
+    if past:
+        return g.all("Attention", 3, *inputs, *normal(2, batch, groups, past, dim), **attributes)
+    return [g("Attention", *inputs, "", "", pick("", g.input(np.array(numbers(batch, 0, keys)))), right_window_size=pick(-1, 1), **attributes)]
+
+
 def recurrent(g: Graph) -> list[str]:
     (op, gates), direction = pick(("RNN", 1), ("GRU", 3), ("LSTM", 4)), pick("forward", "reverse", "bidirectional")
     sides, (steps, batch, width, hidden) = 1 + (direction == "bidirectional"), numbers(4, 1, 6)
@@ -259,6 +278,7 @@ def quantised_lstm(g: Graph) -> list[str]:
 def cases() -> Iterator[Case]:
     counts = {convolution: 60, product: 40, attention: 25, pooling: 50, resize: 40, recurrent: 25, quantised: 40}
     counts |= {dynamic: 8, old_opset: 5, indexing: 10, sampling: 12, affine_grid: 8, quantised_where: 10, quantised_lstm: 16}
+    counts |= {resize_by_fractions: 30, attention_node: 30}
     for build, count in counts.items():
         for i in range(count):
             g = Graph()
