@@ -2,24 +2,29 @@ package onnx
 
 import (
 	"reflect"
-	"slices"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/hook"
 )
 
 // maxListBytes bounds each list that the host makes, such as the positions of an axis or a Range.
 const maxListBytes = 2 << 30
 
-// checkRoom fails unless a tensor fits in the memory of the call's device. An operator calls it
-// before it does work in proportion to a size that comes from the model. It touches no memory.
+// checkRoom fails unless a tensor fits in the memory of the model's device, and of the host's if the call runs there.
+// An operator calls it before it does work in proportion to a size that comes from the model. It touches no memory.
 func (c *call) checkRoom(t tenon.DType, shape ...int) {
 	const small = 1 << 20 // Work on this many elements is too quick to be worth the check.
-	count := 1.0
-	for _, size := range shape {
-		count *= float64(max(size, 1))
+	if sizeProduct(shape) <= small {
+		return
 	}
-	if count > small || slices.ContainsFunc(shape, func(size int) bool { return size < 0 }) {
-		c.Empty(t, shape...).Free()
+	scopes := []*tenon.Scope{c.Scope}
+	if c.hosted && c.base != nil {
+		scopes = append(scopes, c.base)
+	}
+	for _, s := range scopes {
+		if !hook.Capturing(s) { // A recording takes its memory later, and would plan some for this tensor.
+			s.Empty(t, shape...).Free()
+		}
 	}
 }
 

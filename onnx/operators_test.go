@@ -77,6 +77,7 @@ func checkNodes(t *testing.T, opset int, cases []nodeCase) {
 }
 
 func TestAttentionHidesKeys(t *testing.T) {
+	nan := float32(math.NaN())
 	tokens := func(values ...float32) tenon.Array { return reshapedTo(floatsOf(values...), 1, 1, len(values), 1) }
 	two, four, values := tokens(0, 0), tokens(0, 0, 0, 0), tokens(0, 8, 16, 24)
 	seen := tenon.NewArray([]bool{false, false, true, false}, 2, 2)
@@ -89,6 +90,9 @@ func TestAttentionHidesKeys(t *testing.T) {
 		{"Attention", attributes{"is_causal": 1}, []any{tokens(0), four, values, nil, nil, nil, intsOf(2)}, "float32[1 1 1 1] [4]"},
 		{"Attention", attributes{"is_causal": 1}, []any{four, four, tokens(2, 8, 16, 24), nil, nil, nil, intsOf(2)}, "float32[1 1 4 1] [0 0 2 5]"},
 		{"Attention", attributes{"left_window_size": 1}, []any{tokens(0), tokens(0), tokens(8), nil, two, tokens(100, 2)}, "float32[1 1 1 1] [5]"},
+		// The unused end of a cache may hold anything.
+		{"Attention", nil, []any{tokens(0), tokens(0, 0, nan), tokens(2, 4, nan), nil, nil, nil, intsOf(2)}, "float32[1 1 1 1] [3]"},
+		{"Attention", attributes{"softcap": 2.0}, []any{tokens(0), tokens(0, 0, nan), tokens(2, 4, nan), nil, nil, nil, intsOf(2)}, "float32[1 1 1 1] [3]"},
 		// A short mask hides the keys beyond its end.
 		{"Attention", nil, []any{tokens(0), two, tokens(2, 4), floatsOf(0)}, "float32[1 1 1 1] [2]"},
 	})
@@ -216,10 +220,12 @@ func TestHugeResultsAreRefusedBeforeAnyWork(t *testing.T) {
 		{op: "Tile", inputs: []any{x, intsOf(math.MaxInt)}},
 		{op: "Range", inputs: []any{number(0), number(huge), number(1)}},
 		{op: "Range", inputs: []any{number(math.MinInt), number(math.MaxInt), number(1)}},
+		{op: "Range", inputs: []any{number(0), number(large), number(1)}},
 		{op: "OneHot", inputs: []any{zerosOf(tenon.Int64, 1000), number(large), x}},
 		{op: "Expand", inputs: []any{x, intsOf(huge, 2)}},
 		{op: "Expand", inputs: []any{x, intsOf(huge, huge, 2)}},
 		{op: "ConstantOfShape", inputs: []any{intsOf(huge, huge)}},
+		{op: "HannWindow", inputs: []any{number(large)}},
 		{op: "HannWindow", inputs: []any{number(huge)}},
 		{op: "AffineGrid", inputs: []any{zerosOf(f32, 1, 2, 3), intsOf(1, 1, large, large)}},
 		{op: "CenterCropPad", inputs: []any{x, intsOf(huge)}},

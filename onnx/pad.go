@@ -40,7 +40,11 @@ func pad(c *call) *tensor {
 	for i, axis := range axes {
 		before[axis], after[axis] = pads[i], pads[len(axes)+i]
 	}
-	mode := c.choice("mode", "constant", "edge", "reflect", "wrap")
+	shape, mode := c.paddedShape(x.Shape(), before, after), c.choice("mode", "constant", "edge", "reflect", "wrap")
+	if slices.Contains(shape, 0) {
+		return c.Zeros(x.Type(), shape...)
+	}
+	c.checkRoom(x.Type(), shape...)
 	if mode == "constant" {
 		fill := c.Full(x.Type(), c.Float("value", 0))
 		if c.has(2) && c.input(2).len() > 0 {
@@ -48,11 +52,6 @@ func pad(c *call) *tensor {
 		}
 		return c.padded(x, before, after, fill)
 	}
-	shape := c.paddedShape(x.Shape(), before, after)
-	if slices.Contains(shape, 0) {
-		return c.Zeros(x.Type(), shape...)
-	}
-	c.checkRoom(x.Type(), shape...)
 	for axis := range before {
 		x = c.cropped(x, axis, before[axis], after[axis])
 	}

@@ -187,7 +187,7 @@ func maxUnpool(c *call) *tensor {
 		c.fail("an input of the shape %v and indices of %v do not fit a result of %v", x.Shape(), c.input(1).shape, shape)
 	}
 	c.checkRoom(x.Type(), shape...)
-	checkList[int](c, product(shape))
+	checkList[int](c, sizeProduct(shape))
 	zeros := c.Zeros(x.Type(), product(shape), 1)
 	return c.Reshape(c.scatterRows(zeros, c.inRange(c.ints(1), product(shape)), c.Reshape(x, x.Len(), 1), "none"), shape...)
 }

@@ -75,7 +75,7 @@ func (r *run) apply(n *node, inputs []*value) (results []*value) {
 	c.checkInputShapes()
 	c.hosted = !n.opaque && !slices.ContainsFunc(inputs, func(v *value) bool { return v != nil && v.array == nil })
 	if c.hosted && n.sizedBy > 0 && c.has(n.sizedBy-1) && c.wants(0) && !n.out[0].steers {
-		c.hosted = product(c.ints(n.sizedBy-1)) <= smallBytes/8 // On the device, a large one is only a view.
+		c.hosted = sizeProduct(tenon.Values[int](*c.input(n.sizedBy - 1).array)) <= smallBytes/8 // On the device, a large one is only a view.
 	}
 	within := r.base.Nested
 	if c.hosted {
@@ -113,6 +113,7 @@ func (c *call) settle(given []*value) []*value {
 		}
 		v := given[i]
 		if c.hosted && v.array == nil {
+			c.checkRoom(v.dtype, v.shape...)
 			v = onHost(tenon.ToArray(c.Scope, c.tensor(v)))
 		} else if s.readers > 1 {
 			v = c.unfused(v)
