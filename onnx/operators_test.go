@@ -137,7 +137,7 @@ func TestOperatorsAtTheirEdges(t *testing.T) {
 	})
 }
 
-func TestEmptyInputs(t *testing.T) {
+func TestOperatorsTakeEmptyInputs(t *testing.T) {
 	none := func(shape ...int) tenon.Array { return zerosOf(f32, shape...) }
 	codes := func(shape ...int) tenon.Array { return zerosOf(tenon.Uint8, shape...) }
 	one := onnxbuild.Scalar[float32](1)
