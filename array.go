@@ -94,18 +94,22 @@ func ToArray(s *Scope, t *Tensor) Array {
 	return Array{t.Type(), t.Shape(), download[byte](s, t, t.Len()*t.layout.Type.Size())}
 }
 
-// lend is FromArray, without the copies that only a tensor that may be written needs.
-func (s *Scope) lend(a *Array) *Tensor {
+// Constant is [FromArray] for a tensor that is only read: writing to it is an error. That saves the copy on the
+// CPU, where the tensor is the array's own memory, and a copy at each replay of a [Graph]. Do not change the array
+// while the tensor lives. For a weight, keep a tensor from FromArray, which can be packed once.
+func Constant(s *Scope, a Array) (t *Tensor) {
 	defer s.takeTurn().end()
-	s.begin("FromArray")
+	s.begin("Constant")
 	l, data := s.dense(s.elementType(a.Type), a.Shape), backend.HostPtr(a.Data)
 	switch {
 	case a.Type == Bool || l.Bytes() != len(a.Data) || len(a.Data) == 0:
-		return FromArray(s, *a)
+		t = FromArray(s, a)
 	case s.run.recorder != nil || !s.run.device.info.Host || data.Address()%uint64(a.Type.Size()) != 0:
-		return s.uploadOnce(l, a.Data)
+		t = s.uploadOnce(l, a.Data)
+	default:
+		t = s.own(&Tensor{layout: l, mem: s.newStorage()})
+		t.mem.ptr, t.mem.wrapped = data, true
 	}
-	mem := s.newStorage()
-	mem.ptr, mem.wrapped = data, true
-	return s.own(&Tensor{layout: l, mem: mem})
+	t.mem.readOnly = true
+	return t
 }

@@ -80,7 +80,7 @@ const maxThreads = 4096
 // Open opens "cpu", "cuda" (the first GPU), "cuda:N", or "auto", which takes
 // the first GPU if it works and the CPU otherwise.
 func Open(name string, options ...DeviceOption) (*Device, error) {
-	settings, err := settle(options)
+	settings, err := readDeviceOptions(options)
 	if err != nil {
 		return nil, &Error{Op: "Open", Kind: ErrArgument, Err: err}
 	}
@@ -112,7 +112,7 @@ func Open(name string, options ...DeviceOption) (*Device, error) {
 	return d, nil
 }
 
-func settle(options []DeviceOption) (settings deviceSettings, err error) {
+func readDeviceOptions(options []DeviceOption) (settings deviceSettings, err error) {
 	if settings.policy.Tuning, err = tuningFromEnvironment(); err != nil {
 		return settings, err
 	}
@@ -157,6 +157,9 @@ type MemoryStats struct {
 
 // Memory returns the device's counts.
 func (d *Device) Memory() MemoryStats { return MemoryStats(d.pool.Stats()) }
+
+// Trim gives the memory that the device keeps for reuse back to the system. Later work takes what it needs again.
+func (d *Device) Trim() { d.pool.Trim() }
 
 // Close frees all of the device's tensors and stops its threads. If scopes are
 // still running, they finish first, and the last of them does it.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -25,21 +26,12 @@ type golden struct {
 func eachGolden(t *testing.T, dtype tenon.DType, test func(t *testing.T, s *scope, g *golden)) {
 	t.Parallel()
 	dt.Each(t, func(t *testing.T, dev *tenon.Device) {
-		f, err := safetensors.Open("testdata/golden.safetensors")
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer func() { _ = f.Close() }()
-		for _, name := range f.Names() {
-			if name, _, _ = strings.Cut(name, "/"); operators[name] == nil {
-				t.Fatalf("the case %q has no twin in Go", name)
-			}
-		}
+		files := openGoldenFiles(t)
 		for _, name := range slices.Sorted(maps.Keys(operators)) {
 			t.Run(name, func(t *testing.T) {
 				before := dev.Memory().InUse
 				dt.Do(t, dev, func(s *scope) {
-					g := loadGolden(t, s, f, name, dtype)
+					g := loadGolden(t, s, files[name], name, dtype)
 					test(t, s, g)
 					for _, p := range g.params {
 						p.Free()
@@ -51,6 +43,27 @@ func eachGolden(t *testing.T, dtype tenon.DType, test func(t *testing.T, s *scop
 			})
 		}
 	})
+}
+
+// openGoldenFiles returns the file that holds each case. Every family has one, from testdata/golden_FAMILY.py.
+func openGoldenFiles(t *testing.T) map[string]*safetensors.File {
+	paths, _ := filepath.Glob("testdata/golden_*.safetensors")
+	files := map[string]*safetensors.File{}
+	for _, path := range paths {
+		f, err := safetensors.Open(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = f.Close() })
+		for _, name := range f.Names() {
+			name, _, _ = strings.Cut(name, "/")
+			files[name] = f
+		}
+	}
+	if stored, twins := slices.Sorted(maps.Keys(files)), slices.Sorted(maps.Keys(operators)); !slices.Equal(stored, twins) {
+		t.Fatalf("the stored cases are %q, and their twins in Go are %q", stored, twins)
+	}
+	return files
 }
 
 func loadGolden(t *testing.T, s *scope, f *safetensors.File, name string, dtype tenon.DType) *golden {

@@ -59,11 +59,12 @@ func (ps *programs) add(p *program) *program {
 // itself being captured, calls fn again. It fails with [ErrCapture] if a Go value
 // has changed what fn does.
 func (s *Scope) Capture(fn func(s *Scope, inputs ...*Tensor) []*Tensor, examples ...*Tensor) *Graph {
-	return s.captureWithin(math.MaxInt, fn, examples)
+	return s.CaptureWithin(math.MaxInt, fn, examples...)
 }
 
-// captureWithin is Capture with a limit on the bytes of the recording.
-func (s *Scope) captureWithin(limit int, fn func(*Scope, ...*Tensor) []*Tensor, examples []*Tensor) *Graph {
+// CaptureWithin is [Scope.Capture] that fails with [ErrOutOfMemory] as soon as the recording takes more than
+// limit bytes, as [Graph.Bytes] counts them.
+func (s *Scope) CaptureWithin(limit int, fn func(s *Scope, inputs ...*Tensor) []*Tensor, examples ...*Tensor) *Graph {
 	defer s.takeTurn().end()
 	s.begin("Capture", examples...)
 	if fn == nil {

@@ -45,7 +45,9 @@ func launch[D tune.Desc](s *Scope, d *D, family op.Family, a *arguments, scalars
 func (s *Scope) launchPlan(plan *backend.Plan, a *arguments, scalars []float64, describe func() Call) {
 	r := s.run
 	for i, t := range a.tensors[:a.count] {
-		if a.writes.Has(i) && t.mem.shared != nil {
+		if a.writes.Has(i) && t.mem.readOnly {
+			s.fail(ErrArgument, "%v came from Constant, and cannot be written; use FromArray", t)
+		} else if a.writes.Has(i) && t.mem.shared != nil {
 			if s.use(t.mem, writing); r.recorder == nil {
 				s.backUpGradient(t.mem)
 			}

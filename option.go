@@ -129,7 +129,7 @@ func Algorithm(name string) Option {
 	return option{optAlgorithm, func(s *settings) { s.algorithm = name }}
 }
 
-type optionSet uint32
+type optionSet uint64
 
 const (
 	optActivation optionSet = 1 << iota
@@ -164,7 +164,7 @@ var optionNames = [...]string{
 	"an expression", "PlainSoftmax",
 }
 
-func (set optionSet) String() string { return optionNames[bits.TrailingZeros32(uint32(set))] }
+func (set optionSet) String() string { return optionNames[bits.TrailingZeros64(uint64(set))] }
 
 type option struct {
 	name optionSet
@@ -198,8 +198,8 @@ type settings struct {
 
 func (o *settings) has(set optionSet) bool { return o.given&set != 0 }
 
-// settle reads a call's options. The result is good until the next operator.
-func (s *Scope) settle(options []Option, allowed optionSet) *settings {
+// readOptions reads a call's options. The result is good until the next operator.
+func (s *Scope) readOptions(options []Option, allowed optionSet) *settings {
 	o := &s.run.settings
 	*o = settings{alpha: 1, shift: 0.5, groups: 1}
 	for _, option := range options {

@@ -74,6 +74,9 @@ func tuningFromEnvironment() (t Tuning, err error) {
 	return t, nil
 }
 
+// Policy returns the policy that each of the device's scopes starts with.
+func (d *Device) Policy() Policy { return d.policy.clone() }
+
 // Policy returns the scope's policy.
 func (s *Scope) Policy() Policy {
 	defer s.takeTurn().end()

@@ -12,7 +12,7 @@ func init() {
 func (s *Scope) readConv(name string, options []Option) hook.Conv {
 	defer s.takeTurn().end()
 	s.begin(name)
-	o := s.settle(options, optStride|optPadding|optDilation|optGroups|optActivation)
+	o := s.readOptions(options, optStride|optPadding|optDilation|optGroups|optActivation)
 	s.needLinearOrReLU(o)
 	w := s.window(o, 2, [2]int{}, [2]int{1, 1})
 	return hook.Conv{

@@ -47,9 +47,10 @@ func (p *program) bytes() int {
 	return p.heapBytes + p.uploadedBytes + (p.arenaBytes+p.bindingBytes)*max(len(p.instances), 1)
 }
 
-// bytes returns the memory of all of a graph's recordings.
-func (ps *programs) bytes() (total int) {
-	for _, p := range ps.all() {
+// Bytes returns the memory that the graph takes, on the device and in Go's heap: its steps, its constants, and room
+// for its tensors for each Do that has replayed it at the same time. Kept tensors that it uses are not counted.
+func (g *Graph) Bytes() (total int) {
+	for _, p := range g.all() {
 		p.mu.Lock()
 		total += p.bytes()
 		p.mu.Unlock()

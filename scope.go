@@ -1,6 +1,7 @@
 package tenon
 
 import (
+	"context"
 	"slices"
 
 	"github.com/tenon/tenon/internal/goroutine"
@@ -32,6 +33,20 @@ type Scope struct {
 
 // Device returns the device that the scope runs on.
 func (s *Scope) Device() *Device { return s.run.device }
+
+// Context returns the context that was given to [Device.Do]. Operators watch it by themselves, so only long work in Go needs it.
+func (s *Scope) Context() context.Context {
+	defer s.takeTurn().end()
+	s.checkTurn("Context")
+	return s.run.ctx
+}
+
+// Capturing reports whether the scope is inside [Scope.Capture], where operators are recorded and tensors have no values.
+func (s *Scope) Capturing() bool {
+	defer s.takeTurn().end()
+	s.checkTurn("Capturing")
+	return s.run.recorder != nil
+}
 
 // Nested runs fn in a scope of its own, whose tensors are freed when fn returns.
 // Wrap the body of a long loop in it, so that memory stays flat. It does not

@@ -17,11 +17,12 @@ type storage struct {
 	bytes  int           // that its tensor was made with; 0 for a wrapped slice and a gradient
 	refs   atomic.Int32  // handles, leases and graphs
 	// version moves on with every write, for packed copies and the tape.
-	version uint64
-	wrapped bool
-	viewed  bool           // a user holds, or held, a second handle on private memory
-	planned *plannedBuffer // set during capture, where memory comes later
-	shared  *sharing       // set once it can outlive its Do
+	version  uint64
+	wrapped  bool // the memory is not ours, so writes to it cannot be seen
+	readOnly bool
+	viewed   bool           // a user holds, or held, a second handle on private memory
+	planned  *plannedBuffer // set during capture, where memory comes later
+	shared   *sharing       // set once it can outlive its Do
 
 	gap        *gap
 	gapVersion uint64 // of the last write that had a gap

@@ -51,6 +51,9 @@ func (t *Tensor) Dim(axis int) int {
 // Strides returns, for each axis, how many elements lie from one position to the next.
 func (t *Tensor) Strides() []int { return slices.Clone(t.layout.Strides[:t.layout.Rank]) }
 
+// ByteOffset returns how far into its memory a view starts. That memory is aligned to 256 bytes on a GPU.
+func (t *Tensor) ByteOffset() int { return t.offset }
+
 // Len returns the number of elements.
 func (t *Tensor) Len() int { return t.layout.Len() }
 

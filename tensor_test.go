@@ -135,3 +135,17 @@ func TestDropout(t *testing.T) {
 		dt.Equal(t, s, state, 0, 1+3*n/4)
 	})
 }
+
+func TestAConstantCannotBeWritten(t *testing.T) {
+	dt.Each(t, func(t *testing.T, dev *tenon.Device) {
+		data := []float32{1, 2}
+		dt.Fails(t, dev, tenon.ErrArgument, func(s *scope) {
+			x := tenon.Constant(s, tenon.NewArray(data))
+			dt.Equal(t, s, s.Add(x, x), 2, 4)
+			s.Copy(s.Slice(x, 0, 0, 1), s.Zeros(tenon.Float32))
+		}, "came from Constant")
+		if data[0] != 1 {
+			t.Errorf("the array holds %v", data)
+		}
+	})
+}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/gpu/driver"
-	"github.com/tenon/tenon/internal/hook"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -131,8 +130,8 @@ func (p parameter) accept(t *tenon.Tensor) error {
 	if p.dtype != op.Invalid && p.dtype != op.DType(t.Type()) {
 		return op.TypeError(fmt.Sprint("cannot take ", t))
 	}
-	if hook.Offset(t)%int(p.align) != 0 {
-		return fmt.Errorf("needs a tensor aligned to %d bytes, but this view starts %d bytes into its memory", p.align, hook.Offset(t))
+	if t.ByteOffset()%int(p.align) != 0 {
+		return fmt.Errorf("needs a tensor aligned to %d bytes, but this view starts %d bytes into its memory", p.align, t.ByteOffset())
 	}
 	return nil
 }

@@ -49,7 +49,7 @@ func (t *trainer) Rate() *tenon.Tensor { return t.rate }
 // Inside a capture it is an error, as every replay would set that rate again.
 func (t *trainer) SetRate(s *tenon.Scope, rate float64) {
 	needRange("SetRate", "the learning rate", rate, math.Inf(1))
-	if hook.Capturing(s) {
+	if s.Capturing() {
 		fail("SetRate", tenon.ErrCapture, "every replay would set this rate again; call SetRate between replays, or Copy an input of the graph into Rate()")
 	}
 	s.Infer(func(s *tenon.Scope) { s.Copy(t.rate, s.Full(tenon.Float64, rate)) })

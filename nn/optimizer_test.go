@@ -22,7 +22,7 @@ var optimizers = map[string]func(s *tenon.Scope, model any) nn.Optimizer{
 	},
 }
 
-// The values come from testdata/make_golden.py in the root. B has no gradient in the third step.
+// The values come from testdata/golden_core.py in the root. B has no gradient in the third step.
 func TestOptimizersMatchPyTorch(t *testing.T) {
 	devicetest.EachScope(t, func(t *testing.T, s *tenon.Scope) {
 		golden, err := safetensors.Load(s, "testdata/optimizers.safetensors")

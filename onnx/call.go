@@ -134,11 +134,11 @@ func (c *call) tensor(v *value) (t *tensor) {
 	case c.made[v] != nil:
 		return c.made[v]
 	case v.array != nil && c.hosted:
-		t = lend(c.Scope, *v.array)
+		t = tenon.Constant(c.Scope, *v.array)
 	case v.tensor != nil:
 		return v.tensor
 	case v.array != nil:
-		t = lend(c.Scope, *v.array)
+		t = tenon.Constant(c.Scope, *v.array)
 	default:
 		c.timed(v.pending.label(), func() { t = v.pending.compute(c, v) })
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/tenon/tenon"
-	"github.com/tenon/tenon/internal/hook"
 )
 
 // Forward is [Model.Run] as an operator, for tensors that stay on the device, such as a decoder's cache.
@@ -47,13 +46,13 @@ func (m *Model) forward(s *tenon.Scope, inputs map[string]*tensor) (outputs []*t
 	if err != nil {
 		panic(asError(err))
 	}
-	r := &run{Model: m, ctx: hook.Context(s)}
+	r := &run{Model: m, ctx: s.Context()}
 	defer r.blame()
 	s.Infer(func(s *tenon.Scope) {
-		hook.UseDevicePolicy(s)
+		s.SetPolicy(s.Device().Policy())
 		arrays, tensors := m.admit(s, inputs)
 		entry := &replay{}
-		if m.replayBytes > 0 && !hook.Capturing(s) {
+		if m.replayBytes > 0 && !s.Capturing() {
 			entry = m.findReplay(r.ctx, arrays)
 			defer m.replays.leave(entry, m.replayBytes)
 		}

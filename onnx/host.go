@@ -4,7 +4,6 @@ import (
 	"reflect"
 
 	"github.com/tenon/tenon"
-	"github.com/tenon/tenon/internal/hook"
 )
 
 // maxListBytes bounds each list that the host makes, such as the positions of an axis or a Range.
@@ -22,7 +21,7 @@ func (c *call) checkRoom(t tenon.DType, shape ...int) {
 		scopes = append(scopes, c.base)
 	}
 	for _, s := range scopes {
-		if !hook.Capturing(s) { // A recording takes its memory later, and would plan some for this tensor.
+		if !s.Capturing() { // A recording takes its memory later, and would plan some for this tensor.
 			s.Empty(t, shape...).Free()
 		}
 	}
@@ -58,7 +57,7 @@ func (c *call) nested(fn func(inner *call)) {
 // listed returns a list as a tensor. The list must not change afterwards.
 func listed[T tenon.Element](c *call, list []T) *tensor {
 	a := tenon.NewArray(list)
-	return lend(c.Scope, a)
+	return tenon.Constant(c.Scope, a)
 }
 
 // tabled is table as a tensor.

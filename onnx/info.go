@@ -64,7 +64,7 @@ type OperatorUse struct {
 
 // Inspect describes a model without loading its weights. It takes the options that [Load] would get.
 func Inspect(path string, options ...Option) (info Info, err error) {
-	s := settle(options)
+	s := readOptions(options)
 	err = onnxfile.Read(path, func(file *onnxfile.Model, _ *onnxfile.Files) error {
 		info = *describe(file, s.check(file))
 		return nil

@@ -58,7 +58,7 @@ func (m *Model) steersOnHost(i int, a tenon.Array) bool {
 func (r *run) uploadInputs(arrays []tenon.Array) (tensors []*tensor) {
 	for i, a := range arrays {
 		if !r.steersOnHost(i, a) {
-			tensors = append(tensors, lend(r.base, a))
+			tensors = append(tensors, tenon.Constant(r.base, a))
 		}
 	}
 	return tensors

@@ -15,7 +15,6 @@ import (
 	"sync"
 
 	"github.com/tenon/tenon"
-	"github.com/tenon/tenon/internal/hook"
 	"github.com/tenon/tenon/internal/onnx/ir"
 	"github.com/tenon/tenon/internal/onnxfile"
 )
@@ -79,7 +78,7 @@ func WithOperator(domain, name string, operator Operator) Option {
 
 const defaultTripLimit = 1 << 20
 
-func settle(options []Option) settings {
+func readOptions(options []Option) settings {
 	s := settings{replayBytes: 1 << 30, tripLimit: defaultTripLimit, custom: map[string]Operator{}}
 	for _, option := range options {
 		option(&s)
@@ -115,7 +114,7 @@ func Parse(dev *tenon.Device, data []byte, options ...Option) (*Model, error) {
 const hostBytes = 4 << 30
 
 func newModel(dev *tenon.Device, options []Option) *Model {
-	return &Model{settings: settle(options), device: dev, replays: &replayCache{}}
+	return &Model{settings: readOptions(options), device: dev, replays: &replayCache{}}
 }
 
 // load fills a new model. After an error, the model must be closed.
@@ -153,7 +152,7 @@ func (m *Model) Close() error {
 	for _, t := range m.kept {
 		t.Free()
 	}
-	hook.Trim(m.device)
+	m.device.Trim()
 	if m.host == nil { // The load failed early.
 		return nil
 	}

@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"github.com/tenon/tenon"
-	"github.com/tenon/tenon/internal/hook"
 )
 
 // A replay serves one set of input shapes and steering values. Recording stops at the first node that needs
@@ -62,7 +61,7 @@ func (rc *replayCache) enter(key string) *replay {
 func (rc *replayCache) leave(e *replay, limit int) {
 	size := entryBytes
 	if rec := e.recording.Load(); rec != nil {
-		size += rec.bytes + hook.GraphBytes(rec.graph)
+		size += rec.bytes + rec.graph.Bytes()
 	}
 	rc.mu.Lock()
 	if e.users--; e.place != nil {
@@ -125,7 +124,7 @@ func (r *run) record(arrays []tenon.Array, nodes int) *recording {
 			examples = append(examples, r.base.Empty(a.Type, a.Shape...))
 		}
 	}
-	rec.graph = hook.CaptureWithin(r.base, r.replayBytes-entryBytes, func(s *tenon.Scope, inputs ...*tenon.Tensor) (outputs []*tenon.Tensor) {
+	rec.graph = r.base.CaptureWithin(r.replayBytes-entryBytes, func(s *tenon.Scope, inputs ...*tenon.Tensor) (outputs []*tenon.Tensor) {
 		r.base = s
 		r.setInputs(arrays, inputs)
 		for _, n := range r.graph.nodes[:nodes] {
@@ -147,7 +146,7 @@ func (r *run) record(arrays []tenon.Array, nodes int) *recording {
 			}
 		}
 		return outputs
-	}, examples).(*tenon.Graph)
+	}, examples...)
 	arrays, r.values = nil, nil // The graph keeps this function, and so what it refers to.
 	return rec
 }

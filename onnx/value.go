@@ -4,7 +4,6 @@ import (
 	"sync"
 
 	"github.com/tenon/tenon"
-	"github.com/tenon/tenon/internal/hook"
 )
 
 // A value is on the host, on the device, both, or still to be computed.
@@ -100,6 +99,3 @@ func (v *value) release() {
 		}
 	}
 }
-
-// lend returns a tensor that may be the array's memory, and must not be written.
-func lend(s *tenon.Scope, a tenon.Array) *tensor { return hook.Lend(s, &a).(*tensor) }

@@ -110,7 +110,7 @@ func uploadInParts(s *tenon.Scope, a tenon.Array, staging *[]byte) *tensor {
 		*staging = append((*staging)[:0], part...)
 		count := len(part) / a.Type.Size()
 		s.Nested(func(s *tenon.Scope) {
-			s.Copy(s.Slice(s.Reshape(whole, a.Len()), 0, start, start+count), lend(s, tenon.Array{Type: a.Type, Shape: []int{count}, Data: *staging}))
+			s.Copy(s.Slice(s.Reshape(whole, a.Len()), 0, start, start+count), tenon.Constant(s, tenon.Array{Type: a.Type, Shape: []int{count}, Data: *staging}))
 			s.Wait()
 		})
 		start += count

@@ -3,8 +3,6 @@
 package hook
 
 import (
-	"context"
-
 	"github.com/tenon/tenon/internal/expr"
 )
 
@@ -36,24 +34,3 @@ var CopyAll func(scope any, name string, destinations, sources []any, gradients 
 
 // Timings returns the number of problems that a device has timed.
 var Timings func(device any) int
-
-// GraphBytes returns the memory that a *tenon.Graph takes, for all the streams that have replayed it.
-var GraphBytes func(graph any) int
-
-// Context returns the context of a *tenon.Scope.
-var Context func(scope any) context.Context
-
-// Capturing reports whether a scope records its work.
-var Capturing func(scope any) bool
-
-// UseDevicePolicy gives a scope the policy that it would start with.
-var UseDevicePolicy func(scope any)
-
-// CaptureWithin is Scope.Capture that fails with tenon.ErrOutOfMemory as soon as the recording takes more than limit bytes.
-var CaptureWithin func(scope any, limit int, fn, examples any) any
-
-// Trim gives the memory that a *tenon.Device keeps for reuse back to the system.
-var Trim func(device any)
-
-// Lend returns a *tenon.Array as a *tenon.Tensor that is never written. On the CPU, outside a capture, it is the array's own memory.
-var Lend func(scope, array any) any

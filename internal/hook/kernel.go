@@ -30,6 +30,3 @@ var Backend func(device any) backend.Backend
 // Launch runs or records a user's plan on dense tensors, of which it writes to some.
 // It calls plan once the tensors are known to be usable, and fails with any error that it gives.
 var Launch func(scope any, name string, tensors []any, written op.OperandSet, plan func() (*backend.Plan, error))
-
-// Offset returns how many bytes into its memory a *tenon.Tensor starts.
-var Offset func(tensor any) int

@@ -86,6 +86,9 @@ func (d *Attention) Visible(query int) int {
 	return max(0, min(d.Keys, query+d.Offset+1))
 }
 
+// FamilyAttention is the family of every Attention.
+var FamilyAttention = newFamily("attention")
+
 // Family implements Desc.
 func (Attention) Family() Family { return FamilyAttention }
 

@@ -70,6 +70,9 @@ func (d *Conv) WLayout() Layout {
 	return l
 }
 
+// FamilyConv is the family of every Conv.
+var FamilyConv = newFamily("conv")
+
 // Family implements Desc.
 func (Conv) Family() Family { return FamilyConv }
 

@@ -89,6 +89,9 @@ func (m *Map) Count() int { return m.Program.Inputs + len(m.Program.Outputs) }
 // Len is the number of elements.
 func (m *Map) Len() int { return Product(m.Shape[:m.Rank]) }
 
+// FamilyMap is the family of every Map.
+var FamilyMap = newFamily("elementwise")
+
 // Family implements Desc.
 func (Map) Family() Family { return FamilyMap }
 

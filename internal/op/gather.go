@@ -53,6 +53,9 @@ func (d *Gather) Resolve(index int64) (int, bool) {
 	return int(index), index >= 0 && index < int64(d.Length)
 }
 
+// FamilyGather is the family of every Gather.
+var FamilyGather = newFamily("gather")
+
 // Family implements Desc.
 func (Gather) Family() Family { return FamilyGather }
 

@@ -173,6 +173,9 @@ func (d *MatMul) AuxLayout() Layout {
 // SumLen is the length of the sum operand.
 func (d *MatMul) SumLen() int { return [...]int{0, d.M, d.N}[d.Sum] }
 
+// FamilyMatMul is the family of every MatMul.
+var FamilyMatMul = newFamily("matmul")
+
 // Family implements Desc.
 func (MatMul) Family() Family { return FamilyMatMul }
 

@@ -41,6 +41,9 @@ const (
 	NormBiasGrad
 )
 
+// FamilyNorm is the family of every Norm.
+var FamilyNorm = newFamily("norm")
+
 // Family implements Desc.
 func (Norm) Family() Family { return FamilyNorm }
 

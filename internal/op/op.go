@@ -12,26 +12,12 @@ import "fmt"
 // A Family is a set of descriptors that share a list of algorithms.
 type Family string
 
-// The families.
-const (
-	FamilyMap           Family = "elementwise"
-	FamilyMatMul        Family = "matmul"
-	FamilyConv          Family = "conv"
-	FamilyQuantizedConv Family = "quantized-conv"
-	FamilyPool          Family = "pool"
-	FamilyGather        Family = "gather"
-	FamilyReduce        Family = "reduce"
-	FamilySoftmax       Family = "softmax"
-	FamilyCrossEntropy  Family = "cross-entropy"
-	FamilyNorm          Family = "norm"
-	FamilyAttention     Family = "attention"
-	FamilyRandom        Family = "random"
-)
+// Families lists every family. Each declares itself with newFamily, beside its descriptor.
+var Families []Family
 
-// Families lists every family.
-var Families = []Family{
-	FamilyMap, FamilyMatMul, FamilyConv, FamilyQuantizedConv, FamilyPool, FamilyGather,
-	FamilyReduce, FamilySoftmax, FamilyCrossEntropy, FamilyNorm, FamilyAttention, FamilyRandom,
+func newFamily(name string) Family {
+	Families = append(Families, Family(name))
+	return Family(name)
 }
 
 // A Desc is a descriptor, held by value.

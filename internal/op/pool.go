@@ -54,6 +54,9 @@ func (d *Pool) Divisor(axis, out int) int {
 	return n
 }
 
+// FamilyPool is the family of every Pool.
+var FamilyPool = newFamily("pool")
+
 // Family implements Desc.
 func (Pool) Family() Family { return FamilyPool }
 

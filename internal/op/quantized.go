@@ -95,6 +95,9 @@ func (d *QuantizedConv) WZero(channel int) int {
 	return int(zero)
 }
 
+// FamilyQuantizedConv is the family of every QuantizedConv.
+var FamilyQuantizedConv = newFamily("quantized-conv")
+
 // Family implements Desc.
 func (QuantizedConv) Family() Family { return FamilyQuantizedConv }
 

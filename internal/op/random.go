@@ -33,6 +33,9 @@ func Philox(seed, counter uint64) [4]uint32 {
 	return [4]uint32{c0, c1, c2, c3}
 }
 
+// FamilyRandom is the family of every Random.
+var FamilyRandom = newFamily("random")
+
 // Family implements Desc.
 func (Random) Family() Family { return FamilyRandom }
 

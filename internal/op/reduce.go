@@ -47,6 +47,9 @@ func (d *Reduce) OutType() DType {
 	}
 }
 
+// FamilyReduce is the family of every Reduce.
+var FamilyReduce = newFamily("reduce")
+
 // Family implements Desc.
 func (Reduce) Family() Family { return FamilyReduce }
 

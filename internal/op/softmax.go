@@ -24,6 +24,9 @@ const (
 	SoftmaxYGrad
 )
 
+// FamilySoftmax is the family of every Softmax.
+var FamilySoftmax = newFamily("softmax")
+
 // Family implements Desc.
 func (Softmax) Family() Family { return FamilySoftmax }
 
@@ -67,6 +70,9 @@ const (
 	CrossEntropyCount // one float64
 	CrossEntropyLogitsGrad
 )
+
+// FamilyCrossEntropy is the family of every CrossEntropy.
+var FamilyCrossEntropy = newFamily("cross-entropy")
 
 // Family implements Desc.
 func (CrossEntropy) Family() Family { return FamilyCrossEntropy }

@@ -42,6 +42,10 @@ func placeHeads(d *op.Attention, place func(heads, tokens, dim int) op.HeadStrid
 	}
 }
 
+func init() {
+	suites[op.FamilyAttention] = suite{chosen: attentionCases, draw: drawAttention, draws: 70, outliers: 20}
+}
+
 func attentionCases() []Case {
 	const q, k, v, mask, out, lse = op.AttentionQ, op.AttentionK, op.AttentionV, op.AttentionMask, op.AttentionOut, op.AttentionLSE
 	cases := []Case{

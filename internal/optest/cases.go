@@ -2,8 +2,6 @@ package optest
 
 import (
 	"math/rand/v2"
-	"os"
-	"strconv"
 
 	"pgregory.net/rapid"
 
@@ -19,26 +17,14 @@ type suite struct {
 	outliers int
 }
 
-var suites = map[op.Family]suite{
-	op.FamilyMap:           {mapCases, drawMap, 200, 0},
-	op.FamilyMatMul:        {matmulCases, drawMatMul, 400, 80},
-	op.FamilyConv:          {convCases, drawConv, 240, 80},
-	op.FamilyQuantizedConv: {quantizedCases, drawQuantized, 160, 0},
-	op.FamilyPool:          {poolCases, drawPool, 120, 40},
-	op.FamilyGather:        {gatherCases, drawGather, 120, 20},
-	op.FamilyReduce:        {reduceCases, drawReduce, 120, 20},
-	op.FamilySoftmax:       {softmaxCases, drawSoftmax, 60, 20},
-	op.FamilyCrossEntropy:  {crossEntropyCases, drawCrossEntropy, 40, 0},
-	op.FamilyNorm:          {normCases, drawNorm, 80, 20},
-	op.FamilyAttention:     {attentionCases, drawAttention, 70, 20},
-	op.FamilyRandom:        {randomCases, drawRandom, 8, 0},
-}
+// suites is filled by each family's file.
+var suites = map[op.Family]suite{}
 
 // Cases returns a family's cases: the chosen ones, then seeded random ones.
 // A number in TENON_SEED draws another set.
 func Cases(family op.Family) []Case {
 	s := suites[family]
-	seed, _ := strconv.Atoi(os.Getenv("TENON_SEED"))
+	seed := int(Seed())
 	cases, generator := s.chosen(), rapid.Custom(s.draw)
 	for i := range s.draws {
 		c := generator.Example(seed*s.draws + i)

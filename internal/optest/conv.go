@@ -37,6 +37,10 @@ func Convolution(pass op.ConvPass, t op.DType, n, in, out, groups int, w op.Wind
 	return d
 }
 
+func init() {
+	suites[op.FamilyConv] = suite{chosen: convCases, draw: drawConv, draws: 240, outliers: 80}
+}
+
 func convCases() []Case {
 	const x, w, y = op.ConvX, op.ConvW, op.ConvY
 	var cases []Case
@@ -120,6 +124,10 @@ func drawConv(t *rapid.T) Case {
 	}
 	d.Misaligned = misaligned(t, op.ConvOperands)
 	return Case{Desc: d, Scalars: EpilogueScalars}
+}
+
+func init() {
+	suites[op.FamilyPool] = suite{chosen: poolCases, draw: drawPool, draws: 120, outliers: 40}
 }
 
 func poolCases() []Case {

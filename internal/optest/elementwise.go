@@ -28,6 +28,8 @@ func flatMap(p *expr.Program, t op.DType, n int) op.Map {
 	return op.NewMap(p, slices.Repeat([]op.Layout{op.Dense(t, n)}, p.Inputs+len(p.Outputs))...)
 }
 
+func init() { suites[op.FamilyMap] = suite{chosen: mapCases, draw: drawMap, draws: 200} }
+
 func mapCases() []Case {
 	cases := []Case{
 		{Name: "tanh GELU", Desc: flatMap(op.GELUTanh.Program(), op.Float32, 3), Inputs: values{0: {12, -14, 1}}, Want: values{1: {12, 0, 0.841192}}},

@@ -6,6 +6,10 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
+func init() {
+	suites[op.FamilyGather] = suite{chosen: gatherCases, draw: drawGather, draws: 120, outliers: 20}
+}
+
 func gatherCases() []Case {
 	const data, index, out = op.GatherData, op.GatherIndex, op.GatherOut
 	gather := func(outer, length, block, count int, backward, wrap bool) op.Gather {

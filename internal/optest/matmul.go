@@ -80,6 +80,10 @@ var Modes = [13]struct {
 	{"bias gradient from B", func(d *op.MatMul) { TransposeA(d); d.Sum = op.SumB }},
 }
 
+func init() {
+	suites[op.FamilyMatMul] = suite{chosen: matmulCases, draw: drawMatMul, draws: 400, outliers: 80}
+}
+
 func matmulCases() []Case {
 	const a, b, c = op.MatMulA, op.MatMulB, op.MatMulC
 	var cases []Case

@@ -15,6 +15,10 @@ func LayerNorm(t op.DType, rows, length int, backward bool) op.Norm {
 	return d
 }
 
+func init() {
+	suites[op.FamilyNorm] = suite{chosen: normCases, draw: drawNorm, draws: 80, outliers: 20}
+}
+
 func normCases() []Case {
 	const x, weight, bias, y = op.NormX, op.NormWeight, op.NormBias, op.NormY
 	rms := op.Norm{Type: op.Float32, WeightType: op.Float32, Rows: 1, Length: 2, RMS: true}

@@ -29,6 +29,10 @@ func QuantizedCase(d op.QuantizedConv) Case {
 	return Case{Desc: d, Inputs: values{op.QuantizedMultiplier: multipliers}, Scalars: []float64{0.37}}
 }
 
+func init() {
+	suites[op.FamilyQuantizedConv] = suite{chosen: quantizedCases, draw: drawQuantized, draws: 160}
+}
+
 func quantizedCases() []Case {
 	const x, w, y, bias, multiplier = op.QuantizedX, op.QuantizedW, op.QuantizedY, op.QuantizedBias, op.QuantizedMultiplier
 	padded := Quantized(op.CodeInt32, 1, 1, 1, Square(1, 3, 1, 1))

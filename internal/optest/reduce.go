@@ -6,6 +6,10 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
+func init() {
+	suites[op.FamilyReduce] = suite{chosen: reduceCases, draw: drawReduce, draws: 120, outliers: 20}
+}
+
 func reduceCases() []Case {
 	var cases []Case
 	for kind := op.Sum; kind <= op.ArgMin; kind++ {

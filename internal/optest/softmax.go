@@ -6,6 +6,10 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
+func init() {
+	suites[op.FamilySoftmax] = suite{chosen: softmaxCases, draw: drawSoftmax, draws: 60, outliers: 20}
+}
+
 func softmaxCases() []Case {
 	var cases []Case
 	for _, log := range []bool{false, true} {
@@ -31,6 +35,10 @@ func drawSoftmax(t *rapid.T) Case {
 		return Case{Desc: d}
 	}
 	return Case{Desc: d, Spread: 5}
+}
+
+func init() {
+	suites[op.FamilyCrossEntropy] = suite{chosen: crossEntropyCases, draw: drawCrossEntropy, draws: 40}
 }
 
 func crossEntropyCases() []Case {
@@ -60,6 +68,8 @@ func drawCrossEntropy(t *rapid.T) Case {
 	}
 	return Case{Desc: d, Inputs: values{op.CrossEntropyCount: {float64(d.Rows)}, op.CrossEntropyLoss: {3}}, Spread: 3}
 }
+
+func init() { suites[op.FamilyRandom] = suite{chosen: randomCases, draw: drawRandom, draws: 8} }
 
 func randomCases() []Case {
 	return []Case{{Name: "counter past 32 bits", Desc: op.Random{Len: 100001}, Inputs: values{op.RandomState: {1<<40 + 5, 1<<32 - 7}}}}

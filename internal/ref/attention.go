@@ -31,6 +31,10 @@ func logSumExp(x []float64) float64 {
 	return largest + math.Log(sum)
 }
 
+func init() {
+	defineTotal(func(d op.Attention, args [][]float64, scalars []float64) { attention(d, args, scalars[0]) })
+}
+
 func attention(d op.Attention, args [][]float64, scale float64) {
 	narrow := func(position, row int) []float64 { return args[position][row*d.Dim:][:d.Dim] }
 	wide := func(position, row int) []float64 { return args[position][row*d.ValueDim:][:d.ValueDim] }

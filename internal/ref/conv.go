@@ -13,6 +13,10 @@ func eachTap(w *op.Window, pixel int, visit func(tap, source int)) {
 	}
 }
 
+func init() {
+	defineTotal(conv)
+}
+
 func conv(d op.Conv, args [][]float64, scalars []float64) {
 	result := args[d.Result()]
 	sums := convSums(d, args[op.ConvX], args[op.ConvW], args[op.ConvY], len(result))

@@ -2,6 +2,10 @@ package ref
 
 import "github.com/tenon/tenon/internal/op"
 
+func init() {
+	define(func(d op.Gather, args [][]float64, _ []float64) error { return gather(d, args) })
+}
+
 func gather(d op.Gather, args [][]float64) error {
 	data, indices, out := args[op.GatherData], args[op.GatherIndex], args[op.GatherOut]
 	if d.Backward && !d.Accumulate {

@@ -2,6 +2,10 @@ package ref
 
 import "github.com/tenon/tenon/internal/op"
 
+func init() {
+	defineTotal(matmul)
+}
+
 func matmul(d op.MatMul, args [][]float64, scalars []float64) {
 	a, b, c, aux := args[op.MatMulA], args[op.MatMulB], args[op.MatMulC], args[op.MatMulAux]
 	sums := make([]float64, d.N)

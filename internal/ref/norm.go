@@ -25,6 +25,10 @@ func standardize(x []float64, rms bool, epsilon float64) (unit []float64, scale 
 	return unit, scale
 }
 
+func init() {
+	defineTotal(func(d op.Norm, args [][]float64, scalars []float64) { norm(d, args, scalars[0]) })
+}
+
 func norm(d op.Norm, args [][]float64, epsilon float64) {
 	weight := func(i int) float64 {
 		if !d.Weight {

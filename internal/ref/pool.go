@@ -6,6 +6,10 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
+func init() {
+	defineTotal(func(d op.Pool, args [][]float64, _ []float64) { pool(d, args) })
+}
+
 func pool(d op.Pool, args [][]float64) {
 	x, y, argmax := args[op.PoolX], args[op.PoolY], args[op.PoolArgmax]
 	inPixels, outPixels := d.In[0]*d.In[1], d.Out[0]*d.Out[1]

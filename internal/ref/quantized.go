@@ -34,6 +34,10 @@ func (b blocked) add(n, channel, pixel, v int) {
 	b.values[lane] += float64(v)
 }
 
+func init() {
+	defineTotal(quantizedConv)
+}
+
 func quantizedConv(d op.QuantizedConv, args [][]float64, scalars []float64) {
 	pixels, groupIn, groupOut := d.Out[0]*d.Out[1], d.InChannels/d.Groups, d.OutChannels/d.Groups
 	x := blocked{args[op.QuantizedX], d.X, d.InChannels, d.In[0] * d.In[1]}

@@ -9,6 +9,10 @@ import (
 // beats reports whether v replaces the maximum so far.
 func beats(v, best float64) bool { return v > best || math.IsNaN(v) && !math.IsNaN(best) }
 
+func init() {
+	defineTotal(func(d op.Reduce, args [][]float64, _ []float64) { reduce(d, args) })
+}
+
 func reduce(d op.Reduce, args [][]float64) {
 	sign := 1.0
 	if d.Kind == op.Min || d.Kind == op.ArgMin {

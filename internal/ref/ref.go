@@ -9,37 +9,29 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
+var references = map[op.Family]func(desc op.Desc, args [][]float64, scalars []float64) error{}
+
+// define gives a family its reference, which may fail on a bad index. Call it from init.
+func define[D op.Desc](run func(d D, args [][]float64, scalars []float64) error) {
+	var zero D
+	references[zero.Family()] = func(desc op.Desc, args [][]float64, scalars []float64) error { return run(desc.(D), args, scalars) }
+}
+
+// defineTotal is define for a reference that cannot fail.
+func defineTotal[D op.Desc](run func(d D, args [][]float64, scalars []float64)) {
+	define(func(d D, args [][]float64, scalars []float64) error {
+		run(d, args, scalars)
+		return nil
+	})
+}
+
 // Run computes the outputs among args, which follow the descriptor's operands.
 func Run(desc op.Desc, args [][]float64, scalars []float64) error {
-	switch d := desc.(type) {
-	case op.Map:
-		elementwise(d, args, scalars)
-	case op.MatMul:
-		matmul(d, args, scalars)
-	case op.Conv:
-		conv(d, args, scalars)
-	case op.QuantizedConv:
-		quantizedConv(d, args, scalars)
-	case op.Pool:
-		pool(d, args)
-	case op.Gather:
-		return gather(d, args)
-	case op.Reduce:
-		reduce(d, args)
-	case op.Softmax:
-		softmax(d, args)
-	case op.CrossEntropy:
-		return crossEntropy(d, args)
-	case op.Norm:
-		norm(d, args, scalars[0])
-	case op.Attention:
-		attention(d, args, scalars[0])
-	case op.Random:
-		random(d, args)
-	default:
+	run := references[desc.Family()]
+	if run == nil {
 		return fmt.Errorf("no reference for %T", desc)
 	}
-	return nil
+	return run(desc, args, scalars)
 }
 
 // at returns values[i], or 0 for an absent operand.
@@ -48,6 +40,10 @@ func at(values []float64, i int) float64 {
 		return 0
 	}
 	return values[i]
+}
+
+func init() {
+	defineTotal(elementwise)
 }
 
 func elementwise(d op.Map, args [][]float64, scalars []float64) {
@@ -61,6 +57,10 @@ func elementwise(d op.Map, args [][]float64, scalars []float64) {
 			args[len(inputs)+j][i] = v
 		}
 	}
+}
+
+func init() {
+	defineTotal(func(d op.Random, args [][]float64, _ []float64) { random(d, args) })
 }
 
 func random(d op.Random, args [][]float64) {

@@ -19,6 +19,10 @@ func logSoftmax(x []float64) []float64 {
 	return y
 }
 
+func init() {
+	defineTotal(func(d op.Softmax, args [][]float64, _ []float64) { softmax(d, args) })
+}
+
 func softmax(d op.Softmax, args [][]float64) {
 	for row := range d.Rows {
 		x, y := args[op.SoftmaxX][row*d.Length:][:d.Length], args[op.SoftmaxY][row*d.Length:][:d.Length]
@@ -47,6 +51,10 @@ func softmaxGrad(log bool, dx, y, dy []float64) {
 			dx[i] = y[i] * (dy[i] - dot)
 		}
 	}
+}
+
+func init() {
+	define(func(d op.CrossEntropy, args [][]float64, _ []float64) error { return crossEntropy(d, args) })
 }
 
 func crossEntropy(d op.CrossEntropy, args [][]float64) error {

@@ -39,7 +39,7 @@ func OpenIf(path string, accept func(*File) error) (*File, error) {
 	}
 	f := &File{File: file}
 	if f.opened, err = stateOf(file); err == nil && f.opened.Mode().IsRegular() {
-		err = f.settle(accept)
+		err = f.awaitQuiet(accept)
 	}
 	if err != nil {
 		_ = file.Close()
@@ -48,8 +48,8 @@ func OpenIf(path string, accept func(*File) error) (*File, error) {
 	return f, nil
 }
 
-// settle waits until every write that is still to finish would change the file's state.
-func (f *File) settle(accept func(*File) error) error {
+// awaitQuiet waits until every write that is still to finish would change the file's state.
+func (f *File) awaitQuiet(accept func(*File) error) error {
 	stamp := f.opened.changed
 	tick := 20 * time.Millisecond // Kernels move that clock on every 1 to 16 ms.
 	if stamp.Nanosecond() == 0 {

@@ -18,7 +18,7 @@ type forward[T float] struct {
 	// lowest is where the peaks start. As it is finite, a hidden score weighs 0, and not NaN.
 	lowest []T
 
-	raise, weigh, settle, conclude, write rowwise.Kernel
+	raise, weigh, merge, conclude, write rowwise.Kernel
 
 	sums, outRows                           region
 	peak, oldPeak, total, spanTotal, shrink region
@@ -71,7 +71,7 @@ func (f *forward[T]) compile(isa host.ISA) {
 	b = rowwise.New(isa, f.Type)
 	oldPeak, peak, total, spanTotal := b.Wide(), b.Wide(), b.Wide(), b.Wide()
 	shrink := oldPeak.Sub(peak).Then(expr.OpExp)
-	f.settle = b.Keep(peak, total.Mul(shrink).Add(spanTotal), zero, shrink).Compile()
+	f.merge = b.Keep(peak, total.Mul(shrink).Add(spanTotal), zero, shrink).Compile()
 
 	b = rowwise.New(isa, f.Type)
 	peak, total = b.Wide(), b.Wide()
@@ -110,7 +110,7 @@ func (f *forward[T]) attend(b *block[T]) {
 		total, spanTotal, shrink := b.at(f.total, s.lane), b.at(f.spanTotal, s.lane), b.at(f.shrink, s.lane)
 		f.raise.Run(s.count, queries, scores, peak, peak)
 		f.weigh.Run(s.count, queries, scores, peak, spanTotal, scores, spanTotal)
-		f.settle.Run(1, queries, oldPeak, peak, total, spanTotal, oldPeak, total, spanTotal, shrink)
+		f.merge.Run(1, queries, oldPeak, peak, total, spanTotal, oldPeak, total, spanTotal, shrink)
 		if s.first == 0 {
 			shrink.First = nil
 		}

@@ -44,7 +44,7 @@ func (s *Scope) convolve(name string, axes int, pass op.ConvPass, x, w, bias *Te
 	if pass == op.ConvInputGrad {
 		allowed |= optOutputPadding
 	}
-	o := s.settle(options, allowed)
+	o := s.readOptions(options, allowed)
 	s.needRank(x, "the input", [...]string{1: "[N, C, L]", 2: "[N, C, H, W]"}[axes], axes+2)
 	s.needRank(w, "the filter", [...]string{1: "of rank 3", 2: "of rank 4"}[axes], axes+2)
 	s.needFloat(x)

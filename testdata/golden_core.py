@@ -1,23 +1,19 @@
 """Writes the values that the Go tests compare with PyTorch.
 
 Run it from anywhere, with the packages of bench/requirements.txt. Each case in
-CASES has a twin of the same name in operators_test.go.
+CASES has a twin of the same name in golden_core_test.go.
 """
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 
+from golden import Cases, Shapes, draw, ints, write_cases
+
 ROOT = Path(__file__).resolve().parent.parent
-Shapes = list[tuple[int, ...]]
-
-
-def ints(values: Any) -> torch.Tensor:
-    return torch.tensor(values, dtype=torch.int64)
 
 
 def mlp(activation: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -54,7 +50,7 @@ MEANS, VARIANCES = torch.tensor([[0.25, -0.5, 0], [1, 0.5, 2]]).double()
 MLP: Shapes = [(2, 3, 5), (9, 5), (9,), (4, 9), (4,)]
 IMAGE: Shapes = [(2, 3, 5, 6)]
 
-CASES: dict[str, tuple[Shapes, Callable[..., torch.Tensor]]] = {
+CASES: Cases = {
     "add": ([(2, 1, 4), (3, 1)], lambda a, b: a + b),
     "sub": ([(4,), (3, 4)], lambda a, b: a - b),
     "mul": ([(2, 3), ()], lambda a, b: a * b),
@@ -140,24 +136,6 @@ CASES: dict[str, tuple[Shapes, Callable[..., torch.Tensor]]] = {
 }
 
 
-def draw(shape: tuple[int, ...]) -> torch.Tensor:
-    """Returns float64 values that float32 holds exactly."""
-    return (2 * torch.rand(shape) - 1).double()
-
-
-def write_operators() -> None:
-    tensors: dict[str, torch.Tensor] = {}
-    for name, (shapes, operator) in CASES.items():
-        inputs = [draw(shape).requires_grad_() for shape in shapes]
-        y = operator(*inputs)
-        dy = draw(y.shape)
-        y.backward(dy)
-        tensors |= {f"{name}/y": y, f"{name}/dy": dy.float()}
-        for i, x in enumerate(inputs):
-            tensors |= {f"{name}/x{i}": x.float(), f"{name}/dx{i}": x.grad}
-    save_file({name: t.detach().contiguous().clone() for name, t in tensors.items()}, ROOT / "testdata/golden.safetensors")
-
-
 def write_optimizers() -> None:
     """Takes six steps on two parameters, of which the second has no gradient in the third."""
     tensors = {"a": draw((3, 4)), "b": draw((5,)), "gradients": draw((6, 17))}
@@ -186,7 +164,6 @@ def write_every_type() -> None:
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
-    write_operators()
+    write_cases("core", CASES)
     write_optimizers()
     write_every_type()

@@ -26,12 +26,12 @@ func (s *Scope) QuantizedConv2D(x, w Quantized, bias *Tensor, result Quantizatio
 	defer s.takeTurn().end()
 	m := s.begin("QuantizedConv2D", x.Data, w.Data)
 	s.optional(bias)
-	o := s.settle(options, convOptions)
+	o := s.readOptions(options, convOptions)
 	d := s.describeQuantizedConv(&x, &w, o)
 	shape := [4]int{d.N, d.OutChannels, d.Out[0], d.Out[1]}
 	s.checkSize(op.Int32, shape[:])
 	y := Quantized{Channels: d.OutChannels, Quantization: result}
-	multipliers := s.settleResult(&y.Quantization, &x, &w, shape)
+	multipliers := s.scaleResult(&y.Quantization, &x, &w, shape)
 	d.Y, d.YZero = op.Code(y.Code), y.zero(0)
 
 	a := arguments{algorithm: o.algorithm}
@@ -104,9 +104,9 @@ func (s *Scope) needPerTensor(role string, q *Quantization) {
 	}
 }
 
-// settleResult gives sums their scales, or returns the factor that turns each
+// scaleResult gives sums their scales, or returns the factor that turns each
 // channel's sums into the result's steps.
-func (s *Scope) settleResult(y *Quantization, x, w *Quantized, shape [4]int) (multipliers []float32) {
+func (s *Scope) scaleResult(y *Quantization, x, w *Quantized, shape [4]int) (multipliers []float32) {
 	factors := func(count int, divisor float32) []float32 {
 		values := make([]float32, count)
 		for i := range values {

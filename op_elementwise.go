@@ -104,7 +104,7 @@ func (s *Scope) SiLU(x *Tensor) *Tensor { return s.unary("SiLU", activationProgr
 func (s *Scope) Gate(x *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	s.begin("Gate", x)
-	return s.elementwise(gateProgram, []float64{s.settle(options, optShift).shift}, x.layout.Type, x)
+	return s.elementwise(gateProgram, []float64{s.readOptions(options, optShift).shift}, x.layout.Type, x)
 }
 
 // Scale returns x · factor. For an integer type, the factor must be whole.

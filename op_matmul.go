@@ -23,7 +23,7 @@ const productOptions = optActivation | optResidual | optAlpha | optOutputType | 
 func (s *Scope) MatMul(a, b *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("MatMul", a, b)
-	return s.endProduct(m, a, b, s.settle(options, productOptions|optBias))
+	return s.endProduct(m, a, b, s.readOptions(options, productOptions|optBias))
 }
 
 // Linear returns x·wᵀ + bias, for x of [..., In], w of [Out, In], and a bias of
@@ -33,7 +33,7 @@ func (s *Scope) Linear(x, w, bias *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("Linear", x, w)
 	s.optional(bias)
-	o := s.settle(options, productOptions)
+	o := s.readOptions(options, productOptions)
 	o.bias = bias
 	s.needRank(w, "the weight", "[Out, In]", 2)
 	if x.Rank() == 0 || x.Dim(-1) != w.Dim(1) {
@@ -54,7 +54,7 @@ func (s *Scope) MatMulList(a, b []*Tensor, options ...Option) []*Tensor {
 	products := make([]*Tensor, len(a))
 	for i := range a {
 		m := s.begin("MatMulList", a[i], b[i])
-		products[i] = s.endProduct(m, a[i], b[i], s.settle(options, (productOptions|optBias)&^(optInto|optSave|optSum|optDerivative)))
+		products[i] = s.endProduct(m, a[i], b[i], s.readOptions(options, (productOptions|optBias)&^(optInto|optSave|optSum|optDerivative)))
 	}
 	return products
 }

@@ -15,7 +15,7 @@ func mlp(a tenon.Activation) func(*scope, ...*tensor) *tensor {
 
 func matmul(s *scope, x ...*tensor) *tensor { return s.MatMul(x[0], x[1]) }
 
-// operators holds the twin of each case in testdata/make_golden.py, which gives
+// operators holds the twin of each case in testdata/golden_core.py, which gives
 // its inputs, and PyTorch's results and gradients.
 var operators = map[string]func(s *scope, x ...*tensor) *tensor{
 	"add":    func(s *scope, x ...*tensor) *tensor { return s.Add(x[0], x[1]) },

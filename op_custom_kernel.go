@@ -12,7 +12,6 @@ import (
 
 func init() {
 	hook.Backend = func(d any) backend.Backend { return d.(*Device).backend }
-	hook.Offset = func(t any) int { return t.(*Tensor).offset }
 	hook.Launch = func(scope any, name string, list []any, written op.OperandSet, plan func() (*backend.Plan, error)) {
 		s, tensors := scope.(*Scope), tensorsOf(list)
 		defer s.takeTurn().end()

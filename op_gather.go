@@ -24,7 +24,7 @@ func (s *Scope) BatchGather(data, indices *Tensor, options ...Option) *Tensor {
 func (s *Scope) gather(name string, data, indices *Tensor, axis int, options []Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin(name, data, indices)
-	o := s.settle(options, gatherOptions)
+	o := s.readOptions(options, gatherOptions)
 	d, shape := s.describeGather(data, indices, axis, o)
 	s.validate(d)
 	y := s.empty(s.dense(d.Type, shape))
@@ -53,7 +53,7 @@ func (s *Scope) gather(name string, data, indices *Tensor, axis int, options []O
 func (s *Scope) ScatterAdd(data, indices, updates *Tensor, axis int, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("ScatterAdd", data, indices, updates)
-	o := s.settle(options, gatherOptions)
+	o := s.readOptions(options, gatherOptions)
 	s.sameType(data, updates)
 	back, shape := s.describeGather(data, indices, axis, o)
 	d := back

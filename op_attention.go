@@ -32,7 +32,7 @@ func PlainSoftmax() Option { return option{name: optPlainSoftmax} }
 func (s *Scope) Attention(q, k, v *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("Attention", q, k, v)
-	o := s.settle(options, attentionOptions)
+	o := s.readOptions(options, attentionOptions)
 	s.needRank(q, "q", "[Batch, Heads, Queries, Dim]", 4)
 	s.needRank(k, "k", "[Batch, KVHeads, Keys, Dim]", 4)
 	s.needRank(v, "v", "[Batch, KVHeads, Keys, ValueDim]", 4)
@@ -80,7 +80,7 @@ func (s *Scope) Attention(q, k, v *Tensor, options ...Option) *Tensor {
 func (s *Scope) SelfAttention(qkv *Tensor, heads int, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("SelfAttention", qkv)
-	o := s.settle(options, attentionOptions|optGroups)
+	o := s.readOptions(options, attentionOptions|optGroups)
 	s.needRank(qkv, "qkv", "[Batch, Tokens, 3·heads·Dim]", 3)
 	groups, features := heads, qkv.Dim(2)
 	if o.has(optGroups) {

@@ -10,7 +10,7 @@ const poolOptions = optStride | optPadding | optDilation | optCeilMode | optAlgo
 func (s *Scope) MaxPool2D(x *Tensor, height, width int, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("MaxPool2D", x)
-	return s.end(m, s.pool(x, false, [2]int{height, width}, s.settle(options, poolOptions)))
+	return s.end(m, s.pool(x, false, [2]int{height, width}, s.readOptions(options, poolOptions)))
 }
 
 // AvgPool2D is [Scope.MaxPool2D] for the average. Padding counts as zeros,
@@ -18,7 +18,7 @@ func (s *Scope) MaxPool2D(x *Tensor, height, width int, options ...Option) *Tens
 func (s *Scope) AvgPool2D(x *Tensor, height, width int, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("AvgPool2D", x)
-	return s.end(m, s.pool(x, true, [2]int{height, width}, s.settle(options, poolOptions|optExcludePadding)))
+	return s.end(m, s.pool(x, true, [2]int{height, width}, s.readOptions(options, poolOptions|optExcludePadding)))
 }
 
 func (s *Scope) pool(x *Tensor, average bool, size [2]int, o *settings) *Tensor {
