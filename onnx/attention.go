@@ -20,7 +20,7 @@ const (
 
 // heads returns x as [Batch, Heads, Tokens, Dim]. An input of three axes is split into as many heads as the attribute says.
 func (c *call) heads(x *tensor, attribute string) *tensor {
-	count := c.Int(attribute, 0)
+	count := c.integer(attribute)
 	switch {
 	case x.Rank() == 4:
 		return x
@@ -94,7 +94,7 @@ func (a attentionCall) statedMask() *tensor {
 
 // reach returns how many keys a query sees on one side of its own position.
 func (a attentionCall) reach(attribute string) float64 {
-	size := a.Int(attribute, -1)
+	size := a.integer(attribute)
 	if size < 0 {
 		return math.Inf(1)
 	}
@@ -133,7 +133,7 @@ func (a attentionCall) softmaxType() tenon.DType {
 	if !a.Has("softmax_precision") {
 		return 0
 	}
-	t := a.elementType(a.Int("softmax_precision", 0))
+	t := a.elementType(a.integer("softmax_precision"))
 	if !t.IsFloat() {
 		a.fail("softmax_precision must be a float type, not %v", t)
 	} else if t == a.q.Type() || t == summedAs(a.q.Type()) {
@@ -144,7 +144,7 @@ func (a attentionCall) softmaxType() tenon.DType {
 
 func attention(c *call) []*value {
 	a := c.newAttentionCall()
-	if c.Float("softcap", 0) != 0 || c.wants(scoresOutput) || a.softmaxType() != 0 {
+	if c.float("softcap") != 0 || c.wants(scoresOutput) || a.softmaxType() != 0 {
 		y, scores := a.inStages()
 		return allComputed(c.likeInput(y), a.k, a.v, scores)
 	}
@@ -161,10 +161,10 @@ func attention(c *call) []*value {
 
 // inStages stores the scores, in at least float32. Its second result is the stage that qk_matmul_output_mode names, if that is wanted.
 func (a attentionCall) inStages() (y, stage *tensor) {
-	t, v, mode := a.q.Type(), a.as(a.v, a.q.Type()), a.Int("qk_matmul_output_mode", 0)
+	t, v, mode := a.q.Type(), a.as(a.v, a.q.Type()), a.integer("qk_matmul_output_mode")
 	raw := a.productByHead(a.widened(a.q), a.Transpose(a.widened(a.k), 2, 3), tenon.Alpha(a.scale))
 	capped := raw
-	if limit := a.Float("softcap", 0); limit != 0 {
+	if limit := a.float("softcap"); limit != 0 {
 		capped = a.eval("tanh(x / limit) * limit", raw, limit)
 	}
 	masked := capped

@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/tenon/tenon"
@@ -55,7 +56,25 @@ func (a Attributes) Texts(name string) []string { return slices.Clone(a.get(name
 // Array returns a tensor, which must not be changed, or an array of the type 0.
 func (a Attributes) Array(name string) tenon.Array { return a.arrays[name] }
 
-// numbers makes the attributes of a node that a pass or an operator stands in for others.
+// attribute returns what the node states, or else the default in its schema. The lists must not be changed.
+func (n *node) attribute(name string) *onnxfile.Attribute {
+	if stated := n.stored[name]; stated != nil {
+		return stated
+	}
+	return cmp.Or(n.schema().Default(name), &absent)
+}
+
+var absent onnxfile.Attribute
+
+// integer, float and word return an attribute's one value or its default. With neither, they return zero.
+func (n *node) integer(name string) int   { return firstOr(n.attribute(name).Ints, 0) }
+func (n *node) float(name string) float64 { return firstOr(n.attribute(name).Floats, 0) }
+func (n *node) word(name string) string   { return firstOr(n.attribute(name).Strings, "") }
+
+// under returns the node's attributes with another operator's defaults.
+func (n *node) under(op string) *node { return &node{Attributes: n.Attributes, op: op, opset: n.opset} }
+
+// numbers makes attributes for a node that a pass creates.
 func numbers(ints map[string]int, floats map[string]float64) Attributes {
 	a := Attributes{stored: map[string]*onnxfile.Attribute{}}
 	for name, v := range ints {

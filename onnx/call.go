@@ -14,11 +14,10 @@ import (
 
 type tensor = tenon.Tensor
 
-// An operator is a row of the table.
+// An operator says how a node is computed. What it takes and gives is in its schema, in package ir.
 type operator struct {
-	compute  func(c *call) []*value
-	steering []int  // the inputs whose elements the host reads
-	onHost   string // when all its work is the host's
+	compute func(c *call) []*value
+	onHost  string // when all its work is the host's
 	// shapeOnly reads no elements. opaque is never folded, nor run on the host for its inputs' sake.
 	shapeOnly, opaque bool
 	fromUser          bool
@@ -29,17 +28,17 @@ type operator struct {
 var operators = map[string]operator{}
 
 // define adds an operator with one result that it computes at once.
-func define(name string, run func(c *call) *tensor, steering ...int) {
-	defineValue(name, func(c *call) *value { return computed(run(c)) }, steering...)
+func define(name string, run func(c *call) *tensor) {
+	defineValue(name, func(c *call) *value { return computed(run(c)) })
 }
 
 // defineValue is define for a result that may be on the host, or pending.
-func defineValue(name string, run func(c *call) *value, steering ...int) {
-	defineAll(name, func(c *call) []*value { return []*value{run(c)} }, steering...)
+func defineValue(name string, run func(c *call) *value) {
+	defineAll(name, func(c *call) []*value { return []*value{run(c)} })
 }
 
-func defineAll(name string, run func(c *call) []*value, steering ...int) {
-	operators[name] = operator{compute: run, steering: steering}
+func defineAll(name string, run func(c *call) []*value) {
+	operators[name] = operator{compute: run}
 }
 
 func mark(names []string, edit func(*operator)) {
@@ -179,11 +178,11 @@ func (c *call) list(attribute string, input int) []int {
 	return c.ints(input)
 }
 
-func (c *call) flag(name string) bool { return c.Int(name, 0) != 0 }
+func (c *call) flag(name string) bool { return c.integer(name) != 0 }
 
-// choice returns an attribute that must be one of some words, of which the first is the default.
+// choice returns an attribute that must be one of some words, or the first of them if it is empty or the operator has no such attribute.
 func (c *call) choice(name string, words ...string) string {
-	word := c.Text(name, words[0])
+	word := c.word(name)
 	if word == "" {
 		return words[0]
 	} else if !slices.Contains(words, word) {

@@ -16,22 +16,22 @@ func init() {
 			fill = c.reshaped(onHost(a))
 		}
 		return c.Broadcast(c.tensor(fill), c.ints(0)...)
-	}, 0)
+	})
 	markSizedBy("ConstantOfShape", 0)
-	defineValue("Range", numberRange, 0, 1, 2)
+	defineValue("Range", numberRange)
 	markOnHost("always", "Range")
 	define("EyeLike", func(c *call) *tensor {
 		t := c.resultType(c.input(0).dtype)
-		return c.Cast(c.diagonals("column - row == k", t, c.input(0).shape, c.Int("k", 0)), t)
+		return c.Cast(c.diagonals("column - row == k", t, c.input(0).shape, c.integer("k")), t)
 	})
 	define("Trilu", func(c *call) *tensor {
 		x, text := c.x(0), "column - row >= k"
-		if c.Int("upper", 1) == 0 {
+		if c.integer("upper") == 0 {
 			text = "column - row <= k"
 		}
 		return c.Where(c.diagonals(text, x.Type(), x.Shape(), firstOr(c.ints(1), 0)), x, c.Zeros(x.Type()))
-	}, 1)
-	define("OneHot", oneHot, 1)
+	})
+	define("OneHot", oneHot)
 	for _, name := range []string{"RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike"} {
 		define(name, random)
 		markOpaque(name)
@@ -45,11 +45,11 @@ func constant(c *call) *value {
 	case c.Has("sparse_value"):
 		return onHost(c.Array("sparse_value"))
 	case c.Has("value_int"):
-		return scalar(c.Int("value_int", 0))
+		return scalar(c.integer("value_int"))
 	case c.Has("value_ints"):
 		return onHost(tenon.NewArray(c.Ints("value_ints")))
 	case c.Has("value_float"):
-		return scalar(float32(c.Float("value_float", 0)))
+		return scalar(float32(c.float("value_float")))
 	case !c.Has("value_floats"):
 		c.refuse("the type string")
 	}
@@ -101,7 +101,7 @@ func integerRangeLength(start, end, step int) int {
 // resultType follows the attribute dtype.
 func (c *call) resultType(otherwise tenon.DType) tenon.DType {
 	if c.Has("dtype") {
-		otherwise = c.elementType(c.Int("dtype", 0))
+		otherwise = c.elementType(c.integer("dtype"))
 	}
 	return otherwise
 }
@@ -117,7 +117,7 @@ func (c *call) diagonals(condition string, t tenon.DType, shape []int, k int) *t
 
 func oneHot(c *call) *tensor {
 	indices, depth, choices := c.as(c.x(0), tenon.Int64), firstOr(c.ints(1), 0), c.Reshape(c.x(2), 2)
-	axis := c.axis(c.Int("axis", -1), indices.Rank()+1)
+	axis := c.axis(c.integer("axis"), indices.Rank()+1)
 	shape := slices.Insert(indices.Shape(), axis, depth)
 	if depth < 0 {
 		c.fail("the depth must not be negative, but is %d", depth)
@@ -136,13 +136,13 @@ func random(c *call) *tensor {
 		shape, t = c.input(0).shape, c.input(0).dtype
 	}
 	if c.Has("seed") {
-		seed = math.Float64bits(c.Float("seed", 0))
+		seed = math.Float64bits(c.float("seed"))
 	}
 	state := c.RandomState(seed)
 	u := c.Uniform(state, shape...)
 	if c.op == "RandomUniform" || c.op == "RandomUniformLike" {
-		return c.as(c.eval("low + u * width", c.Float("low", 0), u, c.Float("high", 1)-c.Float("low", 0)), c.resultType(t))
+		return c.as(c.eval("low + u * width", c.float("low"), u, c.float("high")-c.float("low")), c.resultType(t))
 	}
-	normal := c.eval("mean + scale * sqrt(-2 * log(1 - u)) * cos(2 * pi * v)", c.Float("mean", 0), c.Float("scale", 1), u, c.Uniform(state, shape...))
+	normal := c.eval("mean + scale * sqrt(-2 * log(1 - u)) * cos(2 * pi * v)", c.float("mean"), c.float("scale"), u, c.Uniform(state, shape...))
 	return c.as(normal, c.resultType(t))
 }

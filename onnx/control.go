@@ -11,7 +11,7 @@ func init() {
 			branch = "then_branch"
 		}
 		return c.enter(c.bodies[branch], nil)
-	}, 0)
+	})
 	markOpaque("If")
 	markOnHost("for its condition", "If")
 }

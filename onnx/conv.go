@@ -12,7 +12,7 @@ func init() {
 	defineValue("ConvTranspose", convTranspose)
 }
 
-func (c *call) groups() tenon.Option { return tenon.Groups(c.Int("group", 1)) }
+func (c *call) groups() tenon.Option { return tenon.Groups(c.integer("group")) }
 
 // checkFilter checks a filter against the attribute kernel_shape, and a bias, which may be nil, against the result's channels.
 func (c *call) checkFilter(w, bias *value, channels int) {
@@ -28,7 +28,7 @@ func (c *call) checkFilter(w, bias *value, channels int) {
 // convWindow returns the window of a convolution, and the shape of its result.
 func (c *call) convWindow(x, w, bias *value) (window, []int) {
 	c.checkFilter(w, bias, w.shape[0])
-	if groups := c.Int("group", 1); x.shape[1] != sizeTimes(w.shape[1], groups) || w.shape[0]%groups != 0 {
+	if groups := c.integer("group"); x.shape[1] != sizeTimes(w.shape[1], groups) || w.shape[0]%groups != 0 {
 		c.fail("an input of the shape %v does not fit a filter of %v in %d groups", x.shape, w.shape, groups)
 	}
 	win := c.window(x.shape, w.shape[2:])
@@ -99,7 +99,7 @@ func (c *call) convVolume(x, w *tensor, win window, shape []int) (sum *tensor) {
 
 func convTranspose(c *call) *value {
 	x, w := c.input(0), c.input(1)
-	groups := c.Int("group", 1)
+	groups := c.integer("group")
 	if c.checkFilter(w, c.optional(2), sizeTimes(w.shape[1], groups)); x.shape[1] != w.shape[0] || w.shape[0]%groups != 0 {
 		c.fail("an input of the shape %v does not fit a filter of %v in %d groups", x.shape, w.shape, groups)
 	}

@@ -27,7 +27,7 @@ func (c *call) labels(text string, ellipsis int) (labels []rune) {
 }
 
 func einsum(c *call) *tensor {
-	left, right, explicit := strings.Cut(strings.ReplaceAll(c.Text("equation", ""), " ", ""), "->")
+	left, right, explicit := strings.Cut(strings.ReplaceAll(c.word("equation"), " ", ""), "->")
 	texts := strings.Split(left, ",")
 	if len(texts) != len(c.in) {
 		c.fail("the equation has %d terms for %d inputs", len(texts), len(c.in))

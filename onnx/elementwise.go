@@ -7,15 +7,10 @@ import (
 	"github.com/tenon/tenon"
 )
 
-// A function of floats has its text, and the attributes that fill its %s, each with a default.
+// A function of floats has its text, and the attributes that fill its %s.
 type function struct {
 	text       string
-	attributes []attribute
-}
-
-type attribute struct {
-	name      string
-	otherwise float64
+	attributes []string
 }
 
 var unaryFunctions = map[string]function{
@@ -28,19 +23,19 @@ var unaryFunctions = map[string]function{
 	"Reciprocal": {text: "1 / $1"}, "Sigmoid": {text: "sigmoid($1)"}, "Softplus": {text: "softplus($1)"},
 	"Softsign": {text: "where(isinf($1), sign($1), $1 / (1 + abs($1)))"}, "Mish": {text: gatedBy("tanh(softplus($1))")},
 	"HardSwish":       {text: gatedBy("clamp($1 * (1 / 6) + 0.5, 0, 1)")},
-	"HardSigmoid":     {"clamp($1 * %s + %s, 0, 1)", []attribute{{"alpha", 0.2}, {"beta", 0.5}}},
-	"LeakyRelu":       {"where($1 < 0, $1 * %s, $1)", []attribute{{"alpha", 0.01}}},
-	"ThresholdedRelu": {"where($1 > %s, $1, 0)", []attribute{{"alpha", 1}}},
-	"Elu":             {"where($1 < 0, %s * expm1($1), $1)", []attribute{{"alpha", 1}}},
-	"Celu":            {"max($1, 0) + min(%[1]s * expm1($1 / %[1]s), 0)", []attribute{{"alpha", 1}}},
-	"Selu":            {"%s * where($1 > 0, $1, %s * expm1($1))", []attribute{{"gamma", 1.05070102214813232421875}, {"alpha", 1.67326319217681884765625}}},
-	"Shrink":          {"where($1 < -%[1]s, $1 + %[2]s, where($1 > %[1]s, $1 - %[2]s, 0))", []attribute{{"lambd", 0.5}, {"bias", 0}}},
+	"HardSigmoid":     {"clamp($1 * %s + %s, 0, 1)", []string{"alpha", "beta"}},
+	"LeakyRelu":       {"where($1 < 0, $1 * %s, $1)", []string{"alpha"}},
+	"ThresholdedRelu": {"where($1 > %s, $1, 0)", []string{"alpha"}},
+	"Elu":             {"where($1 < 0, %s * expm1($1), $1)", []string{"alpha"}},
+	"Celu":            {"max($1, 0) + min(%[1]s * expm1($1 / %[1]s), 0)", []string{"alpha"}},
+	"Selu":            {"%s * where($1 > 0, $1, %s * expm1($1))", []string{"gamma", "alpha"}},
+	"Shrink":          {"where($1 < -%[1]s, $1 + %[2]s, where($1 > %[1]s, $1 - %[2]s, 0))", []string{"lambd", "bias"}},
 }
 
 // gatedBy returns the text of x times a gate that falls to 0. At an infinity it gives the limit, 0, in place of ∞ · 0.
 func gatedBy(gate string) string { return "where(" + gate + " == 0, 0, $1 * " + gate + ")" }
 
-func (f function) spell(number func(attribute) float64) string {
+func (f function) spell(number func(attribute string) float64) string {
 	var numbers []any
 	for _, a := range f.attributes {
 		numbers = append(numbers, literal(number(a)))
@@ -56,7 +51,7 @@ func swapped(f exact) exact { return func(s *tenon.Scope, a, b *tensor) *tensor 
 func init() {
 	for name, f := range unaryFunctions {
 		defineValue(name, func(c *call) *value {
-			return c.unary(f.spell(func(a attribute) float64 { return c.Float(a.name, a.otherwise) }))
+			return c.unary(f.spell(c.float))
 		})
 	}
 	for name, text := range map[string]string{"And": "$1 && $2", "Or": "$1 || $2", "Xor": "$1 != $2"} {
@@ -88,7 +83,7 @@ func init() {
 		return c.unary("gelu($1)")
 	})
 	defineValue("Swish", func(c *call) *value {
-		if alpha := c.Float("alpha", 1); alpha != 1 {
+		if alpha := c.float("alpha"); alpha != 1 {
 			return c.unary(gatedBy("sigmoid($1 * " + literal(alpha) + ")"))
 		}
 		return c.unary("silu($1)")
@@ -102,15 +97,15 @@ func init() {
 	defineValue("Not", func(c *call) *value { return c.formula(tenon.Bool, "!$1", c.input(0)) })
 	defineValue("IsNaN", func(c *call) *value { return c.formula(tenon.Bool, "isnan($1)", c.input(0)) })
 	defineValue("IsInf", func(c *call) *value {
-		text := fmt.Sprintf("$1 == inf && %d || $1 == -inf && %d", c.Int("detect_positive", 1), c.Int("detect_negative", 1))
+		text := fmt.Sprintf("$1 == inf && %d || $1 == -inf && %d", c.integer("detect_positive"), c.integer("detect_negative"))
 		return c.formula(tenon.Bool, text, c.input(0))
 	})
 	defineValue("Where", func(c *call) *value { return c.where(c.input(0), c.input(1), c.input(2)) })
 	defineValue("Clip", clip)
-	defineValue("Cast", func(c *call) *value { return c.cast(c.input(0), c.elementType(c.Int("to", 0))) })
+	defineValue("Cast", func(c *call) *value { return c.cast(c.input(0), c.elementType(c.integer("to"))) })
 	defineValue("CastLike", func(c *call) *value { return c.cast(c.input(0), c.input(1).dtype) })
 	defineValue("Identity", func(c *call) *value { return c.input(0) })
-	defineAll("Dropout", dropout, 1, 2)
+	defineAll("Dropout", dropout)
 }
 
 // overInputs returns the operator that combines all its inputs with f, from the first to the last.
@@ -248,8 +243,8 @@ func (c *call) power(a, b *value) *value {
 
 func (c *call) remainder(a, b *value) *value {
 	switch truncated := c.flag("fmod"); {
-	case truncated && c.Int("fmod", 0) != 1:
-		c.fail("fmod must be 0 or 1, not %d", c.Int("fmod", 0))
+	case truncated && c.integer("fmod") != 1:
+		c.fail("fmod must be 0 or 1, not %d", c.integer("fmod"))
 	case a.dtype.IsFloat() && truncated:
 		return c.formula(a.dtype, "fmod($1, $2)", a, b)
 	case a.dtype.IsFloat():
@@ -269,7 +264,7 @@ func (c *call) where(condition, a, b *value) *value {
 
 func clip(c *call) *value {
 	if c.opset < 11 {
-		return c.unary("min(max($1, " + literal(c.Float("min", math.Inf(-1))) + "), " + literal(c.Float("max", math.Inf(1))) + ")")
+		return c.unary("min(max($1, " + literal(c.float("min")) + "), " + literal(c.float("max")) + ")")
 	}
 	x := c.input(0)
 	if c.has(1) {

@@ -9,10 +9,10 @@ import (
 
 func init() {
 	define("Gather", gather)
-	define("GatherElements", func(c *call) *tensor { return c.gatherElements(c.x(0), c.x(1), c.Int("axis", 0)) })
+	define("GatherElements", func(c *call) *tensor { return c.gatherElements(c.x(0), c.x(1), c.integer("axis")) })
 	define("GatherND", gatherND)
 	define("ReverseSequence", func(c *call) *tensor {
-		return c.reversedSequences(c.x(0), c.x(1), c.Int("batch_axis", 1), c.Int("time_axis", 0))
+		return c.reversedSequences(c.x(0), c.x(1), c.integer("batch_axis"), c.integer("time_axis"))
 	})
 }
 
@@ -66,7 +66,7 @@ func (c *call) reversedSequences(x, lengths *tensor, batch, time int) *tensor {
 
 func gather(c *call) *tensor {
 	x, indices := c.x(0), c.input(1)
-	axis := c.axis(c.Int("axis", 0), x.Rank())
+	axis := c.axis(c.integer("axis"), x.Rank())
 	if indices.array == nil || indices.len() != 1 {
 		return c.Gather(x, c.x(1), axis, tenon.WrapNegative())
 	}
@@ -89,7 +89,7 @@ func (c *call) gatherElements(x, indices *tensor, axis int) *tensor {
 }
 
 func gatherND(c *call) *tensor {
-	x, indices, batch := c.x(0), c.x(1), c.Int("batch_dims", 0)
+	x, indices, batch := c.x(0), c.x(1), c.integer("batch_dims")
 	shape, lists, depth := x.Shape(), indices.Shape()[:indices.Rank()-1], indices.Dim(-1)
 	if batch > len(lists) || depth > len(shape)-batch || !slices.Equal(lists[:batch], shape[:batch]) {
 		c.fail("indices of the shape %v do not fit data of %v", indices.Shape(), shape)

@@ -3,6 +3,7 @@ package onnx
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/tenon/tenon/internal/onnx/ir"
 )
@@ -35,12 +36,14 @@ type node struct {
 
 func (n *node) String() string { return fmt.Sprintf("%s %q", n.op, n.name) }
 
-// schema returns the node's entry in the table of operators. It is nil for a user's operator, and for one that only a rewrite makes.
+// schema returns the node's entry in the table of operators. A fused operator, such as "Softmax+IsNaN+Where", has
+// that of its first part. It is nil for a user's operator, and for one that only a pass makes.
 func (n *node) schema() *ir.Schema {
 	if n.fromUser {
 		return nil
 	}
-	return ir.Lookup(n.op, n.opset)
+	first, _, _ := strings.Cut(n.op, "+")
+	return ir.Lookup(first, n.opset)
 }
 
 // walk visits every node, those of subgraphs too.

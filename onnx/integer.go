@@ -22,7 +22,7 @@ func init() {
 	defineValue("BitShift", bitShift)
 	define("BitwiseNot", func(c *call) *tensor { return c.Sub(c.Neg(c.x(0)), c.Full(c.x(0).Type(), 1)) })
 	defineValue("BitCast", func(c *call) *value {
-		a, t := c.read(c.input(0)), c.elementType(c.Int("to", 0))
+		a, t := c.read(c.input(0)), c.elementType(c.integer("to"))
 		if t.Size() != a.Type.Size() || t == tenon.Bool {
 			c.refuse("BitCast from %v to %v", a.Type, t)
 		}

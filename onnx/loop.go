@@ -14,7 +14,7 @@ const mostRecordedTrips = 256
 func WithTripLimit(trips int) Option { return func(s *settings) { s.tripLimit = trips } }
 
 func init() {
-	defineAll("Loop", loop, 0, 1)
+	defineAll("Loop", loop)
 	defineAll("Scan", scan)
 	markOpaque("Loop", "Scan")
 	markOnHost("for its condition", "Loop")
@@ -153,7 +153,7 @@ func (c *call) scannedAxes(scanned []*value) (axes []int, trips int) {
 }
 
 func scan(c *call) []*value {
-	count := c.Int("num_scan_inputs", 0)
+	count := c.integer("num_scan_inputs")
 	if count > len(c.in) {
 		c.fail("num_scan_inputs must be from 1 to %d, not %d", len(c.in), count)
 	}

@@ -11,24 +11,21 @@ func init() {
 		return c.normalizeTail(func(rows, scale, _ *tensor) *tensor { return c.RMSNorm(rows, scale, c.epsilon()) })
 	})
 	defineValue("InstanceNormalization", func(c *call) *value { return c.groupNorm(c.channels()) })
-	defineValue("GroupNormalization", func(c *call) *value { return c.groupNorm(c.Int("num_groups", 0)) })
+	defineValue("GroupNormalization", func(c *call) *value { return c.groupNorm(c.integer("num_groups")) })
 	define("MeanVarianceNormalization", func(c *call) *tensor {
-		x, axes := c.x(0), []int{0, 2, 3}
-		if c.Has("axes") {
-			axes = c.Ints("axes")
-		}
-		mean, variance := c.moments(x, c.axesOrAll(axes, x.Rank()))
-		return c.eval(x.Type().String()+"((x - mean) / (sqrt(variance) + epsilon))", x, mean, variance, c.Float("epsilon", 1e-9))
+		x := c.x(0)
+		mean, variance := c.moments(x, c.axesOrAll(c.attribute("axes").Ints, x.Rank()))
+		return c.eval(x.Type().String()+"((x - mean) / (sqrt(variance) + epsilon))", x, mean, variance, c.float("epsilon"))
 	})
 	define("LpNormalization", func(c *call) *tensor {
 		x := c.x(0)
-		axis := c.axis(c.Int("axis", -1), x.Rank())
-		norm := c.norm(x, c.Int("p", 2), func(x *tensor) *tensor { return c.Unsqueeze(c.Sum(x, axis), axis) })
+		axis := c.axis(c.integer("axis"), x.Rank())
+		norm := c.norm(x, c.integer("p"), func(x *tensor) *tensor { return c.Unsqueeze(c.Sum(x, axis), axis) })
 		return c.eval("where(norm == 0, 0, x / norm)", norm, x)
 	})
 }
 
-func (c *call) epsilon() float64 { return c.Float("epsilon", 1e-5) }
+func (c *call) epsilon() float64 { return c.float("epsilon") }
 
 // channels returns the length of the first input's second axis.
 func (c *call) channels() int {
@@ -70,7 +67,7 @@ func batchNorm(c *call) []*value {
 		running := []*tensor{mean, variance}
 		mean, variance = c.moments(c.x(0), append([]int{0}, span(2, rank)...))
 		for i, own := range []*tensor{mean, variance} {
-			moved := c.eval("running * momentum + own * (1 - momentum)", running[i], c.Float("momentum", 0.9), own)
+			moved := c.eval("running * momentum + own * (1 - momentum)", running[i], c.float("momentum"), own)
 			results[1+i] = computed(c.Reshape(c.as(moved, running[i].Type()), c.input(3+i).shape...))
 		}
 	}
@@ -79,7 +76,7 @@ func batchNorm(c *call) []*value {
 	return results
 }
 
-func (c *call) tailAxis() int { return c.axis(c.Int("axis", -1), len(c.input(0).shape)) }
+func (c *call) tailAxis() int { return c.axis(c.integer("axis"), len(c.input(0).shape)) }
 
 // normalizeTail hands f the scale and the shift if they are plain vectors, and applies them itself otherwise.
 func (c *call) normalizeTail(f func(rows, scale, shift *tensor) *tensor) *value {
@@ -109,7 +106,7 @@ func layerNorm(c *call) []*value {
 		return []*value{y}
 	}
 	mean, variance := c.moments(c.x(0), span(c.tailAxis(), c.x(0).Rank()))
-	t := c.elementType(c.Int("stash_type", 1))
+	t := c.elementType(c.integer("stash_type"))
 	return []*value{y, computed(c.as(mean, t)), computed(c.as(c.eval("1 / sqrt(variance + epsilon)", variance, c.epsilon()), t))}
 }
 

@@ -8,7 +8,7 @@ import (
 )
 
 func init() {
-	define("Pad", pad, 1, 3)
+	define("Pad", pad)
 	define("CenterCropPad", func(c *call) *tensor {
 		x, wanted := c.x(0), c.ints(1)
 		before, after := make([]int, x.Rank()), make([]int, x.Rank())
@@ -21,7 +21,7 @@ func init() {
 			before[axis], after[axis] = growth/2, growth-growth/2
 		}
 		return c.padded(x, before, after, nil)
-	}, 1)
+	})
 }
 
 func (c *call) axesOrAll(axes []int, rank int) []int {
@@ -46,7 +46,7 @@ func pad(c *call) *tensor {
 	}
 	c.checkRoom(x.Type(), shape...)
 	if mode == "constant" {
-		fill := c.Full(x.Type(), c.Float("value", 0))
+		fill := c.Full(x.Type(), c.float("value"))
 		if c.has(2) && c.input(2).len() > 0 {
 			fill = c.Reshape(c.x(2))
 		}

@@ -26,9 +26,9 @@ func init() {
 		return c.overSpace(c.x(0), func(x *tensor, axes ...int) *tensor { return c.extreme(x, axes, -1, c.Max) })
 	})
 	define("GlobalLpPool", func(c *call) *tensor {
-		return c.norm(c.x(0), c.Int("p", 2), func(x *tensor) *tensor { return c.overSpace(x, c.Sum) })
+		return c.norm(c.x(0), c.integer("p"), func(x *tensor) *tensor { return c.overSpace(x, c.Sum) })
 	})
-	define("MaxUnpool", maxUnpool, 1, 2)
+	define("MaxUnpool", maxUnpool)
 	define("LRN", localResponseNorm)
 }
 
@@ -157,21 +157,21 @@ func lpPool(c *call) *tensor {
 			w.after[i] = max((count-1)*w.stride[i]+w.reach(i)-shape[i+2]-w.before[i], w.after[i])
 		}
 	}
-	return c.norm(c.x(0), c.Int("p", 2), func(x *tensor) *tensor {
+	return c.norm(c.x(0), c.integer("p"), func(x *tensor) *tensor {
 		return c.Scale(c.pool(x, w, (*tenon.Scope).AvgPool2D), float64(product(w.size)))
 	})
 }
 
 func localResponseNorm(c *call) *tensor {
-	x, size := c.x(0), c.Int("size", 0)
+	x, size := c.x(0), c.integer("size")
 	if x.Len() == 0 {
 		return x
 	}
 	before, after := min((size-1)/2, x.Dim(1)), min(size/2, x.Dim(1)) // Taps further out would only meet padding.
 	w := window{[]int{before + 1 + after}, []int{1}, []int{1}, []int{before}, []int{after}}
-	alpha := c.Float("alpha", 1e-4) * float64(w.size[0]) / float64(size)
+	alpha := c.float("alpha") * float64(w.size[0]) / float64(size)
 	mean := c.poolAxis(c.eval(summedAs(x.Type()).String()+"(x * x)", x), 1, w, (*tenon.Scope).AvgPool2D)
-	return c.eval(x.Type().String()+"(x / pow(bias + alpha * mean, beta))", x, c.Float("bias", 1), alpha, mean, c.Float("beta", 0.75))
+	return c.eval(x.Type().String()+"(x / pow(bias + alpha * mean, beta))", x, c.float("bias"), alpha, mean, c.float("beta"))
 }
 
 // maxUnpool takes its indices as positions in the result, whose shape is output_shape if that is given.

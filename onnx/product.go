@@ -179,8 +179,8 @@ func gemm(c *call) *value {
 		}
 		return computed(c.Scale(c.tensor(v), factor))
 	}
-	y := times(c.matMul(a, c.transposedIf("transB", c.input(1))), c.Float("alpha", 1))
-	beta := c.Float("beta", 1)
+	y := times(c.matMul(a, c.transposedIf("transB", c.input(1))), c.float("alpha"))
+	beta := c.float("beta")
 	if !c.has(2) || beta == 0 {
 		return y
 	} else if !spreads(c.input(2).shape, y.shape) {

@@ -15,7 +15,7 @@ type dequantized struct {
 }
 
 func init() {
-	defineValue("DequantizeLinear", func(c *call) *value { return c.dequantize(c.input(0), c.input(1), c.optional(2), c.Int("axis", 1)) })
+	defineValue("DequantizeLinear", func(c *call) *value { return c.dequantize(c.input(0), c.input(1), c.optional(2), c.integer("axis")) })
 	defineValue("QuantizeLinear", func(c *call) *value { return c.quantize(c.input(0), c.input(1), c.optional(2)) })
 	defineAll("DynamicQuantizeLinear", dynamicQuantize)
 	for _, name := range []string{"QuantizeLinear", "DequantizeLinear"} {
@@ -62,7 +62,7 @@ func (c *call) parameters(shape []int, scale, zero *value, axis int) (_, _ *valu
 	}
 	axis = c.axis(axis, len(shape))
 	checked := func(v *value) *value {
-		switch block := c.Int("block_size", 0); {
+		switch block := c.integer("block_size"); {
 		case v == nil || v.len() == 1:
 		case block > 0:
 			if !slices.Equal(v.shape, slices.Replace(slices.Clone(shape), axis, axis+1, ceilDiv(shape[axis], block))) {
@@ -83,9 +83,9 @@ func (c *call) dequantize(codes, scale, zero *value, axis int) *value {
 	if _, blocked := pendingAs[*blocks](codes); !blocked {
 		codes = c.settled(codes)
 	}
-	d, t := &dequantized{codes: codes, block: c.Int("block_size", 0)}, scale.dtype
+	d, t := &dequantized{codes: codes, block: c.integer("block_size")}, scale.dtype
 	d.scale, d.zero, d.axis = c.parameters(codes.shape, scale, zero, axis)
-	if code := c.Int("output_dtype", 0); code != 0 {
+	if code := c.integer("output_dtype"); code != 0 {
 		t = c.elementType(code)
 	}
 	return &value{dtype: t, shape: codes.shape, pending: d}
@@ -150,7 +150,7 @@ func codeRange(t tenon.DType) (low, high float64) {
 // quotientText spells x / scale in the type that the attribute precision names, or else in the scale's.
 func (c *call) quotientText(x, scale *value) string {
 	t := scale.dtype
-	if code := c.Int("precision", 0); code != 0 {
+	if code := c.integer("precision"); code != 0 {
 		t = c.elementType(code)
 	}
 	if !t.IsFloat() {
@@ -166,21 +166,21 @@ const plainQuotient = "$1 / $2"
 
 func (c *call) quantize(x, scale, zero *value) *value {
 	t, quotient := tenon.Uint8, c.quotientText(x, scale)
-	if code := c.Int("output_dtype", 0); code != 0 {
+	if code := c.integer("output_dtype"); code != 0 {
 		if t = c.elementType(code); t.IsFloat() || t == tenon.Bool || zero != nil && zero.dtype != t {
 			c.fail("output_dtype is %v, but must be an integer type, and that of the zero point", t)
 		}
 	} else if zero != nil {
 		t = zero.dtype
 	}
-	scale, zero, axis := c.parameters(x.shape, scale, zero, c.Int("axis", 1))
+	scale, zero, axis := c.parameters(x.shape, scale, zero, c.under("QuantizeLinear").integer("axis"))
 	if p, ok := pendingAs[*integerConv](x); ok && quotient == plainQuotient {
 		if result, ok := quantization(t, scale, zero); ok && len(result.Scales) == 1 && len(result.Zeros) <= 1 {
 			return p.requantized(c, x, t, result)
 		}
 	}
 	low, high := codeRange(t)
-	text, block := fmt.Sprintf("%v(clamp(round(%s) + $3, %s, %s))", t, quotient, literal(low), literal(high)), c.Int("block_size", 0)
+	text, block := fmt.Sprintf("%v(clamp(round(%s) + $3, %s, %s))", t, quotient, literal(low), literal(high)), c.integer("block_size")
 	return c.formula(t, text, x, c.spread(scale, x.shape, axis, block), c.spread(zero, x.shape, axis, block))
 }
 

@@ -22,7 +22,7 @@ type blocks struct{ data *value }
 const lanes = 8
 
 func init() {
-	defineValue("ConvInteger", convInteger, 2, 3)
+	defineValue("ConvInteger", convInteger)
 	markOnHost("for its zero points", "ConvInteger")
 	markOnHost("for its scales and zero points", "QLinearConv")
 	defineValue("QLinearConv", func(c *call) *value {
@@ -33,7 +33,7 @@ func init() {
 			bias = computed(c.eval("float32(bias * x * w)", c.x(8), c.x(1), c.x(4)))
 		}
 		return c.quantizeBy(6, c.delegate("Conv", c.settled(x), c.settled(w), bias))
-	}, 1, 2, 4, 5, 6, 7)
+	})
 }
 
 // known returns an input with its elements on the host, or nil if it is left out.

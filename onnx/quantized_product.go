@@ -15,11 +15,11 @@ func init() {
 		return c.quantize(c.matMul(a, b), scale(6), c.optional(7))
 	})
 	defineValue(microsoft+"QGemm", func(c *call) *value {
-		y := c.matMul(c.transposedIf("transA", c.operand(0)), c.transposedIf("transB", c.operandAlong(3, 1-c.Int("transB", 0))))
+		y := c.matMul(c.transposedIf("transA", c.operand(0)), c.transposedIf("transB", c.operandAlong(3, 1-c.integer("transB"))))
 		if c.has(6) {
 			y = c.add(y, computed(c.eval("float32(bias * a * b)", c.x(6), c.x(1), c.x(4))))
 		}
-		if y = c.formula(y.dtype, "$1 * "+literal(c.Float("alpha", 1)), y); c.has(7) {
+		if y = c.formula(y.dtype, "$1 * "+literal(c.float("alpha")), y); c.has(7) {
 			return c.quantizeBy(7, y)
 		}
 		return y

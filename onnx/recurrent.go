@@ -1,7 +1,9 @@
 package onnx
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -58,21 +60,22 @@ func (c *call) recurrentFunctions(defaults []string, directions int) (texts []st
 	}
 	left := map[string][]float64{"alpha": c.Floats("activation_alpha"), "beta": c.Floats("activation_beta")}
 	known := map[string]function{
-		"relu":       {text: "relu($1)"},
-		"affine":     {"$1 * %s + %s", []attribute{{"alpha", 1}, {"beta", 0}}},
-		"scaledtanh": {"%s * tanh($1 * %s)", []attribute{{"alpha", 1}, {"beta", 1}}},
+		"Relu": {text: "relu($1)"}, "Affine": {"$1 * %s + %s", []string{"alpha", "beta"}}, "ScaledTanh": {"%s * tanh($1 * %s)", []string{"alpha", "beta"}},
 	}
-	for name, f := range unaryFunctions {
-		known[strings.ToLower(name)] = f
+	maps.Copy(known, unaryFunctions)
+	operatorOf := map[string]string{} // Exporters spell these names in any case.
+	for op := range known {
+		operatorOf[strings.ToLower(op)] = op
 	}
+	retired := map[string]float64{"Affine alpha": 1, "ScaledTanh alpha": 1, "ScaledTanh beta": 1} // The table lacks these two operators.
 	for _, name := range names {
-		f, ok := known[strings.ToLower(name)]
+		op, ok := operatorOf[strings.ToLower(name)]
 		if !ok {
 			c.refuse("the activation %q", name)
 		}
-		texts = append(texts, f.spell(func(a attribute) float64 {
-			v := firstOr(left[a.name], a.otherwise)
-			left[a.name] = left[a.name][min(1, len(left[a.name])):]
+		texts = append(texts, known[op].spell(func(attribute string) float64 {
+			v := firstOr(left[attribute], cmp.Or(retired[op+" "+attribute], c.under(op).float(attribute)))
+			left[attribute] = left[attribute][min(1, len(left[attribute])):]
 			return v
 		}))
 	}
@@ -87,7 +90,7 @@ func (c cell) activate(i int, text string) string {
 // gate is activate after the attribute clip.
 func (c cell) gate(i int, text string) string {
 	if c.Has("clip") {
-		text = fmt.Sprintf("clamp(%s, -%[2]s, %[2]s)", text, literal(c.Float("clip", 0)))
+		text = fmt.Sprintf("clamp(%s, -%[2]s, %[2]s)", text, literal(c.float("clip")))
 	}
 	return c.activate(i, text)
 }
@@ -184,7 +187,7 @@ func (r recurrence) checkShapes(c *call, x *tensor, order string) (directions, h
 }
 
 func (r recurrence) compute(c *call) []*value {
-	timeFirst := func(x *tensor) *tensor { return c.Transpose(x, 0, c.Int("layout", 0)) }
+	timeFirst := func(x *tensor) *tensor { return c.Transpose(x, 0, c.integer("layout")) }
 	x, order := timeFirst(c.x(sequenceInput)), c.choice("direction", "forward", "reverse", "bidirectional")
 	directions, hidden := r.checkShapes(c, x, order)
 	functions, y, last := c.recurrentFunctions(r.activations, directions), c.Empty(x.Type(), x.Dim(0), directions, x.Dim(1), hidden), make([][]*tensor, r.states)

@@ -25,12 +25,12 @@ func init() {
 		"ReduceLogSum":    func(c *call, x *tensor, axes []int) *tensor { return c.Log(c.sum(c.as(x, summedAs(x.Type())), axes)) },
 		"ReduceLogSumExp": logSumExp,
 	} {
-		define(name, func(c *call) *tensor { return c.reduce(reduce) }, 1)
+		define(name, func(c *call) *tensor { return c.reduce(reduce) })
 	}
 	define("ArgMax", func(c *call) *tensor { return c.argExtreme(c.ArgMax) })
 	define("ArgMin", func(c *call) *tensor { return c.argExtreme(c.ArgMin) })
-	define("CumSum", func(c *call) *tensor { return c.cumulative(0, (*tenon.Scope).Add) }, 1)
-	define("CumProd", func(c *call) *tensor { return c.cumulative(1, (*tenon.Scope).Mul) }, 1)
+	define("CumSum", func(c *call) *tensor { return c.cumulative(0, (*tenon.Scope).Add) })
+	define("CumProd", func(c *call) *tensor { return c.cumulative(1, (*tenon.Scope).Mul) })
 }
 
 // summedAs is the float type that has room for sums of t.
@@ -52,7 +52,7 @@ func reducedShape(shape, axes []int, keep bool) (result []int) {
 	return result
 }
 
-func (c *call) keepsAxes() bool { return c.Int("keepdims", 1) != 0 }
+func (c *call) keepsAxes() bool { return c.flag("keepdims") }
 
 func (c *call) reduce(f reducer) *tensor {
 	x, axes := c.x(0), c.list("axes", 1)
@@ -137,7 +137,7 @@ func (c *call) flipped(x *tensor, axis int) *tensor {
 
 func (c *call) argExtreme(f func(x *tensor, axis int) *tensor) *tensor {
 	x := c.x(0)
-	axis := c.axis(c.Int("axis", 0), x.Rank())
+	axis := c.axis(c.integer("axis"), x.Rank())
 	shape := reducedShape(x.Shape(), []int{axis}, c.keepsAxes())
 	if slices.Contains(shape, 0) {
 		return c.Zeros(tenon.Int64, shape...)

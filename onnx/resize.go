@@ -20,8 +20,8 @@ type resampling struct {
 }
 
 func init() {
-	define("Resize", resize, 1, 2, 3)
-	define("Upsample", resize, 1)
+	define("Resize", resize)
+	define("Upsample", resize)
 }
 
 // resizeTargets returns the scales or else the sizes, and the region, for so many axes.
@@ -182,7 +182,7 @@ func cubic(a, distance float64) float64 {
 // A position's weights are still to be divided by their sum.
 func (c *call) tapsOf(r resampling, mode string) (tapAt func(position, tap int) (int, float64), reach int) {
 	radius, stretch, weight := 1.0, 1.0, func(distance float64) float64 { return max(1-math.Abs(distance), 0) }
-	if a := c.Float("cubic_coeff_a", -0.75); mode == "cubic" {
+	if a := c.float("cubic_coeff_a"); mode == "cubic" {
 		radius, weight = 2, func(distance float64) float64 { return cubic(a, distance) }
 	}
 	if c.flag("antialias") {
@@ -257,7 +257,7 @@ func resize(c *call) *tensor {
 	x = c.saturated(x, t)
 	for _, r := range all {
 		if r.crops() {
-			outside := c.saturated(c.Full(tenon.Float32, c.Float("extrapolation_value", 0)), t)
+			outside := c.saturated(c.Full(tenon.Float32, c.float("extrapolation_value")), t)
 			x = c.Where(c.along(tabled(c, r.to, r.within), r.axis, x.Rank()), x, outside)
 		}
 	}

@@ -121,7 +121,7 @@ func geluRules() (all []rule) {
 // gateRule fuses the product of x and a function of x.
 func gateRule(gate, activation string) rule {
 	return rule{of("Mul", "x", of(gate, "x")), func(_ *builder, n *node, m match) bool {
-		text := unaryFunctions[gate].spell(func(a attribute) float64 { return m.nodes[1].Float(a.name, a.otherwise) })
+		text := unaryFunctions[gate].spell(m.nodes[1].float)
 		return n.becomeFormula(activation, func(c *call, t tenon.DType) string { return "$1 * " + c.rounded(t, text) }, m.slots["x"])
 	}}
 }
@@ -176,7 +176,7 @@ func fuseLayerNorm(_ *builder, n *node, m match) bool {
 		if v, ok := firstOr(mean.in[1:], nil).number(); ok {
 			axes = []int{int(v)}
 		}
-		if mean.op == "ReduceMean" && (!slices.Equal(axes, []int{-1}) || mean.Int("keepdims", 1) == 0) {
+		if mean.op == "ReduceMean" && (!slices.Equal(axes, []int{-1}) || mean.integer("keepdims") == 0) {
 			return false
 		}
 	}
@@ -190,7 +190,7 @@ func fuseLayerNorm(_ *builder, n *node, m match) bool {
 // or a bias would overflow or underflow, or if a gain is so large or small that the sums could.
 func foldBatchNorm(b *builder, n *node, m match) bool {
 	conv, filter := m.nodes[1], m.slots["filter"].constant
-	if filter == nil || filter.dtype != tenon.Float32 || len(filter.shape) < 3 || len(n.in) != 5 || n.Int("training_mode", 0) != 0 {
+	if filter == nil || filter.dtype != tenon.Float32 || len(filter.shape) < 3 || len(n.in) != 5 || n.integer("training_mode") != 0 {
 		return false
 	}
 	channels := filter.shape[0]
@@ -204,7 +204,7 @@ func foldBatchNorm(b *builder, n *node, m match) bool {
 	}
 	weights, bias := tenon.Values[float32](*filter.array), make([]float32, channels)
 	for c := range bias {
-		gain := vectors[0][c] / math.Sqrt(vectors[3][c]+n.Float("epsilon", 1e-5))
+		gain := vectors[0][c] / math.Sqrt(vectors[3][c]+n.float("epsilon"))
 		bias[c] = float32((vectors[4][c]-vectors[2][c])*gain + vectors[1][c])
 		if !(gain == 0 || math.Abs(gain) >= 0x1p-40 && math.Abs(gain) <= 0x1p20) || !(math.Abs(float64(bias[c])) <= math.MaxFloat32) {
 			return false

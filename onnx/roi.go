@@ -39,8 +39,8 @@ func roiAlign(c *call) *tensor {
 		c.fail("regions of the shape %v do not fit an input of %v", rois, x.Shape())
 	}
 	p := roiPooling{
-		x.Dim(0), x.Dim(2), x.Dim(3), x.Dim(1), [2]int{c.Int("output_height", 1), c.Int("output_width", 1)},
-		c.Float("spatial_scale", 1), 0, c.Int("sampling_ratio", 0), c.choice("mode", "avg", "max") == "max",
+		x.Dim(0), x.Dim(2), x.Dim(3), x.Dim(1), [2]int{c.integer("output_height"), c.integer("output_width")},
+		c.float("spatial_scale"), 0, c.integer("sampling_ratio"), c.choice("mode", "avg", "max") == "max",
 	}
 	if c.opset >= 16 && c.choice("coordinate_transformation_mode", "half_pixel", "output_half_pixel") == "half_pixel" {
 		p.shift = 0.5

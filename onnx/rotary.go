@@ -7,7 +7,7 @@ func rotaryEmbedding(c *call) *tensor {
 	if c.has(3) {
 		cos, sin = c.Gather(cos, c.x(3), 0), c.Gather(sin, c.x(3), 0)
 	}
-	width := c.Int("rotary_embedding_dim", 0)
+	width := c.integer("rotary_embedding_dim")
 	if width == 0 {
 		width = x.Dim(3)
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 func init() {
-	define("AffineGrid", affineGrid, 1)
+	define("AffineGrid", affineGrid)
 	define("GridSample", gridSample)
 }
 

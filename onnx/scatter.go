@@ -8,12 +8,12 @@ import (
 )
 
 func init() {
-	define("Scatter", scatterElements, 1)
-	define("ScatterElements", scatterElements, 1)
-	define("ScatterND", scatterND, 1)
+	define("Scatter", scatterElements)
+	define("ScatterElements", scatterElements)
+	define("ScatterND", scatterND)
 	markOnHost("for its indices, and to reduce by any but a sum of floats", "ScatterElements", "ScatterND")
 	markOnHost("for its indices", "Scatter")
-	define("TensorScatter", tensorScatter, 2)
+	define("TensorScatter", tensorScatter)
 }
 
 func (c *call) reduction() string {
@@ -103,7 +103,7 @@ func meanOf[T integer | float64](terms []T) T {
 
 func scatterElements(c *call) *tensor {
 	x, updates, lists := c.x(0), c.x(2), c.input(1).shape
-	axis, shape := c.axis(c.Int("axis", 0), x.Rank()), x.Shape()
+	axis, shape := c.axis(c.integer("axis"), x.Rank()), x.Shape()
 	for i, size := range lists {
 		if len(lists) != len(shape) || !slices.Equal(lists, updates.Shape()) || i != axis && size > shape[i] {
 			c.fail("indices of the shape %v do not fit data of %v and updates of %v", lists, shape, updates.Shape())
@@ -148,7 +148,7 @@ func scatterND(c *call) *tensor {
 
 func tensorScatter(c *call) *tensor {
 	cache, update, starts := c.x(0), c.x(1), c.ints(2)
-	axis, shape, circular := c.axis(c.Int("axis", -2), cache.Rank()), cache.Shape(), c.choice("mode", "linear", "circular") == "circular"
+	axis, shape, circular := c.axis(c.integer("axis"), cache.Rank()), cache.Shape(), c.choice("mode", "linear", "circular") == "circular"
 	fits := axis > 0 && update.Rank() == len(shape) && (!c.has(2) || len(starts) == shape[0])
 	if !fits || update.Dim(axis) > shape[axis] || !slices.Equal(slices.Replace(update.Shape(), axis, axis+1, shape[axis]), shape) {
 		c.fail("an update of the shape %v at %d positions does not fit axis %d of a cache of %v", update.Shape(), len(starts), axis, shape)

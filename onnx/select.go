@@ -9,8 +9,8 @@ import (
 )
 
 func init() {
-	defineAll("TopK", topK, 1)
-	defineValue("NonMaxSuppression", nonMaxSuppression, 2, 3, 4)
+	defineAll("TopK", topK)
+	defineValue("NonMaxSuppression", nonMaxSuppression)
 	defineValue("NonZero", func(c *call) *value {
 		shape, found := c.input(0).shape, c.trueAt(0)
 		checkList[int](c, len(shape)*len(found))
@@ -22,14 +22,14 @@ func init() {
 			}
 		}
 		return onHost(tenon.NewArray(all, len(shape), len(found)))
-	}, 0)
+	})
 	define("Compress", func(c *call) *tensor {
 		x := c.x(0)
 		if !c.Has("axis") {
 			x = c.Reshape(x, x.Len())
 		}
-		return c.pick(x, c.axis(c.Int("axis", 0), x.Rank()), c.trueAt(1))
-	}, 1)
+		return c.pick(x, c.axis(c.integer("axis"), x.Rank()), c.trueAt(1))
+	})
 	markOnHost("always", "TopK", "NonMaxSuppression", "NonZero")
 	markOnHost("for its condition", "Compress")
 }
@@ -54,7 +54,7 @@ func (c *call) trueAt(input int) []int {
 
 func topK(c *call) []*value {
 	x := c.x(0)
-	axis, k := c.axis(c.Int("axis", -1), x.Rank()), firstOr(c.list("k", 1), -1)
+	axis, k := c.axis(c.integer("axis"), x.Rank()), firstOr(c.list("k", 1), -1)
 	if k < 0 || k > x.Dim(axis) {
 		c.fail("k is %d, for an axis of %d", k, x.Dim(axis))
 	}
@@ -69,7 +69,7 @@ func topK(c *call) []*value {
 		rank, wide = best[uint64], tenon.Uint64
 	}
 	rows := c.Transpose(x, axis, -1)
-	length, largest := rows.Dim(-1), c.Int("largest", 1) != 0
+	length, largest := rows.Dim(-1), c.flag("largest")
 	indices := c.Transpose(c.loop(tenon.Int64, append(rows.Shape()[:x.Rank()-1], k), func(in []tenon.Buffer, out tenon.Buffer) error {
 		rank(in[0], tenon.Elements[int64](out), length, k, largest)
 		return nil

@@ -35,7 +35,7 @@ func (n *node) handsOn() bool {
 }
 
 func (n *node) castsToFloat() bool {
-	return n.op == "Cast" && onnxfile.ElementType(n.Int("to", 0)).DType().IsFloat()
+	return n.op == "Cast" && onnxfile.ElementType(n.integer("to")).DType().IsFloat()
 }
 
 // findSensitive returns the values whose rounding matters, because they reach a magnifier, a cast

@@ -15,7 +15,7 @@ func init() {
 		return orEmpty(treeOf(table(c, len(c.in), func(i int) *value { return c.collectable(c.input(i)) })))
 	})
 	defineValue("SequenceLength", func(c *call) *value { return scalar(c.sequence().length) })
-	defineValue("SequenceAt", func(c *call) *value { return c.sequence().at(c.index(firstOr(c.ints(1), 0), c.sequence().length)) }, 1)
+	defineValue("SequenceAt", func(c *call) *value { return c.sequence().at(c.index(firstOr(c.ints(1), 0), c.sequence().length)) })
 	defineValue("SequenceInsert", func(c *call) *value {
 		s := c.sequence()
 		at := firstOr(c.ints(2), s.length)
@@ -23,12 +23,12 @@ func init() {
 			at = c.index(at, s.length)
 		}
 		return s.inserted(at, c.collectable(c.input(1)))
-	}, 2)
+	})
 	defineValue("SequenceErase", func(c *call) *value {
 		return orEmpty(c.sequence().erased(c.index(firstOr(c.ints(1), -1), c.sequence().length)))
-	}, 1)
+	})
 	defineValue("ConcatFromSequence", func(c *call) *value {
-		elements, axis := c.sequence().appendTo(nil), c.Int("axis", 0)
+		elements, axis := c.sequence().appendTo(nil), c.integer("axis")
 		if len(elements) == 0 {
 			c.fail("the sequence is empty, so the result has no shape")
 		} else if c.flag("new_axis") {
@@ -36,7 +36,7 @@ func init() {
 		}
 		return computed(c.concat(table(c, len(elements), func(i int) *tensor { return c.tensor(elements[i]) }), axis))
 	})
-	defineValue("SplitToSequence", splitToSequence, 1)
+	defineValue("SplitToSequence", splitToSequence)
 	markOpaque("SequenceEmpty", "SequenceConstruct", "SplitToSequence")
 }
 
@@ -66,7 +66,7 @@ func (c *call) collectable(v *value) *value {
 
 func splitToSequence(c *call) *value {
 	x, sizes := c.x(0), c.ints(1)
-	axis := c.axis(c.Int("axis", 0), x.Rank())
+	axis := c.axis(c.integer("axis"), x.Rank())
 	if each, length := firstOr(sizes, 1), x.Dim(axis); !c.has(1) || len(c.input(1).shape) == 0 {
 		if each < 1 {
 			c.fail("the size of a part must be positive, not %d", each)

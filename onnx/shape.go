@@ -11,19 +11,19 @@ import (
 func init() {
 	operators["Shape"] = operator{shapeOnly: true, compute: func(c *call) []*value {
 		shape := c.input(0).shape
-		start, end := clampIndex(c.Int("start", 0), len(shape), 0, len(shape)), clampIndex(c.Int("end", len(shape)), len(shape), 0, len(shape))
+		start, end := clampIndex(c.integer("start"), len(shape), 0, len(shape)), clampIndex(c.Int("end", len(shape)), len(shape), 0, len(shape))
 		return []*value{onHost(tenon.NewArray(slices.Clone(shape[start:max(start, end)])))}
 	}}
 	operators["Size"] = operator{shapeOnly: true, compute: func(c *call) []*value { return []*value{scalar(c.input(0).len())} }}
-	defineValue("Reshape", reshape, 1)
+	defineValue("Reshape", reshape)
 	defineValue("Flatten", func(c *call) *value {
-		x, axis := c.input(0), c.Int("axis", 1)
+		x, axis := c.input(0), c.integer("axis")
 		if axis != len(x.shape) {
 			axis = c.axis(axis, len(x.shape))
 		}
 		return c.reshaped(x, product(x.shape[:axis]), product(x.shape[axis:]))
 	})
-	defineValue("Squeeze", squeeze, 1)
+	defineValue("Squeeze", squeeze)
 	defineValue("Unsqueeze", func(c *call) *value {
 		shape, axes := slices.Clone(c.input(0).shape), c.list("axes", 1)
 		if len(shape)+len(axes) > op.MaxRank {
@@ -33,7 +33,7 @@ func init() {
 			shape = slices.Insert(shape, axis, 1)
 		}
 		return c.reshaped(c.input(0), shape...)
-	}, 1)
+	})
 	define("Transpose", func(c *call) *tensor {
 		order := c.Ints("perm")
 		if len(order) == 0 {
@@ -42,12 +42,12 @@ func init() {
 		}
 		return c.Permute(c.x(0), order...)
 	})
-	define("Expand", func(c *call) *tensor { return c.Broadcast(c.x(0), c.broadcast(c.input(0).shape, c.ints(1))...) }, 1)
+	define("Expand", func(c *call) *tensor { return c.Broadcast(c.x(0), c.broadcast(c.input(0).shape, c.ints(1))...) })
 	markSizedBy("Expand", 1)
-	define("Tile", tile, 1)
-	define("Concat", func(c *call) *tensor { return c.concat(table(c, len(c.in), c.x), c.Int("axis", 0)) })
-	defineAll("Split", split, 1)
-	define("Slice", slice, 1, 2, 3, 4)
+	define("Tile", tile)
+	define("Concat", func(c *call) *tensor { return c.concat(table(c, len(c.in), c.x), c.integer("axis")) })
+	defineAll("Split", split)
+	define("Slice", slice)
 	define("DepthToSpace", depthToSpace)
 	define("SpaceToDepth", spaceToDepth)
 }
@@ -173,7 +173,7 @@ func (c *call) concat(parts []*tensor, axis int) *tensor {
 
 func split(c *call) []*value {
 	x := c.x(0)
-	axis, sizes := c.axis(c.Int("axis", 0), x.Rank()), c.list("split", 1)
+	axis, sizes := c.axis(c.integer("axis"), x.Rank()), c.list("split", 1)
 	if length := x.Dim(axis); len(sizes) == 0 {
 		each := ceilDiv(length, len(c.out))
 		sizes = table(c, len(c.out), func(i int) int { return min(each, max(length-i*each, 0)) })
@@ -229,7 +229,7 @@ func slice(c *call) *tensor {
 
 // blockSize returns the attribute blocksize, whose square must divide the channels if they are split, and which must divide the sides otherwise.
 func (c *call) blockSize(splitsChannels bool) int {
-	size, shape := c.Int("blocksize", 0), c.input(0).shape
+	size, shape := c.integer("blocksize"), c.input(0).shape
 	if size > math.MaxInt16 || splitsChannels && shape[1]%(size*size) != 0 || !splitsChannels && shape[2]%size+shape[3]%size != 0 {
 		c.fail("a blocksize of %d does not fit the shape %v", size, shape)
 	}

@@ -10,29 +10,29 @@ import (
 const longestTransform = 1 << 12
 
 func init() {
-	define("HannWindow", func(c *call) *tensor { return c.cosineWindow(0.5, 0.5, 0) }, 0)
-	define("BlackmanWindow", func(c *call) *tensor { return c.cosineWindow(0.42, 0.5, 0.08) }, 0)
+	define("HannWindow", func(c *call) *tensor { return c.cosineWindow(0.5, 0.5, 0) })
+	define("BlackmanWindow", func(c *call) *tensor { return c.cosineWindow(0.42, 0.5, 0.08) })
 	define("HammingWindow", func(c *call) *tensor {
 		if c.opset < 29 {
 			return c.cosineWindow(25.0/46, 21.0/46, 0)
 		}
-		return c.cosineWindow(c.Float("alpha", 0.54), c.Float("beta", 0.46), 0)
-	}, 0)
-	define("DFT", dft, 1, 2)
-	define("STFT", stft, 1, 3)
+		return c.cosineWindow(c.float("alpha"), c.float("beta"), 0)
+	})
+	define("DFT", dft)
+	define("STFT", stft)
 }
 
 // cosineWindow returns a0 − a1·cos θ + a2·cos 2θ, as θ makes one turn.
 func (c *call) cosineWindow(a0, a1, a2 float64) *tensor {
 	size := firstOr(c.ints(0), 0)
 	period := float64(size)
-	if c.Int("periodic", 1) == 0 {
+	if c.integer("periodic") == 0 {
 		period--
 	}
 	return c.Cast(tabled(c, size, func(i int) float64 {
 		angle := 2 * math.Pi * float64(i) / period
 		return a0 - a1*math.Cos(angle) + a2*math.Cos(2*angle)
-	}), c.elementType(c.Int("output_datatype", 1)))
+	}), c.elementType(c.integer("output_datatype")))
 }
 
 // checkSignal checks the last axis of x, which has real and perhaps imaginary parts, and the length of its transform.
@@ -56,7 +56,7 @@ func (c *call) transform(x *tensor, length, bins int, sign float64) *tensor {
 }
 
 func dft(c *call) *tensor {
-	x, axis := c.x(0), c.Int("axis", 1)
+	x, axis := c.x(0), c.integer("axis")
 	if c.opset >= 20 {
 		axis = firstOr(c.ints(2), -2)
 	}
@@ -102,7 +102,7 @@ func stft(c *call) *tensor {
 		c.fail("a window of %d does not fit frames of %d", c.input(2).len(), length)
 	}
 	count, bins := (x.Dim(1)-length)/step+1, length
-	if c.Int("onesided", 1) != 0 {
+	if c.flag("onesided") {
 		bins = length/2 + 1
 	}
 	if x.Len() == 0 {

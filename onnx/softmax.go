@@ -15,16 +15,9 @@ func init() {
 	})
 }
 
-func (c *call) classAxis() int {
-	if c.opset < 13 {
-		return c.axis(c.Int("axis", 1), len(c.input(0).shape))
-	}
-	return c.tailAxis()
-}
-
 // overClasses joins the axes from the stated one on, before opset 13.
 func (c *call) overClasses(f func(x *tensor, axis int) *tensor) *tensor {
-	x, axis := c.x(0), c.classAxis()
+	x, axis := c.x(0), c.tailAxis()
 	if shape := x.Shape(); x.Len() == 0 {
 		return x
 	} else if c.opset < 13 {
@@ -35,7 +28,7 @@ func (c *call) overClasses(f func(x *tensor, axis int) *tensor) *tensor {
 
 func softmax(c *call) *value {
 	x, guarded := c.input(0), c.op == guardedSoftmax
-	if w := pendingWeights(x, guarded); w != nil && c.classAxis() == len(x.shape)-1 {
+	if w := pendingWeights(x, guarded); w != nil && c.tailAxis() == len(x.shape)-1 {
 		return &value{dtype: x.dtype, shape: x.shape, pending: w}
 	}
 	return computed(c.guardIf(guarded, c.overClasses(c.Softmax)))
