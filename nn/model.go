@@ -24,6 +24,12 @@ import (
 //
 // A tag that ends in ",optional", such as `nn:",optional"`, marks state that
 // PyTorch does not store. [Load] leaves it as it is if the file lacks it.
+//
+// A value whose fields show no tensors may give them through the method
+//
+//	Parameters() map[string]*tenon.Tensor
+//
+// as an imported ONNX model does. Those names are kept exactly, after the path to the value.
 func Tensors(model any) map[string]*tenon.Tensor { return walkModel(model).found }
 
 func walkModel(model any) *walker {
@@ -58,6 +64,12 @@ type walker struct {
 	optional   map[string]bool // by name, as found is
 	onPath     map[visit]bool  // so that a cycle ends
 	inOptional bool            // whether a field on the path is optional
+	added      int             // how often a tensor was found
+}
+
+// A parameterSource gives its tensors by name.
+type parameterSource interface {
+	Parameters() map[string]*tenon.Tensor
 }
 
 type visit struct {
@@ -77,6 +89,47 @@ func (w *walker) walk(v reflect.Value, path string) {
 		w.onPath[here] = true
 		defer delete(w.onPath, here)
 	}
+	before := w.added
+	if w.walkInside(v, path); w.added > before {
+		return
+	}
+	if source := sourceOf(v); source != nil {
+		for name, t := range source.Parameters() {
+			if t != nil {
+				w.add(join(path, name), t)
+			}
+		}
+	}
+}
+
+// sourceOf returns v, or its address, if that has the method Parameters.
+func sourceOf(v reflect.Value) parameterSource {
+	if v.Kind() == reflect.Struct && v.CanAddr() {
+		v = v.Addr()
+	}
+	if v.Kind() == reflect.Interface || !v.Type().Implements(reflect.TypeFor[parameterSource]()) || promotesParameters(v.Type()) {
+		return nil
+	}
+	if v.Kind() == reflect.Pointer { // This also reaches a pointer in an unexported field.
+		v = reflect.NewAt(v.Type().Elem(), v.UnsafePointer())
+	}
+	if !v.CanInterface() {
+		return nil
+	}
+	return v.Interface().(parameterSource)
+}
+
+// promotesParameters reports whether a type embeds one with the method Parameters. That field has been walked, and may be nil or left out.
+func promotesParameters(t reflect.Type) bool {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t.Kind() == reflect.Struct && slices.ContainsFunc(slices.Collect(t.Fields()), func(f reflect.StructField) bool {
+		return f.Anonymous && f.Type.Implements(reflect.TypeFor[parameterSource]())
+	})
+}
+
+func (w *walker) walkInside(v reflect.Value, path string) {
 	switch v.Kind() {
 	case reflect.Pointer, reflect.Interface:
 		if v.Type() == tensorType {
@@ -93,6 +146,9 @@ func (w *walker) walk(v reflect.Value, path string) {
 			w.walk(value, join(path, fmt.Sprint(key)))
 		}
 	case reflect.Struct:
+		if v.Type().PkgPath() == corePath+"/onnx" { // Its fields hold caches, which are no part of the model.
+			return
+		}
 		outer := w.inOptional
 		for field, value := range v.Fields() {
 			tag, optional := strings.CutSuffix(field.Tag.Get("nn"), ",optional")
@@ -109,6 +165,7 @@ func (w *walker) add(name string, t *tenon.Tensor) {
 		fail("Tensors", tenon.ErrArgument, "two tensors of the model are called %q; give one an `nn` tag", name)
 	}
 	w.found[name], w.optional[name] = t, w.inOptional
+	w.added++
 }
 
 // mayHoldTensors skips plain data, and the insides of devices, scopes and graphs.

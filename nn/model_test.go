@@ -56,3 +56,42 @@ func TestSeedGivesTheSameLayerOnEveryDevice(t *testing.T) {
 		}
 	})
 }
+
+// imported gives its tensors as an ONNX model does.
+type imported struct {
+	weights map[string]*tenon.Tensor `nn:"-"`
+}
+
+func (m *imported) Parameters() map[string]*tenon.Tensor { return m.weights }
+
+// listed has the method too, but its fields show its tensors.
+type listed struct{ Scale *tenon.Tensor }
+
+func (m *listed) Parameters() map[string]*tenon.Tensor { return nn.Tensors(m) }
+
+func TestModelGivesItsTensorsThroughAMethod(t *testing.T) {
+	type embedding struct {
+		*imported
+		Head *tenon.Tensor
+	}
+	type holding struct {
+		body *imported
+		Head *tenon.Tensor
+	}
+	devicetest.Do(t, devicetest.Open(t, "cpu"), func(s *tenon.Scope) {
+		const name = "onnx::MatMul_7/Ünï.0"
+		w, head := s.Parameter(s.Zeros(tenon.Float32)), s.Parameter(s.Zeros(tenon.Float32))
+		m := &imported{map[string]*tenon.Tensor{name: w}}
+		for _, c := range []struct {
+			model any
+			want  []string
+		}{
+			{m, []string{name}}, {&embedding{m, head}, []string{"head", name}}, {holding{m, head}, []string{"body." + name, "head"}},
+			{[]any{m, head}, []string{"0." + name, "1"}}, {&embedding{}, nil}, {&listed{w}, []string{"scale"}},
+		} {
+			if got := slices.Sorted(maps.Keys(nn.Tensors(c.model))); !slices.Equal(got, c.want) {
+				t.Errorf("%T has the names %q, want %q", c.model, got, c.want)
+			}
+		}
+	})
+}
