@@ -135,10 +135,13 @@ func (r *trial) check(y known) error {
 // checkHalf asks of WithHalf an overflow, or a result of the right type and shape.
 func (r *trial) checkHalf(y known) error {
 	results, err := r.run(&r.graph, y.name, r.inputs, 1, onnx.WithHalf())
-	if errors.Is(err, tenon.ErrOverflow) || err == nil && results[0].String() == y.String() {
+	if err == nil && results[0].String() != y.String() {
+		err = fmt.Errorf("got %v, want %v", results[0], y.Array)
+	}
+	if err == nil || errors.Is(err, tenon.ErrOverflow) {
 		return nil
 	}
-	return fmt.Errorf("WithHalf gave %v and the error %v%s", results, err, &r.log)
+	return fmt.Errorf("WithHalf: %w%s", err, &r.log)
 }
 
 func TestFusedGraphsMatchTheirNodes(t *testing.T) {
@@ -154,7 +157,7 @@ func TestFusedGraphsMatchTheirNodes(t *testing.T) {
 			r := newTrial(t, dev, seed<<32+i)
 			y := r.draw()
 			err := r.check(y)
-			if err == nil && y.Type != tenon.Float64 {
+			if err == nil {
 				err = r.checkHalf(y)
 			}
 			if err != nil {

@@ -46,6 +46,7 @@ func (r halfRole) narrows(input int) bool { return r.data == nil || slices.Conta
 type halver struct {
 	*builder
 	sensitive slotSet
+	masked    slotSet               // scores with a mask added, which a softmax with no guard reads
 	types     map[*slot]tenon.DType // 0 where the load cannot tell, as after a user's operator
 	// narrowed has the slots that hold float16 in place of float32. One of an unknown type may turn
 	// out to have another type, and then the casts that the pass adds do nothing.
@@ -56,11 +57,11 @@ type halver struct {
 }
 
 // useHalf applies WithHalf. A model that has float16 of its own has chosen its types, and is left as it is.
-func (b *builder) useHalf(g *graph, sensitive slotSet) {
+func (b *builder) useHalf(g *graph, sensitive, masked slotSet) {
 	if !b.half {
 		return
 	}
-	h := &halver{b, sensitive, map[*slot]tenon.DType{}, slotSet{}, slotSet{}, map[*value]*slot{}}
+	h := &halver{b, sensitive, masked, map[*slot]tenon.DType{}, slotSet{}, slotSet{}, map[*value]*slot{}}
 	for v, s := range b.slotOf {
 		h.types[s], b.half = v.Element, b.half && v.Element != tenon.Float16
 	}
@@ -75,7 +76,17 @@ func (h *halver) mayBeFloat32(s *slot) bool {
 }
 
 func (h *halver) convert(g *graph) {
-	nodes, casts := g.nodes, map[*slot]*slot{}
+	type use struct {
+		op    string
+		input *slot
+	}
+	nodes, added := g.nodes, map[use]*slot{}
+	shared := func(n *node, op string, s *slot) *slot {
+		if added[use{op, s}] == nil {
+			added[use{op, s}] = h.addNode(g, n.name, op, s)
+		}
+		return added[use{op, s}]
+	}
 	g.nodes = nil
 	for _, n := range nodes {
 		h.noteCounts(n)
@@ -84,18 +95,20 @@ func (h *halver) convert(g *graph) {
 		}
 		role, inHalf := h.roleOf(n)
 		n.in = slices.Clone(n.in)
+		if scores := slices.IndexFunc(n.in, func(s *slot) bool { return h.narrowed[s] }); scores >= 0 && !inHalf && h.masked[firstOr(n.out, nil)] {
+			if mask := n.in[1-scores]; !h.narrowed[mask] && !h.counts[mask] { // A mask made from integers is finite.
+				n.in[1-scores] = shared(n, checkMask, mask)
+			}
+		}
 		for i, s := range n.in {
 			switch wanted := inHalf && role.narrows(i); {
 			case s == nil || n.shapeOnly || wanted == h.narrowed[s]:
 			case !wanted: // Each reader has its own cast, which fuses with it.
-				n.in[i] = h.addCast(g, n.name, toFloat32, s)
+				n.in[i] = h.addNode(g, n.name, toFloat32, s)
 			case s.constant != nil:
 				n.in[i] = h.halfConstant(s)
 			default:
-				if casts[s] == nil {
-					casts[s] = h.addCast(g, n.name, toFloat16, s)
-				}
-				n.in[i] = casts[s]
+				n.in[i] = shared(n, toFloat16, s)
 			}
 		}
 		for i, s := range n.out {
@@ -106,7 +119,7 @@ func (h *halver) convert(g *graph) {
 	}
 	for i, s := range g.outputs {
 		if h.narrowed[s] {
-			g.outputs[i] = h.addCast(g, g.ports[i].Name, toFloat32, s)
+			g.outputs[i] = h.addNode(g, g.ports[i].Name, toFloat32, s)
 		}
 	}
 }
@@ -194,54 +207,15 @@ func (h *halver) halfConstant(s *slot) *slot {
 	return h.constants[s.constant]
 }
 
-// The operators of the casts that the pass adds.
-const toFloat16, toFloat32 = "ToFloat16", "ToFloat32"
+// The operators of the nodes that the pass adds.
+const toFloat16, toFloat32, checkMask = "ToFloat16", "ToFloat32", "CheckMask"
 
-// addCast appends a cast of s to g, and returns its result.
-func (h *halver) addCast(g *graph, name, op string, s *slot) *slot {
-	cast := (*call).widen
-	if op == toFloat16 {
-		cast = (*call).narrow
-	}
+// addNode appends to g a node that reads s, and returns its result.
+func (h *halver) addNode(g *graph, name, op string, s *slot) *slot {
+	f := map[string]func(*call, *value) *value{toFloat16: (*call).narrow, toFloat32: (*call).widen, checkMask: (*call).checkMask}[op]
 	n := &node{name: name, op: op, in: []*slot{s}, out: []*slot{h.newSlot(g)}}
-	n.compute = func(c *call) []*value { return []*value{cast(c, c.input(0))} }
+	n.compute = func(c *call) []*value { return []*value{f(c, c.input(0))} }
+	n.opaque = op == checkMask // It must run on the device, even for a constant.
 	n.out[0].producer, g.nodes = n, append(g.nodes, n)
 	return n.out[0]
-}
-
-// isNarrowed reports whether a value of the type t stands for one of float32.
-func (c *call) isNarrowed(t tenon.DType) bool { return c.half && t == tenon.Float16 }
-
-func (c *call) narrow(x *value) *value {
-	if x.dtype != tenon.Float32 {
-		return x
-	} else if w, ok := pendingAs[*weights](x); ok && w.product.a.dtype == tenon.Float16 {
-		return &value{dtype: tenon.Float16, shape: x.shape, pending: w} // They can still become attention.
-	}
-	return c.formula(tenon.Float16, "$1", x)
-}
-
-func (c *call) widen(x *value) *value {
-	if !c.isNarrowed(x.dtype) {
-		return x
-	}
-	y := c.formula(tenon.Float32, "$1", x)
-	f := y.pending.(*formula)
-	f.name, f.leavesHalf = toFloat32, true
-	return y
-}
-
-// beforeWidening returns the narrowed value that v is a pending cast of, or else v.
-func beforeWidening(v *value) *value {
-	if f, ok := pendingAs[*formula](v); ok && f.name == toFloat32 {
-		return f.args[0]
-	}
-	return v
-}
-
-// reportOverflow ends the run if a narrowed value has overflowed.
-func (c *call) reportOverflow(values ...*value) {
-	for _, v := range values {
-		c.tensor(c.widen(v))
-	}
 }

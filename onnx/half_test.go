@@ -67,16 +67,17 @@ func TestHalfKeepsFloat32WhereItMatters(t *testing.T) {
 		"running sum": func(r *trial) known {
 			return r.op("CumSum", nil, row(r, 60000, 60000), r.constant(arrayOf(tenon.Int64, nil, 1)))
 		},
-		"huge weights":    func(r *trial) known { return r.times(row(r, 1, 2), 1e6) },
-		"tiny weights":    func(r *trial) known { return r.times(row(r, 1, 2), 1e-9) },
-		"huge factor":     func(r *trial) known { return r.op("Mul", nil, row(r, 1, 2), r.scalar(1e9)) },
-		"huge input":      func(r *trial) known { return r.op("Relu", nil, r.floats([]int{2}, 1e9, -1)) },
-		"log of 0":        func(r *trial) known { return r.op("Log", nil, row(r, 0, 3)) },
-		"division by 0":   func(r *trial) known { return r.op("Div", nil, row(r, 1, -1), r.scalar(0)) },
-		"infinite input":  func(r *trial) known { return r.op("Tanh", nil, r.times(r.floats([]int{4, 1}, inf, -inf, nan, 1), 2)) },
-		"mask of −3.4e38": func(r *trial) known { return r.masked(-math.MaxFloat32, false) },
-		"mask of −1e9":    func(r *trial) known { return r.masked(-1e9, false) },
-		"mask of −Inf":    func(r *trial) known { return r.masked(-inf, true) },
+		"huge weights":        func(r *trial) known { return r.times(row(r, 1, 2), 1e6) },
+		"tiny weights":        func(r *trial) known { return r.times(row(r, 1, 2), 1e-9) },
+		"huge factor":         func(r *trial) known { return r.op("Mul", nil, row(r, 1, 2), r.scalar(1e9)) },
+		"huge input":          func(r *trial) known { return r.op("Relu", nil, r.floats([]int{2}, 1e9, -1)) },
+		"log of 0":            func(r *trial) known { return r.op("Log", nil, row(r, 0, 3)) },
+		"division by 0":       func(r *trial) known { return r.op("Div", nil, row(r, 1, -1), r.scalar(0)) },
+		"infinite input":      func(r *trial) known { return r.op("Tanh", nil, r.times(r.floats([]int{4, 1}, inf, -inf, nan, 1), 2)) },
+		"mask of −3.4e38":     func(r *trial) known { return r.masked(-math.MaxFloat32, false) },
+		"mask of −1e9":        func(r *trial) known { return r.masked(-1e9, false) },
+		"row of −Inf":         func(r *trial) known { return r.masked(-inf, false) },
+		"guarded row of −Inf": func(r *trial) known { return r.masked(-inf, true) },
 		"Resize": func(r *trial) known {
 			x := r.op("Conv", nil, r.floats([]int{1, 1, 3}, 1, 2, 3), r.constant(arrayOf(f32, []int{1, 1, 1}, 1)))
 			return r.op("Resize", nil, x, r.constant(arrayOf(f32, []int{0}, 0)), r.floats([]int{3}, 1, 1, 1.9999))
@@ -138,7 +139,7 @@ func TestHalfFusesAttentionWithAFloat32Mask(t *testing.T) {
 		var problems []string
 		for _, step := range must(parse(t, dev, r.graph.Model(trialOpset), onnx.WithHalf()).Profile(t.Context(), r.inputs))(t) {
 			for _, call := range step.Calls {
-				if call.Family != "elementwise" {
+				if call.Family == "attention" || call.Family == "matmul" {
 					problems = append(problems, call.Problem)
 				}
 			}

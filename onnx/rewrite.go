@@ -141,7 +141,6 @@ func rules() []rule {
 func (b *builder) rewrite(g *graph) {
 	all, readers, sensitive := rules(), map[*slot]int{}, findSensitive(g)
 	keepRounding(g, sensitive)
-	markScores(g, sensitive)
 	g.walk(func(_ *graph, n *node) {
 		for _, s := range n.in {
 			readers[s]++
@@ -158,7 +157,7 @@ func (b *builder) rewrite(g *graph) {
 		}
 	})
 	b.mergeProjections(g, readers, sensitive)
-	b.useHalf(g, sensitive)
+	b.useHalf(g, sensitive, markScores(g, sensitive))
 }
 
 func fuseGuard(_ *builder, n *node, m match) bool {

@@ -9,17 +9,19 @@ import (
 // This file fuses a written-out attention: a product, a scale, a mask, a softmax and another product.
 
 // markScores gives the nodes between a product and a softmax operators that keep the product pending.
-func markScores(g *graph, sensitive slotSet) {
+// It returns the results of those that add a mask for a softmax with no guard.
+func markScores(g *graph, sensitive slotSet) slotSet {
 	const farthest = 4 // nodes before the softmax
-	var mark func(s *slot, distance int)
-	mark = func(s *slot, distance int) {
+	unguarded := slotSet{}
+	var mark func(s *slot, distance int, guarded bool)
+	mark = func(s *slot, distance int, guarded bool) {
 		n := s.producer
 		if n == nil || n.opaque || sensitive[s] || distance > farthest {
 			return
 		}
 		switch n.op {
 		case "Add":
-			n.compute = overInputs((*call).maskScores)
+			n.compute, unguarded[s] = overInputs((*call).maskScores), !guarded
 		case "Mul":
 			n.compute = overInputs((*call).multiplyScores)
 		case "Div":
@@ -32,14 +34,15 @@ func markScores(g *graph, sensitive slotSet) {
 			return
 		}
 		for _, input := range n.in {
-			mark(input, distance+1)
+			mark(input, distance+1, guarded)
 		}
 	}
 	g.walk(func(_ *graph, n *node) {
-		if n.op == "Softmax" && !n.opaque {
-			mark(n.in[0], 1)
+		if (n.op == "Softmax" || n.op == guardedSoftmax) && !n.opaque {
+			mark(n.in[0], 1, n.op == guardedSoftmax)
 		}
 	})
+	return unguarded
 }
 
 // productOfScores takes in the factors that exporters put on float16 queries and keys. The sums are in

@@ -1,0 +1,55 @@
+package onnx
+
+import "github.com/tenon/tenon"
+
+// This file has what the nodes that WithHalf adds do when they run.
+
+// isNarrowed reports whether a value of the type t stands for one of float32.
+func (c *call) isNarrowed(t tenon.DType) bool { return c.half && t == tenon.Float16 }
+
+func (c *call) narrow(x *value) *value {
+	if x.dtype != tenon.Float32 {
+		return x
+	} else if w, ok := pendingAs[*weights](x); ok && w.product.a.dtype == tenon.Float16 {
+		return &value{dtype: tenon.Float16, shape: x.shape, pending: w} // They can still become attention.
+	}
+	return c.formula(tenon.Float16, "$1", x)
+}
+
+func (c *call) widen(x *value) *value {
+	if !c.isNarrowed(x.dtype) {
+		return x
+	}
+	y := c.formula(tenon.Float32, "$1", x)
+	f := y.pending.(*formula)
+	f.name, f.leavesHalf = toFloat32, true
+	return y
+}
+
+// beforeWidening returns the narrowed value that v is a pending cast of, or else v.
+func beforeWidening(v *value) *value {
+	if f, ok := pendingAs[*formula](v); ok && f.name == toFloat32 {
+		return f.args[0]
+	}
+	return v
+}
+
+// reportOverflow ends the run if a narrowed value has overflowed.
+func (c *call) reportOverflow(values ...*value) {
+	for _, v := range values {
+		c.tensor(c.widen(v))
+	}
+}
+
+// checkMask hands a mask on. If a row of it is all −∞, attention rightly gives NaN in float16. So that
+// this is not taken for an overflow, the check narrows a NaN for such a row; see op.AlarmEntered.
+func (c *call) checkMask(mask *value) *value {
+	if mask = c.settled(mask); mask.dtype == tenon.Float32 && mask.len() > 0 {
+		peaks := c.tensor(mask)
+		if peaks.Rank() > 0 {
+			peaks = c.Max(peaks, -1)
+		}
+		c.tensor(c.formula(tenon.Float16, "$1 - $1", computed(peaks)))
+	}
+	return mask
+}
