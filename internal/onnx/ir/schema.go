@@ -12,7 +12,10 @@ import (
 )
 
 // The opsets of the standard domain that the table covers in full.
-const OldestOpset, NewestOpset = 7, 29
+const (
+	OldestOpset = 7
+	NewestOpset = 29
+)
 
 // A Schema says what one operator takes and gives at one opset.
 type Schema struct {
