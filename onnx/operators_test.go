@@ -52,9 +52,10 @@ func (c nodeCase) model(opset int, stored bool) ([]byte, arrays) {
 		}
 	}
 	outputs := []string{"first"}
-	if c.op == "TopK" || c.op == "Split" {
+	switch c.op {
+	case "TopK", "Split":
 		outputs = append(outputs, "second")
-	} else if c.op == "DynamicQuantizeLinear" {
+	case "DynamicQuantizeLinear":
 		outputs = append(outputs, "scale", "zero")
 	}
 	g.Node(c.op, c.attributes, names, outputs...)
@@ -155,6 +156,7 @@ func TestOperatorsTakeEmptyInputs(t *testing.T) {
 		{"Resize", attributes{"mode": "cubic"}, []any{none(0, 2), nil, nil, intsOf(0, huge)}, "float32[0 1099511627776] []"},
 		{"Reshape", nil, []any{none(0, 2, 3), intsOf(0, -1)}, "float32[0 6] []"},
 		{"ArgMax", attributes{"axis": 1}, []any{none(0, 0)}, "int64[0 1] []"},
+		{"ReduceMean", nil, []any{zerosOf(tenon.Int32, 0)}, "int32[1] [0]"},
 		{"TopK", nil, []any{none(0, huge), intsOf(huge)}, "float32[0 1099511627776] []"},
 		{"Trilu", nil, []any{none(0, huge)}, "float32[0 1099511627776] []"},
 		{"Tile", nil, []any{none(2, 2), intsOf(huge, 0)}, "float32[2199023255552 0] []"},

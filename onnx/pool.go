@@ -59,7 +59,7 @@ func (c *call) overSpace(x *tensor, reduce func(x *tensor, axes ...int) *tensor)
 	return c.Reshape(reduce(x, axes...), reducedShape(x.Shape(), axes, true)...)
 }
 
-// pool takes any but two axes one at a time, which gives the same maximum and the same average.
+// pool applies a 2-D pooling to any number of spatial axes. Three or more are pooled one after another, which gives the same maximum and average.
 func (c *call) pool(x *tensor, w window, f pooler, options ...tenon.Option) *tensor {
 	shape := append(x.Shape()[:2], c.places(w, x.Shape(), c.ceils())...)
 	if slices.Contains(shape, 0) {

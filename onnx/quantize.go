@@ -8,7 +8,7 @@ import (
 	"github.com/tenon/tenon"
 )
 
-// Dequantized values stay integers for the readers that have integer kernels.
+// A dequantized value is a pending DequantizeLinear. A convolution or a product that reads it can work on the integer codes instead.
 type dequantized struct {
 	codes, scale, zero *value // zero may be nil
 	axis, block        int
@@ -44,7 +44,7 @@ func init() {
 // microsoft is the domain of the operators that ONNX Runtime's quantiser adds.
 const microsoft = "com.microsoft."
 
-// operand dequantizes an input by the two after it.
+// operand dequantizes input i, whose scale and zero point are the next two inputs.
 func (c *call) operand(i int) *value { return c.operandAlong(i, 1) }
 
 func (c *call) operandAlong(i, axis int) *value {

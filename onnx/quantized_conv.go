@@ -7,7 +7,7 @@ import (
 	"github.com/tenon/tenon"
 )
 
-// An integerConv waits to learn whether its result is quantised again.
+// An integerConv is a pending convolution of bytes. If the next node quantises its result, the kernel does that too.
 type integerConv struct {
 	x, w, bias   *value // the codes, and sums
 	from, filter tenon.Quantization
@@ -44,7 +44,7 @@ func (c *call) known(i int) *value {
 	return onHost(c.read(c.input(i)))
 }
 
-// quantization fails unless the host knows numbers that the integer convolution takes.
+// quantization returns a scale and a zero point for the integer convolution. It reports false if they are not on the host, or are out of its range.
 func quantization(t tenon.DType, scale, zero *value) (q tenon.Quantization, ok bool) {
 	q.Code = map[tenon.DType]tenon.Code{tenon.Uint8: tenon.CodeUint8, tenon.Int8: tenon.CodeInt8}[t]
 	if q.Code == 0 || scale.array == nil || zero != nil && zero.array == nil {
@@ -57,7 +57,8 @@ func quantization(t tenon.DType, scale, zero *value) (q tenon.Quantization, ok b
 	return q, len(q.Scales) > 0 && slices.Min(q.Scales) >= smallest && slices.Max(q.Scales) <= largest
 }
 
-// quantizedConv returns nil unless the operands are dequantised, the bias in units of the sums.
+// quantizedConv returns a Conv on the integer kernels, or nil. Its operands must be pending DequantizeLinear
+// nodes, and the bias's scale must be the product of the other two.
 func (c *call) quantizedConv(x, w, bias *value) *value {
 	if bias == nil {
 		return c.integerConv(x, w, nil)

@@ -80,10 +80,10 @@ func mean(c *call, x *tensor, axes []int) *tensor {
 	if x.Type().IsFloat() {
 		return c.Mean(x, axes...)
 	}
-	return c.tensor(c.divide(computed(c.sum(x, axes)), scalar(reducedCount(x, axes))))
+	return c.tensor(c.divide(computed(c.sum(x, axes)), scalar(max(reducedCount(x, axes), 1))))
 }
 
-// extreme gives the end of the type's range on the side of sign where there are no elements.
+// extreme applies f, a maximum or a minimum. Over no elements, it gives the type's least value if sign is −1, and its greatest if 1.
 func (c *call) extreme(x *tensor, axes []int, sign int, f func(x *tensor, axes ...int) *tensor) *tensor {
 	if reducedCount(x, axes) > 0 {
 		return f(x, axes...)
@@ -147,7 +147,7 @@ func (c *call) argExtreme(f func(x *tensor, axis int) *tensor) *tensor {
 	return c.Reshape(f(x, axis), shape...)
 }
 
-// cumulative doubles the reach of each position in each pass.
+// cumulative is a parallel prefix scan. Each pass combines every element with the one a distance before it, and then doubles the distance.
 func (c *call) cumulative(neutral float64, combine exact) *tensor {
 	x := c.widened(c.x(0))
 	axis := c.axis(firstOr(c.ints(1), x.Rank()), x.Rank())

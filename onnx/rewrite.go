@@ -134,6 +134,7 @@ func rules() []rule {
 		gateRule("HardSigmoid", "HardSwish"),
 		rule{of("Where", of("IsNaN", "weights"), 0.0, "weights"), fuseGuard},
 		rule{of("Add", of("Mul", normal, "scale"), "shift"), fuseLayerNorm},
+		logSoftmaxRule(),
 		rule{of("BatchNormalization", of("Conv", "x", "filter")), foldBatchNorm})
 }
 

@@ -159,7 +159,7 @@ func tile(c *call) *tensor {
 	return x
 }
 
-// concat passes over empty parts, to which exporters give any shape.
+// concat skips empty parts, because exporters give them shapes that do not fit the others.
 func (c *call) concat(parts []*tensor, axis int) *tensor {
 	full := slices.DeleteFunc(slices.Clone(parts), func(x *tensor) bool { return x.Len() == 0 })
 	if len(full) == 1 {

@@ -7,7 +7,6 @@ func init() {
 	for _, name := range []string{"Softmax", guardedSoftmax} {
 		defineValue(name, softmax)
 	}
-	define("LogSoftmax", func(c *call) *tensor { return c.overClasses(c.LogSoftmax) })
 	define("Hardmax", func(c *call) *tensor {
 		return c.overClasses(func(x *tensor, axis int) *tensor {
 			return c.Cast(c.Equal(c.Unsqueeze(c.ArgMax(x, axis), axis), c.along(c.positions(x.Dim(axis)), axis, x.Rank())), x.Type())

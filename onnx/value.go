@@ -19,7 +19,7 @@ type value struct {
 	refs     int
 }
 
-// A pending value waits for its one reader, which may fuse with it.
+// A pending value is work that has not been done yet. The one node that reads it may fuse with it, or else computes it.
 type pending interface {
 	compute(c *call, v *value) *tenon.Tensor
 	// operands are kept alive while it waits. Some may be nil.
@@ -40,7 +40,7 @@ func pendingAs[P pending](v *value) (p P, ok bool) {
 	return p, ok
 }
 
-// shareable reports whether v may wait for any number of readers.
+// shareable reports whether several nodes may read v as it is. Most pending values may not, as each reader would compute them again.
 func (v *value) shareable() bool {
 	switch p := v.pending.(type) {
 	case *dequantized:
@@ -69,7 +69,7 @@ func (v *value) number() (float64, bool) {
 	return tenon.Values[float64](*v.array)[0], true
 }
 
-// adopt counts a reference. With the first, v's tensors move out of the node's scope.
+// adopt adds a reference to v. The first one moves its tensor out of the node's scope, or adds a reference to each operand if v is pending.
 func (v *value) adopt(s *tenon.Scope) {
 	if v == nil || v.constant {
 		return
@@ -86,6 +86,7 @@ func (v *value) adopt(s *tenon.Scope) {
 	}
 }
 
+// release undoes adopt, and frees the tensor with the last reference.
 func (v *value) release() {
 	if v == nil || v.constant {
 		return

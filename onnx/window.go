@@ -25,7 +25,7 @@ func (c *call) autoPad() string {
 	return c.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 }
 
-// statedWindow ignores auto_pad, but for dropping the pads that it overrides.
+// statedWindow returns the window that the attributes state. With auto_pad, its padding is left at 0 for the caller to find.
 func (c *call) statedWindow(input, size []int) window {
 	axes := len(size)
 	if axes == 0 || len(input) != axes+2 || slices.Min(size) < 1 {
@@ -52,6 +52,7 @@ func (c *call) window(input, size []int) window {
 
 func (w window) reach(axis int) int { return (w.size[axis]-1)*w.dilation[axis] + 1 }
 
+// share splits the total padding of an axis between its two ends.
 func (w window) share(axis, total int, moreAfter bool) {
 	if w.before[axis], w.after[axis] = total>>1, total-total>>1; !moreAfter {
 		w.before[axis], w.after[axis] = w.after[axis], w.before[axis]
