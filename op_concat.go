@@ -18,6 +18,27 @@ func (s *Scope) Concat(tensors []*Tensor, axis int) *Tensor {
 	return s.end(m, s.concat(tensors, s.axis(axis, tensors[0].Rank())))
 }
 
+// Stack joins tensors of one type and shape along a new axis, which has the given place in the result.
+func (s *Scope) Stack(tensors []*Tensor, axis int) *Tensor {
+	defer s.takeTurn().end()
+	m := s.begin("Stack", tensors...)
+	if len(tensors) == 0 {
+		s.fail(ErrArgument, "the list of tensors is empty")
+	}
+	first := tensors[0]
+	s.sameType(first, tensors...)
+	s.checkRank(first.Rank() + 1)
+	axis = s.axis(axis, first.Rank()+1)
+	layers := make([]*Tensor, len(tensors))
+	for i, t := range tensors {
+		if !slices.Equal(t.layout.Dims(), first.layout.Dims()) {
+			s.fail(ErrShape, "tensor %d has the shape %v, which differs from the first's %v", i, t.Shape(), first.Shape())
+		}
+		layers[i] = s.unsqueeze(t, axis)
+	}
+	return s.end(m, s.concat(layers, axis))
+}
+
 func (s *Scope) concat(tensors []*Tensor, axis int) *Tensor {
 	first, longest := tensors[0], tensors[0]
 	shape, starts := first.Shape(), make([]int, len(tensors)+1)

@@ -23,6 +23,21 @@ func (s *Scope) Unsqueeze(x *Tensor, axis int) *Tensor {
 	return s.endView(m, x, s.unsqueeze(x, s.axis(axis, x.Rank()+1)))
 }
 
+// Squeeze returns a view of x without the given axes, or with none given, without
+// every axis of size 1. As in PyTorch, a given axis of another size stays.
+func (s *Scope) Squeeze(x *Tensor, axes ...int) *Tensor {
+	defer s.takeTurn().end()
+	m := s.begin("Squeeze", x)
+	axes = s.distinctAxes(axes, x.Rank())
+	var shape []int
+	for axis, size := range x.layout.Dims() {
+		if size != 1 || len(axes) > 0 && !slices.Contains(axes, axis) {
+			shape = append(shape, size)
+		}
+	}
+	return s.endView(m, x, s.reshape(x, shape...))
+}
+
 // Transpose returns a view of x with two axes exchanged.
 func (s *Scope) Transpose(x *Tensor, a, b int) *Tensor {
 	defer s.takeTurn().end()
@@ -56,6 +71,32 @@ func (s *Scope) SliceStep(x *Tensor, axis, start, end, step int) *Tensor {
 	return s.endView(m, x, s.slice(x, s.axis(axis, x.Rank()), start, end, step))
 }
 
+// Split returns views of consecutive parts of x along an axis, one for each size.
+// The sizes must add up to the axis's length. A single size is repeated as often
+// as it takes, and the last part may then be shorter.
+func (s *Scope) Split(x *Tensor, axis int, sizes ...int) []*Tensor {
+	defer s.takeTurn().end()
+	s.begin("Split", x)
+	axis = s.axis(axis, x.Rank())
+	length := x.Dim(axis)
+	if len(sizes) == 1 && sizes[0] > 0 {
+		whole := max(length-1, 0) / sizes[0]
+		sizes = append(slices.Repeat(sizes, whole), length-whole*sizes[0])
+	}
+	parts, start := make([]*Tensor, 0, len(sizes)), 0
+	for _, size := range sizes {
+		if size < 0 || size > length-start {
+			break
+		}
+		parts, start = append(parts, s.slice(x, axis, start, start+size, 1)), start+size
+	}
+	if len(parts) != len(sizes) || start != length {
+		s.fail(ErrShape, "the sizes %v must not be negative, and must add up to %d, the length of axis %d", slices.Clone(sizes), length, axis)
+	}
+	x.noteViewed()
+	return parts
+}
+
 // Broadcast returns a view of x repeated to the given shape.
 func (s *Scope) Broadcast(x *Tensor, shape ...int) *Tensor {
 	defer s.takeTurn().end()
@@ -72,6 +113,14 @@ func (s *Scope) Broadcast(x *Tensor, shape ...int) *Tensor {
 func (s *Scope) Detach(x *Tensor) *Tensor {
 	defer s.takeTurn().end()
 	return s.endView(s.begin("Detach", x), x, s.alias(x, x.layout).explain())
+}
+
+// Clone returns a copy of x in memory of its own, with its axes in the same order
+// there and no gaps. The gradient flows through it; see [Scope.Detach] to stop that.
+func (s *Scope) Clone(x *Tensor) *Tensor {
+	defer s.takeTurn().end()
+	s.begin("Clone", x)
+	return s.elementwise(copyProgram, nil, x.layout.Type, x)
 }
 
 // Contiguous returns x in row-major order with no gaps: a view if it already is, and a copy otherwise.
@@ -96,10 +145,17 @@ func (s *Scope) endView(m mark, x, y *Tensor) *Tensor {
 	if y == x {
 		y = s.reshapeView(x, x.layout)
 	}
-	if y.mem == x.mem && x.mem.shared == nil {
-		x.mem.viewed = true
+	if y.mem == x.mem {
+		x.noteViewed()
 	}
 	return s.end(m, y)
+}
+
+// noteViewed records that the user holds a view of t's memory.
+func (t *Tensor) noteViewed() {
+	if t.mem.shared == nil {
+		t.mem.viewed = true
+	}
 }
 
 func (s *Scope) needRank(t *Tensor, role, form string, rank int) {

@@ -150,6 +150,13 @@ const (
 	optExcludePadding
 	optWrapNegative
 	optMatchOuter
+	optPadMode
+	optPadValue
+	optInterpolation
+	optAlignCorners
+	optAntialias
+	optCombine
+	optExcludeSelf
 	optCausal
 	optMask
 	optShift
@@ -160,7 +167,9 @@ const (
 
 var optionNames = [...]string{
 	"an activation", "Bias", "Residual", "Alpha", "OutputType", "Into or AddTo", "Save", "Derivative", "SumA or SumB", "Stride", "Dilation",
-	"Padding", "OutputPadding", "Groups", "CeilMode", "ExcludePadding", "WrapNegative", "MatchOuter", "Causal", "Mask", "Shift", "Algorithm",
+	"Padding", "OutputPadding", "Groups", "CeilMode", "ExcludePadding", "WrapNegative", "MatchOuter",
+	"a padding mode", "PadValue or PadWith", "an interpolation", "AlignCorners", "Antialias", "a way to combine", "ExcludeSelf",
+	"Causal", "Mask", "Shift", "Algorithm",
 	"an expression", "PlainSoftmax",
 }
 
