@@ -72,7 +72,7 @@ func (a Array) Check() error {
 	return nil
 }
 
-// FromArray copies an array into a new tensor.
+// FromArray copies an array into a new tensor of its type and shape. The array must pass [Array.Check].
 func FromArray(s *Scope, a Array) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("FromArray")
@@ -87,7 +87,7 @@ func FromArray(s *Scope, a Array) *Tensor {
 	return s.end(m, s.upload(l, a.Data))
 }
 
-// ToArray waits for t and returns a copy of it.
+// ToArray waits for t and returns a copy of its elements, in row-major order, with its type and shape.
 func ToArray(s *Scope, t *Tensor) Array {
 	defer s.takeTurn().end()
 	defer s.end(s.begin("ToArray", t))

@@ -155,7 +155,7 @@ type MemoryStats struct {
 	Allocations int // how often the device itself was asked for memory
 }
 
-// Memory returns the device's counts.
+// Memory returns the counts of the device's memory at this moment.
 func (d *Device) Memory() MemoryStats { return MemoryStats(d.pool.Stats()) }
 
 // Trim gives the memory that the device keeps for reuse back to the system. Later work takes what it needs again.
@@ -196,7 +196,7 @@ func (held *resources) close() error {
 	return held.backend.Close()
 }
 
-// acquire returns the most recently used run, whose memory and graphs are warm.
+// acquire returns an idle run, or a new one. It prefers the most recently used, for which graphs are already bound.
 func (d *Device) acquire() (*run, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -224,7 +224,7 @@ func (d *Device) release(r *run) {
 		d.idle = append(d.idle, r)
 	}
 	d.active--
-	_ = d.shutDownIfIdle() // Close has returned, and this scope's work is done.
+	_ = d.shutDownIfIdle() // Close has already returned, so nobody is left to take an error.
 }
 
 // adoptRecording makes sure that a recording is closed once, before the back end is.

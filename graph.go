@@ -168,7 +168,7 @@ func (g *Graph) Free() {
 	}
 }
 
-// hold keeps a graph alive until the Do ends, unless it is gone already.
+// hold keeps a graph alive until the Do ends. It reports false if the graph has already been released.
 func (r *run) hold(g *Graph) bool {
 	if _, held := r.graphs[g]; held {
 		return true
@@ -180,7 +180,7 @@ func (r *run) hold(g *Graph) bool {
 	return true
 }
 
-// dropFreedGraphs lets a long Do that makes and frees many graphs stay flat.
+// dropFreedGraphs releases the freed graphs that this Do still holds, so that memory stays flat in a long one.
 func (s *Scope) dropFreedGraphs() {
 	r := s.run
 	if len(r.freedGraphs) == 0 {

@@ -63,6 +63,7 @@ func (s *Scope) fitShape(t op.DType, elements int, shape []int) op.Layout {
 	return l
 }
 
+// uploadOnce copies data to the device now, even during a capture. All replays then share the tensor, so none may write it.
 func (s *Scope) uploadOnce(l op.Layout, data []byte) *Tensor {
 	t := s.own(&Tensor{layout: l, mem: s.allocateNow(len(data))})
 	if len(data) > 0 {
@@ -78,7 +79,7 @@ func (s *Scope) uploadOnce(l op.Layout, data []byte) *Tensor {
 func (s *Scope) upload(l op.Layout, data []byte) *Tensor {
 	t := s.uploadOnce(l, data)
 	if s.run.recorder != nil {
-		return s.copyOf(t, l) // Each replay starts from the same values, whatever it writes.
+		return s.copyOf(t, l) // A replay may write to this copy, and the next still starts from the uploaded values.
 	}
 	return t
 }
@@ -94,7 +95,7 @@ func ToSlice[T Element](s *Scope, t *Tensor) []T {
 	return download[T](s, t, t.Len())
 }
 
-// Item waits for t, which has one element of any type, and returns it.
+// Item waits for t, which must have one element, and returns that as a float64. It takes any element type.
 func (s *Scope) Item(t *Tensor) float64 {
 	defer s.takeTurn().end()
 	defer s.end(s.begin("Item", t))

@@ -107,8 +107,8 @@ var (
 	}()
 )
 
-// channelMoments squares distances from the mean, as the mean of squares less the
-// squared mean would lose the variance of values far from 0.
+// channelMoments returns each channel's mean and variance. It takes two passes, because
+// the one-pass formula E[x²] − E[x]² loses the variance of values that are far from 0.
 func (s *Scope) channelMoments(b *batchNorm) (mean, variance *Tensor) {
 	x, work := b.x, s.empty(b.x.layout.Packed(b.vector.Type))
 	if x.layout.Type != b.vector.Type {

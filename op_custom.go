@@ -19,7 +19,7 @@ type Operator struct {
 	Backward func(s *Scope, inputs, outputs, gradients []*Tensor) []*Tensor
 }
 
-// Apply runs an operator, and records it for [Scope.Backward].
+// Apply runs an operator on the inputs, records it for [Scope.Backward], and returns its outputs as tensors of the scope.
 func (s *Scope) Apply(o Operator, inputs ...*Tensor) (outputs []*Tensor) {
 	defer s.takeTurn().end()
 	o.Name = cmp.Or(o.Name, "Apply")
@@ -66,7 +66,7 @@ func (s *Scope) Apply(o Operator, inputs ...*Tensor) (outputs []*Tensor) {
 	return outputs
 }
 
-// aliases returns handles that a user's function may free. A nil stays nil.
+// aliases returns new handles on the tensors, so that a user's function can free them without harm. A nil stays nil.
 func (s *Scope) aliases(tensors []*Tensor) []*Tensor {
 	handles := make([]*Tensor, len(tensors))
 	for i, t := range tensors {

@@ -145,7 +145,7 @@ func (s *Scope) Full(t DType, v float64, shape ...int) *Tensor {
 	return s.full(l, v)
 }
 
-// Zeros returns a tensor of zeros.
+// Zeros returns a tensor of zeros. With no shape, it is a scalar.
 func (s *Scope) Zeros(t DType, shape ...int) *Tensor {
 	defer s.takeTurn().end()
 	s.begin("Zeros")
@@ -211,7 +211,7 @@ func (s *Scope) needNumber(x *Tensor) {
 	}
 }
 
-// needHeld refuses a number that an integer type would change.
+// needHeld fails if t is an integer type that cannot hold v exactly.
 func (s *Scope) needHeld(t op.DType, v float64) {
 	if t.IsFloat() {
 		return

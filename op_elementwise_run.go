@@ -50,8 +50,8 @@ func (s *Scope) broadcastShapes(a, b []int) []int {
 	return a
 }
 
-// trackProgram completes the node of an elementwise result. One fused program
-// gives all the gradients, but for those that are the result's own.
+// trackProgram gives the node of an elementwise result its backward pass. One fused program computes the
+// inputs' gradients. An input whose gradient equals the result's, as in a sum, gets that without a copy.
 func (n *node) trackProgram(p *expr.Program, scalars []float64, inputs []*Tensor) {
 	var computed uint64
 	for i, in := range n.inputs {

@@ -2,16 +2,44 @@ package tenon
 
 import "github.com/tenon/tenon/internal/backend"
 
-// On the CPU a constant is held once. When a packing that can be undone holds all its values, the original is
+// On the CPU a constant is held once. When packings that can be undone hold all its values, the original is
 // freed. Whatever reads or writes the original pins it first, which unpacks it if it is gone.
 
 // leastFreedBytes is the size from which that saves enough to be worth a lock.
 const leastFreedBytes = 16 << 10
 
-// An unpacking is the way back from a packed copy to the original.
+// An unpacking is the way back from a packed copy to a stretch of the original.
 type unpacking struct {
-	from   *packedCopy
-	unpack func(s backend.Stream, original, packed backend.Ptr) error
+	from          *packedCopy
+	unpack        func(s backend.Stream, original, packed backend.Ptr) error
+	offset, bytes int
+}
+
+// noteUnpacking records that p, which has just been packed from w, can be undone. The caller holds the holding's lock.
+func (h *holding) noteUnpacking(w *Tensor, p *packedCopy, packing *backend.Packing) {
+	if h.unpackings == nil || h.unpackingsVersion != w.mem.version {
+		h.unpackings, h.unpackingsVersion, h.unpackableBytes = map[int]unpacking{}, w.mem.version, 0
+	}
+	known, bytes := h.unpackings[w.offset], w.layout.Bytes()
+	if bytes > known.bytes {
+		h.unpackings[w.offset] = unpacking{p, packing.Unpack, w.offset, bytes}
+		h.unpackableBytes += bytes - known.bytes
+	}
+}
+
+// unpackingsOfAll returns unpackings that together give all of mem's present values, or nil.
+func (mem *storage) unpackingsOfAll() (all []unpacking) {
+	h := mem.shared.holding
+	if h.unpackingsVersion != mem.version || h.unpackableBytes < mem.bytes {
+		return nil
+	}
+	for offset := 0; offset < mem.bytes; offset += h.unpackings[offset].bytes {
+		if h.unpackings[offset].bytes == 0 {
+			return nil
+		}
+		all = append(all, h.unpackings[offset])
+	}
+	return all
 }
 
 func (mem *storage) mayFreeOriginal() bool {
@@ -27,7 +55,7 @@ func (s *Scope) pin(mem *storage) *holding {
 	h := mem.shared.holding
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.unpacking != nil {
+	if h.freed != nil {
 		s.restoreOriginal(mem)
 		// A weight that is trained and used in turn must not be unpacked at every step.
 		h.patience = 8 * (h.patience + 1)
@@ -55,20 +83,24 @@ func (r *run) unpin() {
 // restoreOriginal unpacks mem's values into new memory. The caller holds the holding's lock.
 func (s *Scope) restoreOriginal(mem *storage) {
 	h, block := mem.shared.holding, s.block(mem.bytes)
-	if err := h.unpacking.unpack(s.run.stream, block.Ptr, h.unpacking.from.block.Ptr); err != nil {
-		s.run.memory.Put(block)
-		s.check(err)
+	for _, part := range h.freed {
+		if err := part.unpack(s.run.stream, block.Ptr.Add(part.offset), part.from.block.Ptr); err != nil {
+			s.run.memory.Put(block)
+			s.check(err)
+		}
 	}
-	h.unpacking, h.block, mem.block, mem.ptr = nil, block, block, block.Ptr
+	h.freed, h.block, mem.block, mem.ptr = nil, block, block, block.Ptr
 }
 
-// freeOriginal leaves mem's values in the packed copy alone, unless the original is in use or was lately.
-// The caller holds the holding's lock.
-func (mem *storage) freeOriginal(way unpacking) {
+// freeOriginal follows each use of a packed copy. It leaves mem's values in the packed copies alone, if they
+// have them all, unless the original is in use or was lately. The caller holds the holding's lock.
+func (mem *storage) freeOriginal() {
 	h := mem.shared.holding
-	if h.packedUses++; h.pins.Load() > 0 || h.packedUses <= h.patience {
+	if h.packedUses++; h.freed != nil || h.pins.Load() > 0 || h.packedUses <= h.patience {
 		return
 	}
-	mem.device.pool.Release(h.block)
-	h.unpacking, h.block, mem.block, mem.ptr = new(way), backend.Block{}, backend.Block{}, backend.Ptr{}
+	if h.freed = mem.unpackingsOfAll(); h.freed != nil {
+		mem.device.pool.Release(h.block)
+		h.block, mem.block, mem.ptr = backend.Block{}, backend.Block{}, backend.Ptr{}
+	}
 }

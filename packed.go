@@ -18,8 +18,12 @@ type holding struct {
 	packedViews map[packedView]bool
 	packedBytes int
 
-	unpacking *unpacking   // set while the original is freed
-	pins      atomic.Int32 // launches and recordings that need the original
+	// unpackings has, by offset, the stretches of one version of the original that packed copies can give back.
+	unpackings        map[int]unpacking
+	unpackingsVersion uint64
+	unpackableBytes   int
+	freed             []unpacking  // set while the original is freed
+	pins              atomic.Int32 // launches and recordings that need the original
 	// The original is freed once packed copies have been used more than patience times since it was pinned.
 	packedUses, patience int
 
@@ -51,7 +55,7 @@ func (h *holding) free(put func(backend.Block)) {
 	for _, p := range h.packed {
 		put(p.block)
 	}
-	h.block, h.packed, h.packedViews, h.unpacking, h.enlarged = backend.Block{}, nil, nil, nil, nil
+	h.block, h.packed, h.packedViews, h.unpackings, h.freed, h.enlarged = backend.Block{}, nil, nil, nil, nil, nil
 }
 
 // packedShare bounds a storage's packed copies, in multiples of its own size.
@@ -93,22 +97,25 @@ func (s *Scope) packed(w *Tensor, packing *backend.Packing) backend.Ptr {
 	if !p.valid || p.version != mem.version {
 		s.pack(w, packing, p)
 	}
-	if h.unpacking == nil && packing.Unpack != nil && mem.mayFreeOriginal() && w.coversStorage() {
-		mem.freeOriginal(unpacking{p, packing.Unpack})
+	if mem.mayFreeOriginal() {
+		mem.freeOriginal()
 	}
 	return p.block.Ptr
 }
 
 // pack fills a packed copy of w. The caller holds the holding's lock.
 func (s *Scope) pack(w *Tensor, packing *backend.Packing, p *packedCopy) {
-	if way := w.mem.shared.holding.unpacking; way != nil {
+	h := w.mem.shared.holding
+	if h.freed != nil {
 		s.restoreOriginal(w.mem)
-		defer w.mem.freeOriginal(*way)
 	}
 	p.valid = false
 	s.check(packing.Run(s.run.stream, p.block.Ptr, w.ptr()))
 	s.check(s.run.sync()) // Other streams may read it from now on.
 	p.version, p.valid = w.mem.version, true
+	if packing.Unpack != nil && w.isCompact() {
+		h.noteUnpacking(w, p, packing)
+	}
 }
 
 // mayEnlarge reports whether a packed copy of w that is larger than w has room, which it then takes.

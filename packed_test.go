@@ -181,3 +181,17 @@ func TestPackedAndWholeWeightsAreUsedAtOnce(t *testing.T) {
 	}
 	group.Wait()
 }
+
+func TestAWeightThatIsPackedInPartsIsHeldOnce(t *testing.T) {
+	dt.Do(t, dt.Open(t, "cpu"), func(s *scope) {
+		w := s.Keep(dt.Random(s, 1, 3, 256, 256))
+		want := dt.Values(s, w)
+		for _, part := range []int{2, 0, 1} {
+			s.Nested(func(s *scope) { weightUsers["Linear"].mean(s, s.Reshape(s.Slice(w, 0, part, part+1), 256, 256)) })
+		}
+		if stats := s.Device().Memory(); stats.Peak-stats.InUse < 4*w.Len() {
+			t.Errorf("the original was not freed: %+v", stats)
+		}
+		dt.Equal(t, s, w, want...)
+	})
+}

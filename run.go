@@ -64,7 +64,7 @@ type run struct {
 	device *Device
 	stream backend.Stream
 	memory *backend.StreamPool
-	// lateError is one that the stream gave up while memory was being reclaimed.
+	// lateError is an error that the stream reported while the pool waited for it. The next operator raises it.
 	lateError error
 
 	ctx       context.Context
@@ -93,7 +93,7 @@ type run struct {
 	opOperands []*Tensor
 	dependence dependence
 
-	// Room for one launch, so that it need not allocate.
+	// These are reused by each launch, so that it need not allocate.
 	settings settings
 	call     backend.Call
 	args     [op.MaxOperands]backend.Ptr

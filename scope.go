@@ -23,7 +23,7 @@ type Scope struct {
 	closed           bool
 
 	owned     []*Tensor // some may since have been freed, kept or returned
-	leftEarly int
+	leftEarly int       // how many have, since the list was last tidied
 
 	// In the top scope alone:
 	goroutine    goroutine.ID // that called Do
@@ -73,8 +73,8 @@ func (s *Scope) nested(taping bool, fn func(*Scope)) {
 	fn(inner)
 }
 
-// Return moves t out of a nested scope into the one around it, with its place
-// on the tape, and returns it.
+// Return moves t out of a nested scope into the one around it, and returns it. Gradients
+// still flow through it. A tensor that this scope does not own stays where it is.
 func (s *Scope) Return(t *Tensor) *Tensor {
 	defer s.takeTurn().end()
 	s.begin("Return", t)
@@ -135,7 +135,7 @@ func (s *Scope) close() {
 	}
 }
 
-// noteLeft keeps the list of owned tensors in proportion to the live ones.
+// noteLeft counts a tensor that has left the scope early. Once many have, it removes the freed ones from the list.
 func (s *Scope) noteLeft() {
 	if s.leftEarly++; s.leftEarly > 32+len(s.owned)/2 {
 		s.owned = slices.DeleteFunc(s.owned, func(t *Tensor) bool {
@@ -149,7 +149,7 @@ func (s *Scope) noteLeft() {
 	}
 }
 
-// A mark is the place in a scope's tensors where an operator began.
+// A mark is the length that the scope's list of tensors had when an operator began.
 type mark int
 
 // begin starts an operator. It checks the scope, the context and the operands.
@@ -183,6 +183,7 @@ func (s *Scope) optional(operands ...*Tensor) {
 	}
 }
 
+// admit checks that the scope may use t, and takes a lease to read it.
 func (s *Scope) admit(t *Tensor) {
 	if t == nil || t.mem == nil {
 		s.fail(ErrArgument, "a tensor is nil")
@@ -205,7 +206,7 @@ func (s *Scope) admit(t *Tensor) {
 	}
 }
 
-// end frees what the operator made, but for its results, and returns the first.
+// end frees the tensors made since the mark, except the results, and returns the first result.
 func (s *Scope) end(m mark, results ...*Tensor) *Tensor {
 	left := s.owned[:m]
 	for _, t := range s.owned[m:] {

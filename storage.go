@@ -16,12 +16,12 @@ type storage struct {
 	block  backend.Block // zero for a wrapped slice, during capture, and while only a packed copy is held
 	bytes  int           // that its tensor was made with; 0 for a wrapped slice and a gradient
 	refs   atomic.Int32  // handles, leases and graphs
-	// version moves on with every write, for packed copies and the tape.
+	// version counts the writes, so that packed copies and the tape can tell that the values have changed.
 	version  uint64
 	wrapped  bool // the memory is not ours, so writes to it cannot be seen
 	readOnly bool
-	viewed   bool           // a user holds, or held, a second handle on private memory
-	planned  *plannedBuffer // set during capture, where memory comes later
+	viewed   bool           // a user has had a second handle on this memory while it was private
+	planned  *plannedBuffer // set if it was made during a capture, and has only a place in the arena
 	shared   *sharing       // set once it can outlive its Do
 
 	gap        *gap
@@ -30,7 +30,7 @@ type storage struct {
 
 // sharing is the state of a storage that many runs may reach.
 type sharing struct {
-	users   atomic.Int32 // readers, or writerOnly
+	users   atomic.Int32 // the number of Dos that read it, or writerOnly
 	holding *holding
 	cleanup runtime.Cleanup
 	// parameter is set if the memory holds a parameter's values or its gradient.
@@ -39,8 +39,8 @@ type sharing struct {
 
 const writerOnly = -1
 
-// A lease is a run's claim on a shared storage, which lasts until its Do ends,
-// as only then is the device known to be done with it.
+// A lease is a run's right to read or write a shared storage. It lasts until the Do ends,
+// because only then is the device known to have finished with the memory.
 type lease uint8
 
 const (
@@ -54,9 +54,9 @@ func (s *Scope) newStorage() *storage {
 	return mem
 }
 
-// newTensor returns the first handle on new memory or, during capture, on the promise of it.
+// newTensor returns the first handle on new memory. During a capture the memory is only planned.
 func (s *Scope) newTensor(l *op.Layout, bytes int) *Tensor {
-	both := new(struct { // One allocation in place of two shows in an operator's overhead.
+	both := new(struct { // Allocating the two together makes each operator measurably cheaper.
 		Tensor
 		storage
 	})
@@ -95,8 +95,8 @@ func retain(refs *atomic.Int32) bool {
 	return false
 }
 
-// release drops a reference, on behalf of a run or of nobody. Every run that
-// uses the memory holds one, so at the last only r can still have work on it.
+// release drops a reference, and frees the memory with the last. r is the run that drops it, or nil. Every run
+// that uses the memory holds a reference, so by then only r can have work pending on it, and r's pool takes the block.
 func (mem *storage) release(r *run) {
 	shared := mem.shared
 	if left := mem.refs.Add(-1); left > 0 {
@@ -118,7 +118,7 @@ func (mem *storage) release(r *run) {
 	mem.ptr, mem.block = backend.Ptr{}, backend.Block{}
 }
 
-// share opens a run's private storage to others, from the end of its Do.
+// share makes a run's private storage one that can outlive the Do. Others can use it once that Do has ended.
 func (r *run) share(mem *storage) {
 	if mem.shared != nil {
 		return
@@ -131,7 +131,7 @@ func (r *run) share(mem *storage) {
 	r.leases[mem] = writing
 }
 
-// use claims a storage for the rest of the Do.
+// use takes a lease on a shared storage, or fails if another Do holds one that conflicts. Private storage needs none.
 func (s *Scope) use(mem *storage, want lease) {
 	if mem.shared == nil {
 		return

@@ -112,10 +112,15 @@ func (r *run) drop(t *Tensor) {
 // ptr returns the address of t's first element. Shared memory must be pinned.
 func (t *Tensor) ptr() backend.Ptr { return t.mem.ptr.Add(t.offset) }
 
+// isCompact reports whether each byte from t's first element to its last belongs to exactly one element.
+func (t *Tensor) isCompact() bool {
+	packed := t.layout.Packed(t.layout.Type)
+	return t.layout.SamePlaces(&packed)
+}
+
 // coversStorage reports whether each byte of t's memory belongs to exactly one of its elements.
 func (t *Tensor) coversStorage() bool {
-	packed := t.layout.Packed(t.layout.Type)
-	return t.offset == 0 && t.layout.Bytes() == t.mem.bytes && t.layout.SamePlaces(&packed)
+	return t.offset == 0 && t.layout.Bytes() == t.mem.bytes && t.isCompact()
 }
 
 // unowned returns a copy of the handle that does not keep the memory alive.

@@ -36,15 +36,15 @@ func (r Refusal) Error() string { return string(r) }
 func Refuse(format string, args ...any) error { return Refusal(fmt.Sprintf(format, args...)) }
 
 // A Plan runs one descriptor. It holds no per-call pointer, so many goroutines
-// may run it at once. It is dropped without notice, so it frees what it holds
-// outside the Go heap with runtime.AddCleanup.
+// may run it at once. Nothing closes a plan, so one that holds memory
+// outside the Go heap must free it with runtime.AddCleanup.
 type Plan struct {
 	Algorithm string
 	// Workspace is the bytes of scratch memory that a call needs. It comes
 	// aligned as Alloc aligns, with any content.
 	Workspace int
-	// Reluctant tells the heuristic to take a later plan, if there is one that is
-	// not reluctant too: this one is right but probably slow here.
+	// Reluctant marks a plan that is right but probably slow for this problem.
+	// The heuristic takes it only if every other plan is reluctant too.
 	Reluctant bool
 	// Passes counts a product's sweeps over memory: 1 when all is fused into it,
 	// and one more for each separate sweep over C, A or B that the epilogue or
@@ -60,9 +60,9 @@ type Plan struct {
 
 // A Packing turns a constant operand into the form that a plan reads.
 type Packing struct {
-	// Enlarges says that it takes several times the weight's memory.
+	// Enlarges says that the packed form takes several times the weight's memory.
 	Enlarges bool
-	Operand  int
+	Operand  int // its position among the descriptor's operands
 	// Format names the form. Packings with the same format give the same bytes
 	// from the same operand layout, so their plans share one copy.
 	Format string

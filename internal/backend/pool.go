@@ -38,7 +38,7 @@ type Stats struct {
 	Allocations int // calls to the device's allocator
 }
 
-// idleSlack is idle memory that a pool may keep beyond its peak use.
+// idleSlack bounds idle memory: a pool gives it all back once there is this much more of it than was ever in use.
 const idleSlack = 64 << 20
 
 // NewPool returns a pool that reserves at most limit bytes.
@@ -46,7 +46,7 @@ func NewPool(a Allocator, limit int) *Pool {
 	return &Pool{allocator: a, limit: limit, idle: map[int][]Block{}, lent: map[Ptr]int{}}
 }
 
-// sizeClass rounds up by at most an eighth, so that similar sizes share blocks.
+// sizeClass returns the size of the block for a request. It rounds up by at most an eighth, so that similar sizes share blocks.
 func sizeClass(bytes int) int {
 	const smallest, coarsest = 256, 32 << 20
 	return op.RoundUp(bytes, min(max(1<<bits.Len(uint(bytes))>>4, smallest), coarsest))

@@ -10,7 +10,7 @@ type StreamPool struct {
 	// wait returns once the stream has no work pending.
 	wait func()
 	held map[int][]Block
-	// heldBytes and peak bound what changing shapes can leave in held.
+	// When shapes keep changing, held fills with blocks that fit nothing. It is emptied once heldBytes is well above peak.
 	heldBytes, liveBytes, peak int
 }
 
