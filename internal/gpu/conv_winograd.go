@@ -51,12 +51,16 @@ func planWinogradConv(b *builder, d op.Conv) error {
 	const worthwhile = 0.85 // of the direct time, for the loss of accuracy
 	b.reluctant = d.TF32 || winogradTime(cells, depth, outputs) > worthwhile*b.chooseCut(&d, &p, gemmCosts(d.Type, gemmVector(&d))).time
 
-	stage := func(name string) kernel { return kernel{"conv_winograd.cu", "winograd_" + name, convDefines(d.Type)} }
-	// Spoiled cells need the plain filter. A constant one is kept after its planes.
+	ds := convDefines(d.Type)
+	ds["RAGGED"] = d.Size[0]%winogradTaps != 0 || d.Size[1]%winogradTaps != 0
+	stage := func(name string) kernel { return kernel{"conv_winograd.cu", "winograd_" + name, ds} }
+	// Spoiled cells need the plain filter. A constant one is kept after its planes, with the result's channels adjacent.
 	plain, filterBytes := view{Layout: d.WLayout(), at: operand(op.ConvW)}, bytes(depth*outputs)
 	plainStart := op.RoundUp(filterBytes, op.VectorBytes)
 	if d.ConstFilter {
-		plain = view{Layout: op.ChannelsLast(d.Type, plain.Shape[0], plain.Shape[1], d.Size[0], d.Size[1]), at: plain.at.plus(plainStart)}
+		plain.at, plain.Strides[d.Pass], plain.Strides[1-d.Pass] = plain.at.plus(plainStart), 1, outputs
+		plain.Strides[3] = d.InChannels * d.OutChannels
+		plain.Strides[2] = d.Size[1] * plain.Strides[3]
 		filterBytes = plainStart + plain.Bytes()
 	}
 	weights := b.prepareFilter(&d, fmt.Sprint("winograd, pass ", d.Pass), filterBytes, func(b *builder, to, from ref) {

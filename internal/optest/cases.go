@@ -32,7 +32,7 @@ func Cases(family op.Family) []Case {
 		if i >= s.outliers {
 			continue
 		}
-		if c, ok := c.withRandomOutlier(rand.New(rand.NewPCG(uint64(seed), uint64(i)))); ok {
+		if c, ok := c.WithRandomOutlier(rand.New(rand.NewPCG(uint64(seed), uint64(i)))); ok {
 			cases = append(cases, c)
 		}
 	}

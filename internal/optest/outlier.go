@@ -37,8 +37,8 @@ func (c Case) With(place string, o Outlier) Case {
 	return c
 }
 
-// withRandomOutlier puts an outlier in one element of a float input, if the case has one.
-func (c Case) withRandomOutlier(random *rand.Rand) (Case, bool) {
+// WithRandomOutlier puts an outlier in one element of a float input, if the case has one.
+func (c Case) WithRandomOutlier(random *rand.Rand) (Case, bool) {
 	operands := c.Desc.Operands()
 	var inputs []int
 	for i, o := range operands {

@@ -77,8 +77,6 @@ func newProblem[T float](m *host.Machine, d op.Attention) problem[T] {
 	p.checksum, p.masks = b.Sum(b.Wide()).Compile(), compileMasks(m.ISA, &d)
 
 	p.queryRows, p.queries, p.scores = p.reserve(blockQueries, p.width), p.reserve(d.Dim, blockQueries), p.reserve(blockKeys, blockQueries)
-	p.hidden, p.finiteTokens = p.reserve(blockKeys, blockQueries), p.reserve(max(blockKeys, blockQueries), max(p.width, p.wideWidth))
-	p.checksums = p.perQuery()
 	if p.stages {
 		p.keys, p.values = p.reserve(blockKeys, p.width), p.reserve(blockKeys, p.wideWidth)
 	}

@@ -37,6 +37,7 @@ func planBackward[T float](m *host.Machine, d op.Attention) *backend.Plan {
 	g.outGradRows, g.outGrads = g.reserve(blockQueries, g.wideWidth), g.reserve(d.ValueDim, blockQueries)
 	g.scoreGrads, g.queryGrads = g.reserve(blockKeys, blockQueries), g.reserve(d.Dim, blockQueries)
 	g.lses, g.deltas = g.perQuery(), g.perQuery()
+	g.reserveCareful()
 	g.compile(m.ISA)
 
 	part, join := g.part, g.join

@@ -33,6 +33,7 @@ func planForward[T float](m *host.Machine, d op.Attention) *backend.Plan {
 	f.tileBlocks, f.lowest = f.perTile(), filled(T(lowest), blockQueries)
 	f.sums, f.outRows = f.reserve(d.ValueDim, blockQueries), f.reserve(blockQueries, f.wideWidth)
 	f.peak, f.oldPeak, f.total, f.spanTotal, f.shrink = f.perQuery(), f.perQuery(), f.perQuery(), f.perQuery(), f.perQuery()
+	f.reserveCareful()
 	f.compile(m.ISA)
 
 	tiles, task := op.CeilDiv(f.Batch*f.Heads*f.blocks, f.tileBlocks), f.tile

@@ -14,11 +14,17 @@ import (
 // that finds a NaN runs again carefully: its products see only finite features, and the
 // others are added one by one, for the pairs that are not hidden.
 
-// carefulRegions are the memory that only a careful pass uses.
+// carefulRegions are the memory of a careful pass, and of the test for one.
 type carefulRegions struct {
 	hidden       region // 1 for each hidden pair of a span, laid out as its scores
 	finiteTokens region
 	checksums    region
+}
+
+// reserveCareful comes after all else, so that the memory that is in constant use stays together.
+func (p *problem[T]) reserveCareful() {
+	p.checksums = p.perQuery()
+	p.hidden, p.finiteTokens = p.reserve(blockKeys, blockQueries), p.reserve(max(blockKeys, blockQueries), max(p.width, p.wideWidth))
 }
 
 func isFinite[T float](v T) bool { return v-v == 0 }

@@ -69,17 +69,21 @@ type transform struct {
 	finish     finish
 }
 
-// A gauge finds the largest absolute value among the float32 channels of each of some
-// pixels, four pixels at a time. It compares their bits as integers, so NaN is the largest.
+// A gauge finds the largest absolute value among the float32 channels of each pixel in some
+// rows. It compares their bits as integers, so NaN is the largest.
 type gauge struct {
-	groups     int            // of four pixels
-	lastVector int            // where it starts in a pixel
-	lastMask   unsafe.Pointer // clears that vector's signs, and its lanes past the last channel
+	rows, pixels int            // A row has at least four pixels.
+	vectors      int            // in a pixel
+	lastMask     unsafe.Pointer // clears the last vector's signs, and its lanes past the last channel
 
-	src     unsafe.Pointer
-	srcStep int
-	dst     unsafe.Pointer
-	peak    unsafe.Pointer // four values, which are raised to those of each group
+	src             unsafe.Pointer
+	srcRow, srcStep int
+	dst             unsafe.Pointer // for a kernel that also copies the pixels
+	dstRow, dstStep int
+
+	magnitudes   unsafe.Pointer
+	magnitudeRow int
+	peak         unsafe.Pointer // four values, which are raised so that one is the largest of all
 }
 
 // A rowCopy moves some rows. For a kernel, each is at least one vector.

@@ -26,7 +26,9 @@ func TestBlockBoundaries(t *testing.T) {
 		d := drawer{rand.New(rand.NewPCG(seed, uint64(m.ISA)<<8+uint64(m.Threads)))}
 		cases := make([]optest.Case, 250)
 		for i := range cases {
-			cases[i].Desc = d.conv()
+			if cases[i].Desc = d.conv(); i%2 == 0 {
+				cases[i], _ = cases[i].WithRandomOutlier(d.Rand) // Every convolution has a float input.
+			}
 		}
 		checkAll(t, m, cputest.Affordable(cases))
 	})

@@ -34,6 +34,8 @@ func copyRowsFloat32AVX512(p rowCopy)
 
 func gaugeFloat32AVX512(p gauge)
 
+func gaugeAndCopyFloat32AVX512(p gauge)
+
 func f23InputFloat32AVX512(p transform)
 
 func f23FilterFloat32AVX512(p transform)
@@ -69,6 +71,8 @@ func groupedFloat32AVX2(p product)
 func copyRowsFloat32AVX2(p rowCopy)
 
 func gaugeFloat32AVX2(p gauge)
+
+func gaugeAndCopyFloat32AVX2(p gauge)
 
 func f23InputFloat32AVX2(p transform)
 

@@ -12395,44 +12395,69 @@ vector:
 	RET
 
 // func gaugeFloat32AVX512(p gauge)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
-TEXT ·gaugeFloat32AVX512(SB), $0-56
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·gaugeFloat32AVX512(SB), $0-104
 	MOVL         $0x7fffffff, AX
 	VPBROADCASTD AX, Z5
-	MOVQ         p_lastMask+16(FP), AX
+	MOVQ         p_lastMask+24(FP), AX
 	VMOVUPS      (AX), Z6
-	MOVQ         p_peak+48(FP), AX
+	MOVQ         p_peak+96(FP), AX
 	VMOVUPS      (AX), X7
-	MOVQ         p_src+24(FP), CX
-	MOVQ         p_srcStep+32(FP), DX
-	MOVQ         p_dst+40(FP), BX
-	LEAQ         (DX)(DX*2), SI
-	MOVQ         p_groups+0(FP), DI
+	MOVQ         p_srcStep+48(FP), AX
+	MOVQ         p_dstStep+72(FP), CX
+	LEAQ         (AX)(AX*2), DX
+	LEAQ         (CX)(CX*2), CX
+
+row:
+	MOVQ p_pixels+8(FP), BX
+	SUBQ $0x04, BX
+	MOVQ $-4, CX
 
 group:
-	MOVQ   p_lastVector+8(FP), R8
-	ADDQ   CX, R8
-	VANDPS (R8), Z6, Z0
-	VANDPS (R8)(DX*1), Z6, Z1
-	VANDPS (R8)(DX*2), Z6, Z2
-	VANDPS (R8)(SI*1), Z6, Z3
-	CMPQ   R8, CX
-	JEQ    folded
+	ADDQ    $0x04, CX
+	CMPQ    CX, BX
+	CMOVQGT BX, CX
+	MOVQ    CX, SI
+	IMULQ   AX, SI
+	ADDQ    p_src+32(FP), SI
+	VXORPS  X0, X0, X0
+	VXORPS  X1, X1, X1
+	VXORPS  X2, X2, X2
+	VXORPS  X3, X3, X3
+	MOVQ    p_vectors+16(FP), DI
+	DECQ    DI
+	JZ      last
 
 vector:
-	SUBQ    $0x40, R8
-	VANDPS  (R8), Z5, Z4
+	VMOVUPS (SI), Z4
+	VANDPS  Z4, Z5, Z4
 	VPMAXUD Z4, Z0, Z0
-	VANDPS  (R8)(DX*1), Z5, Z4
+	VMOVUPS (SI)(AX*1), Z4
+	VANDPS  Z4, Z5, Z4
 	VPMAXUD Z4, Z1, Z1
-	VANDPS  (R8)(DX*2), Z5, Z4
+	VMOVUPS (SI)(AX*2), Z4
+	VANDPS  Z4, Z5, Z4
 	VPMAXUD Z4, Z2, Z2
-	VANDPS  (R8)(SI*1), Z5, Z4
+	VMOVUPS (SI)(DX*1), Z4
+	VANDPS  Z4, Z5, Z4
 	VPMAXUD Z4, Z3, Z3
-	CMPQ    R8, CX
-	JNE     vector
+	ADDQ    $0x40, SI
+	DECQ    DI
+	JNZ     vector
 
-folded:
+last:
+	VMOVUPS       (SI), Z4
+	VANDPS        Z4, Z6, Z4
+	VPMAXUD       Z4, Z0, Z0
+	VMOVUPS       (SI)(AX*1), Z4
+	VANDPS        Z4, Z6, Z4
+	VPMAXUD       Z4, Z1, Z1
+	VMOVUPS       (SI)(AX*2), Z4
+	VANDPS        Z4, Z6, Z4
+	VPMAXUD       Z4, Z2, Z2
+	VMOVUPS       (SI)(DX*1), Z4
+	VANDPS        Z4, Z6, Z4
+	VPMAXUD       Z4, Z3, Z3
 	VPUNPCKLDQ    Z1, Z0, Z4
 	VPUNPCKHDQ    Z1, Z0, Z0
 	VPMAXUD       Z4, Z0, Z0
@@ -12446,12 +12471,127 @@ folded:
 	VPMAXUD       Y1, Y0, Y0
 	VEXTRACTI128  $0x01, Y0, X1
 	VPMAXUD       X1, X0, X0
-	VMOVUPS       X0, (BX)
 	VPMAXUD       X0, X7, X7
-	LEAQ          (CX)(DX*4), CX
-	ADDQ          $0x10, BX
-	DECQ          DI
-	JNZ           group
+	MOVQ          p_magnitudes+80(FP), SI
+	VMOVUPS       X0, (SI)(CX*4)
+	CMPQ          CX, BX
+	JLT           group
+	MOVQ          p_srcRow+40(FP), CX
+	ADDQ          CX, p_src+32(FP)
+	MOVQ          p_dstRow+64(FP), CX
+	ADDQ          CX, p_dst+56(FP)
+	MOVQ          p_magnitudeRow+88(FP), CX
+	ADDQ          CX, p_magnitudes+80(FP)
+	DECQ          p_rows+0(FP)
+	JNZ           row
+	MOVQ          p_peak+96(FP), AX
+	VMOVUPS       X7, (AX)
+	VZEROUPPER
+	RET
+
+// func gaugeAndCopyFloat32AVX512(p gauge)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·gaugeAndCopyFloat32AVX512(SB), $0-104
+	MOVL         $0x7fffffff, AX
+	VPBROADCASTD AX, Z5
+	MOVQ         p_lastMask+24(FP), AX
+	VMOVUPS      (AX), Z6
+	MOVQ         p_peak+96(FP), AX
+	VMOVUPS      (AX), X7
+	MOVQ         p_srcStep+48(FP), AX
+	MOVQ         p_dstStep+72(FP), CX
+	LEAQ         (AX)(AX*2), DX
+	LEAQ         (CX)(CX*2), BX
+
+row:
+	MOVQ p_pixels+8(FP), DI
+	SUBQ $0x04, DI
+	MOVQ $-4, SI
+
+group:
+	ADDQ    $0x04, SI
+	CMPQ    SI, DI
+	CMOVQGT DI, SI
+	MOVQ    SI, R8
+	IMULQ   AX, R8
+	ADDQ    p_src+32(FP), R8
+	MOVQ    SI, R9
+	IMULQ   CX, R9
+	ADDQ    p_dst+56(FP), R9
+	VXORPS  X0, X0, X0
+	VXORPS  X1, X1, X1
+	VXORPS  X2, X2, X2
+	VXORPS  X3, X3, X3
+	MOVQ    p_vectors+16(FP), R10
+	DECQ    R10
+	JZ      last
+
+vector:
+	VMOVUPS (R8), Z4
+	VMOVUPS Z4, (R9)
+	VANDPS  Z4, Z5, Z4
+	VPMAXUD Z4, Z0, Z0
+	VMOVUPS (R8)(AX*1), Z4
+	VMOVUPS Z4, (R9)(CX*1)
+	VANDPS  Z4, Z5, Z4
+	VPMAXUD Z4, Z1, Z1
+	VMOVUPS (R8)(AX*2), Z4
+	VMOVUPS Z4, (R9)(CX*2)
+	VANDPS  Z4, Z5, Z4
+	VPMAXUD Z4, Z2, Z2
+	VMOVUPS (R8)(DX*1), Z4
+	VMOVUPS Z4, (R9)(BX*1)
+	VANDPS  Z4, Z5, Z4
+	VPMAXUD Z4, Z3, Z3
+	ADDQ    $0x40, R8
+	ADDQ    $0x40, R9
+	DECQ    R10
+	JNZ     vector
+
+last:
+	VMOVUPS       (R8), Z4
+	VMOVUPS       Z4, (R9)
+	VANDPS        Z4, Z6, Z4
+	VPMAXUD       Z4, Z0, Z0
+	VMOVUPS       (R8)(AX*1), Z4
+	VMOVUPS       Z4, (R9)(CX*1)
+	VANDPS        Z4, Z6, Z4
+	VPMAXUD       Z4, Z1, Z1
+	VMOVUPS       (R8)(AX*2), Z4
+	VMOVUPS       Z4, (R9)(CX*2)
+	VANDPS        Z4, Z6, Z4
+	VPMAXUD       Z4, Z2, Z2
+	VMOVUPS       (R8)(DX*1), Z4
+	VMOVUPS       Z4, (R9)(BX*1)
+	VANDPS        Z4, Z6, Z4
+	VPMAXUD       Z4, Z3, Z3
+	VPUNPCKLDQ    Z1, Z0, Z4
+	VPUNPCKHDQ    Z1, Z0, Z0
+	VPMAXUD       Z4, Z0, Z0
+	VPUNPCKLDQ    Z3, Z2, Z4
+	VPUNPCKHDQ    Z3, Z2, Z2
+	VPMAXUD       Z4, Z2, Z2
+	VPUNPCKLQDQ   Z2, Z0, Z4
+	VPUNPCKHQDQ   Z2, Z0, Z0
+	VPMAXUD       Z4, Z0, Z0
+	VEXTRACTI64X4 $0x01, Z0, Y1
+	VPMAXUD       Y1, Y0, Y0
+	VEXTRACTI128  $0x01, Y0, X1
+	VPMAXUD       X1, X0, X0
+	VPMAXUD       X0, X7, X7
+	MOVQ          p_magnitudes+80(FP), R8
+	VMOVUPS       X0, (R8)(SI*4)
+	CMPQ          SI, DI
+	JLT           group
+	MOVQ          p_srcRow+40(FP), SI
+	ADDQ          SI, p_src+32(FP)
+	MOVQ          p_dstRow+64(FP), SI
+	ADDQ          SI, p_dst+56(FP)
+	MOVQ          p_magnitudeRow+88(FP), SI
+	ADDQ          SI, p_magnitudes+80(FP)
+	DECQ          p_rows+0(FP)
+	JNZ           row
+	MOVQ          p_peak+96(FP), AX
 	VMOVUPS       X7, (AX)
 	VZEROUPPER
 	RET
@@ -14452,45 +14592,70 @@ vector:
 	RET
 
 // func gaugeFloat32AVX2(p gauge)
-// Requires: AVX, AVX2
-TEXT ·gaugeFloat32AVX2(SB), $0-56
+// Requires: AVX, AVX2, CMOV
+TEXT ·gaugeFloat32AVX2(SB), $0-104
 	MOVL         $0x7fffffff, AX
 	VMOVD        AX, X5
 	VPBROADCASTD X5, Y5
-	MOVQ         p_lastMask+16(FP), AX
+	MOVQ         p_lastMask+24(FP), AX
 	VMOVUPS      (AX), Y6
-	MOVQ         p_peak+48(FP), AX
+	MOVQ         p_peak+96(FP), AX
 	VMOVUPS      (AX), X7
-	MOVQ         p_src+24(FP), CX
-	MOVQ         p_srcStep+32(FP), DX
-	MOVQ         p_dst+40(FP), BX
-	LEAQ         (DX)(DX*2), SI
-	MOVQ         p_groups+0(FP), DI
+	MOVQ         p_srcStep+48(FP), AX
+	MOVQ         p_dstStep+72(FP), CX
+	LEAQ         (AX)(AX*2), DX
+	LEAQ         (CX)(CX*2), CX
+
+row:
+	MOVQ p_pixels+8(FP), BX
+	SUBQ $0x04, BX
+	MOVQ $-4, CX
 
 group:
-	MOVQ   p_lastVector+8(FP), R8
-	ADDQ   CX, R8
-	VANDPS (R8), Y6, Y0
-	VANDPS (R8)(DX*1), Y6, Y1
-	VANDPS (R8)(DX*2), Y6, Y2
-	VANDPS (R8)(SI*1), Y6, Y3
-	CMPQ   R8, CX
-	JEQ    folded
+	ADDQ    $0x04, CX
+	CMPQ    CX, BX
+	CMOVQGT BX, CX
+	MOVQ    CX, SI
+	IMULQ   AX, SI
+	ADDQ    p_src+32(FP), SI
+	VXORPS  X0, X0, X0
+	VXORPS  X1, X1, X1
+	VXORPS  X2, X2, X2
+	VXORPS  X3, X3, X3
+	MOVQ    p_vectors+16(FP), DI
+	DECQ    DI
+	JZ      last
 
 vector:
-	SUBQ    $0x20, R8
-	VANDPS  (R8), Y5, Y4
+	VMOVUPS (SI), Y4
+	VANDPS  Y4, Y5, Y4
 	VPMAXUD Y4, Y0, Y0
-	VANDPS  (R8)(DX*1), Y5, Y4
+	VMOVUPS (SI)(AX*1), Y4
+	VANDPS  Y4, Y5, Y4
 	VPMAXUD Y4, Y1, Y1
-	VANDPS  (R8)(DX*2), Y5, Y4
+	VMOVUPS (SI)(AX*2), Y4
+	VANDPS  Y4, Y5, Y4
 	VPMAXUD Y4, Y2, Y2
-	VANDPS  (R8)(SI*1), Y5, Y4
+	VMOVUPS (SI)(DX*1), Y4
+	VANDPS  Y4, Y5, Y4
 	VPMAXUD Y4, Y3, Y3
-	CMPQ    R8, CX
-	JNE     vector
+	ADDQ    $0x20, SI
+	DECQ    DI
+	JNZ     vector
 
-folded:
+last:
+	VMOVUPS      (SI), Y4
+	VANDPS       Y4, Y6, Y4
+	VPMAXUD      Y4, Y0, Y0
+	VMOVUPS      (SI)(AX*1), Y4
+	VANDPS       Y4, Y6, Y4
+	VPMAXUD      Y4, Y1, Y1
+	VMOVUPS      (SI)(AX*2), Y4
+	VANDPS       Y4, Y6, Y4
+	VPMAXUD      Y4, Y2, Y2
+	VMOVUPS      (SI)(DX*1), Y4
+	VANDPS       Y4, Y6, Y4
+	VPMAXUD      Y4, Y3, Y3
 	VPUNPCKLDQ   Y1, Y0, Y4
 	VPUNPCKHDQ   Y1, Y0, Y0
 	VPMAXUD      Y4, Y0, Y0
@@ -14502,12 +14667,126 @@ folded:
 	VPMAXUD      Y4, Y0, Y0
 	VEXTRACTI128 $0x01, Y0, X1
 	VPMAXUD      X1, X0, X0
-	VMOVUPS      X0, (BX)
 	VPMAXUD      X0, X7, X7
-	LEAQ         (CX)(DX*4), CX
-	ADDQ         $0x10, BX
-	DECQ         DI
-	JNZ          group
+	MOVQ         p_magnitudes+80(FP), SI
+	VMOVUPS      X0, (SI)(CX*4)
+	CMPQ         CX, BX
+	JLT          group
+	MOVQ         p_srcRow+40(FP), CX
+	ADDQ         CX, p_src+32(FP)
+	MOVQ         p_dstRow+64(FP), CX
+	ADDQ         CX, p_dst+56(FP)
+	MOVQ         p_magnitudeRow+88(FP), CX
+	ADDQ         CX, p_magnitudes+80(FP)
+	DECQ         p_rows+0(FP)
+	JNZ          row
+	MOVQ         p_peak+96(FP), AX
+	VMOVUPS      X7, (AX)
+	VZEROUPPER
+	RET
+
+// func gaugeAndCopyFloat32AVX2(p gauge)
+// Requires: AVX, AVX2, CMOV
+TEXT ·gaugeAndCopyFloat32AVX2(SB), $0-104
+	MOVL         $0x7fffffff, AX
+	VMOVD        AX, X5
+	VPBROADCASTD X5, Y5
+	MOVQ         p_lastMask+24(FP), AX
+	VMOVUPS      (AX), Y6
+	MOVQ         p_peak+96(FP), AX
+	VMOVUPS      (AX), X7
+	MOVQ         p_srcStep+48(FP), AX
+	MOVQ         p_dstStep+72(FP), CX
+	LEAQ         (AX)(AX*2), DX
+	LEAQ         (CX)(CX*2), BX
+
+row:
+	MOVQ p_pixels+8(FP), DI
+	SUBQ $0x04, DI
+	MOVQ $-4, SI
+
+group:
+	ADDQ    $0x04, SI
+	CMPQ    SI, DI
+	CMOVQGT DI, SI
+	MOVQ    SI, R8
+	IMULQ   AX, R8
+	ADDQ    p_src+32(FP), R8
+	MOVQ    SI, R9
+	IMULQ   CX, R9
+	ADDQ    p_dst+56(FP), R9
+	VXORPS  X0, X0, X0
+	VXORPS  X1, X1, X1
+	VXORPS  X2, X2, X2
+	VXORPS  X3, X3, X3
+	MOVQ    p_vectors+16(FP), R10
+	DECQ    R10
+	JZ      last
+
+vector:
+	VMOVUPS (R8), Y4
+	VMOVUPS Y4, (R9)
+	VANDPS  Y4, Y5, Y4
+	VPMAXUD Y4, Y0, Y0
+	VMOVUPS (R8)(AX*1), Y4
+	VMOVUPS Y4, (R9)(CX*1)
+	VANDPS  Y4, Y5, Y4
+	VPMAXUD Y4, Y1, Y1
+	VMOVUPS (R8)(AX*2), Y4
+	VMOVUPS Y4, (R9)(CX*2)
+	VANDPS  Y4, Y5, Y4
+	VPMAXUD Y4, Y2, Y2
+	VMOVUPS (R8)(DX*1), Y4
+	VMOVUPS Y4, (R9)(BX*1)
+	VANDPS  Y4, Y5, Y4
+	VPMAXUD Y4, Y3, Y3
+	ADDQ    $0x20, R8
+	ADDQ    $0x20, R9
+	DECQ    R10
+	JNZ     vector
+
+last:
+	VMOVUPS      (R8), Y4
+	VMOVUPS      Y4, (R9)
+	VANDPS       Y4, Y6, Y4
+	VPMAXUD      Y4, Y0, Y0
+	VMOVUPS      (R8)(AX*1), Y4
+	VMOVUPS      Y4, (R9)(CX*1)
+	VANDPS       Y4, Y6, Y4
+	VPMAXUD      Y4, Y1, Y1
+	VMOVUPS      (R8)(AX*2), Y4
+	VMOVUPS      Y4, (R9)(CX*2)
+	VANDPS       Y4, Y6, Y4
+	VPMAXUD      Y4, Y2, Y2
+	VMOVUPS      (R8)(DX*1), Y4
+	VMOVUPS      Y4, (R9)(BX*1)
+	VANDPS       Y4, Y6, Y4
+	VPMAXUD      Y4, Y3, Y3
+	VPUNPCKLDQ   Y1, Y0, Y4
+	VPUNPCKHDQ   Y1, Y0, Y0
+	VPMAXUD      Y4, Y0, Y0
+	VPUNPCKLDQ   Y3, Y2, Y4
+	VPUNPCKHDQ   Y3, Y2, Y2
+	VPMAXUD      Y4, Y2, Y2
+	VPUNPCKLQDQ  Y2, Y0, Y4
+	VPUNPCKHQDQ  Y2, Y0, Y0
+	VPMAXUD      Y4, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPMAXUD      X1, X0, X0
+	VPMAXUD      X0, X7, X7
+	MOVQ         p_magnitudes+80(FP), R8
+	VMOVUPS      X0, (R8)(SI*4)
+	CMPQ         SI, DI
+	JLT          group
+	MOVQ         p_srcRow+40(FP), SI
+	ADDQ         SI, p_src+32(FP)
+	MOVQ         p_dstRow+64(FP), SI
+	ADDQ         SI, p_dst+56(FP)
+	MOVQ         p_magnitudeRow+88(FP), SI
+	ADDQ         SI, p_magnitudes+80(FP)
+	DECQ         p_rows+0(FP)
+	JNZ          row
+	MOVQ         p_peak+96(FP), AX
 	VMOVUPS      X7, (AX)
 	VZEROUPPER
 	RET

@@ -22,6 +22,8 @@ func copyRows(x rowCopy)
 
 func gaugeFloat32(x gauge)
 
+func gaugeAndCopyFloat32(x gauge)
+
 func f23Input(x transform)
 
 func f23Filter(x transform)

@@ -10141,61 +10141,176 @@ l2:
 
 TEXT ·gaugeFloat32(SB), NOSPLIT, $0-gauge__size
 	MOVD $x+0(FP), R0
-	MOVD $2147483647, R5
-	WORD $0x4e040ca5 // dup v5.4s, w5
-	MOVD gauge_lastMask(R0), R5
-	WORD $0x3dc000a6 // ldr q6, [x5, #0]
-	MOVD gauge_peak(R0), R6
-	WORD $0x3dc000c7 // ldr q7, [x6, #0]
-	MOVD gauge_groups(R0), R1
-	MOVD gauge_srcStep(R0), R2
+	MOVD $2147483647, R9
+	WORD $0x4e040d25 // dup v5.4s, w9
+	MOVD gauge_lastMask(R0), R9
+	WORD $0x3dc00126 // ldr q6, [x9, #0]
+	MOVD gauge_peak(R0), R9
+	WORD $0x3dc00127 // ldr q7, [x9, #0]
+	MOVD gauge_rows(R0), R1
+	MOVD gauge_src(R0), R2
 	MOVD gauge_dst(R0), R3
-	MOVD gauge_lastVector(R0), R4
-	MOVD gauge_src(R0), R7
-	ADD R2, R7, R8
-	ADD R2, R8, R9
-	ADD R2, R9, R10
+	MOVD gauge_magnitudes(R0), R4
+	MOVD gauge_srcStep(R0), R5
+	MOVD gauge_dstStep(R0), R6
+	MOVD gauge_pixels(R0), R8
+	ADD $-4, R8
 l1:
-	WORD $0x3ce468e0 // ldr q0, [x7, x4]
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x3ce46901 // ldr q1, [x8, x4]
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x3ce46922 // ldr q2, [x9, x4]
-	WORD $0x4e261c42 // and v2.16b, v2.16b, v6.16b
-	WORD $0x3ce46943 // ldr q3, [x10, x4]
-	WORD $0x4e261c63 // and v3.16b, v3.16b, v6.16b
-	MOVD R4, R5
-	SUBS $16, R5
-	BLT l2
-l3:
-	WORD $0x3ce568e4 // ldr q4, [x7, x5]
+	MOVD $-4, R7
+l2:
+	ADD $4, R7
+	CMP R8, R7
+	CSEL GT, R8, R7, R7
+	MADD R5, R2, R7, R11
+	ADD R5, R11, R12
+	ADD R5, R12, R13
+	ADD R5, R13, R14
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	MOVD gauge_vectors(R0), R10
+	ADD $-1, R10
+	CBZ R10, l3
+l4:
+	WORD $0x3cc10564 // ldr q4, [x11], #16
 	WORD $0x4e251c84 // and v4.16b, v4.16b, v5.16b
 	WORD $0x6ea46400 // umax v0.4s, v0.4s, v4.4s
-	WORD $0x3ce56904 // ldr q4, [x8, x5]
+	WORD $0x3cc10584 // ldr q4, [x12], #16
 	WORD $0x4e251c84 // and v4.16b, v4.16b, v5.16b
 	WORD $0x6ea46421 // umax v1.4s, v1.4s, v4.4s
-	WORD $0x3ce56924 // ldr q4, [x9, x5]
+	WORD $0x3cc105a4 // ldr q4, [x13], #16
 	WORD $0x4e251c84 // and v4.16b, v4.16b, v5.16b
 	WORD $0x6ea46442 // umax v2.4s, v2.4s, v4.4s
-	WORD $0x3ce56944 // ldr q4, [x10, x5]
+	WORD $0x3cc105c4 // ldr q4, [x14], #16
 	WORD $0x4e251c84 // and v4.16b, v4.16b, v5.16b
 	WORD $0x6ea46463 // umax v3.4s, v3.4s, v4.4s
-	SUBS $16, R5
-	BGE l3
-l2:
-	ADD $16, R5
+	SUBS $1, R10
+	BNE l4
+l3:
+	WORD $0x3cc10564 // ldr q4, [x11], #16
+	WORD $0x4e261c84 // and v4.16b, v4.16b, v6.16b
+	WORD $0x6ea46400 // umax v0.4s, v0.4s, v4.4s
+	WORD $0x3cc10584 // ldr q4, [x12], #16
+	WORD $0x4e261c84 // and v4.16b, v4.16b, v6.16b
+	WORD $0x6ea46421 // umax v1.4s, v1.4s, v4.4s
+	WORD $0x3cc105a4 // ldr q4, [x13], #16
+	WORD $0x4e261c84 // and v4.16b, v4.16b, v6.16b
+	WORD $0x6ea46442 // umax v2.4s, v2.4s, v4.4s
+	WORD $0x3cc105c4 // ldr q4, [x14], #16
+	WORD $0x4e261c84 // and v4.16b, v4.16b, v6.16b
+	WORD $0x6ea46463 // umax v3.4s, v3.4s, v4.4s
 	WORD $0x6ea1a400 // umaxp v0.4s, v0.4s, v1.4s
 	WORD $0x6ea3a442 // umaxp v2.4s, v2.4s, v3.4s
 	WORD $0x6ea2a400 // umaxp v0.4s, v0.4s, v2.4s
-	WORD $0x3c810460 // str q0, [x3], #16
 	WORD $0x6ea064e7 // umax v7.4s, v7.4s, v0.4s
-	ADD R2<<2, R7
-	ADD R2<<2, R8
-	ADD R2<<2, R9
-	ADD R2<<2, R10
+	LSL $2, R7, R9
+	WORD $0x3ca96880 // str q0, [x4, x9]
+	CMP R8, R7
+	BLT l2
+	MOVD gauge_srcRow(R0), R27
+	ADD R27, R2, R2
+	MOVD gauge_dstRow(R0), R27
+	ADD R27, R3, R3
+	MOVD gauge_magnitudeRow(R0), R27
+	ADD R27, R4, R4
 	SUBS $1, R1
 	BNE l1
-	WORD $0x3d8000c7 // str q7, [x6, #0]
+	MOVD gauge_peak(R0), R9
+	WORD $0x3d800127 // str q7, [x9, #0]
+	RET
+
+TEXT ·gaugeAndCopyFloat32(SB), NOSPLIT, $0-gauge__size
+	MOVD $x+0(FP), R0
+	MOVD $2147483647, R9
+	WORD $0x4e040d25 // dup v5.4s, w9
+	MOVD gauge_lastMask(R0), R9
+	WORD $0x3dc00126 // ldr q6, [x9, #0]
+	MOVD gauge_peak(R0), R9
+	WORD $0x3dc00127 // ldr q7, [x9, #0]
+	MOVD gauge_rows(R0), R1
+	MOVD gauge_src(R0), R2
+	MOVD gauge_dst(R0), R3
+	MOVD gauge_magnitudes(R0), R4
+	MOVD gauge_srcStep(R0), R5
+	MOVD gauge_dstStep(R0), R6
+	MOVD gauge_pixels(R0), R8
+	ADD $-4, R8
+l1:
+	MOVD $-4, R7
+l2:
+	ADD $4, R7
+	CMP R8, R7
+	CSEL GT, R8, R7, R7
+	MADD R5, R2, R7, R11
+	ADD R5, R11, R12
+	ADD R5, R12, R13
+	ADD R5, R13, R14
+	MADD R6, R3, R7, R15
+	ADD R6, R15, R16
+	ADD R6, R16, R17
+	ADD R6, R17, R19
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	MOVD gauge_vectors(R0), R10
+	ADD $-1, R10
+	CBZ R10, l3
+l4:
+	WORD $0x3cc10564 // ldr q4, [x11], #16
+	WORD $0x3c8105e4 // str q4, [x15], #16
+	WORD $0x4e251c84 // and v4.16b, v4.16b, v5.16b
+	WORD $0x6ea46400 // umax v0.4s, v0.4s, v4.4s
+	WORD $0x3cc10584 // ldr q4, [x12], #16
+	WORD $0x3c810604 // str q4, [x16], #16
+	WORD $0x4e251c84 // and v4.16b, v4.16b, v5.16b
+	WORD $0x6ea46421 // umax v1.4s, v1.4s, v4.4s
+	WORD $0x3cc105a4 // ldr q4, [x13], #16
+	WORD $0x3c810624 // str q4, [x17], #16
+	WORD $0x4e251c84 // and v4.16b, v4.16b, v5.16b
+	WORD $0x6ea46442 // umax v2.4s, v2.4s, v4.4s
+	WORD $0x3cc105c4 // ldr q4, [x14], #16
+	WORD $0x3c810664 // str q4, [x19], #16
+	WORD $0x4e251c84 // and v4.16b, v4.16b, v5.16b
+	WORD $0x6ea46463 // umax v3.4s, v3.4s, v4.4s
+	SUBS $1, R10
+	BNE l4
+l3:
+	WORD $0x3cc10564 // ldr q4, [x11], #16
+	WORD $0x3c8105e4 // str q4, [x15], #16
+	WORD $0x4e261c84 // and v4.16b, v4.16b, v6.16b
+	WORD $0x6ea46400 // umax v0.4s, v0.4s, v4.4s
+	WORD $0x3cc10584 // ldr q4, [x12], #16
+	WORD $0x3c810604 // str q4, [x16], #16
+	WORD $0x4e261c84 // and v4.16b, v4.16b, v6.16b
+	WORD $0x6ea46421 // umax v1.4s, v1.4s, v4.4s
+	WORD $0x3cc105a4 // ldr q4, [x13], #16
+	WORD $0x3c810624 // str q4, [x17], #16
+	WORD $0x4e261c84 // and v4.16b, v4.16b, v6.16b
+	WORD $0x6ea46442 // umax v2.4s, v2.4s, v4.4s
+	WORD $0x3cc105c4 // ldr q4, [x14], #16
+	WORD $0x3c810664 // str q4, [x19], #16
+	WORD $0x4e261c84 // and v4.16b, v4.16b, v6.16b
+	WORD $0x6ea46463 // umax v3.4s, v3.4s, v4.4s
+	WORD $0x6ea1a400 // umaxp v0.4s, v0.4s, v1.4s
+	WORD $0x6ea3a442 // umaxp v2.4s, v2.4s, v3.4s
+	WORD $0x6ea2a400 // umaxp v0.4s, v0.4s, v2.4s
+	WORD $0x6ea064e7 // umax v7.4s, v7.4s, v0.4s
+	LSL $2, R7, R9
+	WORD $0x3ca96880 // str q0, [x4, x9]
+	CMP R8, R7
+	BLT l2
+	MOVD gauge_srcRow(R0), R27
+	ADD R27, R2, R2
+	MOVD gauge_dstRow(R0), R27
+	ADD R27, R3, R3
+	MOVD gauge_magnitudeRow(R0), R27
+	ADD R27, R4, R4
+	SUBS $1, R1
+	BNE l1
+	MOVD gauge_peak(R0), R9
+	WORD $0x3d800127 // str q7, [x9, #0]
 	RET
 
 TEXT ·f23Input(SB), NOSPLIT, $256-transform__size

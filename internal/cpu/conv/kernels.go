@@ -16,8 +16,9 @@ type kernelSet struct {
 	grouped  func(product)
 	slide    func(strip)
 	copyRows func(rowCopy)
-	gauge    func(gauge) // for Winograd
 	winograd map[winogradShape]*winogradKernels
+	// Winograd needs these too.
+	gauge, gaugeAndCopy func(gauge)
 }
 
 // winogradKernels are the transforms of Y = Aᵀ[(G·w·Gᵀ) ⊙ (Bᵀ·x·B)]A.

@@ -9,7 +9,7 @@ import (
 
 var avx512Kernels = map[op.DType]*kernelSet{
 	op.Float32: {
-		vectorBytes: 64, maxVectors: 4, copyRows: copyRowsFloat32AVX512, gauge: gaugeFloat32AVX512,
+		vectorBytes: 64, maxVectors: 4, copyRows: copyRowsFloat32AVX512, gauge: gaugeFloat32AVX512, gaugeAndCopy: gaugeAndCopyFloat32AVX512,
 		multiply: multiplyFloat32AVX512, lanewise: lanewiseFloat32AVX512, grouped: groupedFloat32AVX512, slide: slideFloat32AVX512,
 		winograd: map[winogradShape]*winogradKernels{
 			{2, 3}: {f23InputFloat32AVX512, f23FilterFloat32AVX512, f23OutputFloat32AVX512, f23OutputGradFloat32AVX512, f23FilterGradFloat32AVX512},
@@ -25,7 +25,7 @@ var avx512Kernels = map[op.DType]*kernelSet{
 
 var avx2Kernels = map[op.DType]*kernelSet{
 	op.Float32: {
-		vectorBytes: 32, maxVectors: 2, copyRows: copyRowsFloat32AVX2, gauge: gaugeFloat32AVX2,
+		vectorBytes: 32, maxVectors: 2, copyRows: copyRowsFloat32AVX2, gauge: gaugeFloat32AVX2, gaugeAndCopy: gaugeAndCopyFloat32AVX2,
 		multiply: multiplyFloat32AVX2, lanewise: lanewiseFloat32AVX2, grouped: groupedFloat32AVX2, slide: slideFloat32AVX2,
 		winograd: map[winogradShape]*winogradKernels{
 			{2, 3}: {f23InputFloat32AVX2, f23FilterFloat32AVX2, f23OutputFloat32AVX2, f23OutputGradFloat32AVX2, f23FilterGradFloat32AVX2},

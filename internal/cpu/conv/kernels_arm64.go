@@ -9,7 +9,7 @@ import (
 
 var neonKernels = map[op.DType]*kernelSet{
 	op.Float32: {
-		vectorBytes: 16, maxVectors: 4, copyRows: copyRows, gauge: gaugeFloat32,
+		vectorBytes: 16, maxVectors: 4, copyRows: copyRows, gauge: gaugeFloat32, gaugeAndCopy: gaugeAndCopyFloat32,
 		multiply: multiplyFloat32, lanewise: lanewiseFloat32, grouped: groupedFloat32, slide: slideFloat32,
 		winograd: map[winogradShape]*winogradKernels{
 			{2, 3}: {f23Input, f23Filter, f23Output, f23OutputGrad, f23FilterGrad},

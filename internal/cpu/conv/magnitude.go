@@ -4,12 +4,12 @@ import (
 	"math"
 	"unsafe"
 
-	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/op"
 )
 
 // Winograd's transforms mix all the pixels of a cell. So each output's rounding error is in
 // proportion to the cell's largest value, wherever that lies, and a NaN or an infinity reaches
-// them all. This file measures the pixels, to find the cells that must be computed directly.
+// them all. The pixels are therefore measured, to find the cells that must be computed directly.
 
 // A magnitude is the bits of a float32 without its sign. Magnitudes are ordered as
 // the absolute values are, with NaN above infinity.
@@ -17,8 +17,8 @@ type magnitude uint32
 
 const (
 	exponentOne magnitude = 1 << 23
-	// widestRatio, 2⁶, is how far a cell's largest value may exceed that of one of its windows.
-	widestRatio = 6 * exponentOne
+	// widestRatio, 2⁸, is how far a cell's largest value may exceed that of one of its windows. It spans 8-bit pixels.
+	widestRatio = 8 * exponentOne
 	// tooLarge, 2⁴⁸, is where the product of two transformed values might overflow.
 	tooLarge = (127 + 48) * exponentOne
 )
@@ -39,87 +39,26 @@ var signMasks = func() (masks [32]magnitude) {
 	return masks
 }()
 
-// measure writes the largest magnitude among the channels of each pixel, and raises a peak to it.
-// Given fewer than gaugePixels pixels, it writes that many values past them.
-func (p *problem) measure(dst []magnitude, most *peak, src unsafe.Pointer, srcStep, channels int) {
-	last := (channels - 1) / p.lanes * p.lanes
-	g := gauge{
-		groups: len(dst) / gaugePixels, lastVector: last * p.sumSize, lastMask: unsafe.Pointer(&signMasks[len(signMasks)/2-(channels-last)]),
-		src: src, srcStep: srcStep, dst: unsafe.Pointer(&dst[0]), peak: unsafe.Pointer(most),
-	}
-	if g.groups == 0 {
-		for i := range dst {
-			g.groups, g.src, g.srcStep, g.dst = 1, unsafe.Add(src, i*srcStep), 0, unsafe.Pointer(&dst[i])
-			p.kernels.gauge(g)
-		}
+// newGauge returns a gauge of so many channels, which has yet to be given its pixels.
+func (p *problem) newGauge(most *peak, channels int) gauge {
+	vectors := op.CeilDiv(channels, p.lanes)
+	lastLanes := channels - (vectors-1)*p.lanes
+	return gauge{vectors: vectors, lastMask: unsafe.Pointer(&signMasks[len(signMasks)/2-lastLanes]), peak: unsafe.Pointer(most)}
+}
+
+// measure runs a gauge on rows of any length. If they are too short for the kernel, each pixel
+// stands in for a whole group, and so up to gaugePixels values past the last are overwritten.
+func (p *problem) measure(g gauge) {
+	if g.pixels >= gaugePixels {
+		p.kernels.gauge(g)
 		return
 	}
-	p.kernels.gauge(g)
-	if len(dst)%gaugePixels != 0 {
-		first := len(dst) - gaugePixels
-		g.groups, g.src, g.dst = 1, unsafe.Add(src, first*srcStep), unsafe.Pointer(&dst[first])
-		p.kernels.gauge(g)
+	row := g
+	row.rows, row.pixels, row.srcRow, row.srcStep, row.magnitudeRow = g.pixels, gaugePixels, g.srcStep, 0, p.sumSize
+	for i := range g.rows {
+		row.src, row.magnitudes = unsafe.Add(g.src, i*g.srcRow), unsafe.Add(g.magnitudes, i*g.magnitudeRow)
+		p.kernels.gauge(row)
 	}
-}
-
-// A surveyor measures the images of a patch, one at a time.
-type surveyor struct {
-	*problem
-	patch *patch
-	// spacing is the side of the squares of pixels that count as one, as the phases of a stride do.
-	spacing       int
-	pixels, peaks region
-}
-
-func (p *problem) newSurveyor(of *patch, spacing int) surveyor {
-	pixels := of.axes[0].runSlots * of.axes[1].runSlots
-	return surveyor{p, of, spacing, p.reserve(p.threads, pixels*p.sumSize), p.reserve(p.threads, int(unsafe.Sizeof(peak{})))}
-}
-
-// A survey is the magnitudes of the pixels of one image of a patch.
-type survey struct {
-	pixels []magnitude
-	width  int
-	peak   magnitude
-}
-
-// survey measures an image of a tile's loaded patch. The result lasts until the worker's next.
-func (s *surveyor) survey(call *backend.Call, worker int, patch unsafe.Pointer, t *tile, image, channels int) survey {
-	steps, height, width := &s.patch.steps, s.patch.axes[0].span(t.size[1]), s.patch.axes[1].span(t.size[2])
-	pixels, most := unsafe.Slice((*magnitude)(s.pixels.at(call, worker)), height*width), (*peak)(s.peaks.at(call, worker))
-	*most = peak{}
-	run := width
-	if steps[1] == width*steps[2] {
-		run = len(pixels)
-	}
-	for row := 0; row*run < len(pixels); row++ {
-		s.measure(pixels[row*run:][:run], most, unsafe.Add(patch, image*steps[0]+row*steps[1]), steps[2], channels)
-	}
-	if s.spacing > 1 {
-		width = poolSquares(pixels, width, s.spacing)
-	}
-	return survey{pixels, width, most.value()}
-}
-
-// poolSquares replaces the pixels with the largest of each square of them, and returns the new width.
-func poolSquares(pixels []magnitude, width, side int) int {
-	pooled := pixels[:0]
-	for top := 0; top < len(pixels); top += side * width {
-		first := pixels[top:][:width]
-		for row := 1; row < side; row++ {
-			for i, m := range pixels[top+row*width:][:len(first)] {
-				first[i] = max(first[i], m)
-			}
-		}
-		for left := 0; left < width; left += side {
-			most := first[left]
-			for _, m := range first[left+1 : left+side] {
-				most = max(most, m)
-			}
-			pooled = append(pooled, most)
-		}
-	}
-	return width / side
 }
 
 // plainlyEven is a quick test that none of rows × cols windows, which start at adjacent pixels from
@@ -158,12 +97,7 @@ type profile struct {
 }
 
 func (s *survey) profile(corner, side int) (p profile) {
-	for row := range side {
-		for _, m := range s.pixels[corner+row*s.width:][:side] {
-			p.peak = max(p.peak, m)
-		}
-	}
-	if p.peak == 0 {
+	if p.peak = largestInSquare(s.pixels[corner:], s.width, side); p.peak == 0 {
 		return p
 	}
 	small := max(p.peak, widestRatio+1) - widestRatio - 1

@@ -14,7 +14,7 @@ import (
 	"github.com/tenon/tenon/internal/optest"
 )
 
-// eachWinograd runs a test on the machines that have Winograd's kernels, with a layer of that many channels.
+// eachWinograd runs a test on the machines that have Winograd's kernels.
 func eachWinograd(t *testing.T, d op.Conv, test func(*testing.T, *winograd)) {
 	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) {
 		if w := newWinograd(newProblem(&machine{m, serverBlocking}, d, false), 4); w != nil {
@@ -36,7 +36,9 @@ func TestMeasureFindsEachPixelsLargestChannel(t *testing.T) {
 				want[i/channels] = max(want[i/channels], magnitude(math.Float32bits(max(v, -v))))
 			}
 			got, most := make([]magnitude, pixels, pixels+gaugePixels), peak{}
-			if w.measure(got, &most, unsafe.Pointer(&values[0]), 4*pitch, channels); !slices.Equal(got, want) || most.value() != slices.Max(want) {
+			g := w.newGauge(&most, channels)
+			g.rows, g.pixels, g.src, g.srcStep, g.magnitudes = 1, pixels, unsafe.Pointer(&values[0]), 4*pitch, unsafe.Pointer(&got[0])
+			if w.measure(g); !slices.Equal(got, want) || most.value() != slices.Max(want) {
 				t.Errorf("%d channels: got %x with a peak of %x, want %x", channels, got, most.value(), want)
 			}
 		}
@@ -87,15 +89,17 @@ func directShare(w *winograd, values []float32) float64 {
 		j := g.jobs.job(call, 0)
 		for index := range g.jobs.tiles() {
 			t := g.jobs.at(index)
-			x, y := g.x.load(call, 0, &t, 0, j.channels), g.y.load(call, 0, &t, 0, j.panel.channels)
-			direct += len(g.sortCells(call, 0, &j, &t, x, y).xPixels)
+			g.x.surveyor.load(call, 0, &t, 0, j.channels)
+			y := g.y.surveyor.load(call, 0, &t, 0, j.panel.channels)
+			direct += len(g.sortCells(call, 0, &j, &t, y).xPixels)
 		}
 	} else {
 		wp := newWinogradPass(w)
 		call := newCall()
 		for index := range wp.tiles() {
 			t := wp.at(index)
-			for _, v := range wp.judge(call, 0, wp.inputs.load(call, 0, &t, 0, w.depth), &t) {
+			wp.inputs.surveyor.load(call, 0, &t, 0, w.depth)
+			for _, v := range wp.judge(call, 0, &t) {
 				if v.direct {
 					direct += w.side * w.side
 				}

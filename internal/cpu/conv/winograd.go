@@ -157,7 +157,7 @@ type cellReader struct {
 }
 
 func (w *winograd) newCellReader(kernel func(transform), from *patch, t *tiling, spacing, channels int) *cellReader {
-	r := &cellReader{patch: from, surveyor: w.newSurveyor(from, spacing), kernel: kernel, cells: offsets(t.tile, from.pointSteps())}
+	r := &cellReader{patch: from, surveyor: w.newSurveyor(from, t, spacing), kernel: kernel, cells: offsets(t.tile, from.pointSteps())}
 	r.phaseBytes = op.RoundUp(channels, w.lanes) * w.sumSize
 	r.planeSet = w.newPlaneSet(len(r.cells), spacing*spacing*r.phaseBytes)
 	r.template = transform{srcRow: spacing * from.steps[1], srcCol: spacing * from.steps[2], dstRow: w.span * r.plane, dstCol: r.plane}

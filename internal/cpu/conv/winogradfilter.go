@@ -10,11 +10,15 @@ import (
 
 // A winogradFilter is the packed filter of a winogradPass. It has a set of planes for each round
 // and panel, with a row for each source channel and phase. After all the transformed planes come
-// those of the plain taps, for the cells that are computed directly, and then a blockGauge for each task.
+// a blockGauge for each task, and then the planes of the plain taps, for the cells that are computed directly.
 type winogradFilter struct {
 	*packedFilter
-	plane, transformedBytes, gaugeStart int
-	tapPlanes, blocks                   int // in a set
+	plane, transformedBytes, tapStart int
+	setPlanes, tapPlanes, blocks      int // in a set
+	// A large filter that is packed in each call keeps no plain taps, which would slow that down.
+	// A worker gathers those of one set when it needs them.
+	keepsTaps  bool
+	workerTaps region
 }
 
 // A blockGauge holds the magnitudes of the rows that one task packs.
@@ -28,7 +32,13 @@ func (wp *winogradPass) newFilter() *winogradFilter {
 	f := &winogradFilter{plane: spreadPitch(wp.depth * channelBytes), tapPlanes: wp.taps * wp.taps, blocks: op.CeilDiv(wp.depth, blockDepth)}
 	sets := wp.rounds() * len(wp.panels)
 	f.transformedBytes = sets * wp.planes() * f.plane
-	f.gaugeStart = f.transformedBytes + sets*f.tapPlanes*f.plane
+	f.tapStart, f.setPlanes = f.transformedBytes+sets*f.blocks*int(unsafe.Sizeof(blockGauge{})), wp.planes()
+	bytes := f.tapStart
+	if f.keepsTaps = wp.ConstFilter || f.transformedBytes <= wp.cachedFilterBytes; f.keepsTaps {
+		bytes += sets * f.tapPlanes * f.plane
+	} else {
+		f.workerTaps = wp.reserve(wp.threads, f.tapPlanes*f.plane)
+	}
 
 	moves, format := make([][]move, wp.rounds()), fmt.Sprint("winograd ", wp.side)
 	for _, ph := range wp.phases {
@@ -48,32 +58,52 @@ func (wp *winogradPass) newFilter() *winogradFilter {
 		set, first := task/f.blocks, task%f.blocks*blockDepth
 		return filterPart{
 			problem: wp.problem, panel: &wp.panels[set%len(wp.panels)], moves: moves[set/len(wp.panels)][:min(blockDepth, wp.depth-first)*wp.summed()*f.tapPlanes],
-			packed: f.tapOffset(set) + first*channelBytes, original: first * wp.depthStride * wp.size,
+			packed: f.tapsAt(set) + first*channelBytes, original: first * wp.depthStride * wp.size,
 		}
 	}
-	f.packedFilter = wp.newPackedFilter(format, f.gaugeStart+sets*f.blocks*int(unsafe.Sizeof(blockGauge{})), sets*f.blocks, part)
+	f.packedFilter = wp.newPackedFilter(format, bytes, sets*f.blocks, part)
 	f.lacksTaps = len(wp.phases)*f.tapPlanes < wp.Taps()
 	f.finishPart = func(packed unsafe.Pointer, task int) {
 		gathered, set := part(task), task/f.blocks
 		taps, rows := unsafe.Add(packed, gathered.packed), len(gathered.moves)/f.tapPlanes
+		block := element[blockGauge](unsafe.Add(packed, f.transformedBytes), task)
+		block.peak = peak{}
+		g := wp.newGauge(&block.peak, rows*wp.pitch/wp.sumSize)
+		g.rows, g.pixels, g.src, g.srcStep, g.magnitudes = 1, f.tapPlanes, taps, f.plane, unsafe.Pointer(&block.taps)
+		wp.measure(g)
 		wp.transforms.filter(transform{
 			vectors: rows * wp.panels[0].vectors, src: taps, srcRow: wp.taps * f.plane, srcCol: f.plane,
-			dst: unsafe.Add(taps, set*wp.planes()*f.plane-f.tapOffset(set)), dstRow: wp.span * f.plane, dstCol: f.plane,
+			dst: unsafe.Add(taps, set*wp.planes()*f.plane-f.tapsAt(set)), dstRow: wp.span * f.plane, dstCol: f.plane,
 		})
-		g := element[blockGauge](unsafe.Add(packed, f.gaugeStart), task)
-		g.peak = peak{}
-		wp.measure(g.taps[:f.tapPlanes], &g.peak, taps, f.plane, rows*wp.pitch/wp.sumSize)
 	}
 	return f
 }
 
-// tapOffset is where a set's plain taps start.
-func (f *winogradFilter) tapOffset(set int) int { return f.transformedBytes + set*f.tapPlanes*f.plane }
+// tapsAt is where a set's plain taps are gathered. Unless they are kept, they are transformed in place.
+func (f *winogradFilter) tapsAt(set int) int {
+	if f.keepsTaps {
+		return f.tapStart + set*f.tapPlanes*f.plane
+	}
+	return set * f.setPlanes * f.plane
+}
+
+// plainTaps returns a set's planes of plain taps. They last until the worker asks again.
+func (f *winogradFilter) plainTaps(call *backend.Call, worker, set int) unsafe.Pointer {
+	if f.keepsTaps {
+		return f.at(call, f.tapsAt(set))
+	}
+	taps := f.workerTaps.at(call, worker)
+	for task := set * f.blocks; task < (set+1)*f.blocks; task++ {
+		part := f.part(task)
+		part.gatherRows(unsafe.Add(taps, part.packed-f.tapsAt(set)), unsafe.Add(call.Args[op.ConvW].Host(), part.original), part.panel, part.moves)
+	}
+	return taps
+}
 
 // isTooLarge reports whether a set has a NaN, an infinity, or a weight that the transforms might make one.
 func (f *winogradFilter) isTooLarge(call *backend.Call, set int) bool {
 	for task := set * f.blocks; task < (set+1)*f.blocks; task++ {
-		if element[blockGauge](f.at(call, f.gaugeStart), task).peak.value() >= tooLarge {
+		if element[blockGauge](f.at(call, f.transformedBytes), task).peak.value() >= tooLarge {
 			return true
 		}
 	}

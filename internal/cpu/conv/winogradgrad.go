@@ -79,8 +79,8 @@ func (g *winogradGrad) run(call *backend.Call, _, worker, task int) {
 	transformed := false
 	for index := j.firstTile; index < j.endTile; index++ {
 		t := g.jobs.at(index)
-		x, y := g.x.load(call, worker, &t, j.firstChannel, j.channels), g.y.load(call, worker, &t, j.first, j.panel.channels)
-		sorted := g.sortCells(call, worker, &j, &t, x, y)
+		x, y := g.x.surveyor.load(call, worker, &t, j.firstChannel, j.channels), g.y.surveyor.load(call, worker, &t, j.first, j.panel.channels)
+		sorted := g.sortCells(call, worker, &j, &t, y)
 		if direct.depth = len(sorted.xPixels); direct.depth > 0 {
 			direct.a, direct.aDepth, direct.b = x, &sorted.xPixels[0], sorted.gradients
 			g.multiply(g.kernel, &direct)
@@ -134,12 +134,12 @@ type gradCell struct {
 	top, left        int // its first output
 }
 
-func (g *winogradGrad) sortCells(call *backend.Call, worker int, j *job, t *tile, x, y unsafe.Pointer) cellSorting {
+func (g *winogradGrad) sortCells(call *backend.Call, worker int, j *job, t *tile, y unsafe.Pointer) cellSorting {
 	list := func(i, room int) []int { return unsafe.Slice((*int)(g.lists[i].at(call, worker)), room)[:0] }
 	cells, cell := t.size.points(), 0
 	s := cellSorting{list(0, cells), list(1, cells), list(2, cells*g.side*g.side), g.directGradients.at(call, worker)}
 	for image := range t.size[0] {
-		c := gradCell{x: g.x.surveyor.survey(call, worker, x, t, image, j.channels), y: g.y.surveyor.survey(call, worker, y, t, image, j.panel.channels)}
+		c := gradCell{x: g.x.surveyor.survey(call, worker, t, image), y: g.y.surveyor.survey(call, worker, t, image)}
 		for top := 0; top < t.size[1]*g.side; top += g.side {
 			for left := 0; left < t.size[2]*g.side; left, cell = left+g.side, cell+1 {
 				c.xCorner, c.yCorner, c.top, c.left = top*c.x.width+left, top*c.y.width+left, t.origin[1]*g.side+top, t.origin[2]*g.side+left

@@ -85,13 +85,15 @@ type cellRow struct {
 	allDirect bool
 	// These are the first cell's.
 	sums, source unsafe.Pointer
-	taps         unsafe.Pointer // the filter's plain ones
+	// The filter's set of planes, and its plain taps once a cell has needed them.
+	set  int
+	taps unsafe.Pointer
 }
 
 func (wp *winogradPass) run(call *backend.Call, _, worker, task int) {
 	t, first, end := wp.task(task, len(wp.panels))
-	patch := wp.inputs.load(call, worker, &t, 0, wp.depth)
-	verdicts := wp.judge(call, worker, patch, &t)
+	patch := wp.inputs.surveyor.load(call, worker, &t, 0, wp.depth)
+	verdicts := wp.judge(call, worker, &t)
 	inputs, sums := wp.inputs.planes.at(call, worker), wp.sums.planes.at(call, worker)
 	pr := product{
 		rows: t.size.points(), depth: len(wp.columns),
@@ -118,7 +120,7 @@ func (wp *winogradPass) run(call *backend.Call, _, worker, task int) {
 				wp.multiply(wp.kernel, &pr)
 				done++
 			}
-			r := cellRow{panel: &wp.panels[index], phase: phases[0], allDirect: wp.filter.isTooLarge(call, set), taps: wp.filter.at(call, wp.filter.tapOffset(set))}
+			r := cellRow{panel: &wp.panels[index], phase: phases[0], set: set, allDirect: wp.filter.isTooLarge(call, set)}
 			for row := range t.size[0] * t.size[1] {
 				cell := row * t.size[2]
 				r.corner = extent{t.origin[0] + row/t.size[1], (t.origin[1] + row%t.size[1]) * wp.side, t.origin[2] * wp.side}
@@ -130,11 +132,11 @@ func (wp *winogradPass) run(call *backend.Call, _, worker, task int) {
 	}
 }
 
-// judge returns a verdict for each round and cell of a tile. It depends on that cell's pixels alone.
-func (wp *winogradPass) judge(call *backend.Call, worker int, patch unsafe.Pointer, t *tile) []verdict {
+// judge returns a verdict for each round and cell of a loaded tile. It depends on that cell's pixels alone.
+func (wp *winogradPass) judge(call *backend.Call, worker int, t *tile) []verdict {
 	verdicts := unsafe.Slice((*verdict)(wp.verdicts.at(call, worker)), wp.rounds()*t.size.points())
 	for image := range t.size[0] {
-		s := wp.inputs.surveyor.survey(call, worker, patch, t, image, wp.depth)
+		s := wp.inputs.surveyor.survey(call, worker, t, image)
 		for round := range wp.rounds() {
 			ph, next := wp.phases[round*wp.summed()], round*t.size.points()+image*t.size[1]*t.size[2]
 			first := wp.inputs.axes[0].slot(ph.rows.offsets[0])*s.width + wp.inputs.axes[1].slot(ph.cols.offsets[0])
@@ -198,6 +200,9 @@ func (wp *winogradPass) storeCells(call *backend.Call, worker int, r *cellRow) {
 		}
 		v := &r.verdicts[cell]
 		if v.direct || r.allDirect {
+			if r.taps == nil {
+				r.taps = wp.filter.plainTaps(call, worker, r.set)
+			}
 			wp.convolveCell(&t, dstPixels, unsafe.Add(r.source, col*wp.patchPixels[1]), r.taps)
 			continue
 		}

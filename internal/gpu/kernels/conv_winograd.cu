@@ -13,8 +13,8 @@
 
 constexpr int THREADS = 128, SIDE = 4, TAPS = 3, SPAN = SIDE + TAPS - 1, WINDOWS = SIDE * SIDE;
 
-// WIDEST_RATIO is how far a cell's largest value may exceed that of one of its windows.
-constexpr T WIDEST_RATIO = 64;
+// WIDEST_RATIO is how far a cell's largest value may exceed that of one of its windows. It spans 8-bit pixels.
+constexpr T WIDEST_RATIO = 256;
 
 // A Cut covers count cells, from the first on. The transforms give each cell whole warps.
 struct Cut { Divisor cells_y, cells_x, pieces_y, pieces_x, input_warps, output_warps; u32 first, count, depth; };
@@ -105,25 +105,33 @@ KERNEL(THREADS) winograd_filter(const E* filter, T* planes, Walk walk, Cut cut, 
 
 // window_peak is the largest absolute value under some taps, of which there may be fewer than TAPS. It passes over NaN.
 INLINE T window_peak(T first, T second, T third, u32 taps) {
-    return fmax(fmax(fabs(first), taps > 1 ? fabs(second) : 0), taps > 2 ? fabs(third) : 0);
+    T peak = fabs(first);
+    if (taps > 1) peak = fmax(peak, fabs(second));
+    if (taps > 2) peak = fmax(peak, fabs(third));
+    return peak;
 }
 
 // fold_windows gives lanes 2i and 2i + 1 the largest of the warp's values for window i.
 // At each step a lane keeps half of its windows, and hands the others to its partner.
-INLINE T fold_windows(T (&peaks)[WINDOWS]) {
+template <int N> INLINE T fold_windows(const T (&peaks)[N]) {
+    if constexpr (N == 1) {
+        return fmax(peaks[0], __shfl_xor_sync(~0u, peaks[0], 1));
+    } else {
+        const bool upper = threadIdx.x & N;
+        T kept[N / 2];
 #pragma unroll
-    for (int half = WINDOWS / 2; half > 0; half /= 2) {
-        const bool upper = threadIdx.x & 2 * half;
-#pragma unroll
-        for (int i = 0; i < half; i++) {
-            peaks[i] = fmax(upper ? peaks[half + i] : peaks[i], __shfl_xor_sync(~0u, upper ? peaks[i] : peaks[half + i], 2 * half));
+        for (int i = 0; i < N / 2; i++) {
+            const T low = peaks[i], high = peaks[N / 2 + i];
+            kept[i] = fmax(upper ? high : low, __shfl_xor_sync(~0u, upper ? low : high, N));
         }
+        return fold_windows(kept);
     }
-    return fmax(peaks[0], __shfl_xor_sync(~0u, peaks[0], 1));
 }
 
+#define BOUNDS THREADS, 8
+
 // Each warp also writes the largest absolute value that it finds in each of its cell's windows.
-KERNEL(THREADS) winograd_input(const E* source, T* planes, T* window_peaks, Walk walk, Cut cut) {
+KERNEL(BOUNDS) winograd_input(const E* source, T* planes, T* window_peaks, Walk walk, Cut cut) {
     await_earlier_kernels();
     const Cell cell(cut, cut.input_warps);
     if (cell.index >= cut.count) return;
@@ -131,8 +139,8 @@ KERNEL(THREADS) winograd_input(const E* source, T* planes, T* window_peaks, Walk
     const Term t(walk, cut, beyond);
     const u32 top = cell.top + t.piece_y + walk.y.origin, left = cell.left + t.piece_x + walk.x.origin;
     const u32 corner = cell.image * walk.source_image + top * walk.y.source_step + left * walk.x.source_step + t.channel;
-    // The last piece of a filter may lack taps, and then reads fewer pixels.
-    const u32 taps_y = beyond ? 0 : walk.y.taps.value - t.piece_y, taps_x = walk.x.taps.value - t.piece_x;
+    // The last piece of a RAGGED filter lacks taps, and so reads fewer pixels.
+    const u32 taps_y = RAGGED ? walk.y.taps.value - t.piece_y : TAPS, taps_x = RAGGED ? walk.x.taps.value - t.piece_x : TAPS;
     T pixels[SPAN][SPAN], across[SPAN][SIDE], peaks[WINDOWS];
 #pragma unroll
     for (u32 y = 0; y < SPAN; y++) {
@@ -152,20 +160,21 @@ KERNEL(THREADS) winograd_input(const E* source, T* planes, T* window_peaks, Walk
     for (int i = 0; i < WINDOWS; i++) {
         peaks[i] = window_peak(across[i / SIDE][i % SIDE], across[i / SIDE + 1][i % SIDE], across[i / SIDE + 2][i % SIDE], taps_y);
     }
+    const u32 plane = cut.count * cut.depth, at = cell.index * cut.depth + cell.column;
+    if (!beyond) {
+        transform<Input, SPAN, SPAN>([&](u32 y, u32 x) { return pixels[y][x]; }, [&](u32 y, u32 x, T value) { planes[(y * SPAN + x) * plane + at] = value; });
+    }
     const T peak = fold_windows(peaks);
     if (threadIdx.x % 2 == 0) window_peaks[(blockIdx.x * THREADS + threadIdx.x) / 2] = peak;
-    if (beyond) return;
-    const u32 plane = cut.count * cut.depth, at = cell.index * cut.depth + cell.column;
-    transform<Input, SPAN, SPAN>([&](u32 y, u32 x) { return pixels[y][x]; }, [&](u32 y, u32 x, T value) { planes[(y * SPAN + x) * plane + at] = value; });
 }
 
 // A Verdict says what a cell's windows hold. All the lanes of a warp make it together.
 struct Verdict {
-    bool uneven;  // A window of the result is far below the cell's largest value, though not all zeros.
-    u32 filled;   // has a bit for each window that is not all zeros
+    // These have a bit for each window: that is not all zeros, and that is also far below the cell's largest value.
+    u32 filled, drowned;
 
-    INLINE Verdict(const T* window_peaks, const Walk& walk, const Cut& cut, const Cell& cell) {
-        const u32 lane = threadIdx.x % 32, window = lane % WINDOWS, count = cut.input_warps.value * WINDOWS;
+    INLINE Verdict(const T* window_peaks, const Cut& cut, const Cell& cell) {
+        const u32 lane = threadIdx.x % 32, count = cut.input_warps.value * WINDOWS;
         T own = 0;
 #pragma unroll 4
         for (u32 i = lane; i < count; i += 32) own = fmax(own, window_peaks[cell.index * count + i]);
@@ -173,59 +182,77 @@ struct Verdict {
         T peak = own;
 #pragma unroll
         for (int step = WINDOWS / 2; step > 0; step /= 2) peak = fmax(peak, __shfl_xor_sync(~0u, peak, step));
-        const bool exists = cell.top + window / SIDE < walk.y.positions.value && cell.left + window % SIDE < walk.x.positions.value;
-        uneven = __any_sync(~0u, exists && own > 0 && own * WIDEST_RATIO < peak);
         filled = __ballot_sync(~0u, own > 0);
+        drowned = __ballot_sync(~0u, own > 0 && own * WIDEST_RATIO < peak);
     }
 };
 
-// convolve gives the sums of one channel of a cell directly, from that channel's weights.
-INLINE void convolve(T (&sums)[WINDOWS], const E* source, const E* weights, u32 source_stride, const Walk& walk, const Cell& cell) {
-#pragma unroll
-    for (int i = 0; i < WINDOWS; i++) sums[i] = 0;
+// convolve_row gives each lane one channel of a row of a cell, summed directly from that channel's weights.
+// The lanes share the reading of the source, and each has many weights on the way at once.
+INLINE void convolve_row(T (&sums)[SIDE], const E* source, const E* weights, u32 source_stride, const Walk& walk, const Cell& cell, u32 row) {
+    const u32 lane = threadIdx.x % 32, channels = walk.group_source.value;
 #pragma unroll 1
     for (u32 tap = 0; tap < walk.y.taps.value * walk.x.taps.value; tap++) {
         u32 down = tap;
-        const u32 across = walk.x.taps.split(down), top = cell.top + down + walk.y.origin, left = cell.left + across + walk.x.origin;
-        const u32 corner = cell.image * walk.source_image + top * walk.y.source_step + left * walk.x.source_step;
+        const u32 across = walk.x.taps.split(down), y = cell.top + row + down + walk.y.origin, left = cell.left + across + walk.x.origin;
+        const u32 start = cell.image * walk.source_image + y * walk.y.source_step + left * walk.x.source_step + lane;
         const E* tap_weights = weights + int(down * walk.y.filter_step + across * walk.x.filter_step);
 #pragma unroll 1
-        for (u32 channel = 0; channel < walk.group_source.value; channel++) {
-            const T weight = tap_weights[channel * source_stride];
+        for (u32 first = 0; first < channels; first += 32) {
+            T inputs[SIDE], own[32];
 #pragma unroll
-            for (u32 i = 0; i < WINDOWS; i++) {
-                const u32 y = i / SIDE, x = i % SIDE;
-                const bool inside = top + y < walk.y.extent && left + x < walk.x.extent;
-                sums[i] += weight * (inside ? source[corner + y * walk.y.source_step + x * walk.x.source_step + channel] : 0);
+            for (u32 x = 0; x < SIDE; x++) {
+                const bool inside = y < walk.y.extent && left + x < walk.x.extent && first + lane < channels;
+                inputs[x] = inside ? source[start + x * walk.x.source_step + first] : 0;
             }
+#pragma unroll
+            for (u32 i = 0; i < 32; i++) own[i] = first + i < channels ? tap_weights[(first + i) * source_stride] : 0;
+#pragma unroll
+            for (u32 i = 0; i < 32 * SIDE; i++) sums[i % SIDE] += own[i / SIDE] * __shfl_sync(~0u, inputs[i % SIDE], i / SIDE);
         }
     }
 }
 
-#define OUTPUT_BOUNDS THREADS, 8
-
-// The source and the filter are only for the spoiled cells.
-KERNEL(OUTPUT_BOUNDS) winograd_output(const E* source, const E* filter, EPILOGUE_PARAMETERS, const T* planes, const T* window_peaks,
-                                Walk walk, Cut cut, u32 result_stride, u32 source_stride) {
+// The source and the filter are only for the spoiled rows of cells.
+KERNEL(BOUNDS) winograd_output(const E* source, const E* filter, EPILOGUE_PARAMETERS, const T* planes, const T* window_peaks,
+                               Walk walk, Cut cut, u32 result_stride, u32 source_stride) {
     await_earlier_kernels();
     const Cell cell(cut, cut.output_warps);
     if (cell.index >= cut.count) return;
     const u32 channels = walk.group_result.value, channel = min(cell.column, channels - 1), plane = cut.count * channels;
-    T sums[WINDOWS], total = 0;
-    transform<Output, SPAN, SIDE>([&](u32 y, u32 x) { return planes[(y * SPAN + x) * plane + cell.index * channels + channel]; },
-                                  [&](u32 y, u32 x, T sum) { total += sums[y * SIDE + x] = sum; });
-    const Verdict verdict(window_peaks, walk, cut, cell);
-    if (cell.column >= channels) return;
-    if (verdict.uneven || !(fabs(total) < INFINITY)) {
-        convolve(sums, source, filter + channel * result_stride, source_stride, walk, cell);
-    } else {
+    // All the loads start before any is needed.
+    T products[SPAN * SPAN], sums[SIDE][SIDE], total = 0;
 #pragma unroll
-        for (int i = 0; i < WINDOWS; i++) sums[i] = verdict.filled >> i & 1 ? sums[i] : 0;
+    for (int i = 0; i < SPAN * SPAN; i++) products[i] = planes[i * plane + cell.index * channels + channel];
+    const T own_bias = bias ? bias[channel] : 0;
+    const Verdict verdict(window_peaks, cut, cell);
+    transform<Output, SPAN, SIDE>([&](u32 y, u32 x) { return products[y * SPAN + x]; }, [&](u32 y, u32 x, T sum) {
+        total += sum;
+        sums[y][x] = verdict.filled >> (y * SIDE + x) & 1 ? sum : 0;
+    });
+
+    const u32 rows = min(walk.y.positions.value - cell.top, SIDE), columns = min(walk.x.positions.value - cell.left, SIDE);
+    const u32 spoiled = __all_sync(~0u, fabs(total) < INFINITY) ? verdict.drowned : ~0u;
+    const u32 corner = cell.image * walk.result_image + cell.top * walk.y.result_step + cell.left * walk.x.result_step;
+    auto is_spoiled = [&](u32 y) { return (spoiled >> y * SIDE & (1 << columns) - 1) != 0; };
+    auto finish_row = [&](const T (&row)[SIDE], u32 y) {
+        const Epilogue epilogue = {result, nullptr, residual, activation, accumulate};
+#pragma unroll
+        for (u32 x = 0; x < SIDE; x++) {
+            if (x >= columns || cell.column >= channels) continue;
+            epilogue.finish(Vec<T, 1>{row[x] + own_bias}, corner + y * walk.y.result_step + x * walk.x.result_step, channel);
+        }
+    };
+#pragma unroll
+    for (u32 y = 0; y < SIDE; y++) {
+        if (y < rows && !is_spoiled(y)) finish_row(sums[y], y);
     }
-#pragma unroll
-    for (u32 i = 0; i < WINDOWS; i++) {
-        const u32 y = cell.top + i / SIDE, x = cell.left + i % SIDE;
-        if (y >= walk.y.positions.value || x >= walk.x.positions.value) continue;
-        EPILOGUE.finish(Vec<T, 1>{sums[i]}, cell.image * walk.result_image + y * walk.y.result_step + x * walk.x.result_step, channel);
+    if (spoiled == 0) return;
+#pragma unroll 1
+    for (u32 y = 0; y < rows; y++) {
+        if (!is_spoiled(y)) continue;
+        T direct[SIDE] = {};
+        convolve_row(direct, source, filter + channel * result_stride, source_stride, walk, cell, y);
+        finish_row(direct, y);
     }
 }

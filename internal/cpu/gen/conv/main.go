@@ -19,7 +19,8 @@ func main() {
 	for _, u := range []*vec.Unit{vec.Float32AVX512, vec.Float32AVX2} {
 		product{Unit: u, name: "grouped", heights: []int{6, 3, 1}, left: grouped}.emit()
 		emitCopy(u)
-		emitGauge(u)
+		emitGauge(u, "gauge", false)
+		emitGauge(u, "gaugeAndCopy", true)
 		for _, w := range winograds {
 			w.emit(u)
 		}

@@ -11,7 +11,8 @@ func writeNEON(folder string) {
 	}
 	neonProduct{f, neon.Float32, grouped}.write("grouped", 6, 3, 1)
 	f.Kernel("copyRows", "rowCopy", func() { neonCopy(f) })
-	f.Kernel("gaugeFloat32", "gauge", func() { neonGauge(f) })
+	f.Kernel("gaugeFloat32", "gauge", func() { neonGauge(f, false) })
+	f.Kernel("gaugeAndCopyFloat32", "gauge", func() { neonGauge(f, true) })
 	for _, w := range winograds {
 		w.writeNEON(f)
 	}
