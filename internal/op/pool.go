@@ -45,13 +45,12 @@ func (d *Pool) ArgmaxType() DType {
 // Divisor is the number of taps that an average counts along one axis. An
 // average that counts none is 0.
 func (d *Pool) Divisor(axis, out int) int {
-	n := 0
-	for tap := range d.Size[axis] {
-		if at, inside := d.Source(axis, out, tap); inside || d.CountPad && at < d.In[axis]+d.PadAfter[axis] {
-			n++
-		}
+	start, _ := d.Source(axis, out, 0)
+	tapsBefore := func(limit int) int { return min(CeilDiv(max(limit-start, 0), d.Dilation[axis]), d.Size[axis]) }
+	if d.CountPad {
+		return tapsBefore(d.In[axis] + d.PadAfter[axis])
 	}
-	return n
+	return tapsBefore(d.In[axis]) - tapsBefore(0)
 }
 
 // FamilyPool is the family of every Pool.
