@@ -76,6 +76,10 @@ func cudnnSpec(d *op.Conv) (spec driver.ConvSpec, err error) {
 		return [4]int64{int64(l.Shape[0]), int64(l.Shape[1]), int64(l.Shape[2]), int64(l.Shape[3])}
 	}
 	spec = driver.ConvSpec{Pass: int(d.Pass), Type: cudnnTypes[d.Type], X: sizes(d.XLayout()), W: sizes(d.WLayout()), Y: sizes(d.YLayout()), TF32: d.TF32}
+	if d.Pass == op.ConvFilterGrad && d.Groups > 1 && d.Groups == d.InChannels {
+		// Some of its engines spread a NaN over all the taps, and have no numerical note that says so.
+		return spec, backend.Refuse("has no depthwise filter gradient")
+	}
 	for i := range spec.Pad {
 		// Some engines accept uneven padding, and then give a wrong filter gradient.
 		if room := d.In[i] + 2*d.Pad[i] - d.Reach(i); room < 0 || room/d.Stride[i]+1 != d.Out[i] || d.Pad[i] < 0 {

@@ -129,6 +129,7 @@ func (c *Convolution) faithful(config descriptor, spec *ConvSpec) bool {
 	if errors.Join(err, otherErr) != nil || slices.Contains(behaviour, compilesFirst) {
 		return false
 	}
+	// Any other note rules an engine out, as those for Winograd and FFT must: they spread a NaN past its windows.
 	// On float32, tensor cores round the inputs to TF32.
 	harmless := []int32{handsNaNOn}
 	if spec.Type != CuDNNFloat32 || spec.TF32 {
