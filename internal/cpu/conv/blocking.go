@@ -20,6 +20,7 @@ type blocking struct {
 	streamingCells int // in a tile, to hide the reading of a filter that is not cached
 	// A job of Winograd's filter gradient keeps planes of sums for some channels, and of transforms for some cells.
 	winogradGradDepth, winogradGradCells int
+	winogradGradPitch                    int // bytes in a row of its panel, if that is more than a kernel takes
 }
 
 // serverBlocking suits a core with 1 MiB or more of second-level cache.
@@ -27,5 +28,5 @@ var serverBlocking = blocking{
 	inlineWork: 16 << 10, callWork: 400 << 10, slideWork: 16 << 10,
 	tilePoints: 384, patchBytes: 256 << 10, filterBlockBytes: 128 << 10, cachedFilterBytes: 640 << 10,
 	gradientTileBytes: 48 << 10, gradientRows: 1152, partialBytes: 512 << 10,
-	winogradBytes: 448 << 10, streamingCells: 30, winogradGradDepth: 64, winogradGradCells: 32,
+	winogradBytes: 448 << 10, streamingCells: 30, winogradGradDepth: 64, winogradGradCells: 32, winogradGradPitch: 128,
 }

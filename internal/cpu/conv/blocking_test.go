@@ -16,7 +16,7 @@ import (
 var tinyBlocking = blocking{
 	callWork: 100, slideWork: 50, tilePoints: 13, patchBytes: 1 << 10, filterBlockBytes: 2 << 10,
 	gradientTileBytes: 2 << 10, gradientRows: 40, partialBytes: 64 << 10,
-	winogradBytes: 1, streamingCells: 1, winogradGradDepth: 16, winogradGradCells: 5,
+	winogradBytes: 1, streamingCells: 1, winogradGradDepth: 16, winogradGradCells: 5, winogradGradPitch: 96,
 }
 
 func TestBlockBoundaries(t *testing.T) {

@@ -92,28 +92,38 @@ func (s pixelSet) windows(side int) pixelSet {
 
 // A profile sorts the pixels of a cell by their magnitude.
 type profile struct {
-	peak           magnitude
-	nonzero, large pixelSet // A large one is within widestRatio of the peak.
+	overflows      bool
+	nonzero, large pixelSet // A large one is within widestRatio of the cell's largest.
 }
 
-func (s *survey) profile(corner, side int) (p profile) {
-	if p.peak = largestInSquare(s.pixels[corner:], s.width, side); p.peak == 0 {
-		return p
+func (s *survey) profile(corner, side int) profile {
+	nonzero, least := s.above(corner, side, 0)
+	if nonzero == 0 || s.peak < tooLarge && s.peak <= least+widestRatio { // The cell's largest is at most the image's.
+		return profile{nonzero: nonzero, large: nonzero}
 	}
-	small := max(p.peak, widestRatio+1) - widestRatio - 1
+	most := largestInSquare(s.pixels[corner:], s.width, side)
+	large, _ := s.above(corner, side, max(most, widestRatio+1)-widestRatio-1)
+	return profile{most >= tooLarge, nonzero, large}
+}
+
+// above returns the pixels of a square that exceed a bound, and the least of those.
+// It takes the signs of differences, as a branch could not be predicted.
+func (s *survey) above(corner, side int, bound magnitude) (set pixelSet, least magnitude) {
+	least = math.MaxUint32
 	for row := side - 1; row >= 0; row-- {
-		var nonzero, large pixelSet
+		var others pixelSet
 		pixels := s.pixels[corner+row*s.width:][:side]
-		for col := len(pixels) - 1; col >= 0; col-- { // A difference's sign spares a branch that could not be predicted.
-			nonzero, large = 2*nonzero+pixelSet(-pixels[col]>>31), 2*large+pixelSet((small-pixels[col])>>31)
+		for col := len(pixels) - 1; col >= 0; col-- {
+			excess := pixels[col] - bound - 1
+			others, least = 2*others+pixelSet(excess>>31), min(least, excess)
 		}
-		p.nonzero, p.large = p.nonzero<<pixelSetWidth|nonzero, p.large<<pixelSetWidth|large
+		set = set<<pixelSetWidth | (others ^ (1<<side - 1))
 	}
-	return p
+	return set, least + bound + 1
 }
 
 // spoils reports whether the transforms would overflow, or drown one of some windows in rounding errors.
 // A window of zeros does not count.
 func (p *profile) spoils(windows pixelSet, side int) bool {
-	return p.peak >= tooLarge || windows&p.nonzero.windows(side)&^p.large.windows(side) != 0
+	return p.overflows || windows&p.nonzero.windows(side)&^p.large.windows(side) != 0
 }

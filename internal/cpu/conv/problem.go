@@ -68,7 +68,7 @@ func newProblem(m *machine, d op.Conv, lanewise bool) *problem {
 		}
 	}
 	p.depth = p.source.channels / d.Groups
-	p.cutPanels()
+	p.cutPanels(0)
 	if d.N*d.Out[0]*d.Out[1]*d.Taps()*p.depth*len(p.panels)*p.panels[0].vectors < p.inlineWork {
 		p.threads = 1
 	}
@@ -83,14 +83,16 @@ func (p *problem) filterAt(channel int) int {
 	return channel/p.groupWidth()*(p.OutChannels/p.Groups)*p.FilterStrides[0] + channel%p.groupWidth()*p.targetStride
 }
 
-func (p *problem) cutPanels() {
+// cutPanels makes panels as wide as a kernel takes, or up to widest bytes if that is more.
+func (p *problem) cutPanels(widest int) {
+	p.panels = nil
 	run := p.groupWidth() // of channels, that no panel crosses
 	if p.lanewise {
 		run = p.target.channels
 	}
 	p.kernels = chooseKernels(p.isa, p.Type.Wide(), run)
 	p.kernel, p.lanes = p.kernels.multiply, p.kernels.vectorBytes/p.sumSize
-	vectors := evenPart(op.CeilDiv(run, p.lanes), p.kernels.maxVectors)
+	vectors := evenPart(op.CeilDiv(run, p.lanes), max(p.kernels.maxVectors, widest/p.kernels.vectorBytes))
 	if p.lanewise {
 		p.kernel = p.kernels.lanewise
 	}
@@ -123,6 +125,10 @@ func (p *problem) tapOffset(row, col int) int { return row*p.FilterStrides[2] + 
 
 // multiply runs a product in calls that are short enough.
 func (p *problem) multiply(kernel func(product), all *product) {
+	if all.vectors > p.kernels.maxVectors {
+		p.multiplyWide(kernel, all)
+		return
+	}
 	if all.ahead == 0 {
 		all.ahead = uintptr(all.b) // Prefetching an unmapped address is slow.
 	}
@@ -138,6 +144,19 @@ func (p *problem) multiply(kernel func(product), all *product) {
 		part.rows, part.aRows, part.cRows = min(step, all.rows-i), &aRows[i], &cRows[i]
 		kernel(part)
 		part.ahead += uintptr(step / kernelRows * part.depth * part.aheadStep)
+	}
+}
+
+// multiplyWide runs a product with more vectors than a kernel takes. Its left operand is not lanewise, and it has no bias.
+func (p *problem) multiplyWide(kernel func(product), all *product) {
+	part := *all
+	for first := 0; first < all.vectors; first += part.vectors {
+		offset := first * p.kernels.vectorBytes
+		part.vectors, part.b, part.c = min(p.kernels.maxVectors, all.vectors-first), unsafe.Add(all.b, offset), unsafe.Add(all.c, offset)
+		if all.finish.addend != nil {
+			part.finish.addend = unsafe.Add(all.finish.addend, offset)
+		}
+		p.multiply(kernel, &part)
 	}
 }
 

@@ -38,6 +38,8 @@ func planWinogradGrad(w *winograd) *backend.Plan {
 }
 
 func newWinogradGrad(w *winograd) *winogradGrad {
+	// A job transforms all of x for its one panel, so narrow vectors take several kernels' worth.
+	w.cutPanels(w.winogradGradPitch)
 	blockDepth := evenPart(op.CeilDiv(w.depth, w.lanes), w.winogradGradDepth/w.sourceSpacing/w.lanes) * w.lanes
 	g := &winogradGrad{winograd: w, jobs: w.newPartials(w.cells, w.winogradGradCells, blockDepth)}
 	t, cell, channels := &g.jobs.tiling, newReach(w.side, w.side, 1, 0), min(blockDepth, w.depth)
@@ -98,7 +100,11 @@ func (g *winogradGrad) run(call *backend.Call, _, worker, task int) {
 			if transformed {
 				pr.finish.addend = pr.c
 			}
-			pr.prefetch(stretchAt(pr.b, g.y.plane).next())
+			if lastPlanes := g.planes() / 4; plane < g.planes()-lastPlanes || !g.y.inPlace || len(g.panels) > 1 {
+				pr.prefetch(stretchAt(pr.b, g.y.plane).next())
+			} else { // No copy will hide the measuring of the next tile's gradients.
+				pr.prefetch(g.under(call, &g.target, &t, g.side).next().part(plane+lastPlanes-g.planes(), lastPlanes))
+			}
 			g.multiply(g.kernel, &pr)
 		}
 		transformed = true
@@ -165,7 +171,7 @@ func (g *winogradGrad) directPixels(c *gradCell) (pixels pixelSet, isDirect bool
 	outputs, xSpoils := firstPixels(rows, cols), false
 	if !c.x.plainlyEven(c.xCorner, rows, cols, g.taps) {
 		x := c.x.profile(c.xCorner, g.span)
-		if x.peak >= tooLarge { // Its product with a gradient of 0 may be NaN.
+		if x.overflows { // Its product with a gradient of 0 may be NaN.
 			return outputs, true
 		}
 		// Some taps never meet the pixels at the image's edge, and must not feel their rounding errors.

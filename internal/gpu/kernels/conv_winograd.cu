@@ -175,9 +175,16 @@ struct Verdict {
 
     INLINE Verdict(const T* window_peaks, const Cut& cut, const Cell& cell) {
         const u32 lane = threadIdx.x % 32, count = cut.input_warps.value * WINDOWS;
+        constexpr int BATCH = 4;  // loads in flight
         T own = 0;
-#pragma unroll 4
-        for (u32 i = lane; i < count; i += 32) own = fmax(own, window_peaks[cell.index * count + i]);
+#pragma unroll 1
+        for (u32 first = 0; first < count; first += BATCH * 32) {
+            T found[BATCH];
+#pragma unroll
+            for (u32 i = 0; i < BATCH; i++) found[i] = first + 32 * i + lane < count ? window_peaks[cell.index * count + first + 32 * i + lane] : 0;
+#pragma unroll
+            for (u32 i = 0; i < BATCH; i++) own = fmax(own, found[i]);
+        }
         own = fmax(own, __shfl_xor_sync(~0u, own, WINDOWS));
         T peak = own;
 #pragma unroll
@@ -187,33 +194,51 @@ struct Verdict {
     }
 };
 
-// convolve_row gives each lane one channel of a row of a cell, summed directly from that channel's weights.
-// The lanes share the reading of the source, and each has many weights on the way at once.
-INLINE void convolve_row(T (&sums)[SIDE], const E* source, const E* weights, u32 source_stride, const Walk& walk, const Cell& cell, u32 row) {
+// convolve gives each lane one channel of a cell, summed directly from that channel's weights.
+// The warp takes a tap and 32 channels of the source at a time, through shared memory.
+INLINE void convolve(T (&sums)[SIDE][SIDE], const E* source, const E* weights, u32 source_stride, const Walk& walk, const Cell& cell) {
+    constexpr int BATCH = 8;  // weights in flight
+    __shared__ Vec<T, SIDE> staged[THREADS / 32][SIDE][32];
+    auto& inputs = staged[threadIdx.x / 32];
     const u32 lane = threadIdx.x % 32, channels = walk.group_source.value;
+#pragma unroll
+    for (int i = 0; i < WINDOWS; i++) sums[i / SIDE][i % SIDE] = 0;
 #pragma unroll 1
     for (u32 tap = 0; tap < walk.y.taps.value * walk.x.taps.value; tap++) {
         u32 down = tap;
-        const u32 across = walk.x.taps.split(down), y = cell.top + row + down + walk.y.origin, left = cell.left + across + walk.x.origin;
-        const u32 start = cell.image * walk.source_image + y * walk.y.source_step + left * walk.x.source_step + lane;
+        const u32 across = walk.x.taps.split(down), top = cell.top + down + walk.y.origin, left = cell.left + across + walk.x.origin;
+        const u32 corner = cell.image * walk.source_image + top * walk.y.source_step + left * walk.x.source_step + lane;
         const E* tap_weights = weights + int(down * walk.y.filter_step + across * walk.x.filter_step);
 #pragma unroll 1
         for (u32 first = 0; first < channels; first += 32) {
-            T inputs[SIDE], own[32];
+            Vec<T, SIDE> pixels[SIDE];
 #pragma unroll
-            for (u32 x = 0; x < SIDE; x++) {
-                const bool inside = y < walk.y.extent && left + x < walk.x.extent && first + lane < channels;
-                inputs[x] = inside ? source[start + x * walk.x.source_step + first] : 0;
+            for (u32 i = 0; i < WINDOWS; i++) {
+                const u32 y = i / SIDE, x = i % SIDE;
+                const bool inside = top + y < walk.y.extent && left + x < walk.x.extent && first + lane < channels;
+                pixels[y][x] = inside ? source[corner + y * walk.y.source_step + x * walk.x.source_step + first] : 0;
             }
+            __syncwarp();
 #pragma unroll
-            for (u32 i = 0; i < 32; i++) own[i] = first + i < channels ? tap_weights[(first + i) * source_stride] : 0;
+            for (int y = 0; y < SIDE; y++) store(inputs[y][lane].at, pixels[y]);
+#pragma unroll 1
+            for (u32 start = 0; start < min(channels - first, 32); start += BATCH) {
+                T own[BATCH];
 #pragma unroll
-            for (u32 i = 0; i < 32 * SIDE; i++) sums[i % SIDE] += own[i / SIDE] * __shfl_sync(~0u, inputs[i % SIDE], i / SIDE);
+                for (u32 i = 0; i < BATCH; i++) own[i] = first + start + i < channels ? tap_weights[(first + start + i) * source_stride] : 0;
+                __syncwarp();  // This also keeps the loads above together.
+#pragma unroll
+                for (int i = 0; i < BATCH * SIDE; i++) {
+                    const Vec<T, SIDE> row = load<SIDE>(inputs[i % SIDE][start + i / SIDE].at);
+#pragma unroll
+                    for (int x = 0; x < SIDE; x++) sums[i % SIDE][x] += own[i / SIDE] * row[x];
+                }
+            }
         }
     }
 }
 
-// The source and the filter are only for the spoiled rows of cells.
+// The source and the filter are only for the spoiled cells.
 KERNEL(BOUNDS) winograd_output(const E* source, const E* filter, EPILOGUE_PARAMETERS, const T* planes, const T* window_peaks,
                                Walk walk, Cut cut, u32 result_stride, u32 source_stride) {
     await_earlier_kernels();
@@ -232,27 +257,16 @@ KERNEL(BOUNDS) winograd_output(const E* source, const E* filter, EPILOGUE_PARAME
     });
 
     const u32 rows = min(walk.y.positions.value - cell.top, SIDE), columns = min(walk.x.positions.value - cell.left, SIDE);
-    const u32 spoiled = __all_sync(~0u, fabs(total) < INFINITY) ? verdict.drowned : ~0u;
-    const u32 corner = cell.image * walk.result_image + cell.top * walk.y.result_step + cell.left * walk.x.result_step;
-    auto is_spoiled = [&](u32 y) { return (spoiled >> y * SIDE & (1 << columns) - 1) != 0; };
-    auto finish_row = [&](const T (&row)[SIDE], u32 y) {
-        const Epilogue epilogue = {result, nullptr, residual, activation, accumulate};
-#pragma unroll
-        for (u32 x = 0; x < SIDE; x++) {
-            if (x >= columns || cell.column >= channels) continue;
-            epilogue.finish(Vec<T, 1>{row[x] + own_bias}, corner + y * walk.y.result_step + x * walk.x.result_step, channel);
-        }
-    };
-#pragma unroll
-    for (u32 y = 0; y < SIDE; y++) {
-        if (y < rows && !is_spoiled(y)) finish_row(sums[y], y);
+    const u32 existing = ((1 << columns) - 1) * 0x1111 & (1 << rows * SIDE) - 1;
+    if (__any_sync(~0u, !(fabs(total) < INFINITY)) || (verdict.drowned & existing) != 0) {
+        convolve(sums, source, filter + channel * result_stride, source_stride, walk, cell);
     }
-    if (spoiled == 0) return;
-#pragma unroll 1
-    for (u32 y = 0; y < rows; y++) {
-        if (!is_spoiled(y)) continue;
-        T direct[SIDE] = {};
-        convolve_row(direct, source, filter + channel * result_stride, source_stride, walk, cell, y);
-        finish_row(direct, y);
+    if (cell.column >= channels) return;
+    const Epilogue epilogue = {result, nullptr, residual, activation, accumulate};
+    const u32 corner = cell.image * walk.result_image + cell.top * walk.y.result_step + cell.left * walk.x.result_step;
+#pragma unroll
+    for (u32 i = 0; i < WINDOWS; i++) {
+        const u32 y = i / SIDE, x = i % SIDE;
+        if (existing >> i & 1) epilogue.finish(Vec<T, 1>{sums[y][x] + own_bias}, corner + y * walk.y.result_step + x * walk.x.result_step, channel);
     }
 }
