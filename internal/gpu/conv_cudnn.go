@@ -30,8 +30,7 @@ func planFusedCuDNN(b *builder, d op.Conv) error {
 	case d.Pass != op.ConvFilterGrad && d.Epilogue != op.Epilogue{}:
 		return backend.Refuse("has no epilogue")
 	}
-	// Its first suggestion for groups is often a kernel for each group.
-	b.reluctant = d.Pass != op.ConvFilterGrad && (d.Groups > 1 || b.Arch == 90 && d.Type.IsHalf())
+	b.reluctant = d.Pass != op.ConvFilterGrad && b.Arch == 90 && d.Type.IsHalf()
 	return planCuDNN(0)(b, d)
 }
 
@@ -71,14 +70,27 @@ type cudnnCall struct {
 	workspace   ref
 }
 
+// cudnnRefusal keeps from cuDNN the problems for which some of its engines, with no numerical
+// note to mark them, give wrong results around a NaN or an infinity.
+func cudnnRefusal(d *op.Conv) error {
+	switch filterGrad := d.Pass == op.ConvFilterGrad; {
+	case d.Groups > 1 && (!filterGrad || d.Groups == d.InChannels):
+		return backend.Refuse("may spread a NaN beyond its group or window")
+	case filterGrad && !d.Type.IsHalf() && !d.TF32:
+		return backend.Refuse("may spread a NaN over a filter gradient that is not for tensor cores")
+	case d.Pass == op.ConvForward && d.Type.IsHalf():
+		return backend.Refuse("may turn −Inf into 0 in a forward pass of a half type")
+	}
+	return nil
+}
+
 func cudnnSpec(d *op.Conv) (spec driver.ConvSpec, err error) {
 	sizes := func(l op.Layout) [4]int64 {
 		return [4]int64{int64(l.Shape[0]), int64(l.Shape[1]), int64(l.Shape[2]), int64(l.Shape[3])}
 	}
 	spec = driver.ConvSpec{Pass: int(d.Pass), Type: cudnnTypes[d.Type], X: sizes(d.XLayout()), W: sizes(d.WLayout()), Y: sizes(d.YLayout()), TF32: d.TF32}
-	if d.Pass == op.ConvFilterGrad && d.Groups > 1 && d.Groups == d.InChannels {
-		// Some of its engines spread a NaN over all the taps, and have no numerical note that says so.
-		return spec, backend.Refuse("has no depthwise filter gradient")
+	if err := cudnnRefusal(d); err != nil {
+		return spec, err
 	}
 	for i := range spec.Pad {
 		// Some engines accept uneven padding, and then give a wrong filter gradient.

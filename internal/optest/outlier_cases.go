@@ -6,8 +6,24 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-// convOutlierCases are layers that Winograd's algorithms take, which mix neighbouring pixels.
-func convOutlierCases() (cases []Case) {
+func convOutlierCases() []Case { return append(winogradOutlierCases(), libraryOutlierCases()...) }
+
+// libraryOutlierCases are layers that some of cuDNN's engines get wrong.
+func libraryOutlierCases() (cases []Case) {
+	add := func(d op.Conv, operand int, value float64) {
+		last := d.Operands()[operand].Len() - 1
+		cases = append(cases, Case{Desc: d}.With("the ends", Outlier{operand, []int{0, last}, value}))
+	}
+	add(Convolution(op.ConvForward, op.Float16, 2, 32, 32, 8, Square(10, 3, 1, 1)), op.ConvX, nan)
+	add(Convolution(op.ConvInputGrad, op.Float16, 2, 32, 32, 8, Square(10, 3, 1, 1)), op.ConvY, nan)
+	add(Convolution(op.ConvForward, op.Float16, 2, 8, 8, 1, Square(11, 3, 2, 1)), op.ConvX, -inf)
+	add(Convolution(op.ConvFilterGrad, op.Float32, 2, 32, 32, 1, Square(12, 5, 1, 0)), op.ConvX, nan)
+	add(Convolution(op.ConvFilterGrad, op.Float32, 2, 45, 45, 45, Square(8, 3, 1, 0)), op.ConvX, nan)
+	return cases
+}
+
+// winogradOutlierCases are layers for the algorithms that mix neighbouring pixels.
+func winogradOutlierCases() (cases []Case) {
 	places := []struct {
 		name   string
 		ranges [][2]int
