@@ -8,8 +8,8 @@ import (
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/devicetest"
+	"github.com/tenon/tenon/internal/onnx/file"
 	"github.com/tenon/tenon/internal/onnx/ir"
-	"github.com/tenon/tenon/internal/onnxfile"
 	"github.com/tenon/tenon/onnx"
 )
 
@@ -33,26 +33,26 @@ var harmless = map[string]string{
 }
 
 // otherValues returns values to try for an attribute.
-func otherValues(t *testing.T, kind onnxfile.AttributeType) (values []onnxfile.Attribute) {
+func otherValues(t *testing.T, kind file.AttributeType) (values []file.Attribute) {
 	switch kind {
-	case onnxfile.Int:
+	case file.Int:
 		for _, v := range []int{0, 1, 2, 3, -1, 10, 11} { // The last two are float16 and float64.
-			values = append(values, onnxfile.Attribute{Ints: []int{v}})
+			values = append(values, file.Attribute{Ints: []int{v}})
 		}
-	case onnxfile.Ints:
+	case file.Ints:
 		for count := 1; count <= 4; count++ {
 			for v := range 3 {
-				values = append(values, onnxfile.Attribute{Ints: slices.Repeat([]int{v}, count)})
+				values = append(values, file.Attribute{Ints: slices.Repeat([]int{v}, count)})
 			}
 		}
-	case onnxfile.Float:
-		values = []onnxfile.Attribute{{Floats: []float64{0.05}}, {Floats: []float64{3}}}
-	case onnxfile.Floats:
-		values = []onnxfile.Attribute{{Floats: []float64{3, 3, 3, 3}}}
-	case onnxfile.String, onnxfile.Strings:
-		values = []onnxfile.Attribute{{Strings: []string{"nonsense"}}}
-	case onnxfile.DenseTensor:
-		values = []onnxfile.Attribute{{Tensor: storedTensor(t, "", filled(7, 1))}}
+	case file.Float:
+		values = []file.Attribute{{Floats: []float64{0.05}}, {Floats: []float64{3}}}
+	case file.Floats:
+		values = []file.Attribute{{Floats: []float64{3, 3, 3, 3}}}
+	case file.String, file.Strings:
+		values = []file.Attribute{{Strings: []string{"nonsense"}}}
+	case file.DenseTensor:
+		values = []file.Attribute{{Tensor: storedTensor(t, "", filled(7, 1))}}
 	}
 	for i := range values {
 		values[i].Type = kind
@@ -61,12 +61,12 @@ func otherValues(t *testing.T, kind onnxfile.AttributeType) (values []onnxfile.A
 }
 
 // hasEffect reports whether another value of a node's attribute changes the outputs, or is refused by the operator.
-func hasEffect(t *testing.T, dev *tenon.Device, s specimen, n *onnxfile.Node, name string) bool {
+func hasEffect(t *testing.T, dev *tenon.Device, s specimen, n *file.Node, name string) bool {
 	before, err := s.run(dev)
 	if err != nil {
 		return false
 	}
-	return slices.ContainsFunc(otherValues(t, s.schema(n).Attributes[name].Type), func(a onnxfile.Attribute) bool {
+	return slices.ContainsFunc(otherValues(t, s.schema(n).Attributes[name].Type), func(a file.Attribute) bool {
 		n.Attributes[name] = &a
 		after, err := s.run(dev)
 		return !errors.Is(err, onnx.ErrInvalid) && !reflect.DeepEqual(before, after)
@@ -90,7 +90,7 @@ func TestEveryAttributeHasAnEffect(t *testing.T) {
 		lastOpset := map[string]int{}
 		for opset := 1; opset <= ir.NewestOpset; opset++ {
 			for name, a := range ir.Lookup(op, opset).Attributes {
-				if a.Type != onnxfile.Subgraph && op != "Constant" { // The load makes sure that these are used.
+				if a.Type != file.Subgraph && op != "Constant" { // The load makes sure that these are used.
 					lastOpset[name] = opset
 				}
 			}

@@ -11,8 +11,8 @@ import (
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/devicetest"
-	"github.com/tenon/tenon/internal/onnxbuild"
-	"github.com/tenon/tenon/internal/onnxfile"
+	"github.com/tenon/tenon/internal/onnx/file"
+	"github.com/tenon/tenon/internal/onnx/file/onnxbuild"
 	"github.com/tenon/tenon/internal/stablefile"
 	"github.com/tenon/tenon/onnx"
 )
@@ -62,8 +62,8 @@ func TestAFileThatChangesDuringALoadIsAnError(t *testing.T) {
 			} {
 				path := saved(t, model)
 				must(0, os.WriteFile(filepath.Join(filepath.Dir(path), "data"), data, 0o600))(t)
-				err := onnx.LoadAfter(dev, path, func(file *onnxfile.Model, files *onnxfile.Files) {
-					must(files.External(file.Graph.Initializers[2]))(t)
+				err := onnx.LoadAfter(dev, path, func(decoded *file.Model, files *file.Files) {
+					must(files.External(decoded.Graph.Initializers[2]))(t)
 					must(0, change(filepath.Join(filepath.Dir(path), name)))(t)
 				})
 				if !errors.Is(err, stablefile.ErrChanged) {

@@ -15,9 +15,9 @@ import (
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/devicetest"
+	"github.com/tenon/tenon/internal/onnx/file"
+	"github.com/tenon/tenon/internal/onnx/file/onnxbuild"
 	"github.com/tenon/tenon/internal/onnx/ir"
-	"github.com/tenon/tenon/internal/onnxbuild"
-	"github.com/tenon/tenon/internal/onnxfile"
 	"github.com/tenon/tenon/onnx"
 )
 
@@ -99,8 +99,8 @@ func (v *vandal) elementType() tenon.DType {
 	return oneOf(v.random, f32, tenon.Float16, tenon.BFloat16, tenon.Float64, tenon.Int64, tenon.Int32, tenon.Int8, tenon.Uint8, tenon.Uint64, tenon.Bool)
 }
 
-func (v *vandal) setInput(p *onnxfile.Port, a tenon.Array) {
-	v.inputs[p.Name], p.Type = a, onnxfile.ElementType(onnxbuild.Code(a.Type))
+func (v *vandal) setInput(p *file.Port, a tenon.Array) {
+	v.inputs[p.Name], p.Type = a, file.ElementType(onnxbuild.Code(a.Type))
 	v.note("%s is %v", p.Name, a)
 }
 
@@ -128,7 +128,7 @@ func (v *vandal) damageInputsAlike() {
 	}
 }
 
-func (v *vandal) damageTensor(g *onnxfile.Graph) {
+func (v *vandal) damageTensor(g *file.Graph) {
 	at := v.random.IntN(max(len(v.inputs)+len(g.Initializers), 1))
 	if at < len(g.Initializers) {
 		old := g.Initializers[at]
@@ -141,30 +141,30 @@ func (v *vandal) damageTensor(g *onnxfile.Graph) {
 	}
 }
 
-func (v *vandal) damageAttribute(n *onnxfile.Node) {
+func (v *vandal) damageAttribute(n *file.Node) {
 	known := v.schema(n).Attributes
 	if len(known) == 0 {
 		return
 	}
 	name := oneOf(v.random, slices.Sorted(maps.Keys(known))...)
-	a := onnxfile.Attribute{Type: known[name].Type}
+	a := file.Attribute{Type: known[name].Type}
 	if stated := n.Attributes[name]; stated != nil {
 		a = *stated
 	}
 	switch a.Type {
-	case onnxfile.Int:
+	case file.Int:
 		a.Ints = []int{v.integer()}
-	case onnxfile.Float:
+	case file.Float:
 		a.Floats = []float64{v.float()}
-	case onnxfile.String:
+	case file.String:
 		a.Strings = []string{oneOf(v.random, "", "?", "SAME_LOWER", "bidirectional", "cubic", "reflect", "add", "max", "ii->i", "...i,i", "ij->ijj")}
-	case onnxfile.Ints:
+	case file.Ints:
 		a.Ints = damagedList(v.random, a.Ints, v.integer)
-	case onnxfile.Floats:
+	case file.Floats:
 		a.Floats = damagedList(v.random, a.Floats, v.float)
-	case onnxfile.Strings:
+	case file.Strings:
 		a.Strings = damagedList(v.random, a.Strings, func() string { return oneOf(v.random, "Relu", "Affine", "?") })
-	case onnxfile.DenseTensor:
+	case file.DenseTensor:
 		a.Tensor = storedTensor(v.t, "", v.array(noise(1)))
 	}
 	if n.Attributes[name] = &a; v.random.IntN(8) == 0 {
@@ -173,18 +173,18 @@ func (v *vandal) damageAttribute(n *onnxfile.Node) {
 	v.note("%s of %s is %+v", name, n.Op, n.Attributes[name])
 }
 
-func (v *vandal) damageWiring(g *onnxfile.Graph, n *onnxfile.Node) {
+func (v *vandal) damageWiring(g *file.Graph, n *file.Node) {
 	other := func() string { return oneOf(v.random, append(slices.Clone(oneOf(v.random, g.Nodes...).Inputs), "")...) }
 	switch how := v.random.IntN(8); {
 	case how == 0 && len(n.Inputs) > 0:
 		at, name := v.random.IntN(len(n.Inputs)), fmt.Sprint("list", len(v.done))
-		g.Nodes = append(g.Nodes, &onnxfile.Node{Op: "SequenceConstruct", Inputs: []string{n.Inputs[at]}, Outputs: []string{name}, Attributes: map[string]*onnxfile.Attribute{}})
+		g.Nodes = append(g.Nodes, &file.Node{Op: "SequenceConstruct", Inputs: []string{n.Inputs[at]}, Outputs: []string{name}, Attributes: map[string]*file.Attribute{}})
 		n.Inputs[at] = name
 	case how == 1:
 		n.Outputs = append(n.Outputs, fmt.Sprint("more", len(v.done)))
-		g.Outputs = append(g.Outputs, onnxfile.Port{Name: n.Outputs[len(n.Outputs)-1]})
+		g.Outputs = append(g.Outputs, file.Port{Name: n.Outputs[len(n.Outputs)-1]})
 	case how == 2:
-		g.Outputs = damagedList(v.random, g.Outputs, func() onnxfile.Port { return onnxfile.Port{Name: other()} })
+		g.Outputs = damagedList(v.random, g.Outputs, func() file.Port { return file.Port{Name: other()} })
 	case how == 3:
 		v.Opsets[""] = ir.OldestOpset + v.random.IntN(ir.NewestOpset-ir.OldestOpset+1)
 	default:

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/devicetest"
-	"github.com/tenon/tenon/internal/onnxbuild"
+	"github.com/tenon/tenon/internal/onnx/file/onnxbuild"
 	"github.com/tenon/tenon/onnx"
 )
 

@@ -4,24 +4,24 @@ import (
 	"errors"
 
 	"github.com/tenon/tenon"
-	"github.com/tenon/tenon/internal/onnxfile"
+	"github.com/tenon/tenon/internal/onnx/file"
 )
 
 // LoadDecoded is Parse for a model that a test has decoded, and perhaps changed.
-func LoadDecoded(dev *tenon.Device, file *onnxfile.Model, options ...Option) (*Model, error) {
-	m := newModel(dev, options)
-	if err := m.load(file, &onnxfile.Files{}); err != nil {
+func LoadDecoded(dev *tenon.Device, decoded *file.Model, options ...Option) (*Model, error) {
+	m := &Model{}
+	if err := m.loader(dev, options)(decoded, &file.Files{}); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil
 }
 
 // LoadAfter loads and closes a model. It calls meddle once the file is decoded.
-func LoadAfter(dev *tenon.Device, path string, meddle func(*onnxfile.Model, *onnxfile.Files)) error {
-	m := newModel(dev, nil)
-	err := onnxfile.Read(path, func(file *onnxfile.Model, files *onnxfile.Files) error {
-		meddle(file, files)
-		return m.load(file, files)
+func LoadAfter(dev *tenon.Device, path string, meddle func(*file.Model, *file.Files)) error {
+	m := &Model{}
+	err := file.Read(path, func(decoded *file.Model, files *file.Files) error {
+		meddle(decoded, files)
+		return m.loader(dev, nil)(decoded, files)
 	})
 	return errors.Join(err, m.Close())
 }

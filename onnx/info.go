@@ -1,14 +1,14 @@
 package onnx
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/onnx/file"
 	"github.com/tenon/tenon/internal/onnx/ir"
-	"github.com/tenon/tenon/internal/onnxfile"
+	"github.com/tenon/tenon/internal/onnx/lower"
 )
 
 // Info is what a file says of a model.
@@ -36,21 +36,7 @@ type Port struct {
 }
 
 // String spells a port as in "input float32[batch 3 224 224]".
-func (p Port) String() string {
-	sizes := []string{"..."}
-	if p.Shape != nil {
-		sizes = nil
-	}
-	for i, size := range p.Shape {
-		if sizes = append(sizes, fmt.Sprint(size)); size < 0 {
-			sizes[i] = cmp.Or(p.Axes[i], "?")
-		}
-	}
-	if p.Type == 0 {
-		return fmt.Sprint(p.Name, " ", sizes)
-	}
-	return fmt.Sprintf("%s %v%v", p.Name, p.Type, sizes)
-}
+func (p Port) String() string { return ir.SpellPort(p.Name, p.Type, p.Shape, p.Axes) }
 
 // An OperatorUse counts the nodes of one operator.
 type OperatorUse struct {
@@ -65,8 +51,8 @@ type OperatorUse struct {
 // Inspect describes a model without loading its weights. It takes the options that [Load] would get.
 func Inspect(path string, options ...Option) (info Info, err error) {
 	s := readOptions(options)
-	err = onnxfile.Read(path, func(file *onnxfile.Model, _ *onnxfile.Files) error {
-		info = *describe(file, s.check(file))
+	err = file.Read(path, func(decoded *file.Model, _ *file.Files) error {
+		info = *describe(decoded, s.check(decoded))
 		return nil
 	})
 	if err != nil {
@@ -76,22 +62,22 @@ func Inspect(path string, options ...Option) (info Info, err error) {
 }
 
 // check holds a file to the table of operators, and to the settings.
-func (s *settings) check(file *onnxfile.Model) *ir.Model {
-	checked := ir.Check(file, func(op string) bool { return s.custom[op] != nil })
-	quantises := func(op string) bool { return checked.Uses[op]+checked.Uses[microsoft+op] > 0 }
-	if s.half && slices.ContainsFunc([]string{"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"}, quantises) {
+func (s *settings) check(decoded *file.Model) *ir.Model {
+	checked := ir.Check(decoded, func(op string) bool { return s.program.Custom[op] != nil })
+	quantises := func(op string) bool { return checked.Uses[op]+checked.Uses[ir.Qualified("com.microsoft", op)] > 0 }
+	if s.program.Half && slices.ContainsFunc([]string{"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"}, quantises) {
 		checked.Unsupported = append(checked.Unsupported, "half precision for a quantised model")
 	}
 	return checked
 }
 
-func describe(file *onnxfile.Model, checked *ir.Model) *Info {
+func describe(decoded *file.Model, checked *ir.Model) *Info {
 	info := &Info{
-		Producer: file.Producer, Opset: file.Opsets[""], Metadata: file.Metadata, Unsupported: slices.Concat(checked.Unsupported, checked.Faults),
+		Producer: decoded.Producer, Opset: decoded.Opsets[""], Metadata: decoded.Metadata, Unsupported: slices.Concat(checked.Unsupported, checked.Faults),
 		Inputs: newPorts(checked.Graph.Inputs), Defaults: newPorts(checked.Graph.Defaults), Outputs: newPorts(checked.Graph.Outputs),
 	}
 	for _, name := range slices.Sorted(maps.Keys(checked.Uses)) {
-		use := OperatorUse{Name: name, Nodes: checked.Uses[name], Supported: !checked.Lacks(name), OnHost: operators[name].onHost}
+		use := OperatorUse{Name: name, Nodes: checked.Uses[name], Supported: !checked.Lacks(name), OnHost: lower.OnHost(name)}
 		info.Operators = append(info.Operators, use)
 	}
 	return info
@@ -99,14 +85,7 @@ func describe(file *onnxfile.Model, checked *ir.Model) *Info {
 
 func newPorts(from []ir.Port) (ports []Port) {
 	for _, p := range from {
-		ports = append(ports, newPort(p))
+		ports = append(ports, Port{p.Name, p.Type.DType(), p.Sizes(), p.Axes})
 	}
 	return ports
-}
-
-func newPort(p ir.Port) Port {
-	if p.Shaped && p.Shape == nil {
-		p.Shape = []int{}
-	}
-	return Port{p.Name, p.Type.DType(), p.Shape, p.Axes}
 }

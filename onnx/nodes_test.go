@@ -17,7 +17,7 @@ import (
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/devicetest"
 	"github.com/tenon/tenon/internal/need"
-	"github.com/tenon/tenon/internal/onnxfile"
+	"github.com/tenon/tenon/internal/onnx/file"
 	"github.com/tenon/tenon/onnx"
 )
 
@@ -76,7 +76,7 @@ func difference(got, want tenon.Array, relative, absolute float64) error {
 
 func readTensor(t *testing.T, folder, kind string, i int) tenon.Array {
 	data := must(os.ReadFile(filepath.Join(folder, "test_data_set_0", fmt.Sprintf("%s_%d.pb", kind, i))))(t)
-	return must(must(onnxfile.DecodeTensor(data))(t).Array(nil))(t)
+	return must(must(file.DecodeTensor(data))(t).Array(nil))(t)
 }
 
 // runNodeTest runs a case three times: directly, as it is recorded, and as a replay. It returns any refusal.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/devicetest"
-	"github.com/tenon/tenon/internal/onnxbuild"
+	"github.com/tenon/tenon/internal/onnx/file/onnxbuild"
 )
 
 // A nodeCase is a model of one node. Its inputs are arrays, or nil for one that is left out.

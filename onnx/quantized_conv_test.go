@@ -8,7 +8,7 @@ import (
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/devicetest"
-	"github.com/tenon/tenon/internal/onnxbuild"
+	"github.com/tenon/tenon/internal/onnx/file/onnxbuild"
 )
 
 // An integerConvCase is a random convolution of bytes, with one zero point for each output channel.

@@ -12,9 +12,9 @@ import (
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/need"
+	"github.com/tenon/tenon/internal/onnx/file"
+	"github.com/tenon/tenon/internal/onnx/file/onnxbuild"
 	"github.com/tenon/tenon/internal/onnx/ir"
-	"github.com/tenon/tenon/internal/onnxbuild"
-	"github.com/tenon/tenon/internal/onnxfile"
 	"github.com/tenon/tenon/onnx"
 )
 
@@ -27,16 +27,16 @@ type sample struct {
 
 // A specimen is a decoded copy of a sample, which a test may change.
 type specimen struct {
-	*onnxfile.Model
+	*file.Model
 	inputs arrays
 }
 
 func (s sample) decode(t testing.TB) specimen {
-	file := must(onnxfile.Decode(s.data))(t)
-	for i := range file.Graph.Inputs {
-		file.Graph.Inputs[i].Shaped, file.Graph.Inputs[i].Shape = false, nil
+	decoded := must(file.Decode(s.data))(t)
+	for i := range decoded.Graph.Inputs {
+		decoded.Graph.Inputs[i].Shaped, decoded.Graph.Inputs[i].Shape = false, nil
 	}
-	return specimen{file, maps.Clone(s.inputs)}
+	return specimen{decoded, maps.Clone(s.inputs)}
 }
 
 func (s specimen) run(dev *tenon.Device, options ...onnx.Option) (arrays, error) {
@@ -49,8 +49,8 @@ func (s specimen) run(dev *tenon.Device, options ...onnx.Option) (arrays, error)
 }
 
 // graphs returns the main graph and all subgraphs.
-func (s specimen) graphs() []*onnxfile.Graph {
-	all := []*onnxfile.Graph{s.Graph}
+func (s specimen) graphs() []*file.Graph {
+	all := []*file.Graph{s.Graph}
 	for i := 0; i < len(all); i++ {
 		for _, n := range all[i].Nodes {
 			for _, name := range slices.Sorted(maps.Keys(n.Attributes)) {
@@ -63,12 +63,12 @@ func (s specimen) graphs() []*onnxfile.Graph {
 	return all
 }
 
-func (s specimen) schema(n *onnxfile.Node) *ir.Schema {
+func (s specimen) schema(n *file.Node) *ir.Schema {
 	return ir.Lookup(ir.Qualified(n.Domain, n.Op), s.Opsets[""])
 }
 
-func storedTensor(t testing.TB, name string, a tenon.Array) *onnxfile.Tensor {
-	return must(onnxfile.DecodeTensor(onnxbuild.Header(name, a.Type, a.Shape...).Bytes(9, a.Data)))(t)
+func storedTensor(t testing.TB, name string, a tenon.Array) *file.Tensor {
+	return must(file.DecodeTensor(onnxbuild.Header(name, a.Type, a.Shape...).Bytes(9, a.Data)))(t)
 }
 
 // nodeSamples returns the node tests that tenon loads, other than those that write an operator out as many.
@@ -80,13 +80,13 @@ func nodeSamples(t *testing.T) (samples []sample) {
 		}
 		folder := filepath.Join(root, entry.Name())
 		s := sample{entry.Name(), must(os.ReadFile(filepath.Join(folder, "model.onnx")))(t), arrays{}}
-		checked, bytes := ir.Check(must(onnxfile.Decode(s.data))(t), func(string) bool { return false }), 0
+		checked, bytes := ir.Check(must(file.Decode(s.data))(t), func(string) bool { return false }), 0
 		if len(checked.Unsupported) > 0 {
 			continue
 		}
 		for i, p := range checked.Graph.Inputs {
 			data := must(os.ReadFile(filepath.Join(folder, "test_data_set_0", fmt.Sprintf("input_%d.pb", i))))(t)
-			s.inputs[p.Name], bytes = must(must(onnxfile.DecodeTensor(data))(t).Array(nil))(t), bytes+len(data)
+			s.inputs[p.Name], bytes = must(must(file.DecodeTensor(data))(t).Array(nil))(t), bytes+len(data)
 		}
 		if bytes < 1<<15 {
 			samples = append(samples, s)

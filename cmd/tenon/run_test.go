@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/tenon/tenon"
-	"github.com/tenon/tenon/internal/onnxbuild"
+	"github.com/tenon/tenon/internal/onnx/file/onnxbuild"
 	"github.com/tenon/tenon/npy"
 )
 

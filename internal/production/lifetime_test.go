@@ -12,7 +12,7 @@ import (
 
 	"github.com/tenon/tenon"
 	dt "github.com/tenon/tenon/internal/devicetest"
-	"github.com/tenon/tenon/internal/onnxbuild"
+	"github.com/tenon/tenon/internal/onnx/file/onnxbuild"
 	"github.com/tenon/tenon/internal/optest"
 	"github.com/tenon/tenon/onnx"
 )

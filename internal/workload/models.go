@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/tenon/tenon"
-	"github.com/tenon/tenon/internal/onnxbuild"
+	"github.com/tenon/tenon/internal/onnx/file/onnxbuild"
 	"github.com/tenon/tenon/onnx"
 )
 

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tenon/tenon/internal/onnxfile"
+	"github.com/tenon/tenon/internal/onnx/file"
 )
 
 // The limits of a model once its functions are written out.
@@ -22,23 +22,23 @@ const mostFaults = 10
 type builder struct {
 	model           *Model
 	isCustom        func(op string) bool
-	functions       map[[3]string]*onnxfile.Function // by domain, name and overload
-	counted         map[*onnxfile.Node]bool
+	functions       map[[3]string]*file.Function // by domain, name and overload
+	counted         map[*file.Node]bool
 	nodes, operands int
 	waiting         int  // nodes that wait for a subgraph or a function
 	stopped         bool // A limit was passed.
 }
 
 // Check checks every node of a file. isCustom says which operators the user supplies: those may have any inputs and attributes.
-func Check(file *onnxfile.Model, isCustom func(op string) bool) *Model {
+func Check(decoded *file.Model, isCustom func(op string) bool) *Model {
 	b := &builder{
 		model: &Model{Uses: map[string]int{}, unsupported: map[string]string{}}, isCustom: isCustom,
-		functions: map[[3]string]*onnxfile.Function{}, counted: map[*onnxfile.Node]bool{},
+		functions: map[[3]string]*file.Function{}, counted: map[*file.Node]bool{},
 	}
-	for _, fn := range file.Functions {
+	for _, fn := range decoded.Functions {
 		b.functions[[3]string{fn.Domain, fn.Name, fn.Overload}] = fn
 	}
-	g := b.graph(file.Graph, &scope{opset: file.Opsets[""]}, nil)
+	g := b.graph(decoded.Graph, &scope{opset: decoded.Opsets[""]}, nil)
 	for _, p := range slices.Concat(g.Inputs, g.Outputs) {
 		if p.Kind != "" {
 			b.lack("%s as an input or an output", p.Kind)
@@ -47,7 +47,7 @@ func Check(file *onnxfile.Model, isCustom func(op string) bool) *Model {
 		}
 	}
 	const firstWithDefaults = 4 // Before this IR version, every stored tensor had to be listed as an input.
-	if file.IRVersion < firstWithDefaults {
+	if decoded.IRVersion < firstWithDefaults {
 		g.Defaults = nil
 	}
 	b.model.Graph, b.model.Unsupported = g, slices.Sorted(maps.Values(b.model.unsupported))
@@ -86,7 +86,7 @@ func (b *builder) countOperands(more int) bool {
 }
 
 // tensorOf returns the type of a tensor, and notes an element type that tenon lacks.
-func (b *builder) tensorOf(t onnxfile.ElementType) Type {
+func (b *builder) tensorOf(t file.ElementType) Type {
 	if t != 0 && t.DType() == 0 {
 		b.lack("the type %v", t)
 	}
@@ -94,14 +94,14 @@ func (b *builder) tensorOf(t onnxfile.ElementType) Type {
 }
 
 // graph builds the main graph or a subgraph. A subgraph's inputs have the given types, as far as that list goes.
-func (b *builder) graph(from *onnxfile.Graph, outer *scope, given []Type) *Graph {
+func (b *builder) graph(from *file.Graph, outer *scope, given []Type) *Graph {
 	g := &Graph{Stored: from.Initializers}
 	if !b.countOperands(len(from.Initializers) + len(from.Inputs) + len(from.Outputs)) {
 		return g
 	}
 	sc := &scope{outer: outer, graph: g, values: map[string]*Value{}, opset: outer.opset, call: outer.call, depth: outer.depth + 1}
 	for _, t := range from.Initializers {
-		sc.values[t.Name] = &Value{b.tensorOf(t.Type), t}
+		sc.values[t.Name] = &Value{Type: b.tensorOf(t.Type), Stored: t}
 	}
 	for _, p := range from.Inputs {
 		declared := b.tensorOf(p.Type)
@@ -134,12 +134,12 @@ func (b *builder) graph(from *onnxfile.Graph, outer *scope, given []Type) *Graph
 }
 
 // add appends a node to its scope's graph. The nodes of that scope which compute its inputs are there already.
-func (b *builder) add(sc *scope, from *onnxfile.Node) {
+func (b *builder) add(sc *scope, from *file.Node) {
 	b.nodes++
 	if !b.within(b.nodes, maxNodes, "it has more than %d nodes") || !b.countOperands(len(from.Inputs)+len(from.Outputs)+len(from.Attributes)) {
 		return
 	}
-	n := &Node{Name: from.Name, Op: Qualified(from.Domain, from.Op), Opset: sc.opset, Attributes: map[string]*onnxfile.Attribute{}}
+	n := &Node{Name: from.Name, Op: Qualified(from.Domain, from.Op), Opset: sc.opset, Attributes: map[string]*file.Attribute{}}
 	for _, name := range from.Outputs {
 		n.Name = cmp.Or(n.Name, name)
 	}
@@ -190,7 +190,7 @@ func (b *builder) inline(outer *scope, n *Node, outputs int, c *call) {
 	}
 }
 
-func (b *builder) addOperator(sc *scope, n *Node, from *onnxfile.Node, attributes map[string]scopedAttribute) {
+func (b *builder) addOperator(sc *scope, n *Node, from *file.Node, attributes map[string]scopedAttribute) {
 	if sc.call == nil || !b.counted[from] {
 		if b.model.Uses[n.Op]++; sc.call != nil {
 			b.counted[from] = true
@@ -214,7 +214,7 @@ func (b *builder) addOperator(sc *scope, n *Node, from *onnxfile.Node, attribute
 			n.Outputs[i] = &Value{}
 		}
 	}
-	if b.isCustom(n.Op) {
+	if n.Custom = b.isCustom(n.Op); n.Custom {
 		b.checkCustom(n)
 	} else if n.Schema = b.schemaOf(n, from.Domain); n.Schema != nil && !b.stopped {
 		if err := b.checkNode(n); err != nil {

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/tenon/tenon"
-	"github.com/tenon/tenon/internal/onnxfile"
+	"github.com/tenon/tenon/internal/onnx/file"
 )
 
 // checkNode holds a node to its schema, and sets the types of its outputs.
@@ -128,7 +128,7 @@ func (b *builder) outputElement(n *Node, o *Operand, variables map[string]tenon.
 }
 
 // elementIn returns the element type that an attribute names or, if it is a constant's value, that it has. a may be nil.
-func elementIn(name string, a *onnxfile.Attribute) onnxfile.ElementType {
+func elementIn(name string, a *file.Attribute) file.ElementType {
 	const float32Code, int64Code = 1, 7
 	switch {
 	case a == nil:
@@ -140,7 +140,7 @@ func elementIn(name string, a *onnxfile.Attribute) onnxfile.ElementType {
 	case strings.HasPrefix(name, "value_int"):
 		return int64Code
 	case len(a.Ints) == 1:
-		return onnxfile.ElementType(a.Ints[0])
+		return file.ElementType(a.Ints[0])
 	}
 	return 0
 }

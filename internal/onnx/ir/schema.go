@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/tenon/tenon"
-	"github.com/tenon/tenon/internal/onnxfile"
+	"github.com/tenon/tenon/internal/onnx/file"
 )
 
 // The opsets of the standard domain that the table covers in full.
@@ -61,10 +61,10 @@ type Class struct {
 
 // An Attribute is an attribute of a schema.
 type Attribute struct {
-	Type     onnxfile.AttributeType
+	Type     file.AttributeType
 	Required bool
-	Default  *onnxfile.Attribute // nil if it has none
-	Values   Range               // of each integer
+	Default  *file.Attribute // nil if it has none
+	Values   Range           // of each integer
 }
 
 // A Range includes both of its ends.
@@ -116,7 +116,7 @@ func Lookup(name string, opset int) *Schema {
 
 // Default returns the value that an attribute has where a node leaves it out, or nil. An attribute that only
 // comes with a later opset has the default that it gets then. The schema may be nil.
-func (s *Schema) Default(name string) *onnxfile.Attribute {
+func (s *Schema) Default(name string) *file.Attribute {
 	if s == nil {
 		return nil
 	} else if a, ok := s.Attributes[name]; ok {

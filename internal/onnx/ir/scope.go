@@ -1,7 +1,7 @@
 package ir
 
 import (
-	"github.com/tenon/tenon/internal/onnxfile"
+	"github.com/tenon/tenon/internal/onnx/file"
 )
 
 // A scope has the names of one graph, or of one call of a function.
@@ -17,25 +17,25 @@ type scope struct {
 
 // A producer is a node of the file on its way into the graph.
 type producer struct {
-	node    *onnxfile.Node
+	node    *file.Node
 	started bool
 	seen    int // how many of its inputs have been looked at
 }
 
 // A call is one use of a function.
 type call struct {
-	function   *onnxfile.Function
+	function   *file.Function
 	attributes map[string]scopedAttribute
 }
 
 // A scopedAttribute knows where it was written, as that decides what the names in a subgraph mean.
 type scopedAttribute struct {
-	*onnxfile.Attribute
+	*file.Attribute
 	scope *scope
 }
 
 // resolve replaces each reference by the caller's attribute or the function's default. With neither, it is left out.
-func (sc *scope) resolve(stated map[string]*onnxfile.Attribute) map[string]scopedAttribute {
+func (sc *scope) resolve(stated map[string]*file.Attribute) map[string]scopedAttribute {
 	resolved := make(map[string]scopedAttribute, len(stated))
 	for name, a := range stated {
 		if a.Reference == "" || sc.call == nil {
@@ -74,8 +74,8 @@ func (b *builder) find(sc *scope, name string) (*Value, bool) {
 }
 
 // addAll adds a scope's nodes. Some tools write them in any order.
-func (b *builder) addAll(sc *scope, nodes []*onnxfile.Node) {
-	if !b.within(sc.depth, onnxfile.MaxNesting, "its graphs and functions nest more than %d deep") {
+func (b *builder) addAll(sc *scope, nodes []*file.Node) {
+	if !b.within(sc.depth, file.MaxNesting, "its graphs and functions nest more than %d deep") {
 		return
 	}
 	producers := make([]producer, len(nodes))

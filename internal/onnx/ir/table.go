@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/tenon/tenon"
-	"github.com/tenon/tenon/internal/onnxfile"
+	"github.com/tenon/tenon/internal/onnx/file"
 )
 
 // tableText explains its own notation. A mistake in it is a panic, which this package's tests meet first.
@@ -160,11 +160,11 @@ func (it item) input(variables map[string]Class) Operand {
 
 func (it item) attribute() Attribute {
 	typ, text, hasDefault := strings.Cut(it.typ, "=")
-	a := Attribute{Type: onnxfile.AttributeType(slices.Index(onnxfile.AttributeTypes, typ)), Required: strings.HasSuffix(it.name, "!"), Values: it.bounds}
+	a := Attribute{Type: file.AttributeType(slices.Index(file.AttributeTypes, typ)), Required: strings.HasSuffix(it.name, "!"), Values: it.bounds}
 	if !hasDefault {
 		return a
 	}
-	a.Default = &onnxfile.Attribute{Type: a.Type}
+	a.Default = &file.Attribute{Type: a.Type}
 	for word := range strings.SplitSeq(text, "/") {
 		switch strings.TrimSuffix(typ, "s") {
 		case "int":

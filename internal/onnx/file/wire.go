@@ -1,0 +1,107 @@
+package file
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// The limits of a file. A protobuf's lengths are checked against what is left of it, so no size can be claimed.
+const (
+	MaxNesting  = 32      // of graphs in graphs
+	MaxMessages = 1 << 23 // nodes, attributes, tensors and the like
+)
+
+// ErrTruncated is the error for a file that ends too soon.
+var ErrTruncated = errors.New("the file is truncated")
+
+// A decoder keeps its first error, after which every message seems empty.
+type decoder struct {
+	err             error
+	depth, messages int
+}
+
+func (d *decoder) fail(format string, args ...any) {
+	if d.err == nil {
+		d.err = fmt.Errorf(format, args...)
+	}
+}
+
+// A field holds a number, or bytes that are a part of the file.
+type field struct {
+	id     protowire.Number
+	kind   protowire.Type
+	number uint64
+	bytes  []byte
+}
+
+func (f field) text() string { return string(f.bytes) }
+
+func (d *decoder) fields(message []byte) iter.Seq[field] {
+	return func(yield func(field) bool) {
+		if d.messages++; d.messages > MaxMessages {
+			d.fail("it has more than %d parts", MaxMessages)
+		}
+		for len(message) > 0 && d.err == nil {
+			id, kind, size := protowire.ConsumeTag(message)
+			f := field{id: id, kind: kind}
+			if size > 0 {
+				message = message[size:]
+				size = f.consume(message)
+			}
+			if !d.took(size) || !yield(f) {
+				return
+			}
+			message = message[size:]
+		}
+	}
+}
+
+func (f *field) consume(data []byte) (size int) {
+	switch f.kind {
+	case protowire.VarintType:
+		f.number, size = protowire.ConsumeVarint(data)
+	case protowire.Fixed64Type:
+		f.number, size = protowire.ConsumeFixed64(data)
+	case protowire.Fixed32Type:
+		var bits uint32
+		bits, size = protowire.ConsumeFixed32(data)
+		f.number = uint64(bits)
+	case protowire.BytesType:
+		f.bytes, size = protowire.ConsumeBytes(data)
+	}
+	return size
+}
+
+func (d *decoder) took(size int) bool {
+	if size < 0 && errors.Is(protowire.ParseError(size), io.ErrUnexpectedEOF) {
+		d.fail("%w", ErrTruncated)
+	} else if size <= 0 {
+		d.fail("it is not an ONNX model, or is damaged")
+	}
+	return size > 0
+}
+
+// numbers visits a repeated field, packed or not.
+func (d *decoder) numbers(f field, kind protowire.Type, visit func(uint64)) {
+	if f.kind != protowire.BytesType {
+		visit(f.number)
+	}
+	for data := f.bytes; len(data) > 0; {
+		one := field{kind: kind}
+		size := one.consume(data)
+		if !d.took(size) {
+			return
+		}
+		visit(one.number)
+		data = data[size:]
+	}
+}
+
+func (d *decoder) ints(list []int, f field) []int {
+	d.numbers(f, protowire.VarintType, func(v uint64) { list = append(list, int(v)) })
+	return list
+}

@@ -1,0 +1,65 @@
+package lower
+
+import (
+	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/onnx/ir"
+)
+
+// This file runs the nodes that the pass for half precision adds. A float32 value that is held in float16 is called narrowed.
+
+var halfOperators = map[string]operator{
+	ir.ToFloat16: {compute: func(c *call) []*value { return []*value{c.narrow(c.input(0))} }},
+	ir.ToFloat32: {compute: func(c *call) []*value { return []*value{c.widen(c.input(0))} }},
+	// The check must run on the device, even for a constant.
+	ir.CheckMask: {compute: func(c *call) []*value { return []*value{c.checkMask(c.input(0))} }, opaque: true},
+}
+
+// isNarrowed reports whether a value of the type t stands for one of float32.
+func (c *call) isNarrowed(t tenon.DType) bool { return c.Half && t == tenon.Float16 }
+
+func (c *call) narrow(x *value) *value {
+	if x.dtype != tenon.Float32 {
+		return x
+	} else if w, ok := pendingAs[*weights](x); ok && w.product.a.dtype == tenon.Float16 {
+		return &value{dtype: tenon.Float16, shape: x.shape, pending: w} // They can still become attention.
+	}
+	return c.formula(tenon.Float16, "$1", x)
+}
+
+func (c *call) widen(x *value) *value {
+	if !c.isNarrowed(x.dtype) {
+		return x
+	}
+	y := c.formula(tenon.Float32, "$1", x)
+	f := y.pending.(*formula)
+	f.name, f.leavesHalf = ir.ToFloat32, true
+	return y
+}
+
+// beforeWidening returns the narrowed value that v is a pending cast of, or else v.
+func beforeWidening(v *value) *value {
+	if f, ok := pendingAs[*formula](v); ok && f.name == ir.ToFloat32 {
+		return f.args[0]
+	}
+	return v
+}
+
+// reportOverflow ends the run if a narrowed value has overflowed.
+func (c *call) reportOverflow(values ...*value) {
+	for _, v := range values {
+		c.tensor(c.widen(v))
+	}
+}
+
+// checkMask hands a mask on. If a row of it is all −∞, attention rightly gives NaN in float16. So that
+// this is not taken for an overflow, the check narrows a NaN for such a row; see op.AlarmEntered.
+func (c *call) checkMask(mask *value) *value {
+	if mask = c.materialized(mask); mask.dtype == tenon.Float32 && mask.len() > 0 {
+		peaks := c.tensor(mask)
+		if peaks.Rank() > 0 {
+			peaks = c.Max(peaks, -1)
+		}
+		c.tensor(c.formula(tenon.Float16, "$1 - $1", computed(peaks)))
+	}
+	return mask
+}

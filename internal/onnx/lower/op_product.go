@@ -1,0 +1,190 @@
+package lower
+
+import (
+	"math"
+	"slices"
+
+	"github.com/tenon/tenon"
+)
+
+// A contraction is a matrix product or a convolution that waits for what it can take into its epilogue.
+type contraction struct {
+	name                 string
+	a, b, bias, residual *value
+	alpha                float64
+	biasAxis             int // of the result; −1 if it takes no bias
+	// convolve is nil for a matrix product.
+	convolve func(s *tenon.Scope, x, w, bias *tensor, options ...tenon.Option) *tensor
+	options  []tenon.Option
+}
+
+func init() {
+	defineValue("MatMul", func(c *call) *value { return c.matMul(c.input(0), c.input(1)) })
+	defineValue("Gemm", gemm)
+}
+
+func (p *contraction) operands() []*value { return []*value{p.a, p.b, p.bias, p.residual} }
+
+func (p *contraction) label() string { return p.name }
+
+func (p *contraction) compute(c *call, _ *value) *tensor { return p.finish(c) }
+
+func (p *contraction) finish(c *call, options ...tenon.Option) *tensor {
+	options = append(options, p.options...)
+	bias := c.tensor(p.bias)
+	if bias != nil {
+		bias = c.Reshape(bias, p.bias.len())
+	}
+	if p.residual != nil {
+		options = append(options, tenon.Residual(c.tensor(p.residual)))
+	}
+	if p.convolve != nil {
+		return p.convolve(c.Scope, c.tensor(p.a), c.tensor(p.b), bias, options...)
+	}
+	if bias != nil {
+		options = append(options, tenon.Bias(bias))
+	}
+	if p.alpha != 1 {
+		options = append(options, tenon.Alpha(p.alpha))
+	}
+	return c.MatMul(c.tensor(p.a), c.tensor(p.b), options...)
+}
+
+// isModerate reports whether a factor may be a product's alpha. Several such factors together stay far inside float32.
+func isModerate(factor float64) bool { return math.Abs(factor) >= 1e-6 && math.Abs(factor) <= 1e6 }
+
+// scaleProduct returns v · factor, or nil unless v is a matrix product with room for it. Two factors
+// are not joined, as the result of the first may overflow or underflow, except where float16 stands for float32.
+func (c *call) scaleProduct(v *value, factor float64) *value {
+	p, ok := pendingAs[*contraction](v)
+	if !ok || p.convolve != nil || p.bias != nil || p.residual != nil || !isModerate(factor) || p.alpha != 1 && !c.isNarrowed(v.dtype) ||
+		!isModerate(p.alpha*factor) {
+		return nil
+	}
+	return p.edited(c, v, func(p *contraction) { p.alpha *= factor })
+}
+
+// edited returns a copy of v, which is p's value, that has taken the call's node in.
+func (p *contraction) edited(c *call, v *value, edit func(*contraction)) *value {
+	next := *p
+	if edit(&next); next.name != c.op {
+		next.name += "+" + c.op
+	}
+	return &value{dtype: v.dtype, shape: v.shape, pending: &next}
+}
+
+// addToProduct returns v + term, or nil unless v is a product with room for it.
+func (c *call) addToProduct(v, term *value) *value {
+	p, ok := pendingAs[*contraction](v)
+	if !ok || p.residual != nil || !spreads(term.shape, v.shape) || term.dtype != v.dtype || p.biasAxis < 0 {
+		return nil
+	}
+	fromEnd := len(v.shape) - p.biasAxis
+	isBias := len(term.shape) >= fromEnd && term.shape[len(term.shape)-fromEnd] == v.shape[p.biasAxis] && term.len() == v.shape[p.biasAxis]
+	switch {
+	case isBias && p.bias == nil:
+		return p.edited(c, v, func(p *contraction) { p.bias = c.materialized(term) })
+	case p.convolve == nil || term.len() == v.len(): // A convolution would have to copy a smaller one out.
+		return p.edited(c, v, func(p *contraction) { p.residual = c.materialized(term) })
+	}
+	return nil
+}
+
+// productShape is the shape of a·b, as NumPy has it.
+func (c *call) productShape(a, b []int) []int {
+	if len(a) == 0 || len(b) == 0 || a[len(a)-1] != b[max(len(b)-2, 0)] {
+		c.fail("the shapes %v and %v cannot be multiplied", a, b)
+	}
+	shape := c.broadcast(a[:max(len(a)-2, 0)], b[:max(len(b)-2, 0)])
+	if len(a) > 1 {
+		shape = append(shape, a[len(a)-2])
+	}
+	if len(b) > 1 {
+		shape = append(shape, b[len(b)-1])
+	}
+	return shape
+}
+
+// unscaled splits off a factor that v has yet to be multiplied by, to be applied after a product. That is
+// safe only where float16 stands for float32: the sums are in float32, and cannot overflow or underflow.
+func (c *call) unscaled(v *value) (*value, float64) {
+	if f, ok := pendingAs[*formula](v); ok && f.factor != 0 && c.isNarrowed(v.dtype) {
+		return c.materialized(f.args[0]), f.factor
+	}
+	return c.materialized(v), 1
+}
+
+func (c *call) matMul(a, b *value) *value {
+	shape := c.productShape(a.shape, b.shape)
+	if !a.dtype.IsFloat() {
+		return computed(c.Reshape(c.wideIntegerProduct(c.tensor(a), c.tensor(b)), shape...))
+	} else if y := c.quantizedMatMul(a, b); y != nil {
+		return y
+	} else if y := c.attend(a, b); y != nil {
+		return y
+	}
+	a, first := c.unscaled(a)
+	b, second := c.unscaled(b)
+	p := &contraction{name: c.op, a: a, b: b, alpha: first * second, biasAxis: len(shape) - 1}
+	if len(a.shape) == 1 || len(b.shape) == 1 {
+		p.biasAxis = -1
+	}
+	return &value{dtype: a.dtype, shape: shape, pending: p}
+}
+
+// wideIntegerProduct adds up one outer product at a time, as no kernel takes these types.
+func (c *call) wideIntegerProduct(a, b *tensor) *tensor {
+	if a.Rank() == 1 {
+		a = c.Unsqueeze(a, 0)
+	}
+	if b.Rank() == 1 {
+		b = c.Unsqueeze(b, 1)
+	}
+	sum := c.Zeros(a.Type(), c.productShape(a.Shape(), b.Shape())...)
+	if sum.Len() == 0 {
+		return sum
+	}
+	for k := range a.Dim(-1) {
+		c.Nested(func(s *tenon.Scope) { s.Copy(sum, s.Add(sum, s.Mul(s.Slice(a, -1, k, k+1), s.Slice(b, -2, k, k+1)))) })
+	}
+	return sum
+}
+
+func (c *call) transposedIf(flag string, v *value) *value {
+	if len(v.shape) != 2 {
+		c.fail("an operand of the shape %v is no matrix", v.shape)
+	} else if !c.flag(flag) {
+		return v
+	}
+	if d, ok := pendingAs[*dequantized](v); ok && d.block == 0 {
+		turned := *d
+		turned.axis, turned.codes = 1-d.axis, c.deriveValue(d.codes, "transposed", func(s *tenon.Scope, x *tensor) *tensor { return s.Transpose(x, 0, 1) })
+		return &value{dtype: v.dtype, shape: slices.Clone(turned.codes.shape), pending: &turned}
+	}
+	return computed(c.Transpose(c.tensor(v), 0, 1))
+}
+
+func gemm(c *call) *value {
+	a := c.input(0)
+	if rank := len(a.shape); rank == 2 || c.opset < 29 {
+		a = c.transposedIf("transA", a)
+	} else if rank > 2 && c.flag("transA") {
+		a = computed(c.Transpose(c.tensor(a), rank-2, rank-1))
+	}
+	times := func(v *value, factor float64) *value {
+		if factor == 1 {
+			return v
+		} else if y := c.scaleProduct(v, factor); y != nil {
+			return y
+		}
+		return computed(c.Scale(c.tensor(v), factor))
+	}
+	y := times(c.matMul(a, c.transposedIf("transB", c.input(1))), c.float("alpha"))
+	beta := c.float("beta")
+	if !c.has(2) || beta == 0 {
+		return y
+	} else if !spreads(c.input(2).shape, y.shape) {
+		c.fail("C of the shape %v does not broadcast to the product's, %v", c.input(2).shape, y.shape)
+	}
+	return c.add(y, times(c.materialized(c.input(2)), beta))
+}

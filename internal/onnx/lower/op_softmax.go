@@ -1,0 +1,51 @@
+package lower
+
+import (
+	"github.com/tenon/tenon/internal/onnx/ir"
+)
+
+func init() {
+	define("LogSoftmax", func(c *call) *tensor { return c.overClasses(c.logSoftmax) })
+	for _, name := range []string{"Softmax", ir.GuardedSoftmax} {
+		defineValue(name, softmax)
+	}
+	define("Hardmax", func(c *call) *tensor {
+		return c.overClasses(func(x *tensor, axis int) *tensor {
+			return c.Cast(c.Equal(c.Unsqueeze(c.ArgMax(x, axis), axis), c.along(c.positions(x.Dim(axis)), axis, x.Rank())), x.Type())
+		})
+	})
+}
+
+// overClasses joins the axes from the stated one on, before opset 13.
+func (c *call) overClasses(f func(x *tensor, axis int) *tensor) *tensor {
+	x, axis := c.x(0), c.tailAxis()
+	if shape := x.Shape(); x.Len() == 0 {
+		return x
+	} else if c.opset < 13 {
+		return c.Reshape(f(c.Reshape(x, append(x.Shape()[:axis], product(shape[axis:]))...), axis), shape...)
+	}
+	return f(x, axis)
+}
+
+func softmax(c *call) *value {
+	x, guarded := c.input(0), c.op == ir.GuardedSoftmax
+	if w := pendingWeights(x, guarded); w != nil && c.tailAxis() == len(x.shape)-1 {
+		return &value{dtype: x.dtype, shape: x.shape, pending: w}
+	}
+	return computed(c.guardIf(guarded, c.overClasses(c.Softmax)))
+}
+
+func (c *call) guardIf(guarded bool, x *tensor) *tensor {
+	if guarded {
+		return c.eval("where(isnan(x), 0, x)", x)
+	}
+	return x
+}
+
+// logSoftmax keeps the digits of a log-probability near 0, which the logarithm of a sum near 1 loses.
+// At most one class has a log-probability above −0.5, and that is found again from the probabilities of the others.
+func (c *call) logSoftmax(x *tensor, axis int) *tensor {
+	y := c.LogSoftmax(c.widened(x), axis)
+	others := c.Unsqueeze(c.Sum(c.eval("where(y > -0.5, 0, exp(y))", y), axis), axis)
+	return c.eval(x.Type().String()+"(where(y > -0.5, likeliest, y))", y, c.eval("log1p(-others)", others))
+}

@@ -1,0 +1,102 @@
+// Package pass rewrites a checked ONNX graph into one that runs faster and computes the same.
+//
+// Each pass has a name and a file. Where it finds its pattern but leaves the nodes alone, it records why.
+// A pass leaves the nodes that it has made needless in the graph, for package lower to drop.
+package pass
+
+import (
+	"slices"
+
+	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/onnx/file"
+	"github.com/tenon/tenon/internal/onnx/ir"
+)
+
+// passes run in this order, after the constants are folded.
+var passes = []struct {
+	name string
+	run  func(*editor)
+}{
+	{"keep rounding", keepRounding},
+	{"fuse GELU", fuseGelu},
+	{"fuse gated activation", fuseGates},
+	{"fuse softmax guard", fuseSoftmaxGuard},
+	{"fuse layer norm", fuseLayerNorm},
+	{"fuse log-softmax", fuseLogSoftmax},
+	{"fold batch norm", foldBatchNorm},
+	{"merge projections", mergeProjections},
+	{"mark attention scores", markScores},
+	{"use half precision", useHalf},
+}
+
+// A Config has what the passes need from their caller.
+type Config struct {
+	Half bool          // whether to run float32 products in float16
+	Host *tenon.Device // a CPU, for converting weights
+	// Read returns a stored tensor. It must return the same constant each time that it is asked for one.
+	Read func(*file.Tensor) (*ir.Constant, error)
+	// Evaluate returns an array for each output of a node whose inputs are all constants. It reports false if the node must wait for a run.
+	Evaluate func(*ir.Node) ([]tenon.Array, bool)
+}
+
+// A Result is a rewritten graph.
+type Result struct {
+	Graph    *ir.Graph
+	Half     bool      // whether its float16 values stand for float32
+	Outcomes []Outcome // of the passes that found anything
+}
+
+// An Outcome says what one pass did.
+type Outcome struct {
+	Name     string
+	Applied  int
+	Declined []Refusal
+}
+
+// A Refusal counts the places that a pass left alone for one reason.
+type Refusal struct {
+	Reason string
+	Count  int
+	First  string // the name of the first such node, or "" if the reason concerns the whole model
+}
+
+func (o *Outcome) decline(node, reason string) {
+	if i := slices.IndexFunc(o.Declined, func(r Refusal) bool { return r.Reason == reason }); i >= 0 {
+		o.Declined[i].Count++
+	} else {
+		o.Declined = append(o.Declined, Refusal{reason, 1, node})
+	}
+}
+
+// An editor holds the graph that is being rewritten, and what the passes know of it.
+type editor struct {
+	Config
+	graph   *ir.Graph
+	outcome *Outcome // of the pass that is running
+
+	readers      map[*ir.Value]int // how many inputs of nodes each value was, before any rewrite
+	sensitive    valueSet          // see findSensitive
+	maskedScores valueSet          // see markScores
+	hasFloat16   bool
+}
+
+// Run returns a rewritten copy of a checked graph, which takes the given inputs. Any other input keeps its stored value.
+func Run(checked *ir.Graph, inputs []ir.Port, config Config) (_ Result, err error) {
+	e := &editor{Config: config, outcome: &Outcome{Name: "fold constants"}, readers: map[*ir.Value]int{}, maskedScores: valueSet{}}
+	if e.graph, err = (&folder{e, map[*ir.Value]*ir.Value{}}).copyGraph(checked, inputs); err != nil {
+		return Result{}, err
+	}
+	outcomes := []Outcome{*e.outcome}
+	e.sensitive = findSensitive(e.graph)
+	e.graph.Walk(func(_ *ir.Graph, n *ir.Node) {
+		for _, v := range n.Inputs {
+			e.readers[v]++
+		}
+	})
+	for _, p := range passes {
+		e.outcome = &Outcome{Name: p.name}
+		p.run(e)
+		outcomes = append(outcomes, *e.outcome)
+	}
+	return Result{e.graph, e.Half, slices.DeleteFunc(outcomes, func(o Outcome) bool { return o.Applied == 0 && len(o.Declined) == 0 })}, nil
+}
