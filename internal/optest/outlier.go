@@ -132,7 +132,7 @@ func (p *problem) reachedResultsAreDefined() bool {
 	nearOverflow := math.Abs(value) > 1e38 && math.Abs(value) < inf
 	switch d := p.Desc.(type) {
 	case op.Conv:
-		return d.Custom == nil && d.Activation <= op.ReLU && !(nearOverflow && len(p.planted) > 1)
+		return d.Custom == nil && d.Activation <= op.ReLU && (!nearOverflow || len(p.planted) == 1)
 	case op.MatMul:
 		return d.Epilogue == op.Epilogue{} && !nearOverflow
 	case op.Pool, op.Gather:

@@ -9,6 +9,9 @@ import (
 // Activate returns an activation's value and derivative at x, from the textbook
 // formulas and not from the expressions that the back ends compile.
 func Activate(a op.Activation, x float64) (y, slope float64) {
+	if a != op.Identity && math.IsInf(x, 0) { // The formulas give NaN there, and each has ReLU's limits.
+		a = op.ReLU
+	}
 	switch a {
 	case op.ReLU:
 		if x <= 0 {
