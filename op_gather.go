@@ -27,9 +27,14 @@ func (s *Scope) gather(name string, data, indices *Tensor, axis int, options []O
 	o := s.readOptions(options, gatherOptions)
 	d, shape := s.describeGather(data, indices, axis, o)
 	s.validate(d)
+	return s.end(m, s.pickBlocks(d, o.algorithm, data, indices, shape))
+}
+
+// pickBlocks runs a valid gather whose result has the given shape, and puts it on the tape.
+func (s *Scope) pickBlocks(d op.Gather, algorithm string, data, indices *Tensor, shape []int) *Tensor {
 	y := s.empty(s.dense(d.Type, shape))
 	data, indices = s.contiguous(data), s.contiguous(indices)
-	s.runGather(d, o.algorithm, data, indices, y)
+	s.runGather(d, algorithm, data, indices, y)
 	if n := s.track(y, data); n != nil {
 		indices := n.save(indices)
 		n.backward = func(s *Scope, dy *Tensor) {
@@ -43,7 +48,7 @@ func (s *Scope) gather(name string, data, indices *Tensor, axis int, options []O
 			s.runGather(d, "", grad, indices, s.contiguous(dy))
 		}
 	}
-	return s.end(m, y)
+	return y
 }
 
 // ScatterAdd returns a copy of data with updates added at the places that

@@ -214,6 +214,11 @@ func (s *Scope) reshape(x *Tensor, shape ...int) *Tensor {
 
 func (s *Scope) reshapeView(x *Tensor, l op.Layout) *Tensor {
 	y := s.alias(x, l)
+	if n := s.historyOf(x); n != nil && s.taping && s.gapOf(x) == nil && slices.Equal(l.Dims(), x.layout.Dims()) {
+		n.refs++ // The two handles share a node, so that gradients still fuse across the view.
+		y.explain().node.Store(n)
+		return y
+	}
 	if n := s.track(y, x); n != nil {
 		n.backward = func(s *Scope, dy *Tensor) { s.give(n.inputs[0], s.reshape(dy, n.inputs[0].layout.Dims()...)) }
 	}

@@ -189,6 +189,7 @@ func (o option) apply(s *settings) optionSet {
 
 // settings is the sum of a call's options.
 type settings struct {
+	spatial                          spatialSettings
 	given                            optionSet
 	activation, derivative           op.Activation
 	bias, residual, into, saved, sum *Tensor

@@ -13,6 +13,7 @@ import (
 	"github.com/tenon/tenon/internal/cpu/pool"
 	"github.com/tenon/tenon/internal/cpu/qconv"
 	"github.com/tenon/tenon/internal/cpu/reduce"
+	"github.com/tenon/tenon/internal/cpu/spatial"
 )
 
 // Open returns the CPU, at the best instruction set that TENON_ISA allows.
@@ -28,6 +29,7 @@ func Open(threads int) (backend.Backend, error) {
 	qconv.Register(m)
 	pool.Register(m)
 	gather.Register(m)
+	spatial.Register(m)
 	reduce.Register(m)
 	norm.Register(m)
 	attention.Register(m)

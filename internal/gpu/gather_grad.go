@@ -16,7 +16,7 @@ type gatherGradShape struct {
 }
 
 // sortEntries adds the sort of gather_sort.cu. It returns the sorted entries, and where each row's begin.
-func (b *builder) sortEntries(d *op.Gather, key op.DType, rows, total int) (entries, starts ref) {
+func (b *builder) sortEntries(d *op.Gather, indices ref, key op.DType, rows, total int) (entries, starts ref) {
 	const (
 		threads, digitBits = 1024, 8
 		mostBlocks         = 256 // Each block adds up the counts of all.
@@ -29,7 +29,7 @@ func (b *builder) sortEntries(d *op.Gather, key op.DType, rows, total int) (entr
 	entries, starts = b.scratch(2*total*key.Size()), b.scratch((rows+1)*key.Size())
 	spare, counts := b.scratch(2*total*key.Size()), b.scratch(g.blocks[0]<<digitBits*key.Size())
 	for shift := 0; rows>>shift > 0; shift += digitBits {
-		b.launch(named("sort_count"), g, operand(op.GatherIndex), entries, counts, faultFlag, newGatherLookup(d), rows, total, span, shift)
+		b.launch(named("sort_count"), g, indices, entries, counts, faultFlag, newGatherLookup(d), rows, total, span, shift)
 		b.launch(named("sort_scatter"), g, entries, spare, counts, total, span, shift)
 		entries, spare = spare, entries
 	}
@@ -72,7 +72,7 @@ func planStagedGatherGrad(b *builder, d op.Gather) error {
 	g := blocksOf(threads, threads*op.CeilDiv(d.Outer, group))
 	// It takes several blocks on each multiprocessor to hide the wait for the entries.
 	b.reluctant = g.blocks[0] < 3*b.Multiprocessors || elements < threads || d.Block*d.Type.Size() >= op.VectorBytes
-	entries, starts := b.sortEntries(&d, key, d.Length, d.Count)
+	entries, starts := b.sortEntries(&d, operand(op.GatherIndex), key, d.Length, d.Count)
 	g.sharedBytes = group * bytes
 	k := kernel{file: "gather_grad_staged.cu", name: "gather_grad_staged", defines: defines{"T": d.Type, "KEY": key, "GROUP": group, "THREADS": threads}}
 	b.launch(k, g, operand(op.GatherData), operand(op.GatherOut), entries, starts,
@@ -101,7 +101,7 @@ func (b *builder) sortedGatherGrad(d *op.Gather, key op.DType) {
 	if d.MatchOuter { // The lists are sorted as one.
 		s.outer, s.rows, s.entries = 1, d.Outer*d.Length, d.Outer*d.Count
 	}
-	entries, starts := b.sortEntries(d, key, s.rows, s.entries)
+	entries, starts := b.sortEntries(d, operand(op.GatherIndex), key, s.rows, s.entries)
 
 	vec := min(vectorLength(d.Type, d.Block, misalignedValues(d)), 4)
 	lanes, outerGroups := d.Block/vec, s.outer

@@ -129,6 +129,10 @@ func (p *problem) compare(position int, got, want []float64, algorithm string, s
 		if terms = 1; !d.Backward && !d.Average {
 			tolerance = 0
 		}
+	case op.Pad:
+		tolerance = 0
+	case op.Resample, op.GridSample, op.Scatter:
+		terms = 1
 	case op.Gather:
 		if terms = 1; !d.Backward {
 			tolerance = 0
