@@ -18,6 +18,9 @@ func (s *Scope) claimGrad(p *parameter, want lease) (pending bool) {
 // beginGradientWrite makes a gradient pending, and reports whether it was.
 func (s *Scope) beginGradientWrite(p *parameter) (accumulate bool) {
 	accumulate = s.claimGrad(p, writing)
+	if !s.trains(p) {
+		s.fail(ErrGradient, "a parameter was frozen between its use and Backward")
+	}
 	s.allocateGradient(p)
 	if rec := s.run.recorder; rec != nil {
 		rec.gradients[p].after = true

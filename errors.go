@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -19,6 +20,7 @@ var (
 	ErrArgument    = errors.New("wrong argument")
 	ErrIndex       = errors.New("index out of range")
 	ErrOverflow    = errors.New("float16 overflow")
+	ErrNaN         = errors.New("not a number") // only under [Policy.FindNaN]
 	ErrMixed       = errors.New("tensor of another device or scope")
 	ErrFreed       = errors.New("used after it was freed or closed")
 	ErrBusy        = errors.New("tensor in use by another scope")
@@ -36,13 +38,22 @@ type Error struct {
 	Operands []string // such as "float32[2 3]"
 	Kind     error    // one of the Err values, or a context's error
 	Err      error    // the cause
+	// File and Line say where the program called into tenon. Do fills them in. A GPU
+	// reports a bad index late, so for that they may name a later call, or the Do itself.
+	File string
+	Line int
 }
 
 func (e *Error) Error() string {
-	if len(e.Operands) == 0 {
-		return fmt.Sprintf("tenon: %s: %v", e.Op, e.Err)
+	call := e.Op
+	if len(e.Operands) > 0 {
+		call += "(" + strings.Join(e.Operands, ", ") + ")"
 	}
-	return fmt.Sprintf("tenon: %s(%s): %v", e.Op, strings.Join(e.Operands, ", "), e.Err)
+	text := fmt.Sprintf("tenon: %s: %v", call, e.Err)
+	if place := fmt.Sprintf(" (at %s:%d)", path.Base(e.File), e.Line); e.File != "" && !strings.HasSuffix(text, place) {
+		text += place
+	}
+	return text
 }
 
 // Unwrap returns the kind and the cause.
@@ -84,16 +95,26 @@ func (s *Scope) failCancelled() {
 
 // check ends the operator at hand if a layer below failed.
 func (s *Scope) check(err error) {
-	if err != nil {
+	if found, ok := err.(*Error); ok && found.Kind == ErrNaN { //nolint:errorlint // A check returns it as it is.
+		panic(found)
+	} else if err != nil {
 		s.raise(classify(s.run.opName, err))
 	}
 }
 
 func (s *Scope) raise(e *Error) {
-	for _, t := range s.run.opOperands {
-		if t != nil && e.Op == s.run.opName {
-			e.Operands = append(e.Operands, t.String())
-		}
+	if e.Op == s.run.opName {
+		e.Operands = s.run.operandNames()
 	}
 	panic(e)
+}
+
+// operandNames spells the operands of the operator at hand.
+func (r *run) operandNames() (names []string) {
+	for _, t := range r.opOperands {
+		if t != nil {
+			names = append(names, t.String())
+		}
+	}
+	return names
 }

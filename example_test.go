@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"math/rand/v2"
+	"path"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/nn"
@@ -83,8 +84,12 @@ func ExampleScope_Capture() {
 func ExampleError() {
 	err := onCPU(func(s *tenon.Scope) { s.MatMul(s.Zeros(tenon.Float32, 2, 3), s.Zeros(tenon.Float32, 4, 5)) })
 	fmt.Println(errors.Is(err, tenon.ErrShape))
-	fmt.Println(err)
+	if e := new(tenon.Error); errors.As(err, &e) {
+		fmt.Println(e.Op, e.Operands, path.Base(e.File))
+		fmt.Println(e.Err)
+	}
 	// Output:
 	// true
-	// tenon: MatMul(float32[2 3], float32[4 5]): the inner sizes K must agree, but are 3 and 4
+	// MatMul [float32[2 3] float32[4 5]] example_test.go
+	// the inner sizes K must agree, but are 3 and 4
 }

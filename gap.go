@@ -58,7 +58,7 @@ func (s *Scope) noteDependence(t *Tensor) {
 	if t.gap != nil || t.mem.gap != nil {
 		d.gap = s.joinGaps(d.gap, s.gapOf(t))
 	}
-	if n := s.historyOf(t); n != nil || t.param != nil {
+	if n := s.historyOf(t); n != nil || s.trains(t.param) {
 		if d.source = n; d.tracked {
 			d.source = nil
 		}

@@ -2,6 +2,7 @@ package tenon
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/tenon/tenon/internal/op"
 )
@@ -14,6 +15,8 @@ type parameter struct {
 	pending bool
 	// lost says that a failure has left it unknown whether an accumulated gradient was used.
 	lost bool
+	// frozen is written under the lease, and read without one. A frozen parameter has no pending gradient.
+	frozen atomic.Bool
 }
 
 // gradientOf returns the parameter whose gradient lies in mem, or nil.
@@ -134,9 +137,9 @@ type fusedActivation struct {
 	applied bool
 }
 
-// soleActivation returns the activation that made a target, if the caller alone consumes it.
+// soleActivation returns the activation that made a target, if the caller alone consumes it and its values are at hand.
 func (t target) soleActivation() *fusedActivation {
-	if t.node == nil || t.node.consumers != 1 {
+	if t.node == nil || t.node.consumers != 1 || t.node.recomputation != nil {
 		return nil
 	}
 	return t.node.activation

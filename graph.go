@@ -55,7 +55,7 @@ func (ps *programs) add(p *program) *program {
 // parameters, which the graph reads and writes in place and keeps alive. In fn,
 // reading a tensor, keeping one and writing to an input are errors.
 //
-// A replay that finds other gradients pending than the capture did, or that is
+// A replay that finds other gradients pending or other parameters frozen than the capture did, or that is
 // itself being captured, calls fn again. It fails with [ErrCapture] if a Go value
 // has changed what fn does.
 func (s *Scope) Capture(fn func(s *Scope, inputs ...*Tensor) []*Tensor, examples ...*Tensor) *Graph {
@@ -71,6 +71,7 @@ func (s *Scope) CaptureWithin(limit int, fn func(s *Scope, inputs ...*Tensor) []
 		s.fail(ErrArgument, "the function is nil")
 	}
 	s.notWhileCapturing("a capture cannot begin inside another")
+	s.notWhileRecomputing()
 	s.dropFreedGraphs()
 	g := &Graph{device: s.run.device, fn: fn, policy: s.policy, taping: s.taping, limit: limit, programs: &programs{}}
 	for _, x := range examples {
@@ -93,6 +94,7 @@ func (s *Scope) CaptureWithin(limit int, fn func(s *Scope, inputs ...*Tensor) []
 func (s *Scope) Replay(g *Graph, inputs ...*Tensor) []*Tensor {
 	defer s.takeTurn().end()
 	s.begin("Replay", inputs...)
+	s.notWhileRecomputing()
 	s.checkReplay(g, inputs)
 	if s.run.recorder != nil {
 		return s.inline(g, inputs)
@@ -132,7 +134,7 @@ func (s *Scope) inline(g *Graph, inputs []*Tensor) (outputs []*Tensor) {
 	defer func() { rec.firstKernels = outerKernels }()
 	s.nested(g.taping, func(inner *Scope) {
 		var made []*Tensor
-		inner.policy = g.policy
+		inner.policy = s.graphPolicy(g)
 		s.yield(func() { made = g.fn(inner, inputs...) })
 		for _, y := range made {
 			inner.begin("Replay", y)

@@ -69,6 +69,7 @@ func (s *Scope) uploadOnce(l op.Layout, data []byte) *Tensor {
 	if len(data) > 0 {
 		s.check(s.run.stream.Upload(t.ptr(), data))
 	}
+	s.run.forwardPass.noteUpload(t.mem, data)
 	if rec := s.run.recorder; rec != nil {
 		rec.uploadedBytes += t.mem.block.Size
 		rec.digestUpload(t, data)

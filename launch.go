@@ -44,6 +44,9 @@ func launch[D tune.Desc](s *Scope, d *D, family op.Family, a *arguments, scalars
 
 func (s *Scope) launchPlan(plan *backend.Plan, a *arguments, scalars []float64, describe func() Call) {
 	r := s.run
+	if r.forwardPass != nil {
+		s.followLaunch(plan, a, scalars, describe())
+	}
 	for i, t := range a.tensors[:a.count] {
 		if a.writes.Has(i) && t.mem.readOnly {
 			s.fail(ErrArgument, "%v came from Constant, and cannot be written; use FromArray", t)
@@ -97,6 +100,9 @@ func (s *Scope) runPlan(plan *backend.Plan, a *arguments, scalars []float64) {
 	s.noteWrites(a)
 	r.call = backend.Call{Args: r.args[:a.count], Scalars: append(r.call.Scalars[:0], scalars...), Workspace: workspace.Ptr}
 	err := plan.Run(r.stream, &r.call)
+	if s.policy.FindNaN && err == nil {
+		err = s.newNaNCheck(plan, a).run(r.stream, &r.call)
+	}
 	r.unpin()
 	r.memory.Put(workspace)
 	s.check(err)

@@ -29,6 +29,11 @@ type Policy struct {
 	TF32 bool
 	// Nondeterministic allows sums whose order changes from run to run.
 	Nondeterministic bool
+	// FindNaN is for debugging, and is very slow. It searches all that operators write, and ends the Do with [ErrNaN]
+	// at the first NaN, even in the middle of an optimiser's step. The error names the operator and the line that
+	// called it; for a gradient, that is the line of the forward call. A replay follows the setting of the scope that
+	// replays it, for which the graph may be recorded again.
+	FindNaN bool
 }
 
 // NoWorkspace is the MaxWorkspace of a policy that allows no scratch memory at all.

@@ -1,6 +1,7 @@
 package tenon
 
 import (
+	"maps"
 	"slices"
 	"unsafe"
 
@@ -39,6 +40,7 @@ type recordedStep struct {
 	workspace *plannedBuffer // nil if the plan needs none
 	// startsOperator marks where the eager run could be cancelled, which is never inside an optimiser's step.
 	startsOperator bool
+	nanCheck       *nanCheck // nil unless the policy asks for it
 }
 
 // A place is where an operand lies: in a planned buffer, or in memory that the program holds. It is zero for an absent one.
@@ -127,7 +129,7 @@ func (s *Scope) record(describe func() Call, plan *backend.Plan, a *arguments, s
 		rec.calls[key] = &recordedCall{call, digestCall(call)}
 		rec.heapBytes += callBytes
 	}
-	step := recordedStep{call: rec.calls[key], plan: plan, args: make([]place, a.count), scalars: slices.Clone(scalars)}
+	step := recordedStep{call: rec.calls[key], plan: plan, args: make([]place, a.count), scalars: slices.Clone(scalars), nanCheck: s.newNaNCheck(plan, a)}
 	step.startsOperator, rec.atOperator = rec.atOperator, false
 	if plan.Workspace > 0 {
 		step.workspace = rec.newBuffer(plan.Workspace)
@@ -156,16 +158,20 @@ func (s *Scope) record(describe func() Call, plan *backend.Plan, a *arguments, s
 }
 
 // capture runs a graph's function with a recorder, and leaves all else as it was. The program is for the
-// gradients that are pending now, unless assumed names others.
-func (s *Scope) capture(g *Graph, assumed map[*parameter]*gradientUse) *program {
+// gradients that are pending and the parameters that are frozen now, or, unless it is nil, as for the assumed program.
+func (s *Scope) capture(g *Graph, assumed *program) *program {
 	r := s.run
 	p := &program{
 		device: r.device, external: map[*storage]lease{}, pinned: map[*storage]*holding{},
 		gradients: map[*parameter]*gradientUse{}, instances: map[*run]*instance{},
+		frozen: map[*parameter]bool{}, findsNaN: s.policy.FindNaN,
 	}
 	rec := &recorder{
 		program: p, digester: newDigester(g), calls: map[callKey]*recordedCall{}, firstSequence: r.sequence, limit: g.limit,
-		assumed: assumed, earlierGaps: map[*storage]*gap{},
+		earlierGaps: map[*storage]*gap{},
+	}
+	if assumed != nil {
+		rec.assumed, p.frozen = assumed.gradients, maps.Clone(assumed.frozen)
 	}
 	outer, completed := r.recorder, false
 	r.recorder = rec
@@ -185,7 +191,7 @@ func (s *Scope) capture(g *Graph, assumed map[*parameter]*gradientUse) *program 
 	}()
 	s.nested(g.taping, func(s *Scope) {
 		defer s.reserve("Capture")()
-		s.policy = g.policy
+		s.policy = s.graphPolicy(g)
 		s.recordFunction(g)
 	})
 	lifetimes := make([]*backend.Lifetime, len(rec.buffers))

@@ -107,10 +107,10 @@ func (d *digester) digestStep(step *recordedStep, a *arguments) {
 // first recorded, and fails if that gives other work.
 func (s *Scope) checkUnchanged(g *Graph) {
 	first := g.all()[0]
-	again := s.capture(g, first.gradients)
+	again := s.capture(g, first)
 	again.free()
 	if s.begin("Replay"); again.digest != first.digest {
-		s.fail(ErrCapture, "the graph has to be recorded again, for other pending gradients or inside another capture, "+
+		s.fail(ErrCapture, "the graph has to be recorded again, for other pending gradients, other frozen parameters, FindNaN or inside another capture, "+
 			"but its function no longer does the same work; put the Go value that has changed in a tensor, or capture a new graph")
 	}
 }

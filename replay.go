@@ -16,6 +16,8 @@ type program struct {
 	external        map[*storage]lease // all its memory outside the arena
 	pinned          map[*storage]*holding
 	gradients       map[*parameter]*gradientUse
+	frozen          map[*parameter]bool // for each parameter that it uses outside Infer, whether that was frozen
+	findsNaN        bool
 
 	// These depend on a parameter, and the program's own Backward does not pass through them. A replay gives them a gap.
 	outputAwaitsGradient []bool
@@ -46,14 +48,14 @@ type instance struct {
 	inputs, outputs []*Tensor
 }
 
-// suits reports whether the gradients are pending as the program expects.
+// suits reports whether the program was recorded for the present gradients, frozen parameters and FindNaN.
 func (s *Scope) suits(p *program) bool {
 	for param, use := range p.gradients {
 		if s.claimGrad(param, use.lease) != use.before {
 			return false
 		}
 	}
-	return true
+	return p.frozenAsRecorded() && p.findsNaN == s.policy.FindNaN
 }
 
 func (s *Scope) replay(g *Graph, p *program, inputs []*Tensor) []*Tensor {
@@ -207,8 +209,11 @@ func (s *Scope) bind(p *program, in *instance) {
 			call.Workspace = in.arena.ptr.Add(step.workspace.Offset)
 		}
 		steps = append(steps, backend.Step{Plan: step.plan, Call: call})
+		if step.nanCheck != nil {
+			steps = append(steps, backend.Step{Plan: &backend.Plan{Run: step.nanCheck.run}, Call: call})
+		}
 	}
-	recording, err := s.run.stream.Record(steps)
+	recording, err := s.run.recordSteps(p, steps)
 	s.checkInterruptible(err)
 	s.run.device.adoptRecording(recording)
 	in.recording = recording

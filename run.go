@@ -46,7 +46,7 @@ func (d *Device) do(ctx context.Context, taping bool, fn func(*Scope) error) (er
 		if s.visitorError != nil { // Whatever went wrong after it may follow from the results that it left out.
 			err, recovered = s.visitorError, nil
 		} else if misuse, ok := recovered.(*Error); ok {
-			err, recovered = misuse, nil
+			err, recovered = misuse.locate(), nil
 		}
 		err = s.finish(err, returned)
 		if recovered != nil {
@@ -87,6 +87,9 @@ type run struct {
 
 	recorder *recorder // during Capture
 	traces   []*[]Call // during Trace
+
+	forwardPass  *forwardPass // while the function of a Recompute runs
+	forwardStack callStack    // of the operator whose gradient is being computed, under Policy.FindNaN
 
 	// The operator at hand.
 	opName     string
@@ -134,7 +137,7 @@ func (s *Scope) finish(err error, returned bool) error {
 	r.unpin()
 	s.close()
 	if late := r.sync(); late != nil && err == nil {
-		err = classify("Do", late)
+		err = classify("Do", late).locate()
 	} else if late != nil && !errors.Is(err, late) {
 		err = errors.Join(classify("Do", late), err)
 	}

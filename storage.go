@@ -32,6 +32,7 @@ type storage struct {
 type sharing struct {
 	users   atomic.Int32 // the number of Dos that read it, or writerOnly
 	holding *holding
+	writer  atomic.Pointer[run] // the last to have had a lease for writing
 	cleanup runtime.Cleanup
 	// parameter is set if the memory holds a parameter's values or its gradient.
 	parameter *parameter
@@ -50,6 +51,7 @@ const (
 
 func (s *Scope) newStorage() *storage {
 	mem := &storage{device: s.run.device}
+	s.run.forwardPass.noteNew(mem)
 	mem.refs.Store(1)
 	return mem
 }
@@ -63,6 +65,7 @@ func (s *Scope) newTensor(l *op.Layout, bytes int) *Tensor {
 	t, mem := &both.Tensor, &both.storage
 	t.layout, t.mem, mem.device, mem.bytes = *l, mem, s.run.device, bytes
 	mem.refs.Store(1)
+	s.run.forwardPass.noteNew(mem)
 	if rec := s.run.recorder; rec != nil {
 		mem.planned = rec.newBuffer(bytes)
 	} else {
@@ -127,6 +130,7 @@ func (r *run) share(mem *storage) {
 	mem.shared = &sharing{holding: holding}
 	mem.shared.cleanup = runtime.AddCleanup(mem, holding.free, pool.Put)
 	mem.shared.users.Store(writerOnly)
+	mem.shared.writer.Store(r)
 	mem.refs.Add(1)
 	r.leases[mem] = writing
 }
@@ -158,6 +162,7 @@ func (s *Scope) use(mem *storage, want lease) {
 			s.fail(ErrBusy, "the tensor cannot be written while another Do reads it")
 		}
 		s.run.leases[mem] = writing
+		mem.shared.writer.Store(s.run)
 	}
 }
 

@@ -28,6 +28,10 @@ type node struct {
 	permutation []int
 	// activation is set where the result came out of a fused activation.
 	activation *fusedActivation
+	// recomputation is set while some of the saved tensors have no memory.
+	recomputation *recomputation
+	// stack has the calls that led to the operator, under Policy.FindNaN.
+	stack callStack
 
 	// While Backward runs:
 	grad      *Tensor
@@ -53,7 +57,7 @@ func (s *Scope) targetOf(t *Tensor) target {
 	if t == nil || !s.taping {
 		return target{}
 	}
-	if t.param != nil {
+	if s.trains(t.param) {
 		return target{param: t.param, layout: &t.param.grad.layout}
 	}
 	if n := s.historyOf(t); n != nil {
@@ -101,6 +105,12 @@ func (s *Scope) track(y *Tensor, inputs ...*Tensor) *node {
 		if n.inputs[i] = s.targetOf(t); n.inputs[i].node != nil {
 			n.inputs[i].node.refs++
 		}
+	}
+	if s.policy.FindNaN {
+		n.stack = currentStack()
+	}
+	if pass := r.forwardPass; pass != nil {
+		pass.nodes = append(pass.nodes, n)
 	}
 	y.explain().node.Store(n)
 	return n
@@ -178,6 +188,7 @@ func (n *node) spend() {
 	if n.grad != nil {
 		n.run.drop(n.grad)
 	}
+	n.endRecomputation(n.run)
 	n.saved, n.grad, n.backward, n.activation = nil, nil, nil, nil
 }
 
@@ -186,7 +197,7 @@ func (n *node) spend() {
 // each result can be differentiated once.
 //
 // The gradient is whole, or Backward fails with [ErrGradient] before it adds anything:
-// only [Scope.Detach] and [Scope.Infer] make a value that depends on a parameter a constant.
+// only [Scope.Detach], [Scope.Infer] and [Scope.Freeze] make a value that depends on a parameter a constant.
 func (s *Scope) Backward(loss *Tensor) {
 	defer s.takeTurn().end()
 	m := s.begin("Backward", loss)
@@ -235,11 +246,12 @@ func (s *Scope) copyGradientsInUse(nodes []*node) {
 }
 
 func (s *Scope) backward(y, dy *Tensor) {
+	s.notWhileRecomputing()
 	root := s.targetOf(y)
 	if g := s.gapOf(y); g != nil && s.taping {
 		s.failAtGap(g)
 	} else if !root.wanted() {
-		s.fail(ErrGradient, "the tensor depends on no parameter, or was made or differentiated under Infer")
+		s.fail(ErrGradient, "the tensor depends on no parameter that is not frozen, or was made or differentiated under Infer")
 	}
 	nodes := s.history(root.node)
 	s.run.dependence = dependence{}
@@ -256,9 +268,7 @@ func (s *Scope) backward(y, dy *Tensor) {
 		}
 		for _, n := range nodes {
 			if n.grad != nil {
-				m := s.begin(n.name + " gradient")
-				n.backward(s, n.grad)
-				s.end(m)
+				s.differentiate(n)
 			}
 			n.differentiated = true
 			n.spend()
@@ -273,6 +283,18 @@ func (s *Scope) backward(y, dy *Tensor) {
 			}
 		}
 	}
+}
+
+// differentiate hands a node's gradient on to its inputs.
+func (s *Scope) differentiate(n *node) {
+	if n.recomputation != nil {
+		s.recompute(n.recomputation)
+	}
+	s.run.forwardStack = n.stack
+	defer func() { s.run.forwardStack = nil }()
+	m := s.begin(n.name + " gradient")
+	n.backward(s, n.grad)
+	s.end(m)
 }
 
 // history checks the nodes that root depends on, counts their consumers, and

@@ -63,7 +63,7 @@ func (t *Tensor) Device() *Device { return t.mem.device }
 // IsParameter reports whether t came from [Scope.Parameter].
 func (t *Tensor) IsParameter() bool { return t.param != nil }
 
-// String spells the type and the shape, as in "float32[2 3]".
+// String spells the type and the shape, as in "float32[2 3]". For the values, print with %+v; see [Tensor.Format].
 func (t *Tensor) String() string { return t.layout.String() }
 
 // Free gives up the handle before its scope ends, or ends a kept tensor's life.

@@ -47,7 +47,7 @@ func (t turn) end() {
 	case !typed || top.closed && !top.failed:
 		panic(recovered) // There is no Do to tell.
 	case top.visitorError == nil:
-		top.visitorError = failure
+		top.visitorError = failure.locate()
 	}
 	runtime.Goexit()
 }

@@ -1,6 +1,9 @@
 package tenon
 
-import "github.com/tenon/tenon/internal/hook"
+import (
+	"github.com/tenon/tenon/internal/hook"
+	"github.com/tenon/tenon/internal/op"
+)
 
 // These operators change many kept tensors, all or none. They claim everything first, so that nothing can refuse once one has changed.
 
@@ -57,7 +60,7 @@ func (s *Scope) copyAll(name string, destinations, sources []*Tensor, gradients 
 	for i, g := range gradients {
 		s.admit(g.Parameter.(*Tensor))
 		p := s.parameterOf(g.Parameter.(*Tensor))
-		if s.use(p.grad.mem, writing); g.Value != nil {
+		if s.use(p.grad.mem, writing); g.Value != nil && s.trains(p) {
 			s.admit(g.Value.(*Tensor))
 			s.allocateGradient(p)
 			backups[i] = s.conform(g.Value.(*Tensor), p.grad.layout)
@@ -69,11 +72,26 @@ func (s *Scope) copyAll(name string, destinations, sources []*Tensor, gradients 
 	for i, g := range gradients {
 		p := g.Parameter.(*Tensor).param
 		s.endGradient(p)
+		if !s.trains(p) {
+			continue
+		}
 		if p.lost = g.Lost; g.Value != nil {
 			s.copyInto(p.grad, backups[i])
 			p.pending, s.run.gradientBackups[p] = true, backups[i].handle(backups[i].layout)
 		}
 	}
+}
+
+// keptZeros makes a kept tensor at once, even during a capture.
+func (s *Scope) keptZeros(t op.DType, shape []int) *Tensor {
+	defer s.takeTurn().end()
+	s.begin("Zeros")
+	rec := s.run.recorder
+	s.run.recorder = nil
+	defer func() { s.run.recorder = rec }()
+	zeros := s.full(s.dense(t, shape), 0)
+	s.keep(zeros)
+	return zeros
 }
 
 func (s *Scope) gradientState(t *Tensor) hook.Gradient {

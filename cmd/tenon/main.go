@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -63,8 +64,13 @@ command line or a problem that makes no sense.`,
 	return exitFailure
 }
 
+// sourcePlace matches the line of this command's source that the library's errors give.
+var sourcePlace = regexp.MustCompile(` \(at \w+\.go:\d+\)`)
+
 // message names the command once, though the library's errors name it too.
-func message(err error) string { return "tenon: " + strings.ReplaceAll(err.Error(), "tenon: ", "") }
+func message(err error) string {
+	return "tenon: " + sourcePlace.ReplaceAllString(strings.ReplaceAll(err.Error(), "tenon: ", ""), "")
+}
 
 // A usageError is a mistake in what the user asked for.
 type usageError struct{ error }

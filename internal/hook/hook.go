@@ -4,6 +4,7 @@ package hook
 
 import (
 	"github.com/tenon/tenon/internal/expr"
+	"github.com/tenon/tenon/internal/op"
 )
 
 // An Update runs a program over tensors and writes the results in place. Inputs
@@ -17,6 +18,9 @@ type Update struct {
 // Step applies the updates and clears the parameters' gradients, all or nothing:
 // it is not cancelled midway, and does nothing after a bad index on the device.
 var Step func(scope any, name string, updates []Update, parameters []any)
+
+// KeptZeros returns a kept *tenon.Tensor of zeros. It works during a capture too, and is then no part of the graph.
+var KeptZeros func(scope any, t op.DType, shape []int) any
 
 // A Gradient is the state of a parameter's gradient.
 type Gradient struct {
