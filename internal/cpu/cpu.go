@@ -13,6 +13,7 @@ import (
 	"github.com/tenon/tenon/internal/cpu/pool"
 	"github.com/tenon/tenon/internal/cpu/qconv"
 	"github.com/tenon/tenon/internal/cpu/reduce"
+	"github.com/tenon/tenon/internal/cpu/sequence"
 	"github.com/tenon/tenon/internal/cpu/spatial"
 )
 
@@ -31,6 +32,7 @@ func Open(threads int) (backend.Backend, error) {
 	gather.Register(m)
 	spatial.Register(m)
 	reduce.Register(m)
+	sequence.Register(m)
 	norm.Register(m)
 	attention.Register(m)
 	return m, nil

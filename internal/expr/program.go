@@ -91,8 +91,16 @@ func (p *Program) append(in Instr) {
 }
 
 // Inline returns the program's outputs as expressions of other inputs.
-func (p *Program) Inline(inputs ...*Expr) []*Expr {
+func (p *Program) Inline(inputs ...*Expr) []*Expr { return p.InlineWithScalarsFrom(0, inputs...) }
+
+// InlineWithScalarsFrom is Inline that numbers the scalars from first on, so that several programs can share one list.
+func (p *Program) InlineWithScalarsFrom(first int, inputs ...*Expr) []*Expr {
 	nodes, outputs := p.expand(inputs), make([]*Expr, len(p.Outputs))
+	for at, in := range p.Code {
+		if in.Op == OpScalar {
+			nodes[at].index += first
+		}
+	}
 	for i, at := range p.Outputs {
 		outputs[i] = nodes[at]
 	}

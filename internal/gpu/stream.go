@@ -47,7 +47,7 @@ func (s *stream) faultReport() *faultReport { return (*faultReport)(unsafe.Point
 const faultOverflow = 3
 
 // faultFamilies gives the family for each of the prelude's FaultKinds that is a bad index.
-var faultFamilies = [...]op.Family{1: op.FamilyGather, 2: op.FamilyCrossEntropy}
+var faultFamilies = [...]op.Family{1: op.FamilyGather, 2: op.FamilyCrossEntropy, 7: op.FamilyMultinomial}
 
 // The prelude's Fault is a flag and then the address of the report.
 const faultFlagBytes, faultBytes = 8, 16

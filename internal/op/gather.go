@@ -42,6 +42,9 @@ func (e *IndexError) Error() string {
 	if e.Family == FamilyCrossEntropy {
 		return fmt.Sprintf("label %d is out of range for %d classes", e.Index, e.Length)
 	}
+	if e.Family == FamilyMultinomial {
+		return fmt.Sprintf("row %d of the probabilities has a negative, infinite or NaN value, or too few positive ones to draw from", e.Index)
+	}
 	return fmt.Sprintf("index %d is out of range for an axis of length %d", e.Index, e.Length)
 }
 

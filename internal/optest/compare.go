@@ -111,6 +111,10 @@ func (p *problem) compare(position int, got, want []float64, algorithm string, s
 		default:
 			tolerance = 0
 		}
+	case op.Scan, op.Rotary:
+		terms = 1
+	case op.Sort:
+		tolerance = 0
 	case op.Softmax:
 		if d.Backward || d.Log {
 			terms = 1
