@@ -69,6 +69,8 @@ func classify(name string, err error) *Error {
 		e.Kind, e.Op = ErrIndex, "Gather"
 		if index.Family == op.FamilyCrossEntropy {
 			e.Op = "CrossEntropy"
+		} else if index.Family == op.FamilyMultinomial {
+			e.Kind, e.Op = ErrArgument, "Multinomial"
 		}
 	case errors.Is(err, op.ErrOverflow):
 		e.Kind = ErrOverflow

@@ -1,6 +1,8 @@
 package tenon
 
 import (
+	"math"
+
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/expr"
 	"github.com/tenon/tenon/internal/op"
@@ -24,6 +26,17 @@ func (s *Scope) Uniform(state *Tensor, shape ...int) *Tensor {
 	return s.uniform(state, s.dense(op.Float32, shape))
 }
 
+// normalProgram is the Box–Muller transform of two uniform numbers.
+var normalProgram = expr.Compile(2, expr.Const(1).Sub(in0).Then(expr.OpLog).Times(-2).Then(expr.OpSqrt).Mul(in1.Times(2*math.Pi).Then(expr.OpCos)))
+
+// Normal returns [Float32] values with a mean of 0 and a standard deviation of 1, and moves
+// on the state, which comes from [Scope.RandomState]. Devices differ only by rounding.
+func (s *Scope) Normal(state *Tensor, shape ...int) *Tensor {
+	defer s.takeTurn().end()
+	m, l := s.begin("Normal", state), s.dense(op.Float32, shape)
+	return s.end(m, s.elementwise(normalProgram, nil, op.Float32, s.uniform(state, l), s.uniform(state, l)))
+}
+
 var dropoutProgram = expr.Compile(2, expr.Select(in1, in0.Mul(expr.Scalar(0)), expr.Const(0)))
 
 var keepProgram = expr.Compile(1, expr.Apply(expr.OpLessEqual, expr.Scalar(0), in0))
@@ -44,10 +57,14 @@ func (s *Scope) Dropout(x *Tensor, p float64, state *Tensor) *Tensor {
 	return s.end(m, s.elementwise(dropoutProgram, []float64{scale}, x.layout.Type, x, kept))
 }
 
-func (s *Scope) uniform(state *Tensor, l op.Layout) *Tensor {
+func (s *Scope) needRandomState(state *Tensor) {
 	if want := op.Dense(op.Uint64, 2); state.layout.Type != want.Type || !state.layout.SamePlaces(&want) || state.offset%op.VectorBytes != 0 {
 		s.fail(ErrArgument, "the state must come from RandomState, not be %v", state)
 	}
+}
+
+func (s *Scope) uniform(state *Tensor, l op.Layout) *Tensor {
+	s.needRandomState(state)
 	y := s.empty(l)
 	if d := (op.Random{Len: y.Len()}); d.Len > 0 {
 		var a arguments

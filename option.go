@@ -159,6 +159,12 @@ const (
 	optExcludeSelf
 	optCausal
 	optMask
+	optExclusive
+	optReverse
+	optDescending
+	optSmallest
+	optInterleaved
+	optReplacement
 	optShift
 	optAlgorithm
 	optExpression
@@ -169,7 +175,9 @@ var optionNames = [...]string{
 	"an activation", "Bias", "Residual", "Alpha", "OutputType", "Into or AddTo", "Save", "Derivative", "SumA or SumB", "Stride", "Dilation",
 	"Padding", "OutputPadding", "Groups", "CeilMode", "ExcludePadding", "WrapNegative", "MatchOuter",
 	"a padding mode", "PadValue or PadWith", "an interpolation", "AlignCorners", "Antialias", "a way to combine", "ExcludeSelf",
-	"Causal", "Mask", "Shift", "Algorithm",
+	"Causal", "Mask",
+	"Exclusive", "Reverse", "Descending", "Smallest", "Interleaved", "Replacement",
+	"Shift", "Algorithm",
 	"an expression", "PlainSoftmax",
 }
 
