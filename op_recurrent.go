@@ -90,7 +90,7 @@ func (s *Scope) recurrent(kind *cellKind, x *Tensor, r *Recurrence) []*Tensor {
 	u.form, u.scalars = s.describeCell(kind, r, order)
 	u.stages = u.form.stages()
 	var live *Tensor
-	if r.Lengths != nil {
+	if r.Lengths != nil && u.batch > 0 && u.hidden > 0 {
 		live = s.liveSteps(r.Lengths, u.steps)
 		x = s.elementwise(maskProgram, nil, u.Type, x, live) // A NaN in the padding must not reach the weights' gradients.
 	}

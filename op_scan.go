@@ -66,15 +66,14 @@ func (s *Scope) scan(d op.Scan, x *Tensor, axis int) *Tensor {
 }
 
 var (
-	isZeroProgram = expr.Compile(1, isZero(in0))
 	// These two take x and the number of zeros up to and including each element.
 	liftFirstZeroProgram = expr.Compile(2, expr.Select(isFirstZero, expr.Const(1), in0))
-	cumProdGradProgram   = expr.Compile(4, expr.Select(isZero(in1), in2.Div(in0), expr.Select(isFirstZero, expr.Input(3), expr.Const(0))))
+	cumProdGradProgram   = expr.Compile(4, expr.Select(equalsZero(in1), in2.Div(in0), expr.Select(isFirstZero, expr.Input(3), expr.Const(0))))
 
-	isFirstZero = isZero(in0).Mul(expr.Apply(expr.OpEqual, in1, expr.Const(1)))
+	isFirstZero = equalsZero(in0).Mul(expr.Apply(expr.OpEqual, in1, expr.Const(1)))
 )
 
-func isZero(e *expr.Expr) *expr.Expr { return expr.Apply(expr.OpEqual, e, expr.Const(0)) }
+func equalsZero(e *expr.Expr) *expr.Expr { return expr.Apply(expr.OpEqual, e, expr.Const(0)) }
 
 // cumProdGradient sums dy·y over the results that hold an element, and divides by that element. For
 // the first zero of a line it uses the products with 1 in its place. Later elements have no effect.
