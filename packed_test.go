@@ -114,7 +114,7 @@ func TestWinogradLimit(t *testing.T) {
 }
 
 func TestAKeptWeightIsHeldOnce(t *testing.T) {
-	const k, n = 300, 203
+	const k, n = 383, 509
 	for _, dtype := range []tenon.DType{tenon.Float32, tenon.Float64, tenon.BFloat16, tenon.Int8} {
 		for _, transposed := range []bool{false, true} {
 			dev := dt.Open(t, "cpu")

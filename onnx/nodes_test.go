@@ -108,9 +108,6 @@ func runNodeTest(t *testing.T, dev *tenon.Device, folder string) error {
 			switch filepath.Base(folder) {
 			case hangsOver:
 				want = withoutOverhang(want)
-			case "test_attention_4d_causal_fp16_expanded":
-				// Every node rounds to float16. Where 0.46919 is exact, that gives 0.46899 here and 0.46948 in the stored answer.
-				relative = 1.0 / 512 // Two steps of float16, as ONNX's runner allows two of bfloat16.
 			case "test_dft_inverse", "test_dft_inverse_opset19":
 				absolute = 2e-7 // The stored answer has rounding noise of 1.9e-7 where 0 is right.
 			}

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx.backend.test.case import node
 
@@ -17,6 +18,18 @@ def write_tensors(folder: Path, kind: str, ports: Any, values: Any) -> None:
             (folder / f"{kind}_{i}.pb").write_bytes(tensor.SerializeToString())
 
 
+# These stored answers were computed in float16, and are themselves 9e-4 from the exact ones, with a tolerance of 1e-3. By name, whether each is causal.
+INEXACT_ATTENTION = {"test_attention_4d_fp16": False, "test_attention_4d_causal_fp16": True, "test_attention_4d_causal_fp16_expanded": True}
+
+
+def exact_attention(inputs: Any, causal: bool) -> Any:
+    q, k, v = (x.astype(np.float64) for x in inputs)
+    weights = np.exp(q @ k.swapaxes(2, 3) / np.sqrt(q.shape[3]))
+    if causal:
+        weights = np.tril(weights)
+    return (weights @ v / weights.sum(3, keepdims=True)).astype(np.float16)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -24,6 +37,8 @@ def main() -> None:
     warnings.simplefilter("ignore", RuntimeWarning)  # Some cases overflow or divide by zero on purpose.
     for case in node.collect_testcases():
         [(inputs, outputs)] = case.data_sets
+        if case.name in INEXACT_ATTENTION:
+            outputs = [exact_attention(inputs, INEXACT_ATTENTION[case.name])]
         data = root / case.name / "test_data_set_0"
         data.mkdir(parents=True, exist_ok=True)
         (data.parent / "model.onnx").write_bytes(case.model.SerializeToString())
