@@ -24,10 +24,8 @@ func random(c *call) *tensor {
 		seed = math.Float64bits(c.float("seed"))
 	}
 	state := c.RandomState(seed)
-	u := c.Uniform(state, shape...)
 	if c.op == "RandomUniform" || c.op == "RandomUniformLike" {
-		return c.as(c.eval("low + u * width", c.float("low"), u, c.float("high")-c.float("low")), c.resultType(t))
+		return c.as(c.eval("low + u * width", c.float("low"), c.Uniform(state, shape...), c.float("high")-c.float("low")), c.resultType(t))
 	}
-	normal := c.eval("mean + scale * sqrt(-2 * log(1 - u)) * cos(2 * pi * v)", c.float("mean"), c.float("scale"), u, c.Uniform(state, shape...))
-	return c.as(normal, c.resultType(t))
+	return c.as(c.eval("mean + scale * z", c.float("mean"), c.float("scale"), c.Normal(state, shape...)), c.resultType(t))
 }

@@ -1,5 +1,7 @@
 package lower
 
+import "github.com/tenon/tenon"
+
 func init() { define("RotaryEmbedding", rotaryEmbedding) }
 
 func rotaryEmbedding(c *call) *tensor {
@@ -19,17 +21,5 @@ func rotaryEmbedding(c *call) *tensor {
 			c.fail("cosines of the shape %v and sines of %v do not fit an input of %v", c.input(1).shape, c.input(2).shape, c.input(0).shape)
 		}
 	}
-	halves := func(x *tensor) (first, second *tensor) {
-		if c.flag("interleaved") {
-			return c.SliceStep(x, 3, 0, width, 2), c.SliceStep(x, 3, 1, width, 2)
-		}
-		return c.Slice(x, 3, 0, width/2), c.Slice(x, 3, width/2, width)
-	}
-	a, b := halves(x)
-	turned := c.kernel("a * cos_ - b * sin_, a * sin_ + b * cos_", 0).ApplyAll(c.Scope, a, c.Unsqueeze(cos, 1), b, c.Unsqueeze(sin, 1))
-	y := c.Cast(x, x.Type())
-	a, b = halves(y)
-	c.Copy(a, turned[0])
-	c.Copy(b, turned[1])
-	return c.likeInput(y)
+	return c.likeInput(c.Rotary(x, c.Unsqueeze(cos, 1), c.Unsqueeze(sin, 1), c.optionIf("interleaved", tenon.Interleaved())))
 }
