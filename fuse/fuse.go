@@ -45,7 +45,7 @@ type Kernel struct {
 	manner  expr.Manner
 	// programs has one for each set of the arguments that are tensors.
 	programs sync.Map
-	watched  atomic.Pointer[Kernel] // what hook.Watch has made of it
+	checking atomic.Pointer[Kernel] // what WithOverflowCheck returns
 }
 
 // Compile makes a kernel. The names give the order of its arguments; with none,
@@ -144,20 +144,23 @@ func (k *Kernel) WithFastMath() *Kernel {
 	return fast
 }
 
-func (k *Kernel) clone() *Kernel {
-	return &Kernel{names: k.names, outputs: k.outputs, types: k.types, manner: k.manner}
+// WithOverflowCheck returns the kernel with a check of its float16 values. It ends the scope with [tenon.ErrOverflow],
+// on a GPU at the next wait, if a finite result is too large to be stored as float16. It also does so if a float16 input
+// holds an infinity or a NaN, as an earlier operator that overflowed leaves those. That second check stops for the rest of
+// the outermost scope once such a kernel has stored an infinity or a NaN as float16 that did not come from float16.
+//
+// The kernel must have one output, and cannot be an epilogue. Its gradient is not checked.
+func (k *Kernel) WithOverflowCheck() *Kernel {
+	if k.checking.Load() == nil {
+		checking := k.clone()
+		checking.manner.Watched = true
+		k.checking.Store(checking)
+	}
+	return k.checking.Load()
 }
 
-func init() {
-	hook.Watch = func(kernel any) any {
-		k := kernel.(*Kernel)
-		if k.watched.Load() == nil {
-			watched := k.clone()
-			watched.manner.Watched = true
-			k.watched.Store(watched)
-		}
-		return k.watched.Load()
-	}
+func (k *Kernel) clone() *Kernel {
+	return &Kernel{names: k.names, outputs: k.outputs, types: k.types, manner: k.manner}
 }
 
 // Apply runs a kernel that has one output. Each argument is a [*tenon.Tensor]
@@ -179,7 +182,11 @@ func (k *Kernel) ApplyAll(s *tenon.Scope, args ...any) []*tenon.Tensor {
 // It takes no pass of its own where there is at most one other tensor, of the
 // result's type, with no [tenon.Residual] beside it, and no gradient is wanted.
 func (k *Kernel) Epilogue(args ...any) tenon.Option {
-	return hook.Epilogue(k.single(k.bind(append([]any{(*tenon.Tensor)(nil)}, args...)))).(tenon.Option)
+	e := k.single(k.bind(append([]any{(*tenon.Tensor)(nil)}, args...)))
+	if k.manner.Watched {
+		e.Err = errors.New("a kernel with an overflow check cannot be an epilogue")
+	}
+	return hook.Epilogue(e).(tenon.Option)
 }
 
 func (k *Kernel) single(e *hook.Expression) *hook.Expression {
@@ -194,6 +201,9 @@ func (k *Kernel) bind(args []any) *hook.Expression {
 	if len(args) != len(k.names) {
 		e.Err = fmt.Errorf("the kernel takes %d arguments, %q, not %d", len(k.names), k.names, len(args))
 		return e
+	}
+	if k.manner.Watched && len(k.outputs) > 1 {
+		e.Err = fmt.Errorf("an overflow check needs a kernel with one output, not %d", len(k.outputs))
 	}
 	var tensors op.OperandSet
 	for i, arg := range args {

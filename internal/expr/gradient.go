@@ -27,7 +27,9 @@ func (p *Program) PartialGradient(wanted, unused uint64) *Program {
 			outputs = append(outputs, g)
 		}
 	}
-	gradient := p.Compile(p.Inputs+len(seeds), outputs...)
+	manner := p.Manner
+	manner.Watched = false // Loss scaling looks for the infinities of a gradient itself.
+	gradient := manner.Compile(p.Inputs+len(seeds), outputs...)
 	p.gradients.Store(key, gradient)
 	return gradient
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // ErrOverflow comes from a watched Map, from the call or from the stream's next Sync.
-var ErrOverflow = errors.New("a value overflowed float16, whose largest number is 65504; run this model without WithHalf")
+var ErrOverflow = errors.New("a value overflowed float16, whose largest number is 65504; use a wider type, or run an ONNX model without WithHalf")
 
 // WatchedAlone is why only one algorithm takes a watched Map. A choice would be timed on random data, which could overflow.
 const WatchedAlone = "leaves a map that is watched for overflow to the algorithm before it"

@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	"github.com/tenon/tenon"
-	"github.com/tenon/tenon/fuse"
-	"github.com/tenon/tenon/internal/hook"
 )
 
 // A formula is elementwise work that has not run yet. A chain of formulas runs as one kernel, or in
@@ -178,7 +176,7 @@ func (f *formula) compute(c *call, v *value) *tensor {
 	}
 	kernel := c.kernel(fmt.Sprintf("%s%v(%s)", s.text.String(), v.dtype, last), len(args))
 	if watched {
-		kernel = hook.Watch(kernel).(*fuse.Kernel)
+		kernel = kernel.WithOverflowCheck()
 	}
 	return c.Reshape(kernel.Apply(c.Scope, args...), v.shape...)
 }

@@ -52,7 +52,7 @@ func (c *call) reportOverflow(values ...*value) {
 }
 
 // checkMask hands a mask on. If a row of it is all −∞, attention rightly gives NaN in float16. So that
-// this is not taken for an overflow, the check narrows a NaN for such a row; see op.AlarmEntered.
+// this is not taken for an overflow, the check narrows a NaN for such a row; see [fuse.Kernel.WithOverflowCheck].
 func (c *call) checkMask(mask *value) *value {
 	if mask = c.materialized(mask); mask.dtype == tenon.Float32 && mask.len() > 0 {
 		peaks := c.tensor(mask)

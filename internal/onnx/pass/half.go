@@ -15,7 +15,7 @@ import (
 // A float32 value that is held in float16 is called narrowed.
 //
 // An overflow in float16 gives an infinity. The kernels of the casts report it, and so do those of
-// elementwise operators; see op.Map.Alarm.
+// elementwise operators; see fuse.Kernel.WithOverflowCheck.
 
 // A halfRole says how an operator can run in float16.
 type halfRole struct {
