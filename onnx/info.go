@@ -9,6 +9,7 @@ import (
 	"github.com/tenon/tenon/internal/onnx/file"
 	"github.com/tenon/tenon/internal/onnx/ir"
 	"github.com/tenon/tenon/internal/onnx/lower"
+	"github.com/tenon/tenon/internal/onnx/pass"
 )
 
 // Info is what a file says of a model.
@@ -24,6 +25,22 @@ type Info struct {
 	Unsupported []string
 	// Defaults are the inputs that have a stored value. A run may give them or leave them out.
 	Defaults []Port
+	// Rewrites says how loading changed the graph. It depends on the weights, so [Inspect] leaves it empty.
+	Rewrites []Rewrite
+}
+
+// A Rewrite says what one of the passes that run at load did, such as "fold batch norm".
+type Rewrite struct {
+	Name     string
+	Applied  int       // at how many places
+	Declined []Refusal // the places where it found its pattern, but left the nodes as they are
+}
+
+// A Refusal counts the places that a [Rewrite] left alone for one reason.
+type Refusal struct {
+	Reason string
+	Count  int
+	First  string // the name of the first such node, or "" if the reason concerns the whole model
 }
 
 // A Port is an input or an output.
@@ -88,4 +105,15 @@ func newPorts(from []ir.Port) (ports []Port) {
 		ports = append(ports, Port{p.Name, p.Type.DType(), p.Sizes(), p.Axes})
 	}
 	return ports
+}
+
+func newRewrites(outcomes []pass.Outcome) (rewrites []Rewrite) {
+	for _, o := range outcomes {
+		r := Rewrite{Name: o.Name, Applied: o.Applied}
+		for _, refusal := range o.Declined {
+			r.Declined = append(r.Declined, Refusal(refusal))
+		}
+		rewrites = append(rewrites, r)
+	}
+	return rewrites
 }

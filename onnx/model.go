@@ -72,8 +72,11 @@ func (m *Model) loader(dev *tenon.Device, options []Option) func(*file.Model, *f
 		} else if len(checked.Faults) > 0 {
 			return fmt.Errorf("%w: %s", ErrInvalid, strings.Join(checked.Faults, "; "))
 		}
-		m.program, err = lower.Load(dev, checked.Graph, files, s.program)
-		return err
+		if m.program, err = lower.Load(dev, checked.Graph, files, s.program); err != nil {
+			return err
+		}
+		m.info.Rewrites = newRewrites(m.program.Rewrites())
+		return nil
 	}
 }
 

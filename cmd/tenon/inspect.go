@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -18,7 +19,7 @@ import (
 )
 
 func inspectCommand() *cobra.Command {
-	var asJSON bool
+	var asJSON, rewrites bool
 	command := &cobra.Command{
 		Use:   "inspect FILE",
 		Short: "Show what a model or a file of arrays holds",
@@ -27,6 +28,9 @@ loading. For a .npy, .npz or .safetensors file, or an index of shards, list its 
 		Args: cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			report, err := describeFile(args[0])
+			if err == nil && rewrites {
+				report.Rewrites, err = reportRewrites(args[0])
+			}
 			if err != nil {
 				return err
 			} else if asJSON {
@@ -36,6 +40,7 @@ loading. For a .npy, .npz or .safetensors file, or an index of shards, list its 
 		},
 	}
 	command.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
+	command.Flags().BoolVar(&rewrites, "rewrites", false, "load the model on the CPU, and show which rewrites applied, and why others did not")
 	return command
 }
 
@@ -47,6 +52,7 @@ type fileReport struct {
 	Outputs     []arrayReport    `json:"outputs,omitempty"`
 	Operators   []operatorReport `json:"operators,omitempty"`
 	Unsupported []string         `json:"unsupported,omitempty"`
+	Rewrites    []rewriteReport  `json:"rewrites,omitempty"`
 	Arrays      []arrayReport    `json:"arrays,omitempty"`
 }
 
@@ -62,6 +68,38 @@ type operatorReport struct {
 	Nodes     int    `json:"nodes"`
 	Supported bool   `json:"supported"`
 	OnHost    string `json:"on_host,omitempty"`
+}
+
+type rewriteReport struct {
+	Name     string          `json:"name"`
+	Applied  int             `json:"applied"`
+	Declined []refusalReport `json:"declined,omitempty"`
+}
+
+type refusalReport struct {
+	Reason string `json:"reason"`
+	Count  int    `json:"count"`
+	First  string `json:"first,omitempty"`
+}
+
+func reportRewrites(path string) (reports []rewriteReport, err error) {
+	dev, err := tenon.Open("cpu")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, dev.Close()) }()
+	model, err := onnx.Load(dev, path)
+	if err != nil {
+		return nil, err
+	}
+	for _, rewrite := range model.Info().Rewrites {
+		r := rewriteReport{Name: rewrite.Name, Applied: rewrite.Applied}
+		for _, refusal := range rewrite.Declined {
+			r.Declined = append(r.Declined, refusalReport(refusal))
+		}
+		reports = append(reports, r)
+	}
+	return reports, model.Close()
 }
 
 func reportPorts(ports []onnx.Port) (reports []arrayReport) {
@@ -133,6 +171,15 @@ func (r fileReport) print(out io.Writer) error {
 			note = "  on the host: " + o.OnHost
 		}
 		fmt.Fprintf(table, "  %s\t%d%s\n", o.Name, o.Nodes, note)
+	}
+	if len(r.Rewrites) > 0 {
+		fmt.Fprintln(table, "rewrites")
+	}
+	for _, rewrite := range r.Rewrites {
+		fmt.Fprintf(table, "  %s\t%d\n", rewrite.Name, rewrite.Applied)
+		for _, refusal := range rewrite.Declined {
+			fmt.Fprintf(table, "    declined\t%d  first at %q: %s\n", refusal.Count, refusal.First, refusal.Reason)
+		}
 	}
 	if len(r.Unsupported) > 0 {
 		fmt.Fprintf(table, "not supported\n  %s\n", strings.Join(r.Unsupported, "\n  "))

@@ -61,5 +61,12 @@ func TestInspect(t *testing.T) {
 	inModelFolder(t)
 	has(t, succeed(t, "", "inspect m.onnx"), "opset 17", "shift", "float32[n 1]", "MatMul")
 	has(t, succeed(t, "", "inspect odd.onnx"), "not supported\n  the operator Det", "on the host: always")
+	var g onnxbuild.Graph
+	g.Node("Softmax", nil, []string{g.Op("Mul", nil, g.Input("x", tenon.Float32, 2), g.Op("Sigmoid", nil, "x"))}, "classes")
+	g.Output("y", "classes", tenon.Float32, 2)
+	if err := os.WriteFile("gated.onnx", g.Model(17), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	has(t, succeed(t, "", "inspect gated.onnx --rewrites"), "fuse gated activation", `first at "classes": its input is not a MatMul`)
 	has(t, succeed(t, "", "inspect in.npz --json"), `{"name":"x","type":"float32","shape":[1,2]}`)
 }
