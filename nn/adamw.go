@@ -6,7 +6,6 @@ import (
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/expr"
-	"github.com/tenon/tenon/internal/hook"
 )
 
 // AdamW is Adam with decoupled weight decay, as in PyTorch. A step makes one
@@ -17,39 +16,50 @@ type AdamW struct {
 	// was captured with, and a checkpoint does not hold them.
 	Beta1, Beta2, Epsilon, WeightDecay float64
 
-	steps            *tenon.Tensor // float64, a count for each parameter
-	means, variances []*tenon.Tensor
-	// factors has the rows that factorsProgram computes, and a column for each parameter.
+	steps *tenon.Tensor // float64, a count for each parameter
+	// factors has the rows that a factors program computes, and a column for each parameter.
 	factors *tenon.Tensor
 }
 
-const factorCount = 3
+const (
+	factorCount                = 3
+	meanPrefix, variancePrefix = "exp_avg", "exp_avg_sq"
+)
 
-// NewAdamW returns an optimiser for a model's parameters.
+// NewAdamW returns an optimiser for a model's parameters. A frozen parameter
+// has no state until it is unfrozen and takes a step.
 func NewAdamW(s *tenon.Scope, model any, rate float64) *AdamW {
-	o := &AdamW{trainer: newTrainer(s, "NewAdamW", model, rate), Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8, WeightDecay: 0.01}
+	o := &AdamW{trainer: newTrainer(s, "NewAdamW", model, rate, meanPrefix, variancePrefix), Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8, WeightDecay: 0.01}
 	o.steps = s.Keep(s.Zeros(tenon.Float64, len(o.parameters)))
 	o.factors = s.Keep(s.Zeros(o.stateType, factorCount, len(o.parameters)))
-	o.means, o.variances = o.zeros(s), o.zeros(s)
 	return o
 }
 
-// factorsProgram counts a step, and works out in float64 what is the same for all of a parameter.
-var factorsProgram = func() *expr.Program {
-	in, scalar := programInputs()
+// factorsProgram returns a program that counts a step, and works out in float64 what is the same for all of a parameter.
+// Its first inputs are the count and the rate. The count grows by advance, which is 1 or 0.
+func factorsProgram(inputs int, decay, advance *expr.Expr) *expr.Program {
 	one := expr.Const(1)
-	step, rate, logBeta1, logBeta2, decay := in[0].Add(one), in[1], scalar[0], scalar[1], scalar[2]
-	correction := func(logBeta *expr.Expr) *expr.Expr { return one.Sub(step.Mul(logBeta).Then(expr.OpExp)) }
-	return expr.Compile(2, step, one.Sub(rate.Mul(decay)), rate.Div(correction(logBeta1)), one.Div(correction(logBeta2).Then(expr.OpSqrt)))
-}()
+	step, rate, logBeta1, logBeta2 := expr.Input(0).Add(advance), expr.Input(1), expr.Scalar(0), expr.Scalar(1)
+	correction := func(logBeta *expr.Expr) *expr.Expr {
+		return one.Sub(expr.Apply(expr.OpMax, step, one).Mul(logBeta).Then(expr.OpExp))
+	}
+	return expr.Compile(inputs, step, one.Sub(rate.Mul(decay)), rate.Div(correction(logBeta1)), one.Div(correction(logBeta2).Then(expr.OpSqrt)))
+}
 
-var adamProgram = func() *expr.Program {
-	in, scalar := programInputs()
-	p, g, mean, variance, shrink, stepSize, unbias := in[0], in[1], in[2], in[3], in[4], in[5], in[6]
-	mean = g.Sub(mean).Mul(scalar[0]).Add(mean)
-	variance = g.Mul(g).Sub(variance).Mul(scalar[1]).Add(variance)
-	change := mean.Mul(stepSize).Div(variance.Then(expr.OpSqrt).Mul(unbias).Add(scalar[2]))
-	return expr.Compile(7, p.Mul(shrink).Sub(change), mean, variance)
+var (
+	// uniformFactors is for a step that treats all parameters alike, and cannot be skipped.
+	uniformFactors = factorsProgram(2, expr.Scalar(2), expr.Const(1))
+	// separateFactors also takes each parameter's decay, whether it has a gradient, and whether the step is taken.
+	separateFactors = factorsProgram(5, expr.Input(2), expr.Input(3).Mul(expr.Input(4)))
+)
+
+var adamRule = func() rule {
+	in := programInputs(7)
+	g, p, mean, variance, shrink, stepSize, unbias := in[0], in[1], in[2], in[3], in[4], in[5], in[6]
+	mean = g.Sub(mean).Mul(expr.Scalar(0)).Add(mean)
+	variance = g.Mul(g).Sub(variance).Mul(expr.Scalar(1)).Add(variance)
+	change := mean.Mul(stepSize).Div(variance.Then(expr.OpSqrt).Mul(unbias).Add(expr.Scalar(2)))
+	return newRule(7, p.Mul(shrink).Sub(change), mean, variance)
 }()
 
 // Step implements [Optimizer].
@@ -58,49 +68,49 @@ func (o *AdamW) Step(s *tenon.Scope) {
 	needRange(name, "Beta1", o.Beta1, 1)
 	needRange(name, "Beta2", o.Beta2, 1)
 	needRange(name, "Epsilon", o.Epsilon, math.Inf(1))
-	needRange(name, "WeightDecay", o.WeightDecay, math.Inf(1))
-	s.Infer(func(s *tenon.Scope) {
-		positions, gradients := o.gradients(s)
-		var updates []hook.Update
-		// One update counts the step for each unbroken run of parameters: usually for all.
-		for start, end := 0, 1; end <= len(positions); end++ {
-			if end == len(positions) || positions[end] != positions[end-1]+1 {
-				updates, start = append(updates, o.count(s, positions[start], positions[end-1]+1)), end
-			}
-		}
-		factors := s.Reshape(o.factors, -1)
-		for i, position := range positions {
-			p, mean, variance := o.parameters[position], o.means[position], o.variances[position]
-			inputs := []any{p, gradients[i], mean, variance}
+	decays := o.weightDecays(name, o.WeightDecay)
+	o.step(s, name, func(st *step) {
+		s := st.s
+		o.addFactors(st, decays)
+		factors, scalars := s.Reshape(o.factors, -1), []float64{1 - o.Beta1, 1 - o.Beta2, o.Epsilon}
+		for i, position := range st.positions {
+			inputs := []any{st.gradients[i], o.parameters[position], o.moment(s, meanPrefix, position), o.moment(s, variancePrefix, position)}
 			for at := position; at < factors.Len(); at += len(o.parameters) {
 				inputs = append(inputs, s.Reshape(s.Slice(factors, 0, at, at+1)))
 			}
-			updates = append(updates, hook.Update{
-				Program: adamProgram, Scalars: []float64{1 - o.Beta1, 1 - o.Beta2, o.Epsilon}, Inputs: inputs, Outputs: []any{p, mean, variance},
-			})
+			st.addRule(adamRule, scalars, inputs...)
 		}
-		o.apply(s, name, positions, updates)
 	})
 }
 
-func (o *AdamW) count(s *tenon.Scope, start, end int) hook.Update {
-	steps := s.Slice(o.steps, 0, start, end)
-	u := hook.Update{
-		Program: factorsProgram, Scalars: []float64{math.Log(o.Beta1), math.Log(o.Beta2), o.WeightDecay},
-		Inputs: []any{steps, o.rate}, Outputs: []any{steps},
-	}
+// addFactors adds the one update that sets the count and the factors of every parameter.
+func (o *AdamW) addFactors(st *step, groupDecays []float64) {
+	s, count := st.s, len(o.parameters)
+	outputs := []any{o.steps}
 	for row := range factorCount {
-		u.Outputs = append(u.Outputs, s.Reshape(s.Slice(s.Slice(o.factors, 0, row, row+1), 1, start, end), -1))
+		outputs = append(outputs, s.Reshape(s.Slice(o.factors, 0, row, row+1), -1))
 	}
-	return u
+	rates, scalars := st.rates(), []float64{math.Log(o.Beta1), math.Log(o.Beta2), o.WeightDecay}
+	if len(o.groups) == 1 && len(st.positions) == count && st.proceed == nil {
+		st.add(uniformFactors, scalars, []any{o.steps, rates}, outputs...)
+		return
+	}
+	decays, hasGradient := make([]float64, count), make([]float64, count)
+	for _, position := range st.positions {
+		decays[position], hasGradient[position] = groupDecays[o.groupOf[position]], 1
+	}
+	if len(o.groups) > 1 {
+		rates = s.Gather(rates, tenon.FromSlice(s, o.groupOf), 0)
+	}
+	st.add(separateFactors, scalars[:2], []any{o.steps, rates, tenon.FromSlice(s, decays), tenon.FromSlice(s, hasGradient), st.taken()}, outputs...)
 }
 
-// Steps waits for the device, and returns how many steps have been taken.
+// Steps waits for the device, and returns how many steps have been taken. Skipped ones do not count.
 func (o *AdamW) Steps(s *tenon.Scope) int { return int(slices.Max(tenon.ToSlice[float64](s, o.steps))) }
 
 // State implements [Optimizer].
 func (o *AdamW) State() map[string]*tenon.Tensor {
-	state := o.state(map[string][]*tenon.Tensor{"exp_avg": o.means, "exp_avg_sq": o.variances})
+	state := o.state()
 	state["steps"] = o.steps
 	return state
 }

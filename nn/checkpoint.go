@@ -2,6 +2,9 @@ package nn
 
 import (
 	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/hook"
@@ -14,9 +17,14 @@ import (
 // Format 2 adds the gradients that no step has used yet, each under
 // gradientPrefix and its parameter's name. The metadata under lostKey lists, in
 // JSON, the parameters whose gradients a failed replay has lost.
+//
+// In either format, the metadata under absentKey lists, in JSON, the moments that the optimiser had not made,
+// as their parameters were frozen. Keys that do not begin with reservedPrefix are the user's.
 const (
 	optimizerPrefix = "optimizer/"
 	gradientPrefix  = "gradient/"
+	reservedPrefix  = "tenon."
+	absentKey       = "tenon.absent_moments"
 	versionKey      = "tenon.checkpoint"
 	lostKey         = "tenon.lost_gradients"
 
@@ -26,9 +34,35 @@ const (
 // Save writes a model's tensors and, unless it is nil, an optimiser's state to a
 // file, as [safetensors.Save] does. Between a Backward and the next step, it writes
 // the gradients too. For the weights alone, give [Tensors] to [safetensors.Save].
-func Save(s *tenon.Scope, path string, model any, optimizer Optimizer) (err error) {
+func Save(s *tenon.Scope, path string, model any, optimizer Optimizer) error {
+	return SaveWith(s, path, model, optimizer, SaveOptions{})
+}
+
+// SaveOptions adds to what [Save] writes.
+type SaveOptions struct {
+	// Metadata is any UTF-8 text, such as the epoch. [LoadWith] returns it. No key may begin with "tenon.".
+	Metadata map[string]string
+}
+
+// SaveWith is [Save] with options.
+func SaveWith(s *tenon.Scope, path string, model any, optimizer Optimizer, options SaveOptions) (err error) {
 	tensors, _ := checkpointTensors("Save", model, optimizer)
 	metadata := map[string]string{versionKey: plainVersion}
+	for key, value := range options.Metadata {
+		if strings.HasPrefix(key, reservedPrefix) {
+			return fmt.Errorf("nn: the metadata has the key %q, but those that begin with %q are reserved", key, reservedPrefix)
+		}
+		metadata[key] = value
+	}
+	var absent []string
+	for name := range momentsOf(optimizer) {
+		if tensors[name] == nil {
+			absent = append(absent, name)
+		}
+	}
+	if slices.Sort(absent); absent != nil {
+		metadata[absentKey] = encodeNames(absent)
+	}
 	s.Infer(func(s *tenon.Scope) {
 		var lost []string
 		names, parameters := namedParameters(model)
@@ -42,12 +76,45 @@ func Save(s *tenon.Scope, path string, model any, optimizer Optimizer) (err erro
 			}
 		}
 		if lost != nil {
-			text, _ := json.Marshal(lost) // Strings always encode.
-			metadata[versionKey], metadata[lostKey] = gradientsVersion, string(text)
+			metadata[versionKey], metadata[lostKey] = gradientsVersion, encodeNames(lost)
 		}
 		err = safetensors.Save(s, path, tensors, metadata)
 	})
 	return err
+}
+
+func encodeNames(names []string) string {
+	text, _ := json.Marshal(names) // Strings always encode.
+	return string(text)
+}
+
+// trainerOf returns the shared part of one of this package's optimisers, or nil for any other.
+func trainerOf(optimizer Optimizer) *trainer {
+	if own, ok := optimizer.(interface{ shared() *trainer }); ok {
+		return own.shared()
+	}
+	return nil
+}
+
+func (t *trainer) shared() *trainer { return t }
+
+// A momentPlace says where an optimiser keeps a moment.
+type momentPlace struct {
+	prefix   string
+	position int
+}
+
+// momentsOf returns every moment that an optimiser has or may make, by its name in a checkpoint.
+func momentsOf(optimizer Optimizer) map[string]momentPlace {
+	places := map[string]momentPlace{}
+	if t := trainerOf(optimizer); t != nil {
+		for prefix := range t.moments {
+			for i, name := range t.names {
+				places[optimizerPrefix+join(prefix, name)] = momentPlace{prefix, i}
+			}
+		}
+	}
+	return places
 }
 
 // checkpointTensors returns the tensors of a model and an optimiser, and which of them a file may lack, by name.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -21,37 +22,81 @@ import (
 // needs only one of its names. The file may lack a Dropout's state, a
 // BatchNorm's count of batches, and whatever else is optional; see [Tensors].
 //
-// Each parameter gets the gradient that was saved with it, or none. Leaving out
+// Each parameter that is loaded gets the gradient that was saved with it, or none. Leaving out
 // the optimiser of a file that has one loads the weights alone, with no gradients.
-func Load(s *tenon.Scope, path string, model any, optimizer Optimizer) (err error) {
+// Which parameters are frozen does not change. To load a part, see [LoadWith].
+func Load(s *tenon.Scope, path string, model any, optimizer Optimizer) error {
+	_, err := LoadWith(s, path, model, optimizer, LoadOptions{})
+	return err
+}
+
+// LoadOptions lets [LoadWith] take part of a file, or fill part of a model. The zero value is as strict as [Load].
+type LoadOptions struct {
+	// Prefix takes only the stored tensors whose names begin with it, such as "encoder.", and removes it from those names.
+	Prefix string
+	// Rename then turns each stored name into the model's name for that tensor, or into "" to leave the tensor out.
+	// With Prefix or Rename, only weights are loaded, and the optimiser must be nil.
+	Rename func(name string) string
+	// AllowMissing lets the file lack tensors of the model or the optimiser. They keep their values.
+	AllowMissing bool
+	// AllowUnused lets the file hold tensors that nothing takes.
+	AllowUnused bool
+}
+
+// A LoadReport says how a file matched a model. Its lists are sorted, and leave out what [Load] treats as optional.
+type LoadReport struct {
+	Missing []string // the tensors that the file lacks, by the model's names
+	// Unused has the stored tensors that nothing takes, by the file's names, with those that Prefix or Rename left out.
+	Unused   []string
+	Metadata map[string]string // as it was given to [SaveWith], or as another program wrote it
+}
+
+// LoadWith is [Load] with options and a report. Shapes must agree whatever the options are, and a file that fills
+// nothing is an error. After an error about missing or unused names, the report still lists them all.
+func LoadWith(s *tenon.Scope, path string, model any, optimizer Optimizer, options LoadOptions) (LoadReport, error) {
+	l := loader{LoadOptions: options, path: path, optimizer: optimizer, withOptimizer: optimizer != nil}
+	if l.withOptimizer && l.renames() {
+		return LoadReport{}, errors.New("nn: with Prefix or Rename, only weights can be loaded; pass a nil optimiser")
+	}
 	f, err := safetensors.Open(path)
 	if err != nil {
-		return err
+		return LoadReport{}, err
 	}
 	defer func() { _ = f.Close() }()
-	l := loader{file: f, path: path, withOptimizer: optimizer != nil}
+	l.file = f
 	l.tensors, l.optional = checkpointTensors("Load", model, optimizer)
 	if err := l.readContents(); err != nil {
-		return err
-	} else if err := l.compareNames(); err != nil {
-		return l.misfit("%w", err)
+		return LoadReport{}, err
+	}
+	l.makeStoredMoments(s)
+	if err := l.compareNames(); err != nil {
+		return l.report, l.misfit("%w", err)
+	}
+	if err := l.matchLossScale(); err != nil {
+		return l.report, err
 	}
 	s.Infer(func(s *tenon.Scope) { err = l.load(s) })
-	return err
+	return l.report, err
 }
 
 // A loader matches a file with the tensors that it is to fill.
 type loader struct {
+	LoadOptions
 	file          *safetensors.File
 	path          string
+	optimizer     Optimizer
 	withOptimizer bool
 	tensors       map[string]*tenon.Tensor
 	optional      map[string]bool
+	report        LoadReport
 
-	stored       map[string]bool // the names of the file's tensors
-	hasGradients bool            // whether its format has them
-	lost         map[string]bool // the names of the parameters whose gradients it lists as lost
+	stored       map[string]string // the file's name for each tensor that it offers, by the model's name
+	hasGradients bool              // whether its format has them
+	lost         map[string]bool   // the names of the parameters whose gradients it lists as lost
+	absent       map[string]bool   // the names of the moments that had not been made, which are zeros
 }
+
+func (l *loader) renames() bool { return l.Prefix != "" || l.Rename != nil }
 
 func (l *loader) misfit(format string, args ...any) error {
 	return fmt.Errorf("nn: %s does not fit: %w", l.path, fmt.Errorf(format, args...))
@@ -63,44 +108,98 @@ func (l *loader) readContents() error {
 	if l.hasGradients = version == gradientsVersion; !l.hasGradients && version != plainVersion {
 		return fmt.Errorf("nn: %s is a checkpoint of format %s, which needs a newer tenon", l.path, version)
 	}
-	var lost []string
-	if err := json.Unmarshal([]byte(cmp.Or(metadata[lostKey], "[]")), &lost); err != nil {
-		return fmt.Errorf("nn: %s is damaged: %s: %w", l.path, lostKey, err)
+	l.lost, l.absent = map[string]bool{}, map[string]bool{}
+	for key, set := range map[string]map[string]bool{lostKey: l.lost, absentKey: l.absent} {
+		var names []string
+		if err := json.Unmarshal([]byte(cmp.Or(metadata[key], "[]")), &names); err != nil {
+			return fmt.Errorf("nn: %s is damaged: %s: %w", l.path, key, err)
+		}
+		for _, name := range names {
+			set[name] = true
+		}
 	}
-	l.stored, l.lost = setOf(l.file.Names()), setOf(lost)
+	maps.DeleteFunc(metadata, func(key, _ string) bool { return strings.HasPrefix(key, reservedPrefix) })
+	l.report.Metadata = metadata
+	return l.translateNames()
+}
+
+// translateNames works out the model's name for each stored tensor.
+func (l *loader) translateNames() error {
+	l.stored = map[string]string{}
+	for _, stored := range l.file.Names() {
+		if l.renames() && l.isTrainingState(stored) {
+			continue
+		}
+		name, taken := strings.CutPrefix(stored, l.Prefix)
+		if taken && l.Rename != nil {
+			name = l.Rename(name)
+			taken = name != ""
+		}
+		if other, clash := l.stored[name]; taken && clash {
+			return l.misfit("Rename turns both %q and %q into %q", other, stored, name)
+		} else if taken {
+			l.stored[name] = stored
+		} else if !l.mayIgnore(stored) {
+			l.report.Unused = append(l.report.Unused, stored)
+		}
+	}
 	return nil
 }
 
-func setOf(names []string) map[string]bool {
-	set := map[string]bool{}
-	for _, name := range names {
-		set[name] = true
+// isTrainingState reports whether Save wrote a stored tensor for the optimiser, or as a gradient.
+func (l *loader) isTrainingState(stored string) bool {
+	return strings.HasPrefix(stored, optimizerPrefix) || l.hasGradients && strings.HasPrefix(stored, gradientPrefix)
+}
+
+// makeStoredMoments gives the optimiser each moment that the file has. New moments are zeros, so this changes no step.
+func (l *loader) makeStoredMoments(s *tenon.Scope) {
+	for name, place := range momentsOf(l.optimizer) {
+		if _, stored := l.stored[name]; stored {
+			l.tensors[name] = trainerOf(l.optimizer).moment(s, place.prefix, place.position)
+		}
 	}
-	return set
 }
 
 func (l *loader) compareNames() error {
 	var missing, extra []string
 	filled := map[*tenon.Tensor]bool{}
-	for _, name := range l.file.Names() {
+	for name, stored := range l.stored {
 		if t := l.tensors[name]; t != nil {
 			filled[t] = true
-		} else if !l.mayIgnore(name) {
-			extra = append(extra, name)
+		} else if !l.mayIgnore(stored) {
+			extra = append(extra, stored)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(l.tensors)) {
-		if !filled[l.tensors[name]] && !l.optional[name] {
+		if !filled[l.tensors[name]] && !l.optional[name] && !l.absent[name] {
 			missing = append(missing, name)
 		}
 	}
+	slices.Sort(extra)
+	l.report.Missing, l.report.Unused = missing, slices.Sorted(slices.Values(slices.Concat(l.report.Unused, extra)))
+
+	// AdamW's counts of steps go by position, so they cannot be loaded into an optimiser of other parameters.
+	ofOptimizer := func(name string) bool { return strings.HasPrefix(name, optimizerPrefix) }
+	strict := len(filled) == 0 || slices.ContainsFunc(missing, ofOptimizer) && slices.ContainsFunc(extra, ofOptimizer)
+	lacks, exceeds := len(missing) > 0 && (strict || !l.AllowMissing), len(extra) > 0 && (strict || !l.AllowUnused)
 	switch {
-	case len(missing) > 0 && len(extra) > 0:
+	case lacks && exceeds:
 		return fmt.Errorf("it lacks %s, and has %s instead", someOf(missing), someOf(extra))
-	case len(missing) > 0:
+	case lacks && l.renames() && len(filled) == 0:
+		return fmt.Errorf("it lacks %s, as Prefix or Rename leave out %s", someOf(missing), someOf(l.report.Unused))
+	case lacks:
 		return fmt.Errorf("it lacks %s", someOf(missing))
-	case len(extra) > 0:
+	case exceeds:
 		return fmt.Errorf("nothing takes its %s", someOf(extra))
+	}
+	return nil
+}
+
+// matchLossScale refuses stored gradients that the optimiser would take at another scale than they have.
+func (l *loader) matchLossScale() error {
+	const name = optimizerPrefix + "loss_scale"
+	if _, scaled := l.stored[name]; l.withOptimizer && l.hasGradients && scaled != (l.tensors[name] != nil) {
+		return l.misfit("it holds gradients, and only one of it and the optimiser has a loss scale")
 	}
 	return nil
 }
@@ -118,7 +217,7 @@ func (l *loader) mayIgnore(name string) bool {
 func (l *loader) load(s *tenon.Scope) error {
 	var destinations, sources []any
 	var gradients []hook.Gradient
-	resumes := l.hasGradients && (l.withOptimizer || !slices.ContainsFunc(l.file.Names(), func(name string) bool {
+	resumes := l.hasGradients && !l.renames() && (l.withOptimizer || !slices.ContainsFunc(l.file.Names(), func(name string) bool {
 		return l.tensors[name] == nil && strings.HasPrefix(name, optimizerPrefix)
 	}))
 	for _, names := range l.namesByTensor() {
@@ -126,10 +225,12 @@ func (l *loader) load(s *tenon.Scope) error {
 		value, err := l.read(s, "", names)
 		if err != nil {
 			return err
-		} else if value != nil {
-			destinations, sources = append(destinations, t), append(sources, value)
+		} else if value == nil && l.absent[names[0]] {
+			value = s.Broadcast(s.Zeros(t.Type()), t.Shape()...)
+		} else if value == nil {
+			continue
 		}
-		if !t.IsParameter() {
+		if destinations, sources = append(destinations, t), append(sources, value); !t.IsParameter() {
 			continue
 		}
 		g := hook.Gradient{Parameter: t}
@@ -143,6 +244,9 @@ func (l *loader) load(s *tenon.Scope) error {
 		gradients = append(gradients, g)
 	}
 	hook.CopyAll(s, "nn.Load", destinations, sources, gradients)
+	if t := trainerOf(l.optimizer); t != nil && t.scaler != nil && resumes {
+		t.scaler.used = true
+	}
 	return nil
 }
 
@@ -163,19 +267,20 @@ func (l *loader) namesByTensor() (groups [][]string) {
 func (l *loader) read(s *tenon.Scope, prefix string, names []string) (value *tenon.Tensor, err error) {
 	want, first := l.tensors[names[0]], ""
 	for _, name := range names {
-		if name = prefix + name; !l.stored[name] || prefix != "" && l.tensors[name] != nil { // The model may use such a name itself.
+		stored, found := l.stored[prefix+name]
+		if !found || prefix != "" && l.tensors[prefix+name] != nil { // The model may use such a name itself.
 			continue
 		}
-		got, err := l.file.Load(s, name)
+		got, err := l.file.Load(s, stored)
 		switch {
 		case err != nil:
 			return nil, err
 		case !fits(got, want):
-			return nil, l.misfit("%q is %v there, and %v here", name, got, want)
+			return nil, l.misfit("%q is %v there, and %v here", stored, got, want)
 		case value == nil:
-			value, first = got, name
+			value, first = got, stored
 		case !sameAs(s, want.Type(), got, value):
-			return nil, l.misfit("%q and %q differ there, and are one tensor here", first, name)
+			return nil, l.misfit("%q and %q differ there, and are one tensor here", first, stored)
 		}
 	}
 	return value, nil

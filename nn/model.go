@@ -38,7 +38,7 @@ func walkModel(model any) *walker {
 	return w
 }
 
-// Parameters returns a model's trainable tensors, each once, in the order of their names.
+// Parameters returns a model's parameters, frozen ones too, each once, in the order of their names.
 func Parameters(model any) []*tenon.Tensor {
 	_, parameters := namedParameters(model)
 	return parameters

@@ -2,10 +2,12 @@ package nn
 
 import (
 	"math"
+	"strconv"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/expr"
 	"github.com/tenon/tenon/internal/hook"
+	"github.com/tenon/tenon/internal/op"
 )
 
 // An Optimizer changes a model's parameters by their gradients.
@@ -22,12 +24,21 @@ type Optimizer interface {
 type trainer struct {
 	names      []string
 	parameters []*tenon.Tensor
-	rate       *tenon.Tensor
 	stateType  tenon.DType
+	// moments has, under each prefix, a tensor for each parameter. A frozen parameter has none until its first step.
+	moments map[string][]*tenon.Tensor
+
+	groups  []*Group // The first has the parameters that are in no other.
+	groupOf []int    // for each parameter
+
+	schedule *scheduler
+	scaler   *LossScaler
+	maxNorm  float64       // or 0, for no clipping
+	norm     *tenon.Tensor // nil until the norm is needed
 }
 
-func newTrainer(s *tenon.Scope, name string, model any, rate float64) trainer {
-	t := trainer{stateType: tenon.Float32}
+func newTrainer(s *tenon.Scope, name string, model any, rate float64, moments ...string) trainer {
+	t := trainer{stateType: tenon.Float32, moments: map[string][]*tenon.Tensor{}}
 	if t.names, t.parameters = namedParameters(model); len(t.parameters) == 0 {
 		fail(name, tenon.ErrArgument, "the model has no parameters; make them with Scope.Parameter or a layer")
 	}
@@ -36,60 +47,140 @@ func newTrainer(s *tenon.Scope, name string, model any, rate float64) trainer {
 			t.stateType = tenon.Float64
 		}
 	}
-	needRange(name, "the learning rate", rate, math.Inf(1))
-	t.rate = s.Keep(s.Full(tenon.Float64, rate))
+	t.groups, t.groupOf = []*Group{newGroup(s, name, rate)}, make([]int, len(t.parameters))
+	for _, prefix := range moments {
+		t.moments[prefix] = make([]*tenon.Tensor, len(t.parameters))
+		for i, p := range t.parameters {
+			if !p.IsFrozen() {
+				t.moment(s, prefix, i)
+			}
+		}
+	}
 	return t
 }
 
-// Rate returns the learning rate, a float64 scalar on the device. A graph can
-// take the rate as an input and [tenon.Scope.Copy] it here.
-func (t *trainer) Rate() *tenon.Tensor { return t.rate }
+// Rate returns the learning rate of the parameters that are in no [Group], a float64 scalar on
+// the device. A graph can take the rate as an input and [tenon.Scope.Copy] it here.
+func (t *trainer) Rate() *tenon.Tensor { return t.groups[0].Rate() }
 
-// SetRate changes the learning rate, also for graphs that were captured before.
+// SetRate changes that rate, also for graphs that were captured before.
 // Inside a capture it is an error, as every replay would set that rate again.
-func (t *trainer) SetRate(s *tenon.Scope, rate float64) {
-	needRange("SetRate", "the learning rate", rate, math.Inf(1))
-	if s.Capturing() {
-		fail("SetRate", tenon.ErrCapture, "every replay would set this rate again; call SetRate between replays, or Copy an input of the graph into Rate()")
+func (t *trainer) SetRate(s *tenon.Scope, rate float64) { t.groups[0].SetRate(s, rate) }
+
+// moment returns one of a parameter's moments, which starts as zeros.
+func (t *trainer) moment(s *tenon.Scope, prefix string, position int) *tenon.Tensor {
+	list := t.moments[prefix]
+	if list[position] == nil {
+		list[position] = hook.KeptZeros(s, op.DType(t.stateType), t.parameters[position].Shape()).(*tenon.Tensor)
 	}
-	s.Infer(func(s *tenon.Scope) { s.Copy(t.rate, s.Full(tenon.Float64, rate)) })
+	return list[position]
 }
 
-// zeros returns one kept tensor for each parameter.
-func (t *trainer) zeros(s *tenon.Scope) (state []*tenon.Tensor) {
-	for _, p := range t.parameters {
-		state = append(state, s.Keep(s.Zeros(t.stateType, p.Shape()...)))
+// state names the moments after their parameters, and adds all else that a step depends on.
+func (t *trainer) state() map[string]*tenon.Tensor {
+	state := map[string]*tenon.Tensor{"rate": t.Rate()}
+	for i, g := range t.groups[1:] {
+		state["group_rate."+strconv.Itoa(i)] = g.rate
 	}
-	return state
-}
-
-// state names the rate, and each list's tensors after their parameters.
-func (t *trainer) state(lists map[string][]*tenon.Tensor) map[string]*tenon.Tensor {
-	state := map[string]*tenon.Tensor{"rate": t.rate}
-	for prefix, list := range lists {
-		for i, tensor := range list {
-			state[join(prefix, t.names[i])] = tensor
+	if t.schedule != nil {
+		state["schedule_step"] = t.schedule.step
+	}
+	if t.scaler != nil {
+		state["loss_scale"], state["loss_scale_streak"] = t.scaler.scale, t.scaler.streak
+	}
+	for prefix, list := range t.moments {
+		for i, moment := range list {
+			if moment != nil {
+				state[join(prefix, t.names[i])] = moment
+			}
 		}
 	}
 	return state
 }
 
-// gradients returns the positions of the parameters that have a gradient, and the gradients.
-func (t *trainer) gradients(s *tenon.Scope) (positions []int, gradients []*tenon.Tensor) {
-	for i, p := range t.parameters {
-		if g := s.Grad(p); g != nil {
-			positions, gradients = append(positions, i), append(gradients, g)
-		}
-	}
-	return positions, gradients
+// A step collects the updates of one call of Step, to apply them all or none.
+type step struct {
+	*trainer
+	s         *tenon.Scope
+	name      string
+	positions []int // of the parameters that have a gradient
+	gradients []*tenon.Tensor
+	updates   []hook.Update
+
+	// With clipping or loss scaling, each gradient is multiplied by factor, and nothing changes unless
+	// proceed is 1. Both are scalars of the state's type. Otherwise they are nil.
+	factor, proceed *tenon.Tensor
 }
 
-func (t *trainer) apply(s *tenon.Scope, name string, positions []int, updates []hook.Update) {
-	stepped := make([]any, len(positions))
-	for i, position := range positions {
-		stepped[i] = t.parameters[position]
+// step calls update to add the optimiser's own updates, unless no parameter has a gradient.
+func (t *trainer) step(s *tenon.Scope, name string, update func(*step)) {
+	s.Infer(func(s *tenon.Scope) {
+		st := &step{trainer: t, s: s, name: "nn." + name}
+		var stepped []any
+		for i, p := range t.parameters {
+			if g := s.Grad(p); g != nil {
+				st.positions, st.gradients, stepped = append(st.positions, i), append(st.gradients, g), append(stepped, p)
+			}
+		}
+		if stepped == nil {
+			return
+		}
+		if t.scaler != nil && !t.scaler.used {
+			fail(name, tenon.ErrGradient, "the optimiser undoes a loss scale, but no loss was scaled; call Backward on the result of LossScaler.Scale")
+		}
+		if t.maxNorm > 0 || t.scaler != nil {
+			st.measureGradients()
+		}
+		update(st)
+		if t.schedule != nil {
+			st.advanceSchedule()
+		}
+		hook.Step(s, st.name, st.updates, stepped)
+	})
+}
+
+func (st *step) add(p *expr.Program, scalars []float64, inputs []any, outputs ...any) {
+	st.updates = append(st.updates, hook.Update{Program: p, Scalars: scalars, Inputs: inputs, Outputs: outputs})
+}
+
+// A rule is the program that updates one parameter, in two forms. Its inputs begin with the
+// gradient, the parameter and the moments, and its outputs are the parameter and the moments.
+type rule struct {
+	plain *expr.Program
+	// controlled also takes a step's factor and proceed, as its last inputs.
+	controlled *expr.Program
+}
+
+func newRule(inputs int, outputs ...*expr.Expr) rule {
+	plain, in := expr.Compile(inputs, outputs...), programInputs(inputs+2)
+	in[0] = in[0].Mul(in[inputs])
+	outputs = plain.Inline(in[:inputs]...)
+	for i, updated := range outputs {
+		outputs[i] = expr.Select(in[inputs+1], updated, in[1+i])
 	}
-	hook.Step(s, "nn."+name, updates, stepped)
+	return rule{plain, expr.Compile(inputs+2, outputs...)}
+}
+
+// addRule adds the update of one parameter.
+func (st *step) addRule(r rule, scalars []float64, inputs ...any) {
+	p, outputs := r.plain, inputs[1:1+len(r.plain.Outputs)]
+	if st.factor != nil {
+		p, inputs = r.controlled, append(inputs, st.factor, st.proceed)
+	}
+	st.add(p, scalars, inputs, outputs...)
+}
+
+// taken returns a scalar that is 0 if the step is skipped, and 1 otherwise.
+func (st *step) taken() *tenon.Tensor {
+	if st.proceed != nil {
+		return st.proceed
+	}
+	return st.s.Full(st.stateType, 1)
+}
+
+// compute runs a program at once, outside the step's updates. Its outputs are no part of the state.
+func compute(s *tenon.Scope, name string, p *expr.Program, scalars []float64, inputs []any, outputs ...any) {
+	hook.Step(s, name, []hook.Update{{Program: p, Scalars: scalars, Inputs: inputs, Outputs: outputs}}, nil)
 }
 
 func needRange(name, what string, v, below float64) {
@@ -98,10 +189,12 @@ func needRange(name, what string, v, below float64) {
 	}
 }
 
-// programInputs returns the first inputs and scalars of an update's program.
-func programInputs() (inputs, scalars [8]*expr.Expr) {
+func needWeightDecay(name string, v float64) { needRange(name, "WeightDecay", v, math.Inf(1)) }
+
+func programInputs(count int) []*expr.Expr {
+	inputs := make([]*expr.Expr, count)
 	for i := range inputs {
-		inputs[i], scalars[i] = expr.Input(i), expr.Scalar(i)
+		inputs[i] = expr.Input(i)
 	}
-	return inputs, scalars
+	return inputs
 }

@@ -1,11 +1,8 @@
 package nn
 
 import (
-	"math"
-
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/expr"
-	"github.com/tenon/tenon/internal/hook"
 )
 
 // SGD is stochastic gradient descent with momentum, as in PyTorch.
@@ -15,49 +12,49 @@ type SGD struct {
 	// keeps the value that it was captured with.
 	WeightDecay float64
 
-	momentum   float64
-	velocities []*tenon.Tensor
+	momentum float64
 }
 
-// NewSGD returns an optimiser for a model's parameters. A momentum of 0 keeps no state.
+const velocityPrefix = "momentum_buffer"
+
+// NewSGD returns an optimiser for a model's parameters. A momentum of 0 keeps no state,
+// and a frozen parameter has none until it is unfrozen and takes a step.
 func NewSGD(s *tenon.Scope, model any, rate, momentum float64) *SGD {
 	needRange("NewSGD", "the momentum", momentum, 1)
-	o := &SGD{trainer: newTrainer(s, "NewSGD", model, rate), momentum: momentum}
-	if momentum > 0 {
-		o.velocities = o.zeros(s)
+	if momentum == 0 {
+		return &SGD{trainer: newTrainer(s, "NewSGD", model, rate)}
 	}
-	return o
+	return &SGD{trainer: newTrainer(s, "NewSGD", model, rate, velocityPrefix), momentum: momentum}
 }
 
-var sgdProgram, momentumProgram = func() (plain, withMomentum *expr.Program) {
-	in, scalar := programInputs()
-	p, rate, velocity := in[0], in[2], in[3]
-	g := p.Mul(scalar[0]).Add(in[1])
-	velocity = velocity.Mul(scalar[1]).Add(g)
-	return expr.Compile(3, p.Sub(rate.Mul(g))), expr.Compile(4, p.Sub(rate.Mul(velocity)), velocity)
+// The last input of both rules is the rate.
+var sgdRule, momentumRule = func() (plain, withMomentum rule) {
+	in, decay, momentum := programInputs(4), expr.Scalar(0), expr.Scalar(1)
+	p := in[1]
+	g := p.Mul(decay).Add(in[0])
+	velocity := in[2].Mul(momentum).Add(g)
+	return newRule(3, p.Sub(in[2].Mul(g))), newRule(4, p.Sub(in[3].Mul(velocity)), velocity)
 }()
 
 // Step implements [Optimizer].
 func (o *SGD) Step(s *tenon.Scope) {
-	needRange("SGD.Step", "WeightDecay", o.WeightDecay, math.Inf(1))
-	s.Infer(func(s *tenon.Scope) {
-		positions, gradients := o.gradients(s)
-		rate := s.Cast(o.rate, o.stateType)
-		updates := make([]hook.Update, len(positions))
-		for i, position := range positions {
-			p := o.parameters[position]
-			u := hook.Update{Program: sgdProgram, Scalars: []float64{o.WeightDecay, o.momentum}, Inputs: []any{p, gradients[i], rate}, Outputs: []any{p}}
-			if o.velocities != nil {
-				v := o.velocities[position]
-				u.Program, u.Inputs, u.Outputs = momentumProgram, append(u.Inputs, v), append(u.Outputs, v)
-			}
-			updates[i] = u
+	decays := o.weightDecays("SGD.Step", o.WeightDecay)
+	o.step(s, "SGD.Step", func(st *step) {
+		s := st.s
+		all, rates := s.Cast(st.rates(), o.stateType), make([]*tenon.Tensor, len(o.groups))
+		for i := range rates {
+			rates[i] = s.Reshape(s.Slice(all, 0, i, i+1))
 		}
-		o.apply(s, "SGD.Step", positions, updates)
+		for i, position := range st.positions {
+			p, group := o.parameters[position], o.groupOf[position]
+			if scalars := []float64{decays[group], o.momentum}; o.momentum == 0 {
+				st.addRule(sgdRule, scalars, st.gradients[i], p, rates[group])
+			} else {
+				st.addRule(momentumRule, scalars, st.gradients[i], p, o.moment(s, velocityPrefix, position), rates[group])
+			}
+		}
 	})
 }
 
 // State implements [Optimizer].
-func (o *SGD) State() map[string]*tenon.Tensor {
-	return o.state(map[string][]*tenon.Tensor{"momentum_buffer": o.velocities})
-}
+func (o *SGD) State() map[string]*tenon.Tensor { return o.state() }

@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/signal"
+	"slices"
 	"time"
 
 	"github.com/tenon/tenon"
@@ -22,6 +23,7 @@ type options struct {
 	path, device         string
 	steps, batch, sample int
 	seed                 uint64
+	recompute            bool
 }
 
 func parseOptions(flags *flag.FlagSet, args []string) (o options, err error) {
@@ -33,6 +35,7 @@ func parseOptions(flags *flag.FlagSet, args []string) (o options, err error) {
 	flags.IntVar(&o.width, "width", 128, "features of a character")
 	flags.IntVar(&o.heads, "heads", 4, "heads of attention, which share the width")
 	flags.IntVar(&o.sample, "sample", 300, "characters to write at the end")
+	flags.BoolVar(&o.recompute, "recompute", false, "save memory by computing each block again for its gradient")
 	flags.Uint64Var(&o.seed, "seed", 1, "seed for the weights, the batches and the sample")
 	for err = flags.Parse(args); err == nil && flags.NArg() > 0 && o.path == ""; err = flags.Parse(flags.Args()[1:]) {
 		o.path = flags.Arg(0) // Flags may follow it.
@@ -49,9 +52,20 @@ func parseOptions(flags *flag.FlagSet, args []string) (o options, err error) {
 	return o, err
 }
 
+// newOptimizer returns AdamW with the usual recipe for a transformer.
+func newOptimizer(s *tenon.Scope, m *model, steps int) *nn.AdamW {
+	const rate = 2e-3
+	opt := nn.NewAdamW(s, m, rate)
+	vectors := slices.DeleteFunc(nn.Parameters(m), func(p *tenon.Tensor) bool { return p.Rank() > 1 })
+	opt.Group(s, vectors, rate, 0) // Biases and norms do not decay.
+	opt.SetSchedule(s, nn.Schedule{Warmup: steps / 20, Total: steps, Floor: 0.1})
+	opt.ClipNorm(s, 1)
+	return opt
+}
+
 func train(s *tenon.Scope, m *model, random *rand.Rand, codes []int, o options, out io.Writer) {
 	const stepsPerReport = 100
-	step := m.captureStep(s, nn.NewAdamW(s, m, 1e-3), tenon.FromSlice(s, codes), o.batch)
+	step := m.captureStep(s, newOptimizer(s, m, o.steps), tenon.FromSlice(s, codes), o.batch)
 	defer step.Free()
 	for done := 0; done < o.steps; done += stepsPerReport {
 		s.Nested(func(s *tenon.Scope) {
@@ -92,6 +106,7 @@ func run(ctx context.Context, o options, out io.Writer) error {
 	return dev.Do(ctx, func(s *tenon.Scope) error {
 		random := rand.New(rand.NewPCG(o.seed, 0))
 		m := newModel(s, random, o.size, compute)
+		m.recompute = o.recompute
 		train(s, m, random, codes, o, out)
 		var written []rune
 		for _, code := range m.continuation(s, random, codes[:o.context], o.sample) {

@@ -17,6 +17,11 @@ import (
 )
 
 func TestFirstLossesMatchPyTorch(t *testing.T) {
+	t.Run("plain", func(t *testing.T) { matchesPyTorch(t, false) })
+	t.Run("recomputed", func(t *testing.T) { matchesPyTorch(t, true) })
+}
+
+func matchesPyTorch(t *testing.T, recompute bool) {
 	f, err := safetensors.Open("testdata/losses.safetensors")
 	if err != nil {
 		t.Fatal(err)
@@ -31,6 +36,7 @@ func TestFirstLossesMatchPyTorch(t *testing.T) {
 			return x
 		}
 		m := newModel(s, rand.New(rand.NewPCG(1, 2)), size{vocabulary: 13, context: 12, layers: 2, width: 16, heads: 2}, tenon.Float32)
+		m.recompute = recompute
 		if err := nn.Load(s, "testdata/weights.safetensors", m, nil); err != nil {
 			t.Fatal(err)
 		}

@@ -23,7 +23,8 @@ type model struct {
 	Head           *nn.Linear
 
 	size
-	compute tenon.DType
+	compute   tenon.DType
+	recompute bool
 }
 
 func newModel(s *tenon.Scope, random *rand.Rand, z size, compute tenon.DType) *model {
@@ -39,17 +40,28 @@ func newModel(s *tenon.Scope, random *rand.Rand, z size, compute tenon.DType) *m
 	return m
 }
 
+func (m *model) linear(s *tenon.Scope, l *nn.Linear, x *tenon.Tensor, options ...tenon.Option) *tenon.Tensor {
+	return s.Linear(x, s.Cast(l.Weight, m.compute), s.Cast(l.Bias, m.compute), options...)
+}
+
+func (m *model) block(s *tenon.Scope, b block, x *tenon.Tensor) *tenon.Tensor {
+	x = m.linear(s, b.Mix, s.SelfAttention(m.linear(s, b.QKV, b.First.Forward(s, x)), m.heads, tenon.Causal(0)), tenon.Residual(x))
+	return m.linear(s, b.Down, m.linear(s, b.Up, b.Second.Forward(s, x), tenon.GELUTanh), tenon.Residual(x))
+}
+
 // logits takes [Batch, Tokens] to [Batch·Tokens, Vocabulary].
 func (m *model) logits(s *tenon.Scope, text *tenon.Tensor) *tenon.Tensor {
-	linear := func(l *nn.Linear, x *tenon.Tensor, options ...tenon.Option) *tenon.Tensor {
-		return s.Linear(x, s.Cast(l.Weight, m.compute), s.Cast(l.Bias, m.compute), options...)
-	}
 	x := s.Cast(s.Add(m.Tokens.Forward(s, text), s.Slice(m.Places.Weight, 0, 0, text.Dim(1))), m.compute)
 	for _, b := range m.Blocks {
-		x = linear(b.Mix, s.SelfAttention(linear(b.QKV, b.First.Forward(s, x)), m.heads, tenon.Causal(0)), tenon.Residual(x))
-		x = linear(b.Down, linear(b.Up, b.Second.Forward(s, x), tenon.GELUTanh), tenon.Residual(x))
+		if m.recompute {
+			x = s.Recompute(func(s *tenon.Scope, in ...*tenon.Tensor) []*tenon.Tensor {
+				return []*tenon.Tensor{m.block(s, b, in[0])}
+			}, x)[0]
+		} else {
+			x = m.block(s, b, x)
+		}
 	}
-	return s.Cast(s.Reshape(linear(m.Head, m.Last.Forward(s, x)), -1, m.vocabulary), tenon.Float32)
+	return s.Cast(s.Reshape(m.linear(s, m.Head, m.Last.Forward(s, x)), -1, m.vocabulary), tenon.Float32)
 }
 
 // captureStep records one step of training. A replay takes where each of a batch's windows starts in the text, as [Batch, 1].
