@@ -5,8 +5,8 @@ import "github.com/tenon/tenon/internal/op"
 const poolOptions = optStride | optPadding | optDilation | optCeilMode | optAlgorithm
 
 // MaxPool2D returns the maximum of each height × width window of x, [N, C, H, W].
-// Windows do not overlap, unless [Stride] says so. It also takes [Padding],
-// [Dilation], [CeilMode] and [Algorithm]. The result is channels-last in memory.
+// The stride is the window's size, unless [Stride] sets another. It also takes
+// [Padding], [Dilation], [CeilMode] and [Algorithm]. The result is channels-last in memory.
 func (s *Scope) MaxPool2D(x *Tensor, height, width int, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("MaxPool2D", x)

@@ -100,6 +100,9 @@ func (s *Scope) emptyResampling(x *Tensor, shape []int) *Tensor {
 	if l.Len() > 0 && x.Len() == 0 {
 		s.fail(ErrShape, "an empty axis has no values to make the shape %v from", shape)
 	} else if l.Len() > 0 {
+		if slices.Max(append(shape, 0)) > 1<<16 && s.run.recorder == nil {
+			s.run.drop(s.empty(l)) // A result that does not fit is refused before its tables are made.
+		}
 		return nil
 	}
 	y := s.empty(l)

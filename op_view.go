@@ -91,7 +91,7 @@ func (s *Scope) Split(x *Tensor, axis int, sizes ...int) []*Tensor {
 		parts, start = append(parts, s.slice(x, axis, start, start+size, 1)), start+size
 	}
 	if len(parts) != len(sizes) || start != length {
-		s.fail(ErrShape, "the sizes %v must not be negative, and must add up to %d, the length of axis %d", slices.Clone(sizes), length, axis)
+		s.fail(ErrShape, "the sizes %v do not add up to %d, the length of axis %d, or one is negative", slices.Clone(sizes), length, axis)
 	}
 	x.noteViewed()
 	return parts

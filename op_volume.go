@@ -23,7 +23,7 @@ func (s *Scope) Conv3D(x, w, bias *Tensor, options ...Option) *Tensor {
 	if x.Dim(1) != w.Dim(1)*o.groups {
 		s.fail(ErrShape, "the input has %d channels, but the filter is for %d", x.Dim(1), w.Dim(1)*o.groups)
 	}
-	depth, plane := s.splitWindow(&o, w.Dim(2), false)
+	depth, plane := s.splitWindow(&o, w.Dim(2), 1)
 	depth.In = [2]int{x.Dim(2), 1}
 	s.fitWindow(&depth, false)
 	flat := append(plane.windowOptions(), Groups(o.groups), Activation(o.activation), Algorithm(o.algorithm))
@@ -57,8 +57,8 @@ func (s *Scope) ConvTranspose3D(x, w, bias *Tensor, options ...Option) *Tensor {
 	if bias != nil {
 		s.needVector(bias, "the bias", channels)
 	}
-	depth, plane := s.splitWindow(&o, w.Dim(2), false)
-	extra := s.threeAxes("OutputPadding", o.outputPadding, 0)
+	depth, plane := s.splitWindow(&o, w.Dim(2), 1)
+	extra := s.valuePerAxis("OutputPadding", o.outputPadding, 3, 0)
 	s.fitTransposed(&depth, [2]int{x.Dim(2), 1}, [2]int{extra[0], 0})
 
 	// A 2-D pass gives each plane's share of KD planes of the result, as channels.
@@ -122,7 +122,7 @@ func (s *Scope) poolVolume(x *Tensor, average bool, size [3]int, o *settings) *T
 	if s.needRank(x, "the input", "[N, C, D, H, W]", 5); x.Dim(2) == 0 {
 		s.fail(ErrShape, "the input's depth must not be 0")
 	}
-	depth, plane := s.splitWindow(o, size[0], true)
+	depth, plane := s.splitWindow(o, size[0], size[0])
 	y := s.asVolumes(s.pool(s.asImages(x), average, [2]int(size[1:]), &plane), x.Dim(0), x.Dim(2))
 	shape, along := y.Shape(), *o
 	along.stride, along.dilation, along.padding = depth.Stride[:], depth.Dilation[:], slices.Concat(depth.Pad[:], depth.PadAfter[:])
@@ -131,37 +131,44 @@ func (s *Scope) poolVolume(x *Tensor, average bool, size [3]int, o *settings) *T
 	return s.reshape(y, shape...)
 }
 
-// threeAxes spreads an option's values over the depth, the rows and the columns.
-func (s *Scope) threeAxes(name string, values []int, unset int) []int {
+// valuePerAxis spreads an option's values over so many spatial axes.
+func (s *Scope) valuePerAxis(name string, values []int, axes, unset int) []int {
 	switch len(values) {
 	case 0:
-		return []int{unset, unset, unset}
+		return slices.Repeat([]int{unset}, axes)
 	case 1:
-		return slices.Repeat(values, 3)
-	case 3:
-		return values
+		return slices.Repeat(values, axes)
+	case axes:
+	default:
+		s.fail(ErrArgument, "%s has %d values for %d spatial axes", name, len(values), axes)
 	}
-	s.fail(ErrArgument, "%s has %d values for 3 spatial axes", name, len(values))
-	return nil
+	return values
 }
 
-// splitWindow divides the options of a 3-D window into a window of one column, whose rows
-// are the depth, and the options for each plane. A pooling's default stride is its size.
-func (s *Scope) splitWindow(o *settings, size int, pools bool) (depth op.Window, plane settings) {
+// windowAlong reads the options for one of several spatial axes, as the rows of a window of one column.
+func (s *Scope) windowAlong(o *settings, axis, axes, size, defaultStride int) op.Window {
 	before, after := o.padding, o.padding
-	if len(o.padding) == 6 {
-		before, after = o.padding[:3], o.padding[3:]
+	if len(o.padding) == 2*axes {
+		before, after = o.padding[:axes], o.padding[axes:]
 	}
-	before, after = s.threeAxes("Padding", before, 0), s.threeAxes("Padding", after, 0)
-	stride, dilation := s.threeAxes("Stride", o.stride, 1), s.threeAxes("Dilation", o.dilation, 1)
-	depth = op.Window{
-		Size: [2]int{size, 1}, Stride: [2]int{stride[0], 1}, Dilation: [2]int{dilation[0], 1},
-		Pad: [2]int{before[0], 0}, PadAfter: [2]int{after[0], 0},
+	read := func(name string, values []int, unset, neutral int) [2]int {
+		return [2]int{s.valuePerAxis(name, values, axes, unset)[axis], neutral}
 	}
-	plane = *o
-	plane.stride, plane.dilation, plane.padding = stride[1:], dilation[1:], slices.Concat(before[1:], after[1:])
-	if pools && len(o.stride) == 0 {
-		depth.Stride[0], plane.stride = size, nil
+	return op.Window{
+		Size: [2]int{size, 1}, Stride: read("Stride", o.stride, defaultStride, 1), Dilation: read("Dilation", o.dilation, 1, 1),
+		Pad: read("Padding", before, 0, 0), PadAfter: read("Padding", after, 0, 0),
+	}
+}
+
+// splitWindow divides the options of a 3-D window into a window along the depth, and the options for each plane.
+func (s *Scope) splitWindow(o *settings, size, defaultStride int) (depth op.Window, plane settings) {
+	depth, plane = s.windowAlong(o, 0, 3, size, defaultStride), *o
+	for _, values := range []*[]int{&plane.stride, &plane.dilation, &plane.padding} {
+		if v := *values; len(v) == 3 {
+			*values = v[1:]
+		} else if len(v) == 6 {
+			*values = slices.Concat(v[1:3], v[4:])
+		}
 	}
 	return depth, plane
 }

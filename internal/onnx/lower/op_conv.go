@@ -47,7 +47,7 @@ func conv(c *call) *value {
 	if slices.Contains(shape, 0) || c.input(0).len() == 0 {
 		return c.withBias(c.Zeros(c.x(0).Type(), shape...))
 	} else if len(win.size) == 3 {
-		return c.withBias(c.convVolume(c.x(0), c.x(1), win, shape))
+		return computed(c.Conv3D(c.x(0), c.x(1), c.biasVector(), win.options(c.groups())...))
 	}
 	return c.pendingConv(shape, []convolver{(*tenon.Scope).Conv1D, (*tenon.Scope).Conv2D}[len(win.size)-1], win.options(c.groups()))
 }
@@ -58,6 +58,14 @@ func (c *call) pendingConv(shape []int, convolve convolver, options []tenon.Opti
 	return &value{dtype: c.input(0).dtype, shape: shape, pending: &contraction{
 		name: c.op, a: c.materialized(c.input(0)), b: c.materialized(c.input(1)), bias: c.materialized(c.optional(2)), biasAxis: 1, convolve: convolve, options: options,
 	}}
+}
+
+// biasVector returns the bias in the input's type, or nil.
+func (c *call) biasVector() *tensor {
+	if !c.has(2) {
+		return nil
+	}
+	return c.as(c.Reshape(c.x(2), -1), c.input(0).dtype)
 }
 
 func (c *call) withBias(y *tensor) *value {
@@ -78,7 +86,7 @@ func convTranspose(c *call) *value {
 	if len(wanted) > 0 && (len(wanted) != axes && len(wanted) != axes+2 || slices.Min(wanted[len(wanted)-axes:]) < 0) {
 		c.fail("the output_shape %v does not fit %d spatial axes", wanted, axes)
 	}
-	shape, whole, direct := []int{x.shape[0], sizeTimes(w.shape[1], groups)}, []int{}, axes < 3
+	shape, whole, direct := []int{x.shape[0], sizeTimes(w.shape[1], groups)}, []int{}, true
 	for i, length := range x.shape[2:] {
 		if sizeTimes(length, win.stride[i]) > math.MaxInt/4 {
 			c.failAs(tenon.ErrOutOfMemory, "an input of the shape %v at the strides %v gives a result that is larger than any device", x.shape, win.stride)
@@ -99,16 +107,15 @@ func convTranspose(c *call) *value {
 		return c.withBias(c.Zeros(c.x(0).Type(), shape...))
 	}
 	c.checkRoom(x.dtype, shape...)
-	kinds := []convolver{(*tenon.Scope).ConvTranspose1D, (*tenon.Scope).ConvTranspose2D}
-	if direct {
+	kinds := []convolver{(*tenon.Scope).ConvTranspose1D, (*tenon.Scope).ConvTranspose2D, (*tenon.Scope).ConvTranspose3D}
+	if direct && axes == 3 {
+		return computed(c.ConvTranspose3D(c.x(0), c.x(1), c.biasVector(), win.options(c.groups(), tenon.OutputPadding(extra...))...))
+	} else if direct {
 		return c.pendingConv(shape, kinds[axes-1], win.options(c.groups(), tenon.OutputPadding(extra...)))
 	}
 	before, after := make([]int, axes+2), make([]int, axes+2)
 	for i := range axes {
 		before[i+2], after[i+2], win.before[i], win.after[i] = -win.before[i], extra[i]-win.after[i], 0, 0
 	}
-	if axes < 3 {
-		return c.withBias(c.padded(kinds[axes-1](c.Scope, c.x(0), c.x(1), nil, win.options(c.groups())...), before, after, nil))
-	}
-	return c.withBias(c.padded(c.convTransposeVolume(win, slices.Concat(shape[:2], whole)), before, after, nil))
+	return c.withBias(c.padded(kinds[axes-1](c.Scope, c.x(0), c.x(1), nil, win.options(c.groups())...), before, after, nil))
 }

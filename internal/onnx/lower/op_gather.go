@@ -43,14 +43,6 @@ func (c *call) index(index, length int) int {
 	return index
 }
 
-// inRange applies index to each of a list, in place.
-func (c *call) inRange(indices []int, length int) []int {
-	for i, index := range indices {
-		indices[i] = c.index(index, length)
-	}
-	return indices
-}
-
 // reversedSequences reverses the first steps of each sequence in a batch, as many as its length says.
 func (c *call) reversedSequences(x, lengths *tensor, batch, time int) *tensor {
 	if batch == time || lengths.Len() != x.Dim(batch) {
@@ -79,11 +71,20 @@ func gatherND(c *call) *tensor {
 	if batch > len(lists) || depth > len(shape)-batch || !slices.Equal(lists[:batch], shape[:batch]) {
 		c.fail("indices of the shape %v do not fit data of %v", indices.Shape(), shape)
 	}
-	rows := c.Zeros(tenon.Int64, lists...)
-	for i, length := range shape[batch : batch+depth] { // Looking each coordinate up also wraps and checks it.
-		at := c.Gather(c.positions(length), c.Reshape(c.Slice(indices, -1, i, i+1), lists...), 0, tenon.WrapNegative())
-		rows = c.Add(c.Scale(rows, float64(length)), at)
-	}
 	flat := c.Reshape(x, slices.Concat(shape[:batch], []int{product(shape[batch : batch+depth])}, shape[batch+depth:])...)
-	return c.Gather(flat, rows, batch, tenon.MatchOuter())
+	return c.Gather(flat, c.flatPositions(indices, shape[batch:batch+depth]), batch, tenon.MatchOuter(), tenon.WrapNegative())
+}
+
+// flatPositions turns the coordinates along the last axis of indices into row-major positions
+// in a shape. A single coordinate is left as it is, so the caller must wrap and check it.
+func (c *call) flatPositions(indices *tensor, shape []int) *tensor {
+	if len(shape) == 1 {
+		return c.Squeeze(indices, -1)
+	}
+	positions := c.Zeros(tenon.Int64, indices.Shape()[:indices.Rank()-1]...)
+	for i, length := range shape { // Looking each coordinate up also wraps and checks it.
+		at := c.Gather(c.positions(length), c.Squeeze(c.Slice(indices, -1, i, i+1), -1), 0, tenon.WrapNegative())
+		positions = c.Add(c.Scale(positions, float64(length)), at)
+	}
+	return positions
 }

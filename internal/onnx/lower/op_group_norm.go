@@ -1,9 +1,5 @@
 package lower
 
-import (
-	"slices"
-)
-
 func init() {
 	defineValue("InstanceNormalization", func(c *call) *value { return c.groupNorm(c.channels()) })
 	defineValue("GroupNormalization", func(c *call) *value { return c.groupNorm(c.integer("num_groups")) })
@@ -18,7 +14,7 @@ func (c *call) groupNorm(groups int) *value {
 	} else if groups < 1 || shape[1]%groups != 0 {
 		c.fail("the channels of %v do not divide into %d groups", shape, groups)
 	}
-	y := c.LayerNorm(c.Reshape(x, shape[0], groups, product(shape[1:])/groups), nil, nil, c.epsilon())
+	y := c.GroupNorm(x, groups, nil, nil, c.epsilon()) // The scale and the shift stay pending, so that an activation can join them.
 	perChannel := func(i int) *value {
 		v := c.x(i)
 		if v.Len() != shape[1] && v.Len() == groups {
@@ -26,7 +22,7 @@ func (c *call) groupNorm(groups int) *value {
 		}
 		return computed(c.Reshape(v, alongShape(shape[1], 1, len(shape))...))
 	}
-	return c.formula(x.Type(), "$1 * $2 + $3", computed(c.Reshape(y, slices.Clone(shape)...)), perChannel(1), perChannel(2))
+	return c.formula(x.Type(), "$1 * $2 + $3", computed(y), perChannel(1), perChannel(2))
 }
 
 // channels returns the length of the first input's second axis.

@@ -1,7 +1,6 @@
 package lower
 
 import (
-	"math"
 	"slices"
 
 	"github.com/tenon/tenon"
@@ -33,81 +32,41 @@ func pad(c *call) *tensor {
 	for i, axis := range axes {
 		before[axis], after[axis] = pads[i], pads[len(axes)+i]
 	}
-	shape, mode := c.paddedShape(x.Shape(), before, after), c.choice("mode", "constant", "edge", "reflect", "wrap")
-	if slices.Contains(shape, 0) {
-		return c.Zeros(x.Type(), shape...)
-	}
-	c.checkRoom(x.Type(), shape...)
-	if mode == "constant" {
-		fill := c.Full(x.Type(), c.float("value"))
-		if c.has(2) && c.input(2).len() > 0 {
-			fill = c.Reshape(c.x(2))
+	if mode := c.choice("mode", "constant", "edge", "reflect", "wrap"); mode != "constant" {
+		for axis := range before { // These modes read only what is left after cropping.
+			if length := x.Dim(axis); min(before[axis], after[axis]) < 0 && after[axis] >= -length && min(before[axis], 0) >= -length-min(after[axis], 0) {
+				x = c.Slice(x, axis, max(-before[axis], 0), length+min(after[axis], 0))
+				before[axis], after[axis] = max(before[axis], 0), max(after[axis], 0)
+			}
 		}
-		return c.padded(x, before, after, fill)
+		return c.paddedBy(x, before, after, map[string]tenon.PadMode{"edge": tenon.PadReplicate, "reflect": tenon.PadReflect, "wrap": tenon.PadCircular}[mode])
+	} else if c.has(2) && c.input(2).len() > 0 {
+		return c.padded(x, before, after, c.x(2))
 	}
-	for axis := range before {
-		x = c.cropped(x, axis, before[axis], after[axis])
-	}
-	for axis := range before {
-		length, first, last := x.Dim(axis), max(before[axis], 0), max(after[axis], 0)
-		if first+last > 0 && length == 0 {
-			c.fail("an empty axis has nothing to pad with")
-		} else if first+last > 0 {
-			x = c.pick(x, axis, table(c, first+length+last, func(i int) int { return inside(mode, i-first, length) }))
-		}
-	}
-	return x
-}
-
-// inside returns the position that a padding mode reads for one beyond an axis.
-func inside(mode string, at, length int) int {
-	switch {
-	case mode == "wrap":
-		return (at%length + length) % length
-	case mode == "reflect" && length > 1:
-		at = inside("wrap", at, 2*(length-1))
-		return min(at, 2*(length-1)-at)
-	}
-	return min(max(at, 0), length-1)
-}
-
-func (c *call) paddedShape(shape, before, after []int) []int {
-	const most = math.MaxInt / 4 // No tensor is larger, and sums of three such sizes do not overflow.
-	return table(c, len(shape), func(axis int) int {
-		if max(before[axis], after[axis]) > most {
-			c.failAs(tenon.ErrOutOfMemory, "the pads %v and %v give a result that is larger than any device", before, after)
-		} else if min(before[axis], after[axis]) < -most || shape[axis]+before[axis]+after[axis] < 0 {
-			c.fail("the pads %v and %v crop more than the shape %v has", before, after, shape)
-		}
-		return shape[axis] + before[axis] + after[axis]
-	})
-}
-
-// cropped applies the pads of one axis that are negative.
-func (c *call) cropped(x *tensor, axis, before, after int) *tensor {
-	start := min(max(-before, 0), x.Dim(axis))
-	return c.Slice(x, axis, start, max(x.Dim(axis)-max(-after, 0), start))
+	return c.paddedBy(x, before, after, tenon.PadValue(c.float("value")))
 }
 
 // padded surrounds x with fill, or zeros if that is nil. A negative amount crops.
 func (c *call) padded(x *tensor, before, after []int, fill *tensor) *tensor {
-	shape, kept := c.paddedShape(x.Shape(), before, after), x
-	for axis := range shape {
-		kept = c.cropped(kept, axis, before[axis], after[axis])
+	if fill == nil {
+		return c.paddedBy(x, before, after, nil)
 	}
-	if slices.Equal(shape, kept.Shape()) {
-		return kept
-	} else if fill == nil {
-		fill = c.Zeros(x.Type())
+	return c.paddedBy(x, before, after, tenon.PadWith(c.as(fill, x.Type())))
+}
+
+// paddedBy takes the amounts for each axis, and an option of Pad or nil. It makes no copy if it only crops.
+func (c *call) paddedBy(x *tensor, before, after []int, option tenon.Option) *tensor {
+	var amounts []int
+	onlyCrops := true
+	for axis, length := range slices.Backward(x.Shape()) {
+		amounts = append(amounts, before[axis], after[axis])
+		onlyCrops = onlyCrops && max(before[axis], after[axis]) <= 0 && before[axis] >= -length && after[axis] >= -length-before[axis]
 	}
-	order, back := memoryOrder(x)
-	y := c.Permute(c.Empty(x.Type(), table(c, len(shape), func(i int) int { return shape[order[i]] })...), back...)
-	c.Copy(y, fill)
-	if middle := y; kept.Len() > 0 {
-		for axis, length := range kept.Shape() {
-			middle = c.Slice(middle, axis, max(before[axis], 0), max(before[axis], 0)+length)
-		}
-		c.Copy(middle, kept)
+	if !onlyCrops {
+		return c.Pad(x, amounts, option)
 	}
-	return y
+	for axis, length := range x.Shape() {
+		x = c.Slice(x, axis, -before[axis], length+after[axis])
+	}
+	return x
 }

@@ -2,7 +2,6 @@ package lower
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/tenon/tenon"
@@ -12,7 +11,6 @@ type pooler = func(s *tenon.Scope, x *tensor, height, width int, options ...teno
 
 func init() {
 	defineAll("MaxPool", maxPool)
-	markOnHost("for its indices", "MaxPool")
 	define("AveragePool", func(c *call) *tensor {
 		options := c.ceilMode()
 		if !c.flag("count_include_pad") {
@@ -97,42 +95,22 @@ func maxPool(c *call) []*value {
 	return results
 }
 
-// tapsInside returns the first position of the input that the window at a place covers along an axis, and how many it covers.
-func (w window) tapsInside(axis, place, length int) (first, count int) {
-	start, step := place*w.stride[axis]-w.before[axis], w.dilation[axis]
-	skipped := ceilDiv(max(-start, 0), step)
-	return start + skipped*step, max(min(w.size[axis], ceilDiv(max(length-start, 0), step))-skipped, 0)
-}
-
-// maximumPlaces returns the position in x of each window's first maximum, or of its first NaN.
+// maximumPlaces returns the position in all of x of each window's first maximum.
 func (c *call) maximumPlaces(x *tensor, w window, shape []int) *tensor {
-	in, out, columnMajor := x.Shape()[2:], shape[2:], c.flag("storage_order")
-	return c.loop(tenon.Int64, shape, func(inputs []tenon.Buffer, result tenon.Buffer) error {
-		values, places := tenon.Elements[float64](inputs[0]), tenon.Elements[int64](result)
-		at, tap, first, counts := make([]int, len(in)), make([]int, len(in)), make([]int, len(in)), make([]int, len(in))
-		for i := range places {
-			coordinates(at, i, out)
-			for axis, length := range in {
-				first[axis], counts[axis] = w.tapsInside(axis, at[axis], length)
-			}
-			start, best := i/product(out)*product(in), 0.0
-			places[i] = -1
-			for k := range product(counts) {
-				coordinates(tap, k, counts)
-				byRows, byColumns := 0, 0
-				for axis, length := range in {
-					p := first[axis] + tap[axis]*w.dilation[axis]
-					byRows, byColumns = byRows*length+p, byColumns+p*product(in[:axis])
-				}
-				if v := values[start+byRows]; k == 0 || v > best || math.IsNaN(v) && !math.IsNaN(best) {
-					if best, places[i] = v, int64(start+byRows); columnMajor {
-						places[i] = int64(start + byColumns)
-					}
-				}
-			}
-		}
-		return nil
-	}, c.as(x, tenon.Float64))
+	if slices.Contains(shape, 0) {
+		return c.Zeros(tenon.Int64, shape...)
+	}
+	in := x.Shape()[2:]
+	within := c.MaxPoolIndices(x, w.size, w.options(c.ceilMode()...)...)
+	places := within
+	if c.flag("storage_order") { // Positions count in column-major order.
+		backward, axes := slices.Clone(in), span(0, len(in))
+		slices.Reverse(backward)
+		slices.Reverse(axes)
+		places = c.Gather(c.Reshape(c.Permute(c.Reshape(c.positions(product(in)), backward...), axes...), -1), within, 0, tenon.WrapNegative())
+	}
+	channels := c.Reshape(c.positions(shape[0]*shape[1]), reducedShape(shape, span(2, len(shape)), true)...)
+	return c.Where(c.Less(within, c.Zeros(tenon.Int64)), within, c.Add(c.Scale(channels, float64(product(in))), places))
 }
 
 // norm is the p-th root of what sum makes of the p-th powers.

@@ -148,7 +148,7 @@ func (p *integerConv) planesAsChannels(c *call, depth int) *tensor {
 // unflattened gives a batch of images the shape of a convolution's result, which may have one or three spatial axes.
 func (c *call) unflattened(images *tensor, shape []int) *tensor {
 	if len(shape) == 5 {
-		return asVolumes(c.Scope, images, shape[0], shape[2])
+		return c.Transpose(c.Reshape(images, shape[0], shape[2], shape[1], shape[3], shape[4]), 1, 2)
 	}
 	return c.Reshape(images, shape...)
 }

@@ -144,7 +144,7 @@ func (r resampling) within(position int) bool {
 	return at >= 0 && at <= float64(r.from-1)
 }
 
-func (c *call) nearest(r resampling) []int {
+func (c *call) nearest(r resampling) []float64 {
 	mode := c.choice("nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 	if c.opset < 11 && r.scale() >= 1 {
 		mode = "floor"
@@ -156,85 +156,39 @@ func (c *call) nearest(r resampling) []int {
 		"round_prefer_floor": func(at float64) float64 { return math.Ceil(at - 0.5) },
 		"round_prefer_ceil":  func(at float64) float64 { return math.Floor(at + 0.5) },
 	}[mode]
-	return table(c, r.to, func(i int) int {
+	return table(c, r.to, func(i int) float64 {
 		at := r.source(i)
 		if r.snaps || r.crops() {
 			at = snapped(at)
 		}
-		return inside("edge", int(round(at)), r.from)
+		return round(at)
 	})
 }
 
-// cubic is Keys' kernel.
-func cubic(a, distance float64) float64 {
-	switch d := math.Abs(distance); {
-	case d == 1:
-		return 0
-	case d < 1:
-		return ((a+2)*d-(a+3))*d*d + 1
-	case d < 2:
-		return ((a*d-5*a)*d+8*a)*d - 4*a
+// sampling returns the positions and the filter of one axis.
+func (c *call) sampling(r resampling, mode tenon.Interpolation) tenon.Sampling {
+	if mode == tenon.Nearest {
+		return tenon.Sampling{Axis: r.axis, Positions: c.nearest(r)}
 	}
-	return 0
-}
-
-// tapsOf returns a function that gives, for a position of the result, the position and the weight of each tap from 1 − reach to reach.
-// A position's weights are still to be divided by their sum.
-func (c *call) tapsOf(r resampling, mode string) (tapAt func(position, tap int) (int, float64), reach int) {
-	radius, stretch, weight := 1.0, 1.0, func(distance float64) float64 { return max(1-math.Abs(distance), 0) }
-	if a := c.float("cubic_coeff_a"); mode == "cubic" {
-		radius, weight = 2, func(distance float64) float64 { return cubic(a, distance) }
+	sampling := tenon.Sampling{
+		Axis: r.axis, Positions: table(c, r.to, r.source), CubicA: c.float("cubic_coeff_a"), ExcludeOutside: c.flag("exclude_outside"),
 	}
 	if c.flag("antialias") {
-		stretch = min(r.scale(), 1)
+		sampling.Width = r.per / r.times
+		checkList[float64](c, sizeFrom(4*float64(r.to)*sampling.Width))
 	}
-	excludeOutside := c.flag("exclude_outside")
-	return func(position, tap int) (int, float64) {
-		source := r.source(position)
-		at := int(math.Floor(source)) + tap
-		edge := inside("edge", at, r.from)
-		if excludeOutside && edge != at {
-			return edge, 0
-		}
-		return edge, weight((float64(at) - source) * stretch)
-	}, int(math.Ceil(radius / stretch))
+	return sampling
 }
 
-// interpolate adds two taps in each pass. A tap whose weight is 0 adds nothing, even if it meets NaN or an infinity.
-func (c *call) interpolate(x *tensor, r resampling, mode string) (sum *tensor) {
-	tapAt, reach := c.tapsOf(r, mode)
-	checkList[float64](c, sizeTimes(r.to, 2*reach))
-	totals := table(c, r.to, func(i int) (total float64) {
-		for tap := 1 - reach; tap <= reach; tap++ {
-			_, weight := tapAt(i, tap)
-			total += weight
-		}
-		return total
-	})
-	for first := 1 - reach; first < reach; first += 2 {
-		earlier := sum
-		c.nested(func(c *call) {
-			text, args := "where(u == 0, 0, u * a) + where(v == 0, 0, v * b)", []any{}
-			for tap := first; tap < first+2; tap++ {
-				positions, weights := make([]int, r.to), make([]float64, r.to)
-				for i, total := range totals {
-					positions[i], weights[i] = tapAt(i, tap)
-					weights[i] /= total
-				}
-				args = append(args, c.along(c.as(listed(c, weights), summedAs(x.Type())), r.axis, x.Rank()), c.pick(x, r.axis, positions))
-			}
-			if earlier != nil {
-				text, args = text+" + sum", append(args, earlier)
-			}
-			sum = c.Return(c.eval(text, args...))
-		})
-		earlier.Free()
-	}
-	return sum
+// interpolation reads the attribute mode, whose default is the first of the given words.
+func (c *call) interpolation(words ...string) tenon.Interpolation {
+	return map[string]tenon.Interpolation{
+		"nearest": tenon.Nearest, "linear": tenon.Bilinear, "bilinear": tenon.Bilinear, "cubic": tenon.Bicubic, "bicubic": tenon.Bicubic,
+	}[c.choice("mode", words...)]
 }
 
 func resize(c *call) *tensor {
-	x, mode := c.x(0), c.choice("mode", "nearest", "linear", "bilinear", "cubic")
+	x, mode := c.x(0), c.interpolation("nearest", "linear", "bilinear", "cubic")
 	t, shape, all := x.Type(), x.Shape(), c.resamplings(x.Shape())
 	for _, r := range all {
 		shape[r.axis] = r.to
@@ -243,18 +197,10 @@ func resize(c *call) *tensor {
 		return c.Zeros(t, shape...)
 	}
 	c.checkRoom(t, shape...)
-	// Axes that shrink go first, so that nothing on the way is larger than both the input and the result.
-	all = slices.DeleteFunc(all, resampling.changesNothing)
-	growth := func(r resampling) int { return cmp.Compare(r.to, r.from) }
-	slices.SortFunc(all, func(a, b resampling) int { return cmp.Or(growth(a)-growth(b), b.axis-a.axis) })
-	for _, r := range all {
-		if mode == "nearest" {
-			x = c.pick(x, r.axis, c.nearest(r))
-		} else {
-			x = c.interpolate(x, r, mode)
-		}
+	if all = slices.DeleteFunc(all, resampling.changesNothing); len(all) == 0 {
+		return x
 	}
-	x = c.saturated(x, t)
+	x = c.Resample(x, mode, table(c, len(all), func(i int) tenon.Sampling { return c.sampling(all[i], mode) })...)
 	for _, r := range all {
 		if r.crops() {
 			outside := c.saturated(c.Full(tenon.Float32, c.float("extrapolation_value")), t)

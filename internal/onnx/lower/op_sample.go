@@ -2,7 +2,6 @@ package lower
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/tenon/tenon"
@@ -41,64 +40,14 @@ func affineGrid(c *call) *tensor {
 	return c.kernel(fmt.Sprintf("%v(%sx%d)", theta.Type(), text, 2*axes), 2*axes+1).Apply(c.Scope, append(args, column(axes))...)
 }
 
-// A gridTap has, for each point, a position along one axis and its weight.
-type gridTap struct{ position, weight *tensor }
-
-// gridTaps spells each tap as a formula of g, the coordinate from −1 to 1, and n, the axis's length.
-func (c *call) gridTaps(g *tensor, length int) (taps []gridTap) {
-	mode, padding := c.choice("mode", "linear", "bilinear", "nearest", "cubic", "bicubic"), c.choice("padding_mode", "zeros", "border", "reflection")
-	text := "low = -0.5; width = x1; "
-	if c.flag("align_corners") {
-		text = "low = 0; width = x1 - 1; "
-	}
-	text += "at = (x0 + 1) / 2 * width + low; "
-	offsets, first, weight := []int{0, 1}, "floor(at)", "1 - d"
-	switch mode {
-	case "nearest":
-		offsets, first, weight = []int{0}, "round(at)", "1"
-	case "cubic", "bicubic":
-		offsets, weight = []int{-1, 0, 1, 2}, "where(d <= 1, (1.25 * d - 2.25) * d * d + 1, ((3.75 - 0.75 * d) * d - 6) * d + 3)"
-	}
-	read := "p"
-	switch padding {
-	case "reflection":
-		read = "low + width - abs(mod(p - low, 2 * width) - width)"
-	case "zeros":
-		weight = "where(p >= 0 && p < x1, " + weight + ", 0)"
-	}
-	for _, offset := range offsets {
-		k := c.kernel(fmt.Sprintf("%sp = %s + %d; d = abs(at - p); int32(clamp(%s, 0, x1 - 1)), %v(%s)", text, first, offset, read, summedAs(g.Type()), weight), 2)
-		both := k.ApplyAll(c.Scope, g, length)
-		taps = append(taps, gridTap{both[0], both[1]})
-	}
-	return taps
-}
-
 func gridSample(c *call) *tensor {
-	x, grid := c.x(0), c.x(1)
-	shape, axes := x.Shape(), x.Rank()-2
-	if axes < 1 || grid.Rank() != x.Rank() || grid.Dim(0) != shape[0] || grid.Dim(-1) != axes || product(shape[2:]) > math.MaxInt32 {
-		c.fail("a grid of the shape %v does not fit an input of %v", grid.Shape(), shape)
+	x, modes := c.x(0), map[string]tenon.PadMode{"zeros": tenon.PadConstant, "border": tenon.PadReplicate, "reflection": tenon.PadReflect}
+	options := []tenon.Option{c.interpolation("linear", "bilinear", "nearest", "cubic", "bicubic"), modes[c.choice("padding_mode", "zeros", "border", "reflection")]}
+	if c.flag("align_corners") {
+		options = append(options, tenon.AlignCorners())
 	}
-	points := grid.Shape()[1 : axes+1]
-	if result := slices.Concat(shape[:2], points); slices.Contains(result, 0) || x.Len() == 0 {
-		return c.Zeros(x.Type(), result...)
+	if x.Type().IsFloat() {
+		return c.GridSample(x, c.x(1), options...)
 	}
-	grid = c.Reshape(grid, shape[0], product(points), axes)
-	taps := table(c, axes, func(i int) []gridTap { return c.gridTaps(c.Slice(grid, 2, axes-1-i, axes-i), shape[2+i]) })
-	pixels := c.Contiguous(c.Transpose(c.Reshape(x, shape[0], shape[1], product(shape[2:])), 1, 2))
-	sum, choices, chosen := c.Zeros(summedAs(x.Type()), shape[0], product(points), shape[1]), slices.Repeat([]int{len(taps[0])}, axes), make([]int, axes)
-	for corner := range product(choices) {
-		coordinates(chosen, corner, choices)
-		c.Nested(func(s *tenon.Scope) {
-			tap := taps[0][chosen[0]]
-			for i := 1; i < axes; i++ {
-				next := taps[i][chosen[i]]
-				tap = gridTap{s.Add(s.Scale(tap.position, float64(shape[2+i])), next.position), s.Mul(tap.weight, next.weight)}
-			}
-			picked := s.Gather(pixels, s.Reshape(tap.position, shape[0], product(points)), 1, tenon.MatchOuter())
-			s.Copy(sum, c.kernel("sum + where(weight == 0, 0, weight * picked)", 0).Apply(s, sum, tap.weight, picked))
-		})
-	}
-	return c.Reshape(c.Transpose(c.as(sum, x.Type()), 1, 2), slices.Concat(shape[:2], points)...)
+	return c.Cast(c.GridSample(c.Cast(x, tenon.Float64), c.x(1), options...), x.Type())
 }

@@ -17,16 +17,9 @@ func split(c *call) []*value {
 	return c.parts(x, axis, sizes)
 }
 
-func (c *call) parts(x *tensor, axis int, sizes []int) (parts []*value) {
-	start := 0
-	for _, size := range sizes {
-		if size < 0 || size > x.Dim(axis)-start {
-			c.fail("the sizes %v do not add up to %d", sizes, x.Dim(axis))
-		}
-		parts, start = append(parts, computed(c.Slice(x, axis, start, start+size))), start+size
-	}
-	if start != x.Dim(axis) {
+func (c *call) parts(x *tensor, axis int, sizes []int) []*value {
+	if len(sizes) == 1 && sizes[0] != x.Dim(axis) { // Split would repeat a single size.
 		c.fail("the sizes %v do not add up to %d", sizes, x.Dim(axis))
 	}
-	return parts
+	return allComputed(c.Split(x, axis, sizes...)...)
 }
