@@ -1,7 +1,6 @@
 package onnx_test
 
 import (
-	"errors"
 	"runtime"
 	"testing"
 
@@ -37,23 +36,6 @@ func TestRecordingsStayWithinTheirLimit(t *testing.T) {
 		must(0, model.Close())(t)
 		if left := dev.Memory(); left.Reserved != 0 {
 			t.Errorf("Close leaves %+v", left)
-		}
-	})
-}
-
-func TestBackwardDoesNotSkipAModel(t *testing.T) {
-	var g graph
-	g.Output("y", g.Op("Mul", nil, g.Input("x", f32, 1), g.Constant(filled(3, 1))), f32, 1)
-	devicetest.Each(t, func(t *testing.T, dev *tenon.Device) {
-		model := parse(t, dev, g.Model(17))
-		for range 3 { // The later runs are replays.
-			err := devicetest.Try(t, dev, func(s *tenon.Scope) {
-				p := s.Parameter(s.Full(f32, 1, 1))
-				s.Backward(s.Add(model.Forward(s, map[string]*tenon.Tensor{"x": p})["y"], p))
-			})
-			if !errors.Is(err, tenon.ErrGradient) {
-				t.Errorf("got %v", err)
-			}
 		}
 	})
 }

@@ -20,6 +20,7 @@ const (
 	Headers Resource = "headers" // NVIDIA's headers and NVRTC, which work without a GPU
 	ONNX    Resource = "onnx"    // the node tests of the package onnx, in the folder named by TENON_ONNX_NODES, and the cases in TENON_ONNX_CASES
 	Hub     Resource = "hub"     // pretrained models, which are fetched only if TENON_HUB is set
+	PyTorch Resource = "pytorch" // exports with PyTorch's gradients, in the folder named by TENON_ONNX_GRADIENTS
 )
 
 // Missing ends the test: it fails if r is required, and skips otherwise.

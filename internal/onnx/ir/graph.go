@@ -72,9 +72,10 @@ type Value struct {
 	Stored *file.Tensor
 
 	// Package pass sets these in its copy of the graph.
-	Constant *Constant // nil unless the elements are known at load
-	Producer *Node     // nil for an input or a constant
-	Graph    *Graph    // that it belongs to; nil for a constant
+	Constant  *Constant // nil unless the elements are known at load
+	Parameter *Constant // the first values of a weight that training changes, which is no constant; otherwise nil
+	Producer  *Node     // nil for an input, a constant or a parameter
+	Graph     *Graph    // that it belongs to; nil for a constant or a parameter
 }
 
 // A Type is what the load knows of a value.

@@ -10,8 +10,8 @@ import (
 // The operators that only passes make.
 const (
 	GuardedSoftmax = "Softmax+IsNaN+Where" // a Softmax whose NaNs are replaced by zeros
-	ToFloat16      = "ToFloat16"           // casts float32 to float16, and hands any other type on
-	ToFloat32      = "ToFloat32"           // undoes ToFloat16
+	ToHalf         = "ToHalf"              // casts float32 to float16 or bfloat16, and hands any other type on
+	ToFloat32      = "ToFloat32"           // undoes ToHalf
 	CheckMask      = "CheckMask"           // hands an attention mask on, and notes whether it hides a whole row
 )
 

@@ -2,6 +2,7 @@ package lower
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 
@@ -14,10 +15,11 @@ import (
 // A builder runs the passes over the checked graph, and turns their result into the graph that runs.
 type builder struct {
 	*Program
-	files  *file.Files
-	stored map[*file.Tensor]*ir.Constant // the stored tensors that have been read
-	values map[*ir.Constant]*value       // of the constants that the graph which runs has used
-	slotOf map[*ir.Value]*slot
+	files   *file.Files
+	stored  map[*file.Tensor]*ir.Constant // the stored tensors that have been read
+	values  map[*ir.Constant]*value       // of the constants that the graph which runs has used
+	trained map[*file.Tensor]bool         // the stored tensors that are parameters
+	slotOf  map[*ir.Value]*slot
 
 	copies      map[*ir.Constant]*value // see copyOf
 	copiedBytes int
@@ -25,6 +27,9 @@ type builder struct {
 
 func (p *Program) build(checked *ir.Graph, files *file.Files) error {
 	b := &builder{Program: p, files: files, stored: map[*file.Tensor]*ir.Constant{}, values: map[*ir.Constant]*value{}}
+	if err := b.chooseParameters(checked); err != nil {
+		return err
+	}
 	if err := b.buildMain(checked, checked.Inputs); err != nil {
 		return err
 	}
@@ -34,13 +39,17 @@ func (p *Program) build(checked *ir.Graph, files *file.Files) error {
 			return err
 		}
 	}
-	return p.uploadConstants(used)
+	if err := p.uploadConstants(used); err != nil {
+		return err
+	}
+	b.listParameters(checked)
+	return nil
 }
 
 // buildMain sets the program's graph, which takes the given inputs.
 func (b *builder) buildMain(checked *ir.Graph, inputs []ir.Port) error {
 	b.slotOf, b.copies = map[*ir.Value]*slot{}, map[*ir.Constant]*value{}
-	result, err := pass.Run(checked, inputs, pass.Config{Half: b.Half, Host: b.host, Read: b.readStored, Evaluate: b.evaluate})
+	result, err := pass.Run(checked, inputs, pass.Config{Half: b.Half, Host: b.host, Parameters: b.trained, Read: b.readStored, Evaluate: b.evaluate})
 	if err != nil {
 		return err
 	}
@@ -73,6 +82,7 @@ func constantValue(a tenon.Array) *value {
 func (b *builder) valueOf(c *ir.Constant) *value {
 	if b.values[c] == nil {
 		b.values[c] = constantValue(c.Array)
+		b.values[c].trained = b.trained[c.Stored]
 	}
 	return b.values[c]
 }
@@ -92,8 +102,8 @@ func (b *builder) slotFor(g *graph, v *ir.Value) *slot {
 		return b.slotOf[v]
 	}
 	s := &slot{id: b.slots, graph: g}
-	if v.Constant != nil {
-		s.graph, s.constant = nil, b.valueOf(v.Constant)
+	if c := cmp.Or(v.Constant, v.Parameter); c != nil {
+		s.graph, s.constant = nil, b.valueOf(c)
 	}
 	b.slots, b.slotOf[v] = b.slots+1, s
 	return s
@@ -114,6 +124,7 @@ func (b *builder) buildGraph(from *ir.Graph) *graph {
 	}
 	for _, source := range from.Nodes {
 		n := b.newNode(source)
+		b.hasCustom = b.hasCustom || n.fromUser
 		for _, v := range source.Inputs {
 			n.in = append(n.in, b.slotFor(g, v))
 		}

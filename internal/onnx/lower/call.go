@@ -100,6 +100,7 @@ func (c *call) read(v *value) tenon.Array {
 		return *v.array
 	}
 	c.hasRead = c.hasRead || !c.hosted
+	c.noteReadByHost(c.tensor(v))
 	return tenon.ToArray(c.Scope, c.tensor(v))
 }
 
@@ -237,7 +238,9 @@ func (c *call) deriveValue(v *value, key string, f func(s *tenon.Scope, x *tenso
 	return result
 }
 
-func (c *call) keepsDerived(v *value) bool { return v.constant && !c.hosted && v.tensor != nil }
+func (c *call) keepsDerived(v *value) bool {
+	return v.constant && !v.trained && !c.hosted && v.tensor != nil
+}
 
 func product(sizes []int) int { return op.Product(sizes) }
 

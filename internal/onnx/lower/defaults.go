@@ -52,7 +52,7 @@ func (b *builder) buildFeedable(checked *ir.Graph, shared *constantSet) error {
 		Settings: b.Settings, device: b.device, host: b.host, replays: b.replays,
 		inputs: slices.Concat(b.inputs, b.optionalInputs), optionalInputs: b.optionalInputs,
 	}}
-	second := &builder{Program: f.Program, files: b.files, stored: b.stored, values: b.values}
+	second := &builder{Program: f.Program, files: b.files, stored: b.stored, trained: b.trained, values: b.values}
 	if err := second.buildMain(checked, slices.Concat(checked.Inputs, checked.Defaults)); err != nil {
 		return err
 	}

@@ -175,7 +175,7 @@ func (f *formula) compute(c *call, v *value) *tensor {
 		args[i], watched = c.tensor(leaf), watched || c.isNarrowed(leaf.dtype)
 	}
 	kernel := c.kernel(fmt.Sprintf("%s%v(%s)", s.text.String(), v.dtype, last), len(args))
-	if watched {
+	if watched && c.Half == tenon.Float16 { // Bfloat16 has the range of float32.
 		kernel = kernel.WithOverflowCheck()
 	}
 	return c.Reshape(kernel.Apply(c.Scope, args...), v.shape...)

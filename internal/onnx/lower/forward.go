@@ -3,64 +3,42 @@ package lower
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/onnx/ir"
 )
 
-// Forward runs the program as one operator of s, which has no derivative.
+// Forward runs the program in s. Where a gradient could flow, the nodes run one by one on the tape. Otherwise the run may be a replay.
 func (p *Program) Forward(s *tenon.Scope, inputs map[string]*tenon.Tensor) map[string]*tenon.Tensor {
-	var names []string
-	var given []*tensor
-	for _, name := range slices.Sorted(maps.Keys(inputs)) {
-		if inputs[name] != nil {
-			names, given = append(names, name), append(given, inputs[name])
-		}
-	}
-	outputs := map[string]*tensor{}
-	for i, y := range s.Apply(tenon.Operator{Name: "Forward", Forward: func(s *tenon.Scope, given []*tensor) []*tensor {
-		named := map[string]*tensor{}
-		for i, name := range names {
-			named[name] = given[i]
-		}
-		return p.forward(s, named)
-	}}, given...) {
-		outputs[p.graph.ports[i].Name] = y
-	}
-	return outputs
-}
-
-// forward returns the outputs in the graph's order.
-func (p *Program) forward(s *tenon.Scope, inputs map[string]*tensor) (outputs []*tensor) {
 	if s.Device() != p.device {
 		panic(&tenon.Error{Op: "Forward", Kind: tenon.ErrMixed, Err: errors.New("the model is on another device")})
+	}
+	within, taped := s.Infer, p.needsTape(s, inputs)
+	if taped {
+		within = s.Nested
 	}
 	p, err := formFor(p, inputs)
 	if err != nil {
 		panic(asError(err))
 	}
-	r := &run{Program: p, ctx: s.Context()}
+	r, outputs := &run{Program: p, ctx: s.Context()}, map[string]*tensor{}
 	defer r.blame()
-	s.Infer(func(s *tenon.Scope) {
+	within(func(s *tenon.Scope) {
 		s.SetPolicy(s.Device().Policy())
-		arrays, tensors := p.admit(s, inputs)
-		entry := &replay{}
-		if p.ReplayBytes > 0 && !s.Capturing() {
+		r.base = s
+		arrays, entry := r.admit(inputs), &replay{}
+		if p.ReplayBytes > 0 && !taped && !s.Capturing() {
 			entry = p.findReplay(r.ctx, arrays)
 			defer p.replays.leave(entry, p.ReplayBytes)
 		}
-		r.base = s
-		r.setInputs(arrays, tensors)
 		replayed := r.runFrom(entry)
-		r.eachOutput(func(c *call, _ ir.Port, v *value) {
-			// A copy keeps the caller from writing to a weight or an input.
+		r.eachOutput(func(c *call, port ir.Port, v *value) {
 			y := c.tensor(v)
 			if !slices.Contains(replayed, v) {
-				y = c.Cast(y, y.Type())
+				y = c.Clone(y) // It keeps the caller from writing to a weight or an input.
 			}
-			outputs = append(outputs, s.Return(c.Return(c.Detach(y))))
+			outputs[port.Name] = s.Return(c.Return(newHandle(c.Scope, y)))
 		})
 	})
 	return outputs
@@ -83,26 +61,27 @@ func (r *run) blame() {
 	}
 }
 
-// admit checks the inputs, and returns them in the form that setInputs takes.
-func (p *Program) admit(s *tenon.Scope, inputs map[string]*tensor) (arrays []tenon.Array, tensors []*tensor) {
+// admit checks the inputs and sets them. It returns their types and shapes, with the elements of those that the host keeps.
+func (r *run) admit(inputs map[string]*tensor) []tenon.Array {
 	described := map[string]tenon.Array{}
 	for name, x := range inputs {
 		if x != nil {
 			described[name] = tenon.Array{Type: x.Type(), Shape: x.Shape()}
 		}
 	}
-	arrays, err := p.checkInputs(described)
+	arrays, err := r.checkInputs(described)
 	if err != nil {
 		panic(&tenon.Error{Op: "Forward", Kind: ErrInput, Err: fmt.Errorf("%w: %w", ErrInput, err)})
 	}
-	for i, port := range p.inputs {
-		if x := inputs[port.Name]; x == nil {
-			continue // It keeps its default.
-		} else if p.steersOnHost(i, arrays[i]) {
-			arrays[i] = tenon.ToArray(s, x)
-		} else {
-			tensors = append(tensors, s.Detach(x))
+	r.values = make([]*value, r.slots)
+	for i, port := range r.inputs {
+		x := inputs[port.Name]
+		if x != nil && r.steersOnHost(i, arrays[i]) && !r.base.Tracks(x) {
+			arrays[i], x = tenon.ToArray(r.base, x), nil
+		} else if x != nil {
+			x = newHandle(r.base, x)
 		}
+		r.setInput(i, arrays[i], x)
 	}
-	return arrays, tensors
+	return arrays
 }

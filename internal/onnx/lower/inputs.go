@@ -67,15 +67,25 @@ func (r *run) uploadInputs(arrays []tenon.Array) (tensors []*tensor) {
 // setInputs takes a tensor for each input that the host does not keep.
 func (r *run) setInputs(arrays []tenon.Array, tensors []*tensor) {
 	r.values = make([]*value, r.slots)
-	for i, s := range r.graph.inputs {
-		if !isFed(arrays[i]) {
-			r.values[s.id] = r.defaults[i]
-			continue
+	for i, a := range arrays {
+		var t *tensor
+		if !r.steersOnHost(i, a) {
+			t, tensors = tensors[0], tensors[1:]
 		}
-		v := onHost(arrays[i])
-		if !r.steersOnHost(i, arrays[i]) {
-			v, tensors = computed(tensors[0]), tensors[1:]
-		}
-		r.values[s.id], v.refs = v, 1
+		r.setInput(i, a, t)
 	}
+}
+
+// setInput gives an input its tensor or, if that is nil, its array or its default.
+func (r *run) setInput(i int, a tenon.Array, t *tensor) {
+	id := r.graph.inputs[i].id
+	if !isFed(a) {
+		r.values[id] = r.defaults[i]
+		return
+	}
+	v := onHost(a)
+	if t != nil {
+		v = computed(t)
+	}
+	r.values[id], v.refs = v, 1
 }

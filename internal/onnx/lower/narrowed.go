@@ -5,25 +5,25 @@ import (
 	"github.com/tenon/tenon/internal/onnx/ir"
 )
 
-// This file runs the nodes that the pass for half precision adds. A float32 value that is held in float16 is called narrowed.
+// This file runs the nodes that the pass for half precision adds. A float32 value that is held in a half type is called narrowed.
 
 var halfOperators = map[string]operator{
-	ir.ToFloat16: {compute: func(c *call) []*value { return []*value{c.narrow(c.input(0))} }},
+	ir.ToHalf:    {compute: func(c *call) []*value { return []*value{c.narrow(c.input(0))} }},
 	ir.ToFloat32: {compute: func(c *call) []*value { return []*value{c.widen(c.input(0))} }},
 	// The check must run on the device, even for a constant.
 	ir.CheckMask: {compute: func(c *call) []*value { return []*value{c.checkMask(c.input(0))} }, opaque: true},
 }
 
 // isNarrowed reports whether a value of the type t stands for one of float32.
-func (c *call) isNarrowed(t tenon.DType) bool { return c.Half && t == tenon.Float16 }
+func (c *call) isNarrowed(t tenon.DType) bool { return c.Half != 0 && t == c.Half }
 
 func (c *call) narrow(x *value) *value {
 	if x.dtype != tenon.Float32 {
 		return x
-	} else if w, ok := pendingAs[*weights](x); ok && w.product.a.dtype == tenon.Float16 {
-		return &value{dtype: tenon.Float16, shape: x.shape, pending: w} // They can still become attention.
+	} else if w, ok := pendingAs[*weights](x); ok && w.product.a.dtype == c.Half {
+		return &value{dtype: c.Half, shape: x.shape, pending: w} // They can still become attention.
 	}
-	return c.formula(tenon.Float16, "$1", x)
+	return c.formula(c.Half, "$1", x)
 }
 
 func (c *call) widen(x *value) *value {

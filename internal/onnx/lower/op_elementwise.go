@@ -26,11 +26,14 @@ var unaryFunctions = map[string]function{
 	"HardSigmoid":     {"clamp($1 * %s + %s, 0, 1)", []string{"alpha", "beta"}},
 	"LeakyRelu":       {"where($1 < 0, $1 * %s, $1)", []string{"alpha"}},
 	"ThresholdedRelu": {"where($1 > %s, $1, 0)", []string{"alpha"}},
-	"Elu":             {"where($1 < 0, %s * expm1($1), $1)", []string{"alpha"}},
-	"Celu":            {"max($1, 0) + min(%[1]s * expm1($1 / %[1]s), 0)", []string{"alpha"}},
-	"Selu":            {"%s * where($1 > 0, $1, %s * expm1($1))", []string{"gamma", "alpha"}},
+	"Elu":             {"where($1 > 0, $1, %s * expm1(" + notAboveZero + "))", []string{"alpha"}},
+	"Celu":            {"where($1 > 0, $1, %[1]s * expm1(" + notAboveZero + " / %[1]s))", []string{"alpha"}},
+	"Selu":            {"%s * where($1 > 0, $1, %s * expm1(" + notAboveZero + "))", []string{"gamma", "alpha"}},
 	"Shrink":          {"where($1 < -%[1]s, $1 + %[2]s, where($1 > %[1]s, $1 - %[2]s, 0))", []string{"lambd", "bias"}},
 }
+
+// notAboveZero keeps an exponential finite where it is not used, as its gradient would be 0 · ∞ there.
+const notAboveZero = "where($1 > 0, 0, $1)"
 
 // gatedBy returns the text of x times a gate that falls to 0. At an infinity it gives the limit, 0, in place of ∞ · 0.
 func gatedBy(gate string) string { return "where(" + gate + " == 0, 0, $1 * " + gate + ")" }

@@ -1,5 +1,7 @@
 package lower
 
+import "fmt"
+
 func init() {
 	defineAll("BatchNormalization", batchNorm)
 	defineAll("LayerNormalization", layerNorm)
@@ -9,14 +11,23 @@ func init() {
 	define("MeanVarianceNormalization", func(c *call) *tensor {
 		x := c.x(0)
 		mean, variance := c.moments(x, c.axesOrAll(c.attribute("axes").Ints, x.Rank()))
-		return c.eval(x.Type().String()+"((x - mean) / (sqrt(variance) + epsilon))", x, mean, variance, c.float("epsilon"))
+		return c.eval(x.Type().String()+"((x - mean) / (deviation + epsilon))", x, mean, c.root(variance, 2), c.float("epsilon"))
 	})
 	define("LpNormalization", func(c *call) *tensor {
 		x := c.x(0)
 		axis := c.axis(c.integer("axis"), x.Rank())
 		norm := c.norm(x, c.integer("p"), func(x *tensor) *tensor { return c.Unsqueeze(c.Sum(x, axis), axis) })
-		return c.eval("where(norm == 0, 0, x / norm)", norm, x)
+		return c.eval("where(norm == 0, 0, x / where(norm == 0, 1, norm))", norm, x)
 	})
+}
+
+// root returns the p-th root of a sum of powers. At 0 its gradient is 0, as that of PyTorch's norms is.
+func (c *call) root(sum *tensor, p int) *tensor {
+	text := fmt.Sprintf("pow(safe, 1 / %d)", p)
+	if p == 2 {
+		text = "sqrt(safe)"
+	}
+	return c.eval("safe = where(x == 0, 1, x); where(x == 0, 0, "+text+")", sum)
 }
 
 func (c *call) epsilon() float64 { return c.float("epsilon") }
@@ -68,19 +79,26 @@ func (c *call) normalizeTail(f func(rows, scale, shift *tensor) *tensor) *value 
 	x, axis := c.x(0), c.tailAxis()
 	shape, width := x.Shape(), product(x.Shape()[axis:])
 	rows := c.Reshape(x, append(x.Shape()[:axis], width)...)
+	weightType := x.Type()
+	if c.isNarrowed(weightType) {
+		weightType = c.input(1).dtype // A parameter stays in float32.
+	}
 	plain := func(v *value) bool {
-		return v == nil || v.len() == width && spreads(v.shape, shape[axis:]) && v.dtype == x.Type()
+		return v == nil || v.len() == width && spreads(v.shape, shape[axis:]) && v.dtype == weightType
 	}
 	if scale, shift := c.input(1), c.optional(2); plain(scale) && plain(shift) {
 		if shift != nil {
 			shift = c.reshaped(shift, width)
 		}
-		return computed(c.Reshape(f(rows, c.Reshape(c.x(1), width), c.tensor(shift)), shape...))
+		return computed(c.Reshape(f(rows, c.tensor(c.reshaped(scale, width)), c.tensor(shift)), shape...))
 	}
 	normal := computed(c.Reshape(f(rows, nil, nil), shape...))
 	y := c.formula(c.input(1).dtype, "$1 * $2", c.cast(normal, c.input(1).dtype), c.input(1))
 	if c.has(2) {
-		return c.add(y, c.input(2))
+		y = c.add(y, c.input(2))
+	}
+	if c.isNarrowed(x.Type()) {
+		return c.cast(y, x.Type())
 	}
 	return y
 }

@@ -116,7 +116,7 @@ func (c *call) maximumPlaces(x *tensor, w window, shape []int) *tensor {
 // norm is the p-th root of what sum makes of the p-th powers.
 func (c *call) norm(x *tensor, p int, sum func(*tensor) *tensor) *tensor {
 	powers := c.eval(fmt.Sprintf("%v(pow(abs(x), %d))", summedAs(x.Type()), p), x)
-	return c.as(c.eval(fmt.Sprintf("pow(x, 1 / %d)", p), sum(powers)), x.Type())
+	return c.as(c.root(sum(powers), p), x.Type())
 }
 
 func lpPool(c *call) *tensor {

@@ -32,7 +32,7 @@ func (p *contraction) compute(c *call, _ *value) *tensor { return p.finish(c) }
 func (p *contraction) finish(c *call, options ...tenon.Option) *tensor {
 	options = append(options, p.options...)
 	bias := c.tensor(p.bias)
-	if bias != nil {
+	if bias != nil && bias.Rank() != 1 {
 		bias = c.Reshape(bias, p.bias.len())
 	}
 	if p.residual != nil {

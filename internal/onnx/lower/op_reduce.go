@@ -20,7 +20,7 @@ func init() {
 		"ReduceL1":        func(c *call, x *tensor, axes []int) *tensor { return c.sum(c.Abs(x), axes) },
 		"ReduceSumSquare": func(c *call, x *tensor, axes []int) *tensor { return c.sum(c.Mul(x, x), axes) },
 		"ReduceL2": func(c *call, x *tensor, axes []int) *tensor {
-			return c.Sqrt(c.sum(c.eval(summedAs(x.Type()).String()+"(x * x)", x), axes))
+			return c.root(c.sum(c.eval(summedAs(x.Type()).String()+"(x * x)", x), axes), 2)
 		},
 		"ReduceLogSum":    func(c *call, x *tensor, axes []int) *tensor { return c.Log(c.sum(c.as(x, summedAs(x.Type())), axes)) },
 		"ReduceLogSumExp": logSumExp,

@@ -18,7 +18,7 @@ var scoresOperators = map[string]func(c *call, a, b *value) *value{
 func (c *call) productOfScores(a, b *value) *value {
 	operands, alpha := []*value{a, b}, 1.0
 	for i, v := range operands {
-		if f, ok := pendingAs[*formula](v); ok && v.dtype == tenon.Float16 && f.factor >= 1.0/16 && f.factor < 1 {
+		if f, ok := pendingAs[*formula](v); ok && (v.dtype == tenon.Float16 || c.isNarrowed(v.dtype)) && f.factor >= 1.0/16 && f.factor < 1 {
 			operands[i], alpha = f.args[0], alpha*f.factor
 		}
 	}
@@ -132,12 +132,17 @@ func (c *call) attend(a, values *value) (y *value) {
 	}
 	v := headed(values)
 	c.timed(w.label()+"+MatMul", func() {
-		options := []tenon.Option{tenon.Alpha(p.alpha), tenon.PlainSoftmax()}
-		if w.mask != nil {
-			options = append(options, tenon.Mask(c.tensor(w.mask)))
+		q, k, mask, options := headed(p.a), c.Transpose(headed(p.b), 2, 3), c.tensor(w.mask), []tenon.Option{tenon.Alpha(p.alpha)}
+		if mask != nil {
+			options = append(options, tenon.Mask(mask))
 		}
-		result := c.Attention(headed(p.a), c.Transpose(headed(p.b), 2, 3), v, options...)
-		if w.guarded {
+		// A plain softmax has no gradient. Without it, a query that sees no key gives zeros, as the guard would make it.
+		tracked := c.Tracks(q, k, v, mask)
+		if !tracked {
+			options = append(options, tenon.PlainSoftmax())
+		}
+		result := c.Attention(q, k, v, options...)
+		if w.guarded && !tracked {
 			c.reportOverflow(p.a, p.b) // The guard would hide it.
 			// A row of NaN weights becomes zeros, whose product with a column of v is 0, or NaN if that column is not finite.
 			result = c.eval("where(isnan(y), zeroed, y)", result, c.Unsqueeze(c.Sum(c.Scale(v, 0), 2), 2))

@@ -45,6 +45,9 @@ func (c *call) guardIf(guarded bool, x *tensor) *tensor {
 // logSoftmax keeps the digits of a log-probability near 0, which the logarithm of a sum near 1 loses.
 // At most one class has a log-probability above −0.5, and that is found again from the probabilities of the others.
 func (c *call) logSoftmax(x *tensor, axis int) *tensor {
+	if c.Tracks(x) { // The gradient would be NaN where the correction is not used.
+		return c.LogSoftmax(x, axis)
+	}
 	y := c.LogSoftmax(c.widened(x), axis)
 	others := c.Unsqueeze(c.Sum(c.eval("where(y > -0.5, 0, exp(y))", y), axis), axis)
 	return c.eval(x.Type().String()+"(where(y > -0.5, likeliest, y))", y, c.eval("log1p(-others)", others))

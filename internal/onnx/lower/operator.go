@@ -59,7 +59,7 @@ func (o Operator) compute(c *call) []*value {
 	inputs := make([]*tensor, len(c.in))
 	for i := range inputs {
 		if c.has(i) {
-			inputs[i] = c.Detach(c.x(i))
+			inputs[i] = newHandle(c.Scope, c.x(i))
 		}
 	}
 	return allComputed(o(c.Scope, c.Attributes, c.arrays, inputs)...)

@@ -25,7 +25,9 @@ var (
 
 // Settings are what the options of package onnx set.
 type Settings struct {
-	Half        bool
+	Half        tenon.DType // the half type to run float32 products in, or 0
+	Training    bool
+	AlsoTrained []string // initializers that are parameters whatever they look like
 	ReplayBytes int
 	TripLimit   int
 	Custom      map[string]Operator // by qualified name
@@ -41,6 +43,8 @@ type Program struct {
 
 	inputs, optionalInputs []ir.Port
 	rewrites               []pass.Outcome
+	parameters             []Parameter
+	hasCustom              bool // a node has a user's operator
 
 	feedable *feedable // nil unless an input has a stored default
 	defaults []*value  // in a feedable, what each input is when it is not fed

@@ -14,7 +14,8 @@ type value struct {
 	tensor  *tenon.Tensor
 	pending pending
 
-	constant bool     // It is shared by all runs, and never changes.
+	constant bool     // It is shared by all runs, and never changes unless it is trained.
+	trained  bool     // It is a parameter, so the host has no copy, and nothing that is made from it may be kept.
 	derived  sync.Map // the tensors that derive has made from a constant, by key
 	refs     int      // see adopt
 }
@@ -78,7 +79,7 @@ func (v *value) adopt(s *tenon.Scope) {
 		return
 	}
 	if v.tensor != nil {
-		v.tensor = s.Return(s.Detach(v.tensor))
+		v.tensor = s.Return(newHandle(s, v.tensor))
 	} else if v.pending != nil {
 		for _, operand := range v.pending.operands() {
 			operand.adopt(s)
@@ -99,4 +100,12 @@ func (v *value) release() {
 			operand.release()
 		}
 	}
+}
+
+// newHandle returns a view of all of t, which can be freed apart from it. Gradients flow through it.
+func newHandle(s *tenon.Scope, t *tensor) *tensor {
+	if s.Tracks(t) {
+		return s.Reshape(t, t.Shape()...)
+	}
+	return s.Detach(t)
 }

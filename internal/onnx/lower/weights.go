@@ -67,8 +67,14 @@ func (p *Program) uploadConstants(set *constantSet) error {
 			if v.tensor != nil {
 				continue
 			}
-			r.base.Nested(func(s *tenon.Scope) { v.tensor = p.keep(s, file.Upload(s, *v.array, &staging)) })
-			if len(v.array.Data) <= smallBytes || set.hostReads[v] {
+			r.base.Nested(func(s *tenon.Scope) {
+				t := file.Upload(s, *v.array, &staging)
+				if v.trained {
+					t = s.Parameter(t)
+				}
+				v.tensor = p.keep(s, t)
+			})
+			if !v.trained && (len(v.array.Data) <= smallBytes || set.hostReads[v]) {
 				v.array.Data = bytes.Clone(v.array.Data)
 			} else {
 				v.array = nil

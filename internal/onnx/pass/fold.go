@@ -37,7 +37,7 @@ func (f *folder) copyGraph(from *ir.Graph, inputs []ir.Port) (*ir.Graph, error) 
 }
 
 func (f *folder) newCopy(g *ir.Graph, v *ir.Value) *ir.Value {
-	f.hasFloat16 = f.hasFloat16 || v.Element == tenon.Float16
+	f.hasHalf = f.hasHalf || v.Element == tenon.Float16 || v.Element == tenon.BFloat16 && f.Half == tenon.BFloat16
 	f.copies[v] = &ir.Value{Type: v.Type, Graph: g}
 	return f.copies[v]
 }
@@ -46,7 +46,9 @@ func (f *folder) newCopy(g *ir.Graph, v *ir.Value) *ir.Value {
 func (f *folder) copyOf(v *ir.Value) (copied *ir.Value, err error) {
 	if copied = f.copies[v]; copied == nil && v != nil {
 		copied = f.newCopy(nil, v)
-		copied.Constant, err = f.Read(v.Stored)
+		if copied.Constant, err = f.Read(v.Stored); f.Parameters[v.Stored] {
+			copied.Constant, copied.Parameter = nil, copied.Constant
+		}
 	}
 	return copied, err
 }

@@ -14,6 +14,8 @@ import (
 // and lets the cheap and safe operators after them stay in float16. All others get casts back to float32.
 // A float32 value that is held in float16 is called narrowed.
 //
+// onnx.WithBFloat16 follows the same plan in bfloat16. A parameter stays in float32, and is cast in each run.
+//
 // An overflow in float16 gives an infinity. The kernels of the casts report it, and so do those of
 // elementwise operators; see fuse.Kernel.WithOverflowCheck.
 
@@ -51,17 +53,19 @@ type halver struct {
 	// out to have another type, and then the casts that the pass adds do nothing.
 	narrowed valueSet
 	// counts has the values that come from integers alone, such as positions. Float16 holds those only up to 2,048.
-	counts    valueSet
-	constants map[*ir.Constant]*ir.Value // in float16, or nil for one that does not fit
+	counts valueSet
+	// parameters has the parameters and their views. Like constants, they are narrowed for a node that runs in half precision anyway.
+	parameters valueSet
+	constants  map[*ir.Constant]*ir.Value // in float16, or nil for one that does not fit
 }
 
 // useHalf runs the pass if it is asked for. A model that has float16 of its own has chosen its types, and is left as it is.
 func useHalf(e *editor) {
-	if e.Half && e.hasFloat16 {
-		e.Half = false
-		e.outcome.decline("", "the model has float16 values of its own")
-	} else if e.Half {
-		(&halver{e, valueSet{}, valueSet{}, map[*ir.Constant]*ir.Value{}}).convert(e.graph)
+	if e.Half != 0 && e.hasHalf {
+		e.Half = 0
+		e.outcome.decline("", "the model has half-precision values of its own")
+	} else if e.Half != 0 {
+		(&halver{e, valueSet{}, valueSet{}, valueSet{}, map[*ir.Constant]*ir.Value{}}).convert(e.graph)
 	}
 }
 
@@ -96,7 +100,7 @@ func (h *halver) convert(g *ir.Graph) {
 		}
 		n.Inputs = slices.Clone(n.Inputs)
 		if scores := slices.IndexFunc(n.Inputs, func(v *ir.Value) bool { return h.narrowed[v] }); scores >= 0 && !inHalf && h.maskedScores[firstOutput(n)] {
-			if mask := n.Inputs[1-scores]; !h.narrowed[mask] && !h.counts[mask] { // A mask made from integers is finite.
+			if mask := n.Inputs[1-scores]; h.Half == tenon.Float16 && !h.narrowed[mask] && !h.counts[mask] { // A mask made from integers is finite.
 				n.Inputs[1-scores] = shared(n, ir.CheckMask, mask)
 			}
 		}
@@ -108,7 +112,7 @@ func (h *halver) convert(g *ir.Graph) {
 			case v.Constant != nil:
 				n.Inputs[i] = h.halfConstant(v)
 			default:
-				n.Inputs[i] = shared(n, ir.ToFloat16, v)
+				n.Inputs[i] = shared(n, ir.ToHalf, v)
 			}
 		}
 		for i, v := range n.Outputs {
@@ -116,11 +120,31 @@ func (h *halver) convert(g *ir.Graph) {
 			h.narrowed[v] = inHalf && mayBeFloat32(v) && !isStatistic
 		}
 		g.Nodes = append(g.Nodes, n)
+		h.followParameter(g, n)
 	}
 	for i, p := range g.Outputs {
 		if h.narrowed[p.Value] {
 			g.Outputs[i].Value = appendNode(g, p.Name, ir.ToFloat32, p.Value)
 		}
+	}
+}
+
+func (h *halver) isParameter(v *ir.Value) bool {
+	return v != nil && (v.Parameter != nil || h.parameters[v])
+}
+
+// followParameter marks the views of a parameter. From a trained embedding table, it narrows the rows that are picked, which is less work than narrowing the table.
+func (h *halver) followParameter(g *ir.Graph, n *ir.Node) {
+	if n.Custom || !views[n.Op] || !h.isParameter(n.Inputs[0]) {
+		return
+	}
+	if rows := n.Outputs[0]; n.Op == "Gather" && isEmbedding(n.Inputs[0].Parameter) && rows != nil && !h.sensitive[rows] {
+		rows.Producer = &ir.Node{Name: n.Name, Op: ir.ToHalf, Inputs: []*ir.Value{setOutput(g, n)}, Outputs: []*ir.Value{rows}}
+		g.Nodes, h.narrowed[rows] = append(g.Nodes, rows.Producer), true
+		return
+	}
+	for _, v := range n.Outputs {
+		h.parameters[v] = true
 	}
 }
 
@@ -157,9 +181,12 @@ func (h *halver) roleOf(n *ir.Node) (role halfRole, inHalf bool) {
 		n.Op == "Attention" && len(n.Outputs) > 3 && n.Outputs[3] != nil: // The scores hold the mask's numbers.
 		return role, false
 	}
-	inHalf = role.leads || n.Op == "Gather" && isEmbedding(n.Inputs[0])
+	if isNorm := n.Op == "LayerNormalization" || n.Op == "RMSNormalization"; isNorm && slices.ContainsFunc(n.Inputs[1:], h.isParameter) {
+		role.data = []int{0} // The norm's kernel takes float32 weights as they are.
+	}
+	inHalf = role.leads || n.Op == "Gather" && isEmbedding(n.Inputs[0].Constant)
 	for i, v := range n.Inputs {
-		if v != nil && role.narrows(i) && v.Constant == nil {
+		if v != nil && role.narrows(i) && v.Constant == nil && !h.isParameter(v) {
 			if h.counts[v] || !h.narrowed[v] && !role.leads {
 				return role, false
 			}
@@ -176,10 +203,10 @@ func isNonZeroNumber(v *ir.Value) bool {
 	return v.Constant != nil && v.Constant.Len() == 1 && tenon.Values[float64](v.Constant.Array)[0] != 0
 }
 
-// isEmbedding reports whether a value is a table of vectors that is large enough to be worth narrowing.
-func isEmbedding(v *ir.Value) bool {
+// isEmbedding reports whether c, which may be nil, is a table of vectors that is large enough to be worth narrowing.
+func isEmbedding(c *ir.Constant) bool {
 	const leastElements = 1 << 12
-	return v.Constant != nil && v.Constant.Type == tenon.Float32 && len(v.Constant.Shape) > 1 && v.Constant.Len() >= leastElements
+	return c != nil && c.Type == tenon.Float32 && len(c.Shape) > 1 && c.Len() >= leastElements
 }
 
 // halfConstant returns a float32 constant in float16, and any other as it is. It returns nil if float16
@@ -199,7 +226,7 @@ func (h *halver) halfConstant(v *ir.Value) *ir.Value {
 			size = math.Max(scope.Item(scope.Max(x)), -scope.Item(scope.Min(x)))
 		}
 		if size == 0 || size >= smallestNormal && size <= largest {
-			h.constants[v.Constant] = newConstant(tenon.ToArray(scope, scope.Cast(x, tenon.Float16)))
+			h.constants[v.Constant] = newConstant(tenon.ToArray(scope, scope.Cast(x, h.Half)))
 		}
 		return nil
 	})

@@ -20,10 +20,14 @@ func fuseLayerNorm(e *editor) {
 		epsilon, ok := numberIn(m.values["epsilon"])
 		if !ok || !(epsilon > 0) || math.IsInf(epsilon, 1) {
 			return "its epsilon is not a positive constant"
-		} else if scale.Constant == nil || !scale.Constant.Type.IsFloat() || shift.Constant == nil {
-			return "its scale or its shift is not a constant of floats"
+		} else if !isWeight(scale) || !isWeight(shift) {
+			return "its scale or its shift is not a stored tensor of floats"
 		}
 		become(n, "LayerNormalization", ir.Attributes{"epsilon": floatAttribute(epsilon)}, m.values["x"], scale, shift)
 		return ""
 	})
+}
+
+func isWeight(v *ir.Value) bool {
+	return v.Parameter != nil || v.Constant != nil && v.Constant.Type.IsFloat()
 }

@@ -31,8 +31,10 @@ var passes = []struct {
 
 // A Config has what the passes need from their caller.
 type Config struct {
-	Half bool          // whether to run float32 products in float16
+	Half tenon.DType   // the half type to run float32 products in, or 0
 	Host *tenon.Device // a CPU, for converting weights
+	// Parameters has the stored tensors that training changes; see [ChooseParameters]. No pass uses their values.
+	Parameters map[*file.Tensor]bool
 	// Read returns a stored tensor. It must return the same constant each time that it is asked for one.
 	Read func(*file.Tensor) (*ir.Constant, error)
 	// Evaluate returns an array for each output of a node whose inputs are all constants. It reports false if the node must wait for a run.
@@ -42,8 +44,8 @@ type Config struct {
 // A Result is a rewritten graph.
 type Result struct {
 	Graph    *ir.Graph
-	Half     bool      // whether its float16 values stand for float32
-	Outcomes []Outcome // of the passes that found anything
+	Half     tenon.DType // the type whose values stand for float32 in it, or 0
+	Outcomes []Outcome   // of the passes that found anything
 }
 
 // An Outcome says what one pass did.
@@ -77,7 +79,7 @@ type editor struct {
 	readers      map[*ir.Value]int // how many inputs of nodes each value was, before any rewrite
 	sensitive    valueSet          // see findSensitive
 	maskedScores valueSet          // see markScores
-	hasFloat16   bool
+	hasHalf      bool
 }
 
 // Run returns a rewritten copy of a checked graph, which takes the given inputs. Any other input keeps its stored value.

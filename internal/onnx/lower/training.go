@@ -1,0 +1,82 @@
+package lower
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/onnx/file"
+	"github.com/tenon/tenon/internal/onnx/ir"
+	"github.com/tenon/tenon/internal/onnx/pass"
+)
+
+// A Parameter is an initializer that training changes. Its tensor has the stored type and shape.
+type Parameter struct {
+	Name   string
+	Stored *file.Tensor // for its identity; its data may no longer be readable
+	Tensor *tenon.Tensor
+}
+
+// Parameters returns the parameters in the file's order, or nil unless the program was loaded for training.
+func (p *Program) Parameters() []Parameter { return p.parameters }
+
+func (b *builder) chooseParameters(checked *ir.Graph) (err error) {
+	if !b.Training {
+		return nil
+	} else if b.trained, err = pass.ChooseParameters(checked, b.readStored); err != nil {
+		return err
+	}
+	for _, name := range b.AlsoTrained {
+		at := slices.IndexFunc(checked.Stored, func(t *file.Tensor) bool { return t.Name == name })
+		if at < 0 || !checked.Stored[at].Type.DType().IsFloat() {
+			return fmt.Errorf("%q cannot be trained, as the main graph has no initializer of floats by that name", name)
+		}
+		b.trained[checked.Stored[at]] = true
+	}
+	return nil
+}
+
+// listParameters runs once the weights are on the device. It leaves out those that no output depends on.
+func (b *builder) listParameters(checked *ir.Graph) {
+	for _, t := range checked.Stored {
+		if v := b.values[b.stored[t]]; v != nil && v.trained && v.tensor != nil {
+			b.parameters = append(b.parameters, Parameter{t.Name, t, v.tensor})
+		}
+	}
+}
+
+// needsTape reports whether a gradient could flow through a run in s. A user's operator may bring parameters of its own.
+func (p *Program) needsTape(s *tenon.Scope, inputs map[string]*tensor) bool {
+	if !s.Taping() {
+		return false
+	}
+	for _, x := range inputs {
+		if s.Tracks(x) {
+			return true
+		}
+	}
+	return p.hasCustom || slices.ContainsFunc(p.parameters, func(w Parameter) bool { return s.Tracks(w.Tensor) })
+}
+
+// noteReadByHost must come before Go code reads t's elements, as no gradient can follow them there. If t is
+// tracked, it sets offTape to a tensor without a derivative, on which markOffTape makes the node's results depend.
+func (c *call) noteReadByHost(t *tensor) {
+	if c.offTape == nil && c.Tracks(t) && t.Type().IsFloat() {
+		marker := func(s *tenon.Scope, _ []*tensor) []*tensor { return []*tensor{s.Empty(tenon.Float32, 0)} }
+		c.offTape = c.base.Apply(tenon.Operator{Name: c.at.String(), Forward: marker}, t)[0]
+	}
+}
+
+// markOffTape returns a result of the node. If the host has read tracked values for it, Backward fails there, and names the node.
+func (c *call) markOffTape(v *value) *value {
+	if c.offTape == nil || !v.dtype.IsFloat() {
+		return v
+	}
+	first := func(_ *tenon.Scope, inputs []*tensor) []*tensor { return inputs[:1] }
+	return computed(c.Apply(tenon.Operator{Name: c.at.String(), Forward: first}, c.tensor(v), c.offTape)[0])
+}
+
+// isTracked reports whether a gradient would flow through v, without computing it.
+func (c *call) isTracked(v *value) bool {
+	return v != nil && (c.Tracks(v.tensor) || v.pending != nil && slices.ContainsFunc(v.pending.operands(), c.isTracked))
+}
