@@ -98,6 +98,18 @@ INFERENCE = (
     Peer("PyTorch, compiled, in a graph", "pytorch_models.inference", {"compiled": True}),
 )
 
+
+def fine_tuning(manner: str, **options: str | bool) -> Peer:
+    return Peer(f"PyTorch, {manner}", "pytorch_models.fine_tuning", options)
+
+
+FINE_TUNING_ON_CPU = also_on_avx2(fine_tuning("eager"), fine_tuning("compiled", compiled=True))
+FINE_TUNING_ON_GPU = (
+    fine_tuning("autocast, in a graph"),
+    fine_tuning("autocast, compiled, in a graph", compiled=True),
+    fine_tuning("bfloat16 throughout, compiled, in a graph", compiled=True, throughout=True),
+)
+
 CPU = {
     "matmul-f32-1024": Row(1.05, 1.5, PRODUCT),
     "matmul-f32-2048": Row(1.0, 1.45, PRODUCT),
@@ -122,6 +134,7 @@ CPU = {
     "attention-f32": Row(0.9, 1.5, also_on_avx2(Peer("PyTorch", "pytorch_transformer.attention"))),
     "resnet50": Row(0.9, 1.5, EXPORTED),
     "minilm": Row(1.0, 1.8, EXPORTED),
+    "finetune": Row(1.2, 2.0, FINE_TUNING_ON_CPU),
 }
 
 GPU = {
@@ -143,6 +156,7 @@ GPU = {
     "attention-bf16": Row(0.5, 1.0, ATTENTION),
     "train-transformer": Row(0.7, 1.2, TRANSFORMER),
     **{f"{model}-b{batch}": Row(0.7, 1.2, INFERENCE, model) for model in ("resnet50", "minilm") for batch in (1, 64)},
+    "finetune": Row(0.9, 1.3, FINE_TUNING_ON_GPU),
     **{f"conv-f16-{shape}": Row(0.95, None, CUDNN, "conv-f16") for shape in "abcdef"},
     "conv-f16-grad": Row(0.9, None, (Peer("cuDNN", "pytorch_conv.gradients"),), "conv-f16 with gradients"),
     "convtranspose-f16": Row(0.9, None, (Peer("cuDNN", "pytorch_conv.transposed_training"),), "conv-f16 with gradients"),

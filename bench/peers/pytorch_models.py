@@ -59,7 +59,7 @@ class Encoder(nn.Module):
         hidden = (1 - mask[:, None, None].to(x.dtype)) * torch.finfo(x.dtype).min
         for first, second, qkv, mix, up, down in self.layers:
             q, k, v = qkv(x).view(*ids.shape, 3, self.heads, -1).permute(2, 0, 3, 1, 4).unbind()
-            if x.is_cuda:
+            if x.is_cuda or self.training:
                 mixed = functional.scaled_dot_product_attention(q, k, v, hidden)
             else:  # ONNX Runtime fuses the scale into the product in this form.
                 mixed = (q @ k.transpose(2, 3) / (self.norm.weight.numel() / self.heads) ** 0.5 + hidden).softmax(-1) @ v
@@ -95,3 +95,35 @@ def exported(setting: Setting, p: Problem) -> Trial:
     session = onnxruntime.InferenceSession(file.getvalue(), options, providers=["CPUExecutionProvider"])
     arrays = {port.name: x.numpy() for port, x in zip(session.get_inputs(), inputs, strict=True)}
     return Trial(lambda _: session.run(None, arrays))
+
+
+def fine_tuning(setting: Setting, p: Problem, compiled: bool = False, throughout: bool = False) -> Trial:
+    """The weights are float32. Autocast keeps norms and residual sums in float32; throughout, they have the problem's type, as on tenon's side."""
+    (encoder, inputs), head, dtype = network(p), nn.Linear(p["width"], p["classes"]), getattr(torch, p["type"])
+    model = nn.ModuleList([encoder, head]).to(setting.device)
+    inputs, labels = [x.to(setting.device) for x in inputs], torch.randint(p["classes"], (p["batch"],), device=setting.device)
+    on_gpu = setting.device != "cpu"
+    optimizer = torch.optim.AdamW(model.parameters(), lr=2e-5, fused=True, capturable=on_gpu)
+    if throughout:
+        encoder.words.register_forward_hook(lambda _module, _inputs, rows: rows.to(dtype))
+    narrowed = {name: weight for name, weight in encoder.named_parameters() if name != "words.weight"}
+
+    def forward() -> torch.Tensor:
+        if throughout:
+            states = torch.func.functional_call(encoder, {name: weight.to(dtype) for name, weight in narrowed.items()}, tuple(inputs))
+        else:
+            with torch.autocast("cuda" if on_gpu else "cpu", dtype, enabled=dtype != torch.float32, cache_enabled=False):
+                states = encoder(*inputs)
+        return functional.cross_entropy(head(states.float().mean(1)), labels)
+
+    loss_of = compile_if(compiled, forward)
+
+    def step() -> torch.Tensor:
+        optimizer.zero_grad(set_to_none=True)
+        loss = loss_of()
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    replay = graph_if(on_gpu, step)
+    return trial(setting, lambda _: replay())

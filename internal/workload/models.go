@@ -39,27 +39,29 @@ func (n *network) weights(centre, bound float64, shape ...int) string {
 	return n.constant(values, shape...)
 }
 
+// parse builds a network in a type, with the same weights each time, and loads it.
+func parse(s *tenon.Scope, t tenon.DType, build func(*network), options ...onnx.Option) *onnx.Model {
+	n := &network{random: rand.New(rand.NewPCG(3, 4)), t: t}
+	build(n)
+	model, err := onnx.Parse(s.Device(), n.Model(17), options...)
+	if err != nil {
+		panic(&tenon.Error{Op: "Parse", Kind: tenon.ErrDevice, Err: err})
+	}
+	return model
+}
+
 // inference runs a network on inputs that lie on the device. The check takes the first and the last of the batch.
 func inference(src *source, t elementType, build func(*network), inputs map[string]*tenon.Tensor) *Trial {
-	load := func(t tenon.DType, options ...onnx.Option) *onnx.Model {
-		n := &network{random: rand.New(rand.NewPCG(3, 4)), t: t}
-		build(n)
-		model, err := onnx.Parse(src.scope.Device(), n.Model(17), options...)
-		if err != nil {
-			panic(&tenon.Error{Op: "Parse", Kind: tenon.ErrDevice, Err: err})
-		}
-		return model
-	}
 	var options []onnx.Option
 	tolerance := winogradTolerance
 	if t == f16 {
 		options, tolerance = append(options, onnx.WithHalf()), deepHalfTolerance
 	}
-	model := load(tenon.Float32, options...)
+	model := parse(src.scope, tenon.Float32, build, options...)
 	run := func(s *tenon.Scope, _ int) *tenon.Tensor { return model.Forward(s, inputs)["y"] }
 	return &Trial{run: run, check: func(s *tenon.Scope, a *Accuracy) {
 		run(s, 0) // The next is the replay, which is what is timed.
-		y, reference, wide := run(s, 0), load(tenon.Float64, onnx.WithReplayLimit(0)), map[string]*tenon.Tensor{}
+		y, reference, wide := run(s, 0), parse(s, tenon.Float64, build, onnx.WithReplayLimit(0)), map[string]*tenon.Tensor{}
 		defer func() { _ = reference.Close() }()
 		ends := []int{0, y.Dim(0) - 1}
 		for name, x := range inputs {
@@ -132,20 +134,17 @@ type encoder struct {
 
 func miniLM(batch int, t elementType) encoder { return encoder{batch, 128, 6, 384, 12, 30522, t} }
 
+func bertBase(batch int, t elementType) encoder { return encoder{batch, 128, 12, 768, 12, 30522, t} }
+
 func (e encoder) String() string {
 	return fmt.Sprintf("a BERT of %d layers and width %d from ONNX, %d×%d tokens, %v", e.Layers, e.Width, e.Batch, e.Tokens, e.Type)
 }
 
-func (e encoder) prepare(src *source) *Trial {
-	ids := make([]int, e.Batch*e.Tokens)
-	for i := range ids {
-		ids[i] = src.host.IntN(e.Vocabulary)
-	}
-	s := src.scope
-	return inference(src, e.Type, e.build, map[string]*tenon.Tensor{
-		"ids": tenon.FromSlice(s, ids, e.Batch, e.Tokens), "mask": s.Full(tenon.Int64, 1, e.Batch, e.Tokens),
-	})
+func (e encoder) inputs(src *source) map[string]*tenon.Tensor {
+	return map[string]*tenon.Tensor{"ids": src.indices(e.Vocabulary, e.Batch, e.Tokens), "mask": src.scope.Full(tenon.Int64, 1, e.Batch, e.Tokens)}
 }
+
+func (e encoder) prepare(src *source) *Trial { return inference(src, e.Type, e.build, e.inputs(src)) }
 
 func (e encoder) build(n *network) {
 	linear := func(x string, in, out int) string {

@@ -54,6 +54,15 @@ func (src *source) parameter(t elementType, bound float64, shape ...int) *tenon.
 	return src.scope.Parameter(x)
 }
 
+// indices returns integers from 0 up to, but without, limit.
+func (src *source) indices(limit int, shape ...int) *tenon.Tensor {
+	list := make([]int, tenon.Array{Shape: shape}.Len())
+	for i := range list {
+		list[i] = src.host.IntN(limit)
+	}
+	return tenon.FromSlice(src.scope, list, shape...)
+}
+
 // positions returns all of an axis, or count places in it that include both ends.
 func (src *source) positions(length, count int) []int {
 	places := make([]int, min(length, count))

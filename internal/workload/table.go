@@ -32,6 +32,7 @@ var (
 		{"attention-f32", attention{Batch: 1, Heads: 12, Tokens: 512, Dim: 64, Type: f32}},
 		{"resnet50", resNet50(1, f32)},
 		{"minilm", miniLM(1, f32)},
+		{"finetune", fineTuning{miniLM(16, f32), 8}},
 	}
 
 	// Copies is how many sets of inputs take turns. Together they are over twice a Hopper's 50 MB of L2.
@@ -57,6 +58,7 @@ var (
 		{"resnet50-b64", resNet50(64, f16)},
 		{"minilm-b1", miniLM(1, f16)},
 		{"minilm-b64", miniLM(64, f16)},
+		{"finetune", fineTuning{bertBase(32, bf16), 8}},
 	}, gpuConvolutions()...)
 
 	conv56 = sameSize(f32, 1, 64, 64, 56, 3, 0)

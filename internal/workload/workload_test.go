@@ -35,6 +35,8 @@ var smallRows = []Workload{
 	{"digits", digitsTraining{Images: 40, Batch: 8, Side: 8}},
 	{"residual network", resNet{3, 32, 8, [4]int{1, 2, 1, 1}, f32}},
 	{"encoder", encoder{3, 10, 2, 32, 2, 50, f16}},
+	{"fine-tuning", fineTuning{encoder{3, 10, 2, 32, 2, 50, f32}, 4}},
+	{"fine-tuning in bfloat16", fineTuning{encoder{3, 10, 2, 32, 2, 50, bf16}, 4}},
 }
 
 func TestEveryKindOfWorkIsRightAndRuns(t *testing.T) {
