@@ -118,6 +118,8 @@ func (a resizedAxis) nearest(position int, mode Interpolation) int {
 	at := float64(position)
 	if mode == NearestExact {
 		at += 0.5
+	} else if a.out == a.in || a.out == 2*a.in { // PyTorch ignores the factor here.
+		return position / (a.out / a.in)
 	}
 	if max(a.in, a.out) > 1<<22 {
 		return min(int(at*a.step), a.in-1)
