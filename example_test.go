@@ -57,15 +57,6 @@ func onCPU(fn func(s *tenon.Scope)) error {
 	})
 }
 
-func ExampleScope_MatMul() {
-	_ = onCPU(func(s *tenon.Scope) {
-		a := tenon.FromSlice(s, []float32{1, 2, 3, 4}, 2, 2)
-		bias := tenon.FromSlice(s, []float32{-8, 1})
-		fmt.Println(tenon.ToSlice[float32](s, s.MatMul(a, s.Transpose(a, 0, 1), tenon.Bias(bias), tenon.ReLU)))
-	})
-	// Output: [0 12 3 26]
-}
-
 func ExampleScope_Capture() {
 	_ = onCPU(func(s *tenon.Scope) {
 		sumOfSquares := s.Capture(func(s *tenon.Scope, in ...*tenon.Tensor) []*tenon.Tensor {

@@ -8,13 +8,20 @@ import (
 	"github.com/tenon/tenon/internal/tune"
 )
 
-const convOptions = optStride | optPadding | optDilation | optGroups | optResidual | optActivation | optAlgorithm | optExpression
+const convOptions = optStride | optPadding | optDilation | optGroups | optResidual | optActivation | optAlgorithm | optExpression | optInto
 
-// Conv2D convolves x, [N, C, H, W], with the filter w, [Out, C/groups, KH, KW],
-// and adds a bias of [Out] or nil. The result is channels-last in memory.
+// Conv2D convolves x, [N, C, H, W], with the filter w, [Out, C/groups, KH, KW], and adds a bias
+// of [Out] or nil. As in PyTorch, the filter is not flipped. All the tensors have one float type,
+// and half types are summed in float32. The result is [N, Out, OH, OW], with
 //
-// It takes [Stride], [Padding], [Dilation], [Groups], [Residual], an
-// [Activation] or an expression of package fuse, and [Algorithm].
+//	OH = (H + top and bottom padding − dilation · (KH − 1) − 1) / stride + 1
+//
+// rounded down, and OW likewise. It is channels-last in memory, which is also the quickest layout
+// for x and for a destination. Any other costs a copy.
+//
+// [Stride], [Padding], [Dilation] and [Groups] shape the window. These options then apply, in this order:
+// [Residual]; an [Activation] or an expression of package fuse; and [Into] or [AddTo]. It also takes
+// [Algorithm]. x, w, the bias and the residual get gradients.
 func (s *Scope) Conv2D(x, w, bias *Tensor, options ...Option) *Tensor {
 	return s.convolve("Conv2D", 2, op.ConvForward, x, w, bias, options)
 }
@@ -24,9 +31,12 @@ func (s *Scope) Conv1D(x, w, bias *Tensor, options ...Option) *Tensor {
 	return s.convolve("Conv1D", 1, op.ConvForward, x, w, bias, options)
 }
 
-// ConvTranspose2D is the transposed convolution of x, [N, C, H, W], with the
-// filter w, [C, Out/groups, KH, KW]. It takes the options of [Scope.Conv2D],
-// and [OutputPadding].
+// ConvTranspose2D is the transposed convolution of x, [N, C, H, W], with the filter w,
+// [C, Out/groups, KH, KW], plus a bias of [Out] or nil. The result is [N, Out, OH, OW], with
+//
+//	OH = (H − 1) · stride + dilation · (KH − 1) + 1 + output padding − top and bottom padding
+//
+// and OW likewise. It takes [OutputPadding], and is otherwise as [Scope.Conv2D].
 func (s *Scope) ConvTranspose2D(x, w, bias *Tensor, options ...Option) *Tensor {
 	return s.convolve("ConvTranspose2D", 2, op.ConvInputGrad, x, w, bias, options)
 }
@@ -48,7 +58,7 @@ func (s *Scope) convolve(name string, axes int, pass op.ConvPass, x, w, bias *Te
 	s.needRank(x, "the input", [...]string{1: "[N, C, L]", 2: "[N, C, H, W]"}[axes], axes+2)
 	s.needRank(w, "the filter", [...]string{1: "of rank 3", 2: "of rank 4"}[axes], axes+2)
 	s.needFloat(x)
-	s.sameType(x, w, bias, o.residual)
+	s.sameType(x, w, bias, o.residual, o.into)
 	if axes == 1 {
 		x, w = s.unsqueeze(x, 2), s.unsqueeze(w, 2)
 	}
@@ -65,7 +75,12 @@ func (s *Scope) convolve(name string, axes int, pass op.ConvPass, x, w, bias *Te
 		shape = slices.Delete(shape, 2, 3)
 	}
 	e := s.admitEpilogue(o, result.Type, shape)
-	if e.Expression != nil && e.fuses(o, result.Type) && !s.tracks(x, w, bias, o.residual) && !s.tracks(e.operands...) {
+	tracked := s.tracks(x, w, bias, o.residual, o.into) || s.tracks(e.operands...)
+	if o.into != nil {
+		s.checkInto(o, shape, tracked, x, w)
+		s.checkDestination(o.into, append(e.operands, bias)...)
+	}
+	if e.Expression != nil && e.fuses(o, result.Type) && !tracked {
 		c.Custom, c.scalars = e.fuse(o)
 	}
 	if r := o.residual; r != nil {
@@ -80,8 +95,13 @@ func (s *Scope) convolve(name string, axes int, pass op.ConvPass, x, w, bias *Te
 	if !separate {
 		c.Activation = o.activation
 	}
-	c.input, c.result = s.channelsLast(x), s.empty(result)
-	c.ConstFilter = s.isConstant(w, s.tracks(w))
+	c.input, c.ConstFilter = s.channelsLast(x), s.isConstant(w, s.tracks(w))
+	// The kernels cannot both apply an expression and accumulate.
+	if o.into != nil && !tracked && (e.Expression == nil || c.Custom != nil && !o.accumulate) {
+		s.runConvInto(&c, o.into, o.accumulate)
+		return s.end(m, o.into)
+	}
+	c.result = s.empty(result)
 	s.runConv(&c)
 	s.trackConv(&c)
 	y := c.result
@@ -94,7 +114,30 @@ func (s *Scope) convolve(name string, axes int, pass op.ConvPass, x, w, bias *Te
 	if e.Expression != nil && c.Custom == nil {
 		y = s.applyEpilogue(e, y)
 	}
+	if o.into != nil {
+		y = s.storeTracked(o.into, y, o.accumulate)
+	}
 	return s.end(m, y)
+}
+
+// runConvInto is runConv for the caller's destination, which goes by way of a copy unless it is channels-last.
+func (s *Scope) runConvInto(c *convolution, dst *Tensor, accumulate bool) {
+	if dst.Rank() == 3 {
+		dst = s.unsqueeze(dst, 2)
+	}
+	l := c.resultLayout()
+	c.Accumulate = accumulate
+	switch {
+	case dst.layout.SamePlaces(&l):
+		c.result = dst
+	case accumulate:
+		c.result = s.copyOf(dst, l)
+	default:
+		c.result = s.empty(l)
+	}
+	if s.runConv(c); c.result != dst {
+		s.copyInto(dst, c.result)
+	}
 }
 
 // A convolution is one pass, with its tensors. For the filter's gradient, the

@@ -8,27 +8,33 @@ import (
 
 const productOptions = optActivation | optResidual | optAlpha | optOutputType | optInto | optSave | optDerivative | optSum | optAlgorithm | optExpression
 
-// MatMul returns the matrix product of a, [..., M, K], and b, [..., K, N]. The
-// leading axes broadcast. A vector counts as one row on the left, or one column
-// on the right, and the result lacks that axis. Transposed and strided views
-// are used as they are.
+// MatMul returns the matrix product of a, [..., M, K], and b, [..., K, N], as [..., M, N].
+// The leading axes broadcast. A vector counts as one row on the left, or one column on the
+// right, and the result lacks that axis. Transposed and strided views need no copy.
 //
-// The operands share a float type, whose sums are kept in at least float32; or
-// a is [Int8] or [Uint8], b is [Int8], and the result is an exact [Int32].
+// The operands' types decide the result's:
 //
-// These options are fused, in this order: [Alpha], [Bias], [Residual], an
-// [Activation] (with [Save]), a [Derivative] or an expression of package fuse,
-// and [Into] or [AddTo]. It also
-// takes [SumA], [SumB], [OutputType] and [Algorithm].
+//   - Operands of one float type give that type. Half types are summed in float32.
+//   - [Float32] with [Float16] or [BFloat16], in either order, gives Float32, as if the half operand
+//     had been cast first. No such copy is made, and the other operand is not rounded.
+//   - [Int8] or [Uint8] times Int8 gives an exact [Int32].
+//
+// These options apply to each sum before it is rounded, in this order: [Alpha]; [Bias]; [Residual];
+// an [Activation] (with [Save]), a [Derivative] or an expression of package fuse; and [Into] or
+// [AddTo]. The bias has the type of an operand or of the result, and the residual that of a or of
+// the result. It also takes [SumA], [SumB], [OutputType] and [Algorithm].
+//
+// The operands, the bias and the residual get gradients, each in its own type.
 func (s *Scope) MatMul(a, b *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("MatMul", a, b)
 	return s.endProduct(m, a, b, s.readOptions(options, productOptions|optBias))
 }
 
-// Linear returns x·wᵀ + bias, for x of [..., In], w of [Out, In], and a bias of
-// [Out] or nil. It takes the options of [Scope.MatMul]. In a stack of them, the
-// gradients of the activations and the biases are fused into the products.
+// Linear returns x·wᵀ + bias, as [..., Out], for x of [..., In], w of [Out, In], and a bias of
+// [Out] or nil. The types and the other options are those of [Scope.MatMul], so a [Float32] x
+// may meet half-precision weights. In a stack of such layers, the backward pass computes the
+// gradients of the activations and the biases inside its products.
 func (s *Scope) Linear(x, w, bias *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("Linear", x, w)
@@ -40,23 +46,6 @@ func (s *Scope) Linear(x, w, bias *Tensor, options ...Option) *Tensor {
 		s.fail(ErrShape, "the input's last axis must have the length of the weight's, %d", w.Dim(1))
 	}
 	return s.endProduct(m, x, s.transpose(w, 0, 1), o)
-}
-
-// MatMulList returns the product of each a[i] and b[i], for a batch whose
-// matrices lie apart or differ in shape. It runs one product after another, and
-// takes the options of [Scope.MatMul] that name no destination.
-func (s *Scope) MatMulList(a, b []*Tensor, options ...Option) []*Tensor {
-	defer s.takeTurn().end()
-	s.begin("MatMulList")
-	if len(a) != len(b) {
-		s.fail(ErrShape, "the lists must have one length, not %d and %d", len(a), len(b))
-	}
-	products := make([]*Tensor, len(a))
-	for i := range a {
-		m := s.begin("MatMulList", a[i], b[i])
-		products[i] = s.endProduct(m, a[i], b[i], s.readOptions(options, (productOptions|optBias)&^(optInto|optSave|optSum|optDerivative)))
-	}
-	return products
 }
 
 // A product is a checked matrix product, whose a, b and c are at least matrices.
@@ -73,11 +62,11 @@ type product struct {
 	algorithm     string
 }
 
-func (s *Scope) endProduct(m mark, a, b *Tensor, o *settings) *Tensor {
+// newProduct starts a product, in which a vector operand becomes a matrix.
+func (s *Scope) newProduct(a, b *Tensor, o *settings) (product, vectorAxes) {
 	if a.Rank() == 0 || b.Rank() == 0 {
 		s.fail(ErrShape, "the operands must be at least vectors; use Mul for a scalar")
 	}
-	tracked := s.tracks(a, b, o.bias, o.residual) || o.into != nil && s.tracks(o.into)
 	v := vectorAxes{row: a.Rank() == 1, col: b.Rank() == 1}
 	p := product{a: a, b: b, alpha: o.alpha, algorithm: o.algorithm}
 	if v.row {
@@ -86,6 +75,13 @@ func (s *Scope) endProduct(m mark, a, b *Tensor, o *settings) *Tensor {
 	if v.col {
 		p.b = s.unsqueeze(b, 1)
 	}
+	return p, v
+}
+
+// endProduct runs a product with its options, and ends the operator that began at m.
+func (s *Scope) endProduct(m mark, a, b *Tensor, o *settings) *Tensor {
+	tracked := s.tracks(a, b, o.bias, o.residual) || o.into != nil && s.tracks(o.into)
+	p, v := s.newProduct(a, b, o)
 	full := s.productLayout(&p, o)
 	shape := v.without(full.Dims())
 	e := s.admitEpilogue(o, full.Type, shape)
@@ -173,6 +169,8 @@ func (s *Scope) productLayout(p *product, o *settings) op.Layout {
 		t = o.into.layout.Type
 	case !t.IsFloat():
 		t = op.Int32
+	case p.b.layout.Type == op.Float32:
+		t = op.Float32
 	}
 	if o.into != nil && o.into.layout.Type != t {
 		s.fail(ErrType, "the destination is %v, but OutputType is %v", o.into.layout.Type, t)
@@ -206,7 +204,7 @@ func (s *Scope) addEpilogue(p *product, o *settings, full *op.Layout, v vectorAx
 		p.Aux, p.aux = op.AuxSave, s.newAux(o.activation, full.Type, full)
 	}
 	if o.sum != nil {
-		s.needVector(o.sum, "the sum", map[op.SumOf]int{op.SumA: rows, op.SumB: cols}[o.sumOf])
+		s.checkSumShape(o.sum, full.Dims()[:full.Rank-2], map[op.SumOf]int{op.SumA: rows, op.SumB: cols}[o.sumOf])
 		s.checkDestination(o.sum, p.a, p.b, o.bias, o.residual, o.saved, o.into)
 		s.needOffTape(o.sum)
 		p.sum, p.sumOf, p.sumAccumulate = o.sum, o.sumOf, o.accumulate
@@ -257,11 +255,16 @@ func (s *Scope) asAux(saved *Tensor, a op.Activation, result *op.Layout) *Tensor
 	return aux
 }
 
-func (s *Scope) checkInto(o *settings, shape []int, tracked bool, a, b *Tensor) {
-	c := o.into
+func (s *Scope) needResultShape(c *Tensor, shape []int) {
 	if !slices.Equal(c.layout.Dims(), shape) {
 		s.fail(ErrShape, "the destination must have the result's shape %v, not %v", slices.Clone(shape), c.Shape())
 	}
+}
+
+// checkInto checks the destination of a product or a convolution of a and b, whose result has the given shape.
+func (s *Scope) checkInto(o *settings, shape []int, tracked bool, a, b *Tensor) {
+	c := o.into
+	s.needResultShape(c, shape)
 	s.checkDestination(c, a, b, o.bias, o.residual, o.saved)
 	if !o.accumulate {
 		s.willOverwrite(c)
@@ -273,7 +276,7 @@ func (s *Scope) checkInto(o *settings, shape []int, tracked bool, a, b *Tensor) 
 	}
 }
 
-// storeTracked writes y, which is on the tape, to dst, which takes its place there.
+// storeTracked writes or adds y to dst. If the result is on the tape, dst takes its place there.
 func (s *Scope) storeTracked(dst, y *Tensor, accumulate bool) *Tensor {
 	if accumulate {
 		y = s.elementwise(addProgram, nil, y.layout.Type, y, dst)
@@ -287,18 +290,6 @@ func (s *Scope) storeTracked(dst, y *Tensor, accumulate bool) *Tensor {
 		dst.explain().node.Store(stand.node.Swap(nil))
 	}
 	return dst
-}
-
-// runProductWithSum is runProduct for a sum that may be a strided view.
-func (s *Scope) runProductWithSum(p *product) {
-	sum := p.sum
-	if sum == nil || sum.layout.IsDense() {
-		s.runProduct(p)
-		return
-	}
-	p.sum = s.copyOf(sum, sum.layout.Packed(sum.layout.Type))
-	s.runProduct(p)
-	s.copyInto(sum, p.sum)
 }
 
 // runProduct launches a product, without the tape.
@@ -329,7 +320,9 @@ func (s *Scope) runProduct(p *product) {
 	d.Normalize()
 	if out.Len() == 0 {
 		s.validate(d)
-		s.sumWithoutProduct(p)
+		if p.sum != nil {
+			s.sumApart(p)
+		}
 		return
 	}
 	a := arguments{algorithm: p.algorithm}
@@ -352,21 +345,4 @@ func (s *Scope) matrix(d *op.MatMul, t *Tensor, rows, cols int) op.Matrix {
 	m := op.Matrix{Type: l.Type, Row: l.Strides[d.BatchRank], Col: l.Strides[d.BatchRank+1]}
 	copy(m.Batch[:], l.Strides[:d.BatchRank])
 	return m
-}
-
-// sumWithoutProduct gives the sum of a product that has no elements itself.
-func (s *Scope) sumWithoutProduct(p *product) {
-	if p.sum == nil || p.sum.Len() == 0 {
-		return
-	}
-	operand, k := p.a, p.a.Rank()-1
-	if p.sumOf == op.SumB {
-		operand, k = p.b, p.b.Rank()-2
-	}
-	wide := s.copyOf(operand, operand.layout.Packed(operand.layout.Type.Wide()))
-	if total := s.reshape(s.reduce(op.Sum, wide, []int{k}), p.sum.Len()); p.sumAccumulate {
-		s.addInto(p.sum, total)
-	} else {
-		s.copyInto(p.sum, total)
-	}
 }

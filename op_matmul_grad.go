@@ -11,7 +11,7 @@ type productGrad struct {
 	a, b                         *Tensor // saved, each if the other's gradient is wanted
 	toA, toB, toBias, toResidual target
 	alpha                        float64
-	inputType                    op.DType
+	inputType                    op.DType // the wider of the operands' types
 }
 
 // trackProduct puts a product that has run on the tape.
@@ -23,6 +23,9 @@ func (s *Scope) trackProduct(p *product) {
 	g := &productGrad{
 		toA: n.inputs[0], toB: n.inputs[1], toBias: n.inputs[2], toResidual: n.inputs[3],
 		alpha: p.alpha, inputType: p.a.layout.Type,
+	}
+	if p.b.layout.Type == op.Float32 {
+		g.inputType = op.Float32
 	}
 	g.a, g.b = n.saveIf(g.toB.wanted(), p.a), n.saveIf(g.toA.wanted(), p.b)
 	if p.Activation != op.Identity {
@@ -45,7 +48,7 @@ func (g *productGrad) run(s *Scope, dz *Tensor) {
 	if g.toA.wanted() {
 		g.forA(s, narrow)
 	}
-	fuseBias := g.toBias.wanted() && g.toB.wanted() && g.toB.layout.Rank == 2 && dz.layout.Type == g.inputType
+	fuseBias := g.toBias.wanted() && g.toB.wanted() && g.toB.layout.Rank == 2 && dz.layout.Type == g.inputType && g.canWrite(g.toBias)
 	if g.toB.wanted() {
 		g.forB(s, narrow, fuseBias)
 	}
@@ -59,10 +62,10 @@ func (g *productGrad) forA(s *Scope, dz *Tensor) {
 	p := g.product(dz, s.transposeLast(g.b))
 	p.constB = p.b.Rank() == 2 && s.isConstant(p.b, g.toB.wanted())
 	shape := append(slices.Clone(dz.layout.Dims()[:dz.Rank()-1]), p.b.Dim(-1))
-	if act := g.toA.soleActivation(); act != nil && act.aux != nil && slices.Equal(shape, g.toA.layout.Dims()) {
+	if act := g.toA.soleActivation(); act != nil && act.aux != nil && g.canWrite(g.toA) && slices.Equal(shape, g.toA.layout.Dims()) {
 		p.Activation, p.Aux, p.aux, act.applied = act.kind, op.AuxGrad, act.aux, true
 	}
-	s.giveProduct(g.toA, &p, shape)
+	g.give(s, g.toA, &p, shape)
 }
 
 // forB gives aᵀ·dz to b and, if asked, the sum of dz's rows to the bias.
@@ -76,17 +79,20 @@ func (g *productGrad) forB(s *Scope, dz *Tensor, withBias bool) {
 		p.sumOf = op.SumB
 		p.sum, p.sumAccumulate = s.gradBuffer(g.toBias)
 	}
-	s.giveProduct(g.toB, &p, append(slices.Clone(dz.layout.Dims()[:dz.Rank()-2]), a.Dim(-1), dz.Dim(-1)))
+	g.give(s, g.toB, &p, append(slices.Clone(dz.layout.Dims()[:dz.Rank()-2]), a.Dim(-1), dz.Dim(-1)))
 }
 
 func (g *productGrad) product(a, b *Tensor) product {
 	return product{a: a, b: b, alpha: g.alpha, Epilogue: op.Epilogue{Scaled: g.alpha != 1}}
 }
 
-// giveProduct runs p, whose result has the given shape, straight into a
-// gradient. Only an operand that was broadcast needs a temporary.
-func (s *Scope) giveProduct(to target, p *product, shape []int) {
-	if !slices.Equal(shape, to.layout.Dims()) {
+// canWrite reports whether the backward products can write a gradient's type. Those of float32 cannot write a half type.
+func (g *productGrad) canWrite(to target) bool { return to.layout.Type.Size() >= g.inputType.Size() }
+
+// give runs p, whose result has the given shape, straight into a gradient. Only an
+// operand that was broadcast, or a half one that met float32, needs a temporary.
+func (g *productGrad) give(s *Scope, to target, p *product, shape []int) {
+	if !slices.Equal(shape, to.layout.Dims()) || !g.canWrite(to) {
 		p.c = s.empty(op.Dense(to.layout.Type.Wide(), shape...))
 		s.runProduct(p)
 		s.give(to, p.c)

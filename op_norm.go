@@ -7,15 +7,19 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-// LayerNorm returns (x − mean) / √(variance + epsilon) · weight + bias, with the
-// mean and the variance of x's last axis; [Scope.Reshape] can join several. The
-// weight and the bias are vectors of that length, or nil. They share x's type
-// or, if that is a half type, may be [Float32].
+// LayerNorm returns (x − mean) / √(variance + epsilon) · weight + bias, with x's shape and float
+// type. The mean and the variance are those of each row along the last axis, and the variance
+// divides by the row's length. To normalise over several axes, join them with [Scope.Reshape].
+//
+// The weight and the bias are vectors of that length, or nil. They have x's type or, if that is
+// a half type, may both be [Float32]. epsilon is finite and not negative; PyTorch's default is
+// 1e-5. x, the weight and the bias get gradients.
 func (s *Scope) LayerNorm(x, weight, bias *Tensor, epsilon float64) *Tensor {
 	return s.norm("LayerNorm", false, x, weight, bias, epsilon)
 }
 
-// RMSNorm returns x / √(mean of x² + epsilon) · weight, in the manner of [Scope.LayerNorm].
+// RMSNorm returns x / √(mean of x² + epsilon) · weight, with the mean of each row along
+// the last axis. Its arguments and its result are as in [Scope.LayerNorm].
 func (s *Scope) RMSNorm(x, weight *Tensor, epsilon float64) *Tensor {
 	return s.norm("RMSNorm", true, x, weight, nil, epsilon)
 }

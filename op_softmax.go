@@ -1,16 +1,17 @@
 package tenon
 
 import (
-	"math"
 	"slices"
 
 	"github.com/tenon/tenon/internal/op"
 )
 
-// Softmax returns eˣ over its sum along an axis. A row of −Inf gives NaN.
+// Softmax returns eˣ divided by its sum along an axis, which may be negative to count from
+// the end. x has a float type, and the result has x's type and shape. Large values do not
+// overflow. A row that is all −Inf, or that holds a NaN or +Inf, gives NaN.
 func (s *Scope) Softmax(x *Tensor, axis int) *Tensor { return s.softmax("Softmax", false, x, axis) }
 
-// LogSoftmax returns the logarithm of [Scope.Softmax], without its underflow.
+// LogSoftmax returns the logarithm of [Scope.Softmax]. It stays accurate where the probability itself would round to 0.
 func (s *Scope) LogSoftmax(x *Tensor, axis int) *Tensor {
 	return s.softmax("LogSoftmax", true, x, axis)
 }
@@ -58,58 +59,4 @@ func (s *Scope) runSoftmax(d op.Softmax, x, y, dy *Tensor) {
 	a.set(op.SoftmaxYGrad, dy, false)
 	d.Misaligned = s.misaligned(&a)
 	launch(s, &d, op.FamilySoftmax, &a)
-}
-
-// IgnoredLabel marks a position that takes no part in [Scope.CrossEntropy].
-const IgnoredLabel = op.IgnoredLabel
-
-// CrossEntropy returns the mean of −log softmax(logits) at the labels, as a
-// scalar. The logits are [N, Classes, ...], and the labels [N, ...], of [Int32]
-// or [Int64]. A label out of range is an [ErrIndex], as in [Scope.Gather].
-func (s *Scope) CrossEntropy(logits, labels *Tensor) *Tensor {
-	defer s.takeTurn().end()
-	m := s.begin("CrossEntropy", logits, labels)
-	if logits.Rank() == 0 {
-		s.fail(ErrShape, "the logits must be [N, Classes], not a scalar")
-	}
-	classAxis := min(1, logits.Rank()-1)
-	if want := slices.Delete(logits.Shape(), classAxis, classAxis+1); !slices.Equal(want, labels.layout.Dims()) {
-		s.fail(ErrShape, "the labels must have the shape %v: the logits' without the classes, which are axis %d", want, classAxis)
-	}
-	d := op.CrossEntropy{Type: logits.layout.Type, LabelType: labels.layout.Type, Rows: labels.Len(), Classes: logits.Dim(classAxis)}
-	s.validate(d)
-	if d.Classes == 0 && d.Rows > 0 {
-		s.fail(ErrIndex, "every label is out of range for 0 classes")
-	}
-	logits, _ = s.asRows(logits, classAxis)
-	labels = s.contiguous(labels)
-	loss, count := s.empty(op.Dense(d.Type)), s.empty(op.Dense(op.Float64))
-	if d.Rows == 0 {
-		s.fill(loss, math.NaN())
-	}
-	s.runCrossEntropy(d, logits, labels, loss, count, nil)
-	if n := s.track(loss, logits); n != nil {
-		logits, labels, count := n.save(logits), n.save(labels), n.save(count)
-		d.Backward = true
-		n.backward = func(s *Scope, dy *Tensor) {
-			grad := s.empty(op.Dense(d.Type, logits.layout.Dims()...))
-			s.runCrossEntropy(d, logits, labels, dy, count, grad)
-			s.give(n.inputs[0], grad)
-		}
-	}
-	return s.end(m, loss)
-}
-
-func (s *Scope) runCrossEntropy(d op.CrossEntropy, logits, labels, loss, count, grad *Tensor) {
-	if d.Rows == 0 {
-		return
-	}
-	var a arguments
-	a.set(op.CrossEntropyLogits, logits, false)
-	a.set(op.CrossEntropyLabels, labels, false)
-	a.set(op.CrossEntropyLoss, loss, !d.Backward)
-	a.set(op.CrossEntropyCount, count, !d.Backward)
-	a.set(op.CrossEntropyLogitsGrad, grad, true)
-	d.Misaligned = s.misaligned(&a)
-	launch(s, &d, op.FamilyCrossEntropy, &a)
 }

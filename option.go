@@ -45,10 +45,12 @@ func Alpha(alpha float64) Option { return option{optAlpha, func(s *settings) { s
 // OutputType gives a product of a half type a [Float32] result.
 func OutputType(t DType) Option { return option{optOutputType, func(s *settings) { s.outputType = t }} }
 
-// Into overwrites c with a product, without reading it, and returns c.
+// Into overwrites c with the result of a product or a convolution, and the operator returns c. The old
+// values are never read. c has the result's shape, may be a view, and must not overlap an operand.
+// If a gradient is to flow through the result, c must be neither a view nor a kept tensor.
 func Into(c *Tensor) Option { return option{optInto, func(s *settings) { s.into = c }} }
 
-// AddTo adds a product, after its activation, to c, and returns c.
+// AddTo is [Into], but adds the result, after its activation, to what c holds.
 func AddTo(c *Tensor) Option {
 	return option{optInto, func(s *settings) { s.into, s.accumulate = c, true }}
 }
@@ -65,13 +67,15 @@ func Derivative(a Activation, saved *Tensor) Option {
 	return option{optDerivative, func(s *settings) { s.derivative, s.saved = op.Activation(a), saved }}
 }
 
-// SumA also writes the first operand, summed over K, to a vector of length M: the
-// gradient of a bias. With [AddTo], it adds to the vector.
+// SumA has a product also write its first operand, summed over K, to sum: the gradient of a bias. With
+// [AddTo], it adds to sum. A sum of [M] gets the total over the whole batch, and one of [batch..., M] gets
+// each matrix's own. In general, the batch axes that sum lacks, or has with length 1, are summed over.
+// The sum has no gradient.
 func SumA(sum *Tensor) Option {
 	return option{optSum, func(s *settings) { s.sumOf, s.sum = op.SumA, sum }}
 }
 
-// SumB is [SumA] for the second operand, and a vector of length N.
+// SumB is [SumA] for the second operand, and a sum of [N] or [batch..., N].
 func SumB(sum *Tensor) Option {
 	return option{optSum, func(s *settings) { s.sumOf, s.sum = op.SumB, sum }}
 }
@@ -169,6 +173,12 @@ const (
 	optAlgorithm
 	optExpression
 	optPlainSoftmax
+	optDropout
+	optReduction
+	optLabelSmoothing
+	optClassWeights
+	optPositiveWeight
+	optIntoEach
 )
 
 var optionNames = [...]string{
@@ -178,7 +188,7 @@ var optionNames = [...]string{
 	"Causal", "Mask",
 	"Exclusive", "Reverse", "Descending", "Smallest", "Interleaved", "Replacement",
 	"Shift", "Algorithm",
-	"an expression", "PlainSoftmax",
+	"an expression", "PlainSoftmax", "Dropout", "a reduction", "LabelSmoothing", "ClassWeights", "PositiveWeight", "IntoEach or AddToEach",
 }
 
 func (set optionSet) String() string { return optionNames[bits.TrailingZeros64(uint64(set))] }
@@ -201,7 +211,10 @@ type settings struct {
 	given                            optionSet
 	activation, derivative           op.Activation
 	bias, residual, into, saved, sum *Tensor
-	mask                             *Tensor
+	mask, randomState, lossWeights   *Tensor
+	intoEach                         []*Tensor
+	reduction                        Reduction
+	smoothing, dropout               float64
 	expression                       *hook.Expression // whose first input is left for the result
 	save                             **Tensor
 	sumOf                            op.SumOf
@@ -242,6 +255,6 @@ func (s *Scope) readOptions(options []Option, allowed optionSet) *settings {
 	if o.has(optExpression) && o.has(optActivation|optSave|optDerivative) {
 		s.fail(ErrArgument, "an expression takes the place of an activation, of Save and of Derivative")
 	}
-	s.optional(o.bias, o.residual, o.into, o.saved, o.sum, o.mask)
+	s.optional(o.bias, o.residual, o.into, o.saved, o.sum, o.mask, o.randomState, o.lossWeights)
 	return o
 }

@@ -78,6 +78,8 @@ func TestSoftmax(t *testing.T)      { checkFamily(t, op.FamilySoftmax, ownSoftma
 func TestCrossEntropy(t *testing.T) { checkFamily(t, op.FamilyCrossEntropy, ownCrossEntropyCases()) }
 func TestRandom(t *testing.T)       { checkFamily(t, op.FamilyRandom, nil) }
 
+func TestWeightedCrossEntropy(t *testing.T) { checkFamily(t, op.FamilyWeightedCrossEntropy, nil) }
+
 func BenchmarkPool(b *testing.B) {
 	for _, d := range []op.Pool{
 		{N: 128, Channels: 32, Window: optest.Square(28, 2, 2, 0), Argmax: true},

@@ -24,6 +24,7 @@ func init() {
 	}
 	register(
 		productAlgorithm("cublaslt-no-workspace", ltChoice{noWorkspace: true}.plan),
+		productAlgorithm("skinny", planSkinnyProduct),
 		productAlgorithm("tiled", planTiledProduct),
 	)
 }

@@ -45,6 +45,9 @@ func (c ltChoice) plan(b *builder, p product) error {
 	if p.M == 0 || p.N == 0 || p.K == 0 {
 		return backend.Refuse("needs sizes above 0")
 	}
+	if p.MixesTypes() {
+		return errMixedTypes
+	}
 	if _, err := b.startLt(); err != nil {
 		return err
 	}

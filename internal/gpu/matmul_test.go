@@ -162,3 +162,12 @@ func BenchmarkLayer(b *testing.B) {
 		}
 	}
 }
+
+func BenchmarkMixedProduct(b *testing.B) {
+	for _, rows := range []int{1, 8, 64, 256, 2048} {
+		for _, layout := range []func(*op.MatMul){optest.TransposeB, func(*op.MatMul) {}} {
+			d := optest.Finish(optest.Product(op.Float32, rows, 14336, 4096), func(d *op.MatMul) { d.B.Type = op.BFloat16 }, layout)
+			benchmarkPlans(b, d.String(), d)
+		}
+	}
+}

@@ -10,7 +10,7 @@ import (
 // batchDims holds a size or a stride for each batch axis.
 type batchDims = [op.MaxRank - 2]int
 
-// tiledMatrix and tiledProblem mirror matmul_tiled.cu's Matrix and Problem.
+// tiledMatrix and tiledProblem mirror matmul.cuh's Matrix and Problem.
 type tiledMatrix struct {
 	row, col int
 	batch    batchDims
@@ -61,21 +61,11 @@ func (p *product) alpha() any {
 	return map[op.DType]any{op.Float32: float32(1), op.Float64: 1.0, op.Int32: int32(1)}[p.sumType()]
 }
 
-// planTiledProduct takes every product, with no library, and no workspace unless it has an expression.
-func planTiledProduct(b *builder, p product) error {
-	if p.Custom != nil {
-		core, sums := p, view{Layout: p.Layout(p.C, p.M, p.N)}
-		sums.Layout = op.Dense(p.sumType(), sums.Dims()...)
-		sums.at, core.Epilogue = b.scratch(sums.Bytes()), op.Epilogue{}
-		core.place(op.MatMulC, sums)
-		err := planTiledProduct(b, core)
-		b.finishProduct(&p, sums, p.Epilogue)
-		return err
-	}
-	const tileM, tileN, threads = 64, 128, 256
+func newTiledProblem(p *product) tiledProblem {
 	matrix := func(m op.Matrix) tiledMatrix { return tiledMatrix{m.Row, m.Col, batchDims(m.Batch[:])} }
-	kinds := map[op.DType]int{p.A.Type: 1, p.C.Type: 2, op.Bit: 3}
-	problem := tiledProblem{
+	kinds := map[op.DType]int{p.B.Type: 4, op.Bit: 3}
+	kinds[p.A.Type], kinds[p.C.Type] = 1, 2
+	return tiledProblem{
 		m: p.M, n: p.N, k: p.K, batchRank: p.BatchRank, batch: batchDims(p.Batch[:]),
 		a: matrix(p.A), b: matrix(p.B), c: matrix(p.C), residual: matrix(p.Residual), auxStride: p.AuxStride(),
 		biasKind:     kinds[p.BiasType] * oneIf(p.HasBias),
@@ -83,14 +73,36 @@ func planTiledProduct(b *builder, p product) error {
 		auxKind:      kinds[p.AuxType] * oneIf(p.Aux != op.AuxNone),
 		activation:   activationCase(p.Activation, p.Aux), saves: oneIf(p.Aux == op.AuxSave), accumulates: oneIf(p.Accumulate),
 	}
-	k := kernel{"matmul_tiled.cu", "matmul_tiled", defines{
-		"TA": p.A.Type, "TB": p.B.Type, "TC": p.C.Type, "COMPUTE": p.sumType(), "ACTIVATIONS": activationCases(p.sumType()),
-	}}
-	if down, across := op.CeilDiv(p.M, tileM), op.CeilDiv(p.N, tileN); down*across > 0 {
-		b.launch(k, grid{blocks: [3]int{p.Batches() * down * across}, threads: [3]int{threads}},
+}
+
+// productDefines gives what matmul.cuh needs.
+func productDefines(p *product) defines {
+	return defines{"TA": p.A.Type, "TB": p.B.Type, "TC": p.C.Type, "COMPUTE": p.sumType(), "ACTIVATIONS": activationCases(p.sumType())}
+}
+
+// planWithEpilogueAfter has plan write plain sums to the workspace, and adds a pass for p's epilogue.
+func planWithEpilogueAfter(b *builder, p product, plan func(*builder, product) error) error {
+	core, sums := p, view{Layout: p.denseBatch(p.sumType(), p.M, p.N)}
+	sums.at, core.Epilogue = b.scratch(sums.Bytes()), op.Epilogue{}
+	core.place(op.MatMulC, sums)
+	err := plan(b, core)
+	b.finishProduct(&p, sums, p.Epilogue)
+	return err
+}
+
+const tiledRows, tiledCols = 64, 128
+
+// planTiledProduct takes every product, with no library, and no workspace unless it has an expression.
+func planTiledProduct(b *builder, p product) error {
+	if p.Custom != nil {
+		return planWithEpilogueAfter(b, p, planTiledProduct)
+	}
+	const threads = 256
+	if down, across := op.CeilDiv(p.M, tiledRows), op.CeilDiv(p.N, tiledCols); down*across > 0 {
+		b.launch(kernel{"matmul_tiled.cu", "matmul_tiled", productDefines(&p)}, grid{blocks: [3]int{p.Batches() * down * across}, threads: [3]int{threads}},
 			p.refs[op.MatMulA], p.refs[op.MatMulB], p.refs[op.MatMulC],
 			p.refs[op.MatMulBias], p.refs[op.MatMulResidual], p.refs[op.MatMulAux],
-			p.alpha(), problem, newDivisor(across), newDivisor(down))
+			p.alpha(), newTiledProblem(&p), newDivisor(across), newDivisor(down))
 	}
 	b.passes++
 	b.sumOverK(&p, false)

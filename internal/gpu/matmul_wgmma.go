@@ -46,6 +46,8 @@ func wgmmaRefusal(d *device, p *product) error {
 	switch {
 	case d.Arch != 90:
 		return backend.Refuse("needs sm_90")
+	case p.MixesTypes():
+		return errMixedTypes
 	case !p.A.Type.IsHalf():
 		return backend.Refuse("needs float16 or bfloat16")
 	case min(p.M, p.N, p.K) == 0 || max(p.M, p.N, p.K, p.Batches()*op.CeilDiv(p.M, wgmmaTileM)*op.CeilDiv(p.N, 64)) > limit:

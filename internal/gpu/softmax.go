@@ -2,7 +2,9 @@ package gpu
 
 import "github.com/tenon/tenon/internal/op"
 
-func init() { register(algorithm("rows", planSoftmax), algorithm("rows", planCrossEntropy)) }
+func init() {
+	register(algorithm("rows", planSoftmax), algorithm("rows", planCrossEntropy), algorithm("rows", planWeightedCrossEntropy))
+}
 
 const (
 	rowThreads     = 256
@@ -68,5 +70,20 @@ func planCrossEntropy(b *builder, d op.CrossEntropy) error {
 	if turns > 1 {
 		b.launch(named("cross_entropy_conclude"), blocksOf(mostRowThreads, 1), shares, loss, count, g.blocks[0])
 	}
+	return nil
+}
+
+func planWeightedCrossEntropy(b *builder, d op.WeightedCrossEntropy) error {
+	const inVectors = 1<<op.WeightedLogits | 1<<op.WeightedLogitsGrad
+	r := newRowGroups(d.Type, d.Rows, d.Classes, d.Misaligned&inVectors)
+	r.defines["IGNORED_LABEL"] = op.IgnoredLabel
+	k := kernel{file: "cross_entropy.cu", name: "weighted_cross_entropy", defines: r.defines}
+	args := []any{operand(op.WeightedLogits), operand(op.WeightedLabels), operand(op.WeightedWeights), operand(op.WeightedLosses)}
+	if d.Backward {
+		k.name, args = "weighted_cross_entropy_grad", append(args, operand(op.WeightedWeightSum), operand(op.WeightedLogitsGrad))
+	} else {
+		args = append(args, operand(op.WeightedLabelWeights))
+	}
+	b.launch(k, r.grid(), append(args, faultFlag, scalar{0, d.Type.Wide()}, d.Rows, d.Classes, r.lanes, cFlag(d.LabelType == op.Int64))...)
 	return nil
 }

@@ -23,7 +23,8 @@ func ColMajor(t DType, colStride int) Matrix { return Matrix{Type: t, Row: 1, Co
 // and B is K×N. K may be 0.
 //
 // A and B share a float type, and C has that type or, for the half types,
-// float32; or A is int8 or uint8, B is int8 and C is int32. Sums are kept in
+// float32; or one is float32, the other has a half type, and C is float32;
+// or A is int8 or uint8, B is int8 and C is int32. Sums are kept in
 // float32 (float64, int32) through the epilogue, and rounded once.
 type MatMul struct {
 	M, N, K   int
@@ -33,7 +34,7 @@ type MatMul struct {
 	// Residual is M×N, of C's type or A's, when the epilogue has one.
 	Residual Matrix
 	Epilogue
-	// BiasType is C's or A's. The bias has N adjacent elements, for the whole batch.
+	// BiasType is C's, A's or B's. The bias has N adjacent elements, for the whole batch.
 	BiasType DType
 	// AuxType is Bit for ReLU, and C's type or A's otherwise. See AuxLayout.
 	AuxType DType
@@ -132,6 +133,12 @@ func (m *Matrix) tidy(rows, cols int) {
 	}
 }
 
+// MixesTypes reports whether one operand is float32 and the other has a half type.
+func (d *MatMul) MixesTypes() bool {
+	a, b := d.A.Type, d.B.Type
+	return a == Float32 && b.IsHalf() || a.IsHalf() && b == Float32
+}
+
 // Batches is the number of products.
 func (d *MatMul) Batches() int { return Product(d.Batch[:d.BatchRank]) }
 
@@ -212,11 +219,13 @@ func (d *MatMul) validateFloat() error {
 	in, out := d.A.Type, d.C.Type
 	fits := func(t DType) bool { return t == in || t == out }
 	switch {
-	case d.B.Type != in:
-		return typeErrorf("the operands must have one type, not %v and %v", in, d.B.Type)
+	case d.B.Type != in && !d.MixesTypes():
+		return typeErrorf("the operands must have one type, or be float32 and a half type, not %v and %v", in, d.B.Type)
+	case d.MixesTypes() && out != Float32:
+		return typeErrorf("a product of %v and %v gives float32, not %v", in, d.B.Type, out)
 	case out != in && out != in.Wide():
 		return typeErrorf("a product of %v cannot give %v", in, out)
-	case d.HasBias && !fits(d.BiasType):
+	case d.HasBias && !fits(d.BiasType) && d.BiasType != d.B.Type:
 		return typeErrorf("the bias must be %v, not %v", out, d.BiasType)
 	case d.HasResidual && !fits(d.Residual.Type):
 		return typeErrorf("the residual must be %v, not %v", out, d.Residual.Type)
@@ -262,7 +271,7 @@ func (d MatMul) String() string {
 		}
 	}
 	return fmt.Sprintf("%dx%dx%d %s%s %v", d.M, d.N, d.K, order(d.A), order(d.B), d.A.Type) +
-		flag(d.C.Type != d.A.Type, "to "+d.C.Type.String()) +
+		flag(d.MixesTypes(), "by "+d.B.Type.String()) + flag(d.C.Type != d.A.Type, "to "+d.C.Type.String()) +
 		flag(d.BatchRank > 0, fmt.Sprint("batch ", d.Batch[:d.BatchRank])) + d.describe() +
 		[...]string{"", " sum-a", " sum-b"}[d.Sum] + flag(d.TF32, "tf32") + flag(d.ConstB, "constant")
 }

@@ -100,3 +100,52 @@ func (d CrossEntropy) Validate() error {
 func (d CrossEntropy) String() string {
 	return fmt.Sprintf("%v[%d %d] by %v", d.Type, d.Rows, d.Classes, d.LabelType) + flag(d.Backward, "backward")
 }
+
+// A WeightedCrossEntropy gives a loss for each row of logits. With p = softmax(row), the
+// row's label y, a weight w for each class, and the call's one scalar ε:
+//
+//	loss = −(1 − ε) · w[y] · log p[y] − ε/Classes · Σ w[c] · log p[c]
+//
+// The second term is left out if ε is 0. It also writes each row's w[y]. Backward, it
+// overwrites the logits' gradient from that of each loss. An ignored row gets zeros in every
+// output. Sizes and labels are as in a CrossEntropy.
+type WeightedCrossEntropy CrossEntropy
+
+// The operands of a WeightedCrossEntropy. All but the labels, the logits and their gradient have the wide type.
+const (
+	WeightedLogits = iota
+	WeightedLabels
+	WeightedWeights
+	WeightedLosses       // or, backward, their gradient
+	WeightedLabelWeights // forward only
+	WeightedWeightSum    // backward only: Σ w
+	WeightedLogitsGrad
+)
+
+// FamilyWeightedCrossEntropy is the family of every WeightedCrossEntropy.
+var FamilyWeightedCrossEntropy = newFamily("weighted-cross-entropy")
+
+// Family implements Desc.
+func (WeightedCrossEntropy) Family() Family { return FamilyWeightedCrossEntropy }
+
+// Operands implements Desc.
+func (d WeightedCrossEntropy) Operands() []Operand {
+	role, wide := Out, d.Type.Wide()
+	if d.Backward {
+		role = In
+	}
+	return []Operand{
+		WeightedLogits:       operand("logits", In, Dense(d.Type, d.Rows, d.Classes)),
+		WeightedLabels:       operand("labels", In, Dense(d.LabelType, d.Rows)).indexing(d.Classes),
+		WeightedWeights:      operand("weights", In, Dense(wide, d.Classes)),
+		WeightedLosses:       operand("losses", role, Dense(wide, d.Rows)),
+		WeightedLabelWeights: operand("labels' weights", Out, Dense(typeIf(!d.Backward, wide), d.Rows)),
+		WeightedWeightSum:    operand("sum of the weights", In, Dense(typeIf(d.Backward, wide))),
+		WeightedLogitsGrad:   operand("logits gradient", Out, Dense(typeIf(d.Backward, d.Type), d.Rows, d.Classes)),
+	}
+}
+
+// Validate implements Desc.
+func (d WeightedCrossEntropy) Validate() error { return CrossEntropy(d).Validate() }
+
+func (d WeightedCrossEntropy) String() string { return CrossEntropy(d).String() }

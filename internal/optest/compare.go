@@ -123,6 +123,10 @@ func (p *problem) compare(position int, got, want []float64, algorithm string, s
 		if !d.Backward {
 			terms = 1
 		}
+	case op.WeightedCrossEntropy:
+		if !d.Backward {
+			terms = 1
+		}
 	case op.Norm:
 		if terms = 1; position >= op.NormWeightGrad {
 			terms = d.Rows

@@ -131,6 +131,30 @@ func matmulCases() []Case {
 	for _, mode := range Modes {
 		cases = append(cases, Case{Desc: Finish(Product(op.Float32, 100, 150, 1100), mode.Edit)})
 	}
+	return append(cases, mixedProductCases()...)
+}
+
+// mixedProductCases multiply float32 by a half type.
+func mixedProductCases() (cases []Case) {
+	for i, half := range []op.DType{op.Float16, op.BFloat16} {
+		halfA, halfB := func(d *op.MatMul) { d.A.Type = half }, func(d *op.MatMul) { d.B.Type = half }
+		layer := func(d *op.MatMul) { d.HasBias, d.BiasType, d.Activation, d.ConstB = true, half, op.GELU, true }
+		for _, m := range []int{1, 40} {
+			// No half type holds the first activation, and float16 cannot reach the second.
+			cases = append(cases, Case{
+				Desc:   Finish(Product(op.Float32, m, 64, 64), halfB, TransposeB),
+				Inputs: values{op.MatMulA: {4097, 70000}, op.MatMulB: {1}}, Want: values{op.MatMulC: {32 * 74097}},
+			})
+		}
+		for _, s := range [][3]int{{1, 704, 1104}, {1, 30, 9001}, {3, 520, 528}, {21, 523, 264}, {130, 140, 1100}} {
+			d, turned := Product(op.Float32, s[0], s[1], s[2]), Product(op.Float32, s[1], s[0], s[2])
+			cases = append(cases, Case{Desc: Finish(d, halfB, accumulate)}, Case{Desc: Finish(d, halfB, TransposeB, layer)},
+				Case{Desc: Finish(turned, halfA, []func(*op.MatMul){TransposeA, layer}[i])})
+		}
+		for _, mode := range Modes {
+			cases = append(cases, Case{Desc: Finish(Product(op.Float32, []int{72, 6}[i], 136, 40), halfB, mode.Edit)})
+		}
+	}
 	return cases
 }
 
@@ -139,6 +163,10 @@ func drawMatMul(t *rapid.T) Case {
 	d := Product(in, size(t, 100), size(t, 150), size(t, 100))
 	if in.IsHalf() && oneIn(t, 3) {
 		d.C.Type = op.Float32
+	}
+	if in.IsHalf() && oneIn(t, 3) {
+		d.C.Type, oneOf(t, &d.A, &d.A, &d.B).Type = op.Float32, op.Float32
+		in = d.A.Type
 	}
 	d.HasBias, d.HasResidual, d.Accumulate = oneIn(t, 2), oneIn(t, 5), oneIn(t, 4)
 	d.Activation, d.ConstB = oneOf(t, op.Identity, op.ReLU), oneIn(t, 4)

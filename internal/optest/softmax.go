@@ -69,6 +69,37 @@ func drawCrossEntropy(t *rapid.T) Case {
 	return Case{Desc: d, Inputs: values{op.CrossEntropyCount: {float64(d.Rows)}, op.CrossEntropyLoss: {3}}, Spread: 3}
 }
 
+func init() {
+	suites[op.FamilyWeightedCrossEntropy] = suite{chosen: weightedCrossEntropyCases, draw: drawWeightedCrossEntropy, draws: 30}
+}
+
+// weighted restates a case of a CrossEntropy, with weights that are positive.
+func weighted(c Case, smoothing float64) Case {
+	inputs := values{op.WeightedWeights: {0.5, 2, 1, 0.25, 3, 1.5, 0.75}}
+	for from, to := range map[int]int{op.CrossEntropyLogits: op.WeightedLogits, op.CrossEntropyLabels: op.WeightedLabels} {
+		if fixed, ok := c.Inputs[from]; ok {
+			inputs[to] = fixed
+		}
+	}
+	c.Desc, c.Inputs, c.Scalars = op.WeightedCrossEntropy(c.Desc.(op.CrossEntropy)), inputs, []float64{smoothing}
+	return c
+}
+
+func weightedCrossEntropyCases() (cases []Case) {
+	for _, c := range crossEntropyCases() {
+		cases = append(cases, weighted(c, 0), weighted(c, 0.125))
+	}
+	for _, backward := range []bool{false, true} {
+		d := op.CrossEntropy{Type: op.Float32, LabelType: op.Int32, Rows: 2, Classes: 70001, Backward: backward}
+		cases = append(cases, weighted(Case{Desc: d, Spread: 4}, 0.5))
+	}
+	return cases
+}
+
+func drawWeightedCrossEntropy(t *rapid.T) Case {
+	return weighted(drawCrossEntropy(t), oneOf(t, 0, 0.1, 1))
+}
+
 func init() { suites[op.FamilyRandom] = suite{chosen: randomCases, draw: drawRandom, draws: 8} }
 
 func randomCases() []Case {

@@ -86,3 +86,36 @@ func crossEntropy(d op.CrossEntropy, args [][]float64) error {
 	}
 	return nil
 }
+
+func init() { define(weightedCrossEntropy) }
+
+func weightedCrossEntropy(d op.WeightedCrossEntropy, args [][]float64, scalars []float64) error {
+	weights, losses, grad := args[op.WeightedWeights], args[op.WeightedLosses], args[op.WeightedLogitsGrad]
+	labelWeights, spread := args[op.WeightedLabelWeights], scalars[0]/float64(d.Classes)
+	clear(grad)
+	if clear(labelWeights); !d.Backward {
+		clear(losses)
+	}
+	for row, value := range args[op.WeightedLabels] {
+		label := int(value)
+		if label == op.IgnoredLabel {
+			continue
+		}
+		if label < 0 || label >= d.Classes {
+			return &op.IndexError{Family: op.FamilyCrossEntropy, Index: int64(label), Length: int64(d.Classes)}
+		}
+		own := (1 - scalars[0]) * weights[label]
+		for class, log := range logSoftmax(args[op.WeightedLogits][row*d.Classes:][:d.Classes]) {
+			target := spread * weights[class]
+			if class == label {
+				target += own
+			}
+			if d.Backward {
+				grad[row*d.Classes+class] = losses[row] * (math.Exp(log)*(own+spread*args[op.WeightedWeightSum][0]) - target)
+			} else if class == label || spread != 0 {
+				losses[row], labelWeights[row] = losses[row]-target*log, weights[label]
+			}
+		}
+	}
+	return nil
+}

@@ -55,7 +55,7 @@ func dotsFor(x *product) *dotSet {
 func planDotted(x *product, slices, threads int) (*plan, error) {
 	set := dotsFor(x)
 	if set == nil {
-		return nil, backend.Refuse("has no portable kernel for %v", x.a.dtype)
+		return nil, backend.Refuse("has no portable kernel for %v", x.b.dtype)
 	}
 	d := &dotted{dotSet: set, lanes: x.kernels.vectorBytes / set.a.packed, inPlace: set.a.native && x.a.rowsAdjacent()}
 	p := &plan{product: x, engine: d, grid: x.newGrid(slices, mostDotRows, 16)}

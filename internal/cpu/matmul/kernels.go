@@ -43,14 +43,27 @@ func (k *kernelSet) tileRows() int   { return len(k.tiles) }
 func (k *kernelSet) tileCols() int   { return len(k.tiles[0]) * k.lanes() }
 func (k *kernelSet) words(n int) int { return op.CeilDiv(n, k.group) }
 
-// readsInPlace reports whether the kernels can read an operand of any depth unpacked.
+// readsInPlace reports whether the kernels can read a B of any depth unpacked.
 func (k *kernelSet) readsInPlace() bool { return k.group == 1 && k.b.native }
 
-func kernelsFor(isa host.ISA, a op.DType) *kernelSet {
+func kernelsFor(isa host.ISA, a, b op.DType) *kernelSet {
+	if a.IsFloat() && a != b { // The half operand is widened a block at a time, for the float32 kernels.
+		mixed := *kernelsFor(isa, op.Float32, op.Float32)
+		mixed.a, mixed.b = wordFormat(isa, a), wordFormat(isa, b)
+		return &mixed
+	}
 	if isa == host.Generic {
 		return portableKernels[a]
 	}
 	return vectorKernels(isa, a)
+}
+
+// wordFormat is how the float32 kernels read a float type.
+func wordFormat(isa host.ISA, t op.DType) *format {
+	if isa == host.Generic {
+		return portableKernels[t].a
+	}
+	return wideFormat(t)
 }
 
 // A strip is the argument of a tile kernel: some tiles side by side. Strides are in bytes.

@@ -37,7 +37,7 @@ func TestCases(t *testing.T) {
 		if m.ISA == host.Generic {
 			mayIdle = []string{"skinny-axpy"}
 		}
-		if kernelsFor(m.ISA, op.Float32).panelRows == nil {
+		if kernelsFor(m.ISA, op.Float32, op.Float32).panelRows == nil {
 			mayIdle = append(mayIdle, "skinny-panels")
 		}
 		cputest.Run(t, m, op.FamilyMatMul, mayIdle...)
@@ -51,7 +51,7 @@ func TestEveryKernel(t *testing.T) {
 		for _, dtype := range []op.DType{op.Float32, op.Float64, op.Float16, op.BFloat16, op.Int8, op.Uint8} {
 			t.Run(fmt.Sprint(isa, " ", dtype), func(t *testing.T) {
 				t.Parallel()
-				k := kernelsFor(isa, dtype)
+				k := kernelsFor(isa, dtype, dtype)
 				for i := range k.tileRows() * len(k.tiles[0]) {
 					rows, vectors := 1+i%k.tileRows(), 1+i/k.tileRows()
 					cols, depth := vectors*k.lanes()-rows%k.lanes(), k.vectorBytes/2+9+i%4
@@ -72,7 +72,7 @@ func TestEveryKernel(t *testing.T) {
 func TestFewRowsTimesPackedPanels(t *testing.T) {
 	onEveryLevel(t, func(t *testing.T, m *host.Machine) {
 		for _, dtype := range []op.DType{op.Float32, op.Float64, op.BFloat16} {
-			k := kernelsFor(m.ISA, dtype)
+			k := kernelsFor(m.ISA, dtype, dtype)
 			if k.panelRows == nil {
 				continue
 			}

@@ -42,7 +42,7 @@ func (k *kernelSet) packLines(f *format, to unsafe.Pointer, toRow int, b block) 
 
 // weave packs a panel from lines that lie side by side already.
 func (k *kernelSet) weave(f *format, to unsafe.Pointer, step int, b block, ahead int) {
-	if k.readsInPlace() && b.lines == k.tileCols() && k.copyPanel != nil {
+	if k.group == 1 && f.native && b.lines == k.tileCols() && k.copyPanel != nil {
 		k.copyPanel(onStack(&move{to, b.p, step, b.col, b.depth, 0, ahead}))
 		return
 	}

@@ -74,7 +74,7 @@ func newProduct(isa host.ISA, d *op.MatMul) *product {
 		m: d.M, n: d.N, k: d.K, batch: d.Batch[:d.BatchRank], Epilogue: d.Epilogue,
 		a: newOperand(op.MatMulA, d.A), b: newOperand(op.MatMulB, d.B), c: newOperand(op.MatMulC, d.C),
 		sum: d.Sum, sumType: d.SumType, sumAccumulate: d.SumAccumulate, constB: d.ConstB,
-		isa: isa, kernels: kernelsFor(isa, d.A.Type),
+		isa: isa, kernels: kernelsFor(isa, d.A.Type, d.B.Type),
 	}
 	if d.HasBias {
 		x.bias = newOperand(op.MatMulBias, op.Matrix{Type: d.BiasType, Col: 1})
@@ -116,6 +116,9 @@ func (x *product) transposed() *product {
 	t.m, t.n, t.a, t.b, t.constB, t.flipped = x.n, x.m, x.b, x.a, false, !x.flipped
 	for _, o := range []*operand{&t.a, &t.b, &t.c, &t.bias, &t.residual, &t.aux} {
 		o.row, o.col = o.col, o.row
+	}
+	if x.a.dtype.IsFloat() && x.a.dtype != x.b.dtype {
+		t.kernels = kernelsFor(x.isa, t.a.dtype, t.b.dtype)
 	}
 	t.sum = [...]op.SumOf{op.SumNone, op.SumB, op.SumA}[x.sum]
 	return &t

@@ -88,7 +88,7 @@ func (x *product) chooseFeed() feed {
 	switch {
 	case k.a.native && adjacent && x.k%k.group == 0:
 		return asItIs
-	case k.readsInPlace() && (x.m <= k.tileRows() || x.k*x.a.col <= 64<<10):
+	case k.group == 1 && k.a.native && (x.m <= k.tileRows() || x.k*x.a.col <= 64<<10):
 		return asItIs // Its strides cannot crowd it out of the cache.
 	case adjacent || x.a.row != k.a.size || x.m == 1:
 		return copiedRows

@@ -14,11 +14,14 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-// Register adds the algorithms for op.Reduce, op.Softmax and op.CrossEntropy.
+// Register adds the algorithms for op.Reduce, op.Softmax and the two cross-entropies.
 func Register(m *host.Machine) {
 	m.Register(op.FamilyReduce, backend.For("tree", func(d op.Reduce) (*backend.Plan, error) { return planReduce(m, d), nil }))
 	m.Register(op.FamilySoftmax, backend.For("rows", func(d op.Softmax) (*backend.Plan, error) { return planSoftmax(m, d), nil }))
 	m.Register(op.FamilyCrossEntropy, backend.For("rows", func(d op.CrossEntropy) (*backend.Plan, error) { return planCrossEntropy(m, d), nil }))
+	m.Register(op.FamilyWeightedCrossEntropy, backend.For("rows", func(d op.WeightedCrossEntropy) (*backend.Plan, error) {
+		return planWeightedCrossEntropy(m, d), nil
+	}))
 }
 
 const (

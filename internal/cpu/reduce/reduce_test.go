@@ -16,6 +16,7 @@ func TestCases(t *testing.T) {
 		cputest.Run(t, m, op.FamilyReduce)
 		cputest.Run(t, m, op.FamilySoftmax)
 		cputest.Run(t, m, op.FamilyCrossEntropy)
+		cputest.Run(t, m, op.FamilyWeightedCrossEntropy)
 	})
 }
 

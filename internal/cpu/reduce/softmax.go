@@ -72,21 +72,29 @@ func (c *crossEntropy) label(call *backend.Call, row int) int64 {
 	return *(*int64)(c.labels.at(call, row))
 }
 
-func (c *crossEntropy) runChecked(stream backend.Stream, call *backend.Call) error {
-	count := 0.0
+// countLabels returns the number of rows that are not ignored, or an error for the first label that is out of range.
+func (c *crossEntropy) countLabels(call *backend.Call) (count float64, err error) {
 	for row := range c.Rows {
 		if label := c.label(call, row); label >= 0 && label < int64(c.Classes) {
 			count++
 		} else if label != op.IgnoredLabel {
-			return &op.IndexError{Family: op.FamilyCrossEntropy, Index: label, Length: int64(c.Classes)}
+			return 0, &op.IndexError{Family: op.FamilyCrossEntropy, Index: label, Length: int64(c.Classes)}
 		}
+	}
+	return count, nil
+}
+
+func (c *crossEntropy) runChecked(stream backend.Stream, call *backend.Call) error {
+	count, err := c.countLabels(call)
+	if err != nil {
+		return err
 	}
 	if c.Backward {
 		return c.run(stream, call)
 	}
 	losses, sum := unsafe.Slice((*float64)(c.losses.at(call, 0)), c.groups()), 0.0
 	clear(losses)
-	err := c.run(stream, call)
+	err = c.run(stream, call)
 	for _, loss := range losses {
 		sum += loss
 	}

@@ -60,3 +60,49 @@ KERNEL(MOST_THREADS) cross_entropy_grad(const T* logits, const void* labels, con
     Real largest = e.largest, scale = 1 / e.sum;
     e.map(row, logits, grad, [=](Real v, i64 at) { return label < 0 ? 0 : (exp(v - largest) * scale - (at == label)) * weight; });
 }
+
+// The kernels below give a loss for each row, as op.WeightedCrossEntropy defines it.
+
+KERNEL(MOST_THREADS) weighted_cross_entropy(const T* logits, const void* labels, const Real* weights, Real* losses, Real* label_weights,
+                                            Fault* fault, Real smoothing, i64 rows, i64 classes, int lanes, int wide_labels) {
+    await_earlier_kernels();
+    Row row(blockIdx.x, rows, classes, lanes);
+    const i64 label = read_label(row, labels, wide_labels, fault);
+    Exponentials e(row, logits);
+    const Real log_sum = log(e.sum);
+    double all_classes = 0;
+    if (smoothing != 0) {
+        for (i64 chunk = e.last; chunk >= 0; chunk -= row.chunk_step()) {
+            if (chunk != e.last) e.held = row.read(logits, chunk, 0);
+            Real part = 0;
+#pragma unroll
+            for (int i = 0; i < Chunk::SIZE; i++) {
+                if (const i64 at = chunk + row.offset(i); at < row.length) part += weights[at] * (e.largest - e.held[i] + log_sum);
+            }
+            all_classes += part;
+        }
+        all_classes = group_sum(all_classes, lanes);
+    }
+    if (row.length == 0 || row.lane != 0) return;
+    Real loss = 0, weight = 0;
+    if (label >= 0) {
+        weight = weights[label];
+        loss = (1 - smoothing) * weight * (e.largest - widen(logits[row.start + label]) + log_sum) + smoothing * Real(all_classes / classes);
+    }
+    losses[row.index] = loss, label_weights[row.index] = weight;
+}
+
+KERNEL(MOST_THREADS) weighted_cross_entropy_grad(const T* logits, const void* labels, const Real* weights, const Real* loss_grads,
+                                                 const Real* weight_sum, T* grad, Fault* fault, Real smoothing,
+                                                 i64 rows, i64 classes, int lanes, int wide_labels) {
+    await_earlier_kernels();
+    Row row(blockIdx.x, rows, classes, lanes);
+    const i64 label = read_label(row, labels, wide_labels, fault);
+    Exponentials e(row, logits);
+    const Real dy = label < 0 ? 0 : loss_grads[row.index], own = label < 0 ? 0 : (1 - smoothing) * weights[label];
+    const Real spread = smoothing / classes, largest = e.largest, scale = (own + spread * *weight_sum) / e.sum;
+    e.map(row, logits, grad, [=](Real v, i64 at) {
+        if (label < 0 || at >= classes) return Real(0);
+        return (exp(v - largest) * scale - spread * weights[at] - (at == label ? own : 0)) * dy;
+    });
+}
