@@ -163,12 +163,8 @@ func (fs *Files) External(t *Tensor) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	size := t.Type.DType().Size()
-	for _, length := range t.Shape {
-		size *= length
-	}
 	offset, err := strconv.Atoi(cmp.Or(t.External["offset"], "0"))
-	length, otherErr := strconv.Atoi(cmp.Or(t.External["length"], strconv.Itoa(size)))
+	length, otherErr := strconv.Atoi(cmp.Or(t.External["length"], strconv.Itoa(t.Bytes())))
 	switch kind := filekind.Impostor(data[:min(len(data), filekind.HeadSize)]); {
 	case err != nil || otherErr != nil || offset < 0 || length < 0:
 		return nil, fmt.Errorf("its place in %s is damaged: %v", location, t.External)

@@ -1,4 +1,5 @@
-// Package file decodes ONNX's messages. Weights stay in the bytes that they came in.
+// Package file decodes ONNX's messages, and saves a model again with other weights.
+// Decoding copies no weights that are stored as raw bytes: they stay in the file's own memory.
 package file
 
 import (
@@ -13,6 +14,8 @@ type Model struct {
 	Metadata  map[string]string
 	Graph     *Graph
 	Functions []*Function
+
+	message []byte // that it was decoded from
 }
 
 // A Graph has its nodes in the order of the file.
@@ -51,7 +54,7 @@ type Function struct {
 
 // Decode reads a ModelProto.
 func Decode(data []byte) (*Model, error) {
-	d, m := &decoder{}, &Model{Opsets: map[string]int{}, Metadata: map[string]string{}}
+	d, m := &decoder{}, &Model{Opsets: map[string]int{}, Metadata: map[string]string{}, message: data}
 	for f := range d.fields(data) {
 		switch f.id {
 		case 1:
@@ -106,10 +109,16 @@ func (d *decoder) entry(entries map[string]string, data []byte) {
 	entries[pair[1]] = pair[2]
 }
 
-func (d *decoder) graph(data []byte) *Graph {
+// enterGraph counts one more level of nesting, until leave is called.
+func (d *decoder) enterGraph() (leave func()) {
 	if d.depth++; d.depth > MaxNesting {
 		d.fail("its graphs nest more than %d deep", MaxNesting)
 	}
+	return func() { d.depth-- }
+}
+
+func (d *decoder) graph(data []byte) *Graph {
+	defer d.enterGraph()()
 	g := &Graph{}
 	for f := range d.fields(data) {
 		switch f.id {
@@ -125,7 +134,6 @@ func (d *decoder) graph(data []byte) *Graph {
 			g.Outputs = append(g.Outputs, d.port(f.bytes))
 		}
 	}
-	d.depth--
 	return g
 }
 

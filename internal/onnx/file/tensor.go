@@ -45,7 +45,11 @@ type Tensor struct {
 
 	data            []byte
 	values, indices *Tensor
+	message         []byte // that it was decoded from; nil if it is sparse
 }
+
+// Bytes returns the size of the elements, as the type and the shape give it.
+func (t *Tensor) Bytes() int { return t.Type.DType().Size() * op.Product(t.Shape) }
 
 // DecodeTensor reads a TensorProto.
 func DecodeTensor(data []byte) (*Tensor, error) {
@@ -58,8 +62,9 @@ var numberFields = map[protowire.Number]protowire.Type{
 	4: protowire.Fixed32Type, 5: protowire.VarintType, 7: protowire.VarintType, 10: protowire.Fixed64Type, 11: protowire.VarintType,
 }
 
-func (d *decoder) tensor(data []byte) *Tensor {
-	t, external, isExternal := &Tensor{}, map[string]string{}, false
+// tensorHeader decodes all of a tensor but the elements that are listed as numbers.
+func (d *decoder) tensorHeader(data []byte) *Tensor {
+	t, external, isExternal := &Tensor{message: data}, map[string]string{}, false
 	for f := range d.fields(data) {
 		switch f.id {
 		case 1:
@@ -68,21 +73,26 @@ func (d *decoder) tensor(data []byte) *Tensor {
 			t.Type = ElementType(f.number)
 		case 8:
 			t.Name = f.text()
-		case 9:
+		case rawDataField:
 			t.data = f.bytes[:len(f.bytes):len(f.bytes)]
-		case 13:
+		case externalDataField:
 			d.entry(external, f.bytes)
-		case 14:
+		case dataLocationField:
 			isExternal = f.number == 1
 		}
 	}
 	if isExternal {
 		t.External = external
 	}
+	return t
+}
+
+func (d *decoder) tensor(data []byte) *Tensor {
+	t := d.tensorHeader(data)
 	if t.Type.DType() == 0 || len(t.data) > 0 {
 		return t
 	}
-	// Every number's low bytes are the element's. The type may come after them, hence the second pass.
+	// An element is the low bytes of a listed number. This takes a second pass, as the type may come after the numbers.
 	var word [8]byte
 	size := t.Type.DType().Size()
 	for f := range d.fields(data) {

@@ -32,10 +32,11 @@ func (d *decoder) fail(format string, args ...any) {
 
 // A field holds a number, or bytes that are a part of the file.
 type field struct {
-	id     protowire.Number
-	kind   protowire.Type
-	number uint64
-	bytes  []byte
+	id      protowire.Number
+	kind    protowire.Type
+	number  uint64
+	bytes   []byte
+	encoded []byte // the whole field, with its tag
 }
 
 func (f field) text() string { return string(f.bytes) }
@@ -47,15 +48,18 @@ func (d *decoder) fields(message []byte) iter.Seq[field] {
 		}
 		for len(message) > 0 && d.err == nil {
 			id, kind, size := protowire.ConsumeTag(message)
-			f := field{id: id, kind: kind}
+			f, rest := field{id: id, kind: kind}, message
 			if size > 0 {
-				message = message[size:]
-				size = f.consume(message)
+				rest = rest[size:]
+				size = f.consume(rest)
 			}
-			if !d.took(size) || !yield(f) {
+			if !d.took(size) {
 				return
 			}
-			message = message[size:]
+			rest = rest[size:]
+			if f.encoded, message = message[:len(message)-len(rest)], rest; !yield(f) {
+				return
+			}
 		}
 	}
 }

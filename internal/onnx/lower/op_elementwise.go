@@ -71,7 +71,8 @@ func init() {
 	} {
 		defineAll(name, overInputs(f))
 	}
-	markOnHost("on integers", "Div", "Mod", "Pow")
+	markOnHost("on integers", "Pow")
+	markOnHost("on integers, if the device computes the divisor", "Div", "Mod")
 	defineValue("Mean", func(c *call) *value {
 		sum := c.delegate("Sum", c.in...)
 		return c.formula(sum.dtype, "$1 / "+literal(float64(len(c.in))), sum)
@@ -185,7 +186,7 @@ func (c *call) plainMultiply(a, b *value) *value {
 
 func (c *call) plainDivide(a, b *value) *value {
 	if !a.dtype.IsFloat() {
-		return c.onIntegers(a, b, quotient[int64], quotient[uint64])
+		return c.integerQuotient(a, b)
 	}
 	return c.binary("$1 / $2", nil, a, b)
 }
@@ -257,10 +258,8 @@ func (c *call) remainder(a, b *value) *value {
 		return c.formula(a.dtype, "fmod($1, $2)", a, b)
 	case a.dtype.IsFloat():
 		return c.formula(a.dtype, "where(mod($1, $2) == 0, where($2 < 0, -0, 0), mod($1, $2))", a, b)
-	case truncated:
-		return c.onIntegers(a, b, truncatedRemainder[int64], truncatedRemainder[uint64])
 	}
-	return c.onIntegers(a, b, flooredRemainder, truncatedRemainder[uint64])
+	return c.integerRemainder(a, b, c.flag("fmod"))
 }
 
 func (c *call) where(condition, a, b *value) *value {

@@ -3,6 +3,7 @@ package lower
 import (
 	"errors"
 	"math"
+	"slices"
 
 	"github.com/tenon/tenon"
 )
@@ -77,7 +78,7 @@ func integerPower[T integer](a, b T) (T, bool) {
 	return result, true
 }
 
-// onIntegers gives a result of a's type.
+// onIntegers applies a function to each pair of elements, on the host. The result has a's type.
 func (c *call) onIntegers(a, b *value, signed integerFunction[int64], unsigned integerFunction[uint64]) *value {
 	if a.dtype == tenon.Uint64 {
 		return mapIntegers(c, tenon.Uint64, a, b, unsigned)
@@ -105,3 +106,71 @@ func mapIntegers[T integer](c *call, wide tenon.DType, a, b *value, f integerFun
 }
 
 func notNumber[T integer | float64](v T) bool { return math.IsNaN(float64(v)) }
+
+// wideIntegerProduct is a matrix product of integers that have the result's type. It leaves an axis of 1 where an operand is a vector.
+func (c *call) wideIntegerProduct(a, b *tensor) *tensor {
+	if a.Rank() == 1 {
+		a = c.Unsqueeze(a, 0)
+	}
+	if b.Rank() == 1 {
+		b = c.Unsqueeze(b, 1)
+	}
+	return c.Einsum("...ij,...jk->...ik", a, b)
+}
+
+// dividesOnDevice reports whether a is on the device, and the host knows that b has no zero.
+// Any other division is a loop on the host, which can report a zero.
+func (c *call) dividesOnDevice(a, b *value) bool {
+	return a.array == nil && b.array != nil && !slices.Contains(tenon.Values[bool](*b.array), false)
+}
+
+// truncatedDivision returns a / b, rounded towards 0, and the remainder, as 64-bit integers. b must have no zero.
+func (c *call) truncatedDivision(a, b *value) (quotient, remainder *tensor) {
+	wide := tenon.Int64
+	if a.dtype == tenon.Uint64 {
+		wide = a.dtype
+	}
+	remainder, divisor := c.as(c.tensor(a), wide), c.as(c.tensor(b), wide)
+	take := func(part *tensor) *tensor {
+		remainder = c.Sub(remainder, c.Mul(part, divisor))
+		return part
+	}
+	if a.dtype.Size() < 8 { // Float64 holds these closely enough.
+		quotient = take(c.eval("int64(a / b)", remainder, divisor))
+		return quotient, remainder
+	}
+	// Each estimate is made a little too small, so nothing overflows. After two of them, the remainder is less than twice the divisor.
+	estimate := func() *tensor { return c.Cast(c.eval("float64(a / b * shrink)", remainder, divisor, 1-0x1p-50), wide) }
+	quotient = take(estimate())
+	quotient = c.Add(quotient, take(estimate()))
+	fits := c.LessEqual(divisor, remainder)
+	if wide == tenon.Int64 { // Magnitudes are compared as negative numbers, as −2⁶³ has no positive twin.
+		fits = c.LessEqual(c.Neg(c.Abs(remainder)), c.Neg(c.Abs(divisor)))
+	}
+	quotient = c.Add(quotient, take(c.as(c.eval("int64(where(fits, sign(a) * sign(b), 0))", fits, remainder, divisor), wide)))
+	return quotient, remainder
+}
+
+func (c *call) integerQuotient(a, b *value) *value {
+	if !c.dividesOnDevice(a, b) {
+		return c.onIntegers(a, b, quotient[int64], quotient[uint64])
+	}
+	y, _ := c.truncatedDivision(a, b)
+	return computed(c.as(y, a.dtype))
+}
+
+// integerRemainder has the sign of a if truncated is set, and otherwise that of b.
+func (c *call) integerRemainder(a, b *value, truncated bool) *value {
+	switch onDevice := c.dividesOnDevice(a, b); {
+	case !onDevice && truncated:
+		return c.onIntegers(a, b, truncatedRemainder[int64], truncatedRemainder[uint64])
+	case !onDevice:
+		return c.onIntegers(a, b, flooredRemainder, truncatedRemainder[uint64])
+	}
+	_, y := c.truncatedDivision(a, b)
+	if !truncated && isSigned(a.dtype) {
+		divisor := c.as(c.tensor(b), y.Type())
+		y = c.Where(c.eval("r * b < 0", y, divisor), c.Add(y, divisor), y)
+	}
+	return computed(c.as(y, a.dtype))
+}

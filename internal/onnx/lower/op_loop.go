@@ -81,7 +81,7 @@ func (c *call) stack(parts []*value, axis int) *value {
 			c.fail("tensors of %v%v and of %v%v cannot be stacked", first.dtype, first.shape, part.dtype, part.shape)
 		}
 	}
-	return computed(c.Concat(table(c, len(parts), func(i int) *tensor { return c.Unsqueeze(c.tensor(parts[i]), axis) }), axis))
+	return computed(c.Stack(table(c, len(parts), func(i int) *tensor { return c.tensor(parts[i]) }), axis))
 }
 
 func (c *call) failTripLimit() {

@@ -132,24 +132,6 @@ func (c *call) matMul(a, b *value) *value {
 	return &value{dtype: a.dtype, shape: shape, pending: p}
 }
 
-// wideIntegerProduct adds up one outer product at a time, as no kernel takes these types.
-func (c *call) wideIntegerProduct(a, b *tensor) *tensor {
-	if a.Rank() == 1 {
-		a = c.Unsqueeze(a, 0)
-	}
-	if b.Rank() == 1 {
-		b = c.Unsqueeze(b, 1)
-	}
-	sum := c.Zeros(a.Type(), c.productShape(a.Shape(), b.Shape())...)
-	if sum.Len() == 0 {
-		return sum
-	}
-	for k := range a.Dim(-1) {
-		c.Nested(func(s *tenon.Scope) { s.Copy(sum, s.Add(sum, s.Mul(s.Slice(a, -1, k, k+1), s.Slice(b, -2, k, k+1)))) })
-	}
-	return sum
-}
-
 func (c *call) transposedIf(flag string, v *value) *value {
 	if len(v.shape) != 2 {
 		c.fail("an operand of the shape %v is no matrix", v.shape)

@@ -7,7 +7,7 @@ import (
 	"github.com/tenon/tenon"
 )
 
-// A reducer takes one axis or more. Its result may have a wider type, and any shape with the right length.
+// A reducer reduces x over one axis or more. Its result may have a wider type, and any shape with the right length.
 type reducer func(c *call, x *tensor, axes []int) *tensor
 
 func init() {
@@ -31,7 +31,7 @@ func init() {
 	define("ArgMin", func(c *call) *tensor { return c.argExtreme(c.ArgMin) })
 }
 
-// summedAs is the float type that has room for sums of t.
+// summedAs returns the float type in which values of t are summed.
 func summedAs(t tenon.DType) tenon.DType {
 	if t.IsFloat() && t != tenon.Float64 {
 		return tenon.Float32
@@ -58,7 +58,7 @@ func (c *call) reduce(f reducer) *tensor {
 		axes = c.axesOrAll(axes, x.Rank())
 	}
 	shape := reducedShape(x.Shape(), axes, c.keepsAxes())
-	if len(axes) == 0 { // Each element is reduced alone, which still squares it, say.
+	if len(axes) == 0 { // Each element is then reduced alone. ReduceSumSquare, for example, still squares it.
 		x, axes = c.Reshape(x, x.Len(), 1), []int{1}
 	}
 	return c.Reshape(c.as(f(c, x, axes), x.Type()), shape...)
@@ -107,6 +107,7 @@ func logSumExp(c *call, x *tensor, axes []int) *tensor {
 	return c.eval("log(sum) + peak", c.Reshape(c.sum(c.eval("exp(x - peak)", x, peak), axes), shape...), peak)
 }
 
+// widened casts a half type to float32, and leaves any other as it is.
 func (c *call) widened(x *tensor) *tensor {
 	if x.Type().IsFloat() {
 		return c.as(x, summedAs(x.Type()))
@@ -114,23 +115,16 @@ func (c *call) widened(x *tensor) *tensor {
 	return x
 }
 
-// productOf multiplies the halves of each axis until one position is left.
+// productOf takes the last of the running products along each axis.
 func productOf(c *call, x *tensor, axes []int) *tensor {
+	if x.Len() == 0 {
+		return c.Full(x.Type(), 1, reducedShape(x.Shape(), axes, false)...)
+	}
 	x = c.widened(x)
 	for _, axis := range axes {
-		for x.Dim(axis) != 1 {
-			half, after := max((x.Dim(axis)+1)/2, 1), make([]int, x.Rank())
-			after[axis] = 2*half - x.Dim(axis)
-			x = c.padded(x, make([]int, x.Rank()), after, c.Full(x.Type(), 1))
-			x = c.Mul(c.Slice(x, axis, 0, half), c.Slice(x, axis, half, 2*half))
-		}
+		x = c.Slice(c.CumProd(x, axis), axis, x.Dim(axis)-1, x.Dim(axis))
 	}
-	return x
-}
-
-func (c *call) flipped(x *tensor, axis int) *tensor {
-	length := x.Dim(axis)
-	return c.pick(x, axis, table(c, length, func(i int) int { return length - 1 - i }))
+	return c.Clone(x) // A view would keep all the running products in memory.
 }
 
 func (c *call) argExtreme(f func(x *tensor, axis int) *tensor) *tensor {
@@ -140,7 +134,7 @@ func (c *call) argExtreme(f func(x *tensor, axis int) *tensor) *tensor {
 	if slices.Contains(shape, 0) {
 		return c.Zeros(tenon.Int64, shape...)
 	} else if c.flag("select_last_index") {
-		return c.Reshape(c.AddScalar(c.Neg(f(c.flipped(x, axis), axis)), float64(x.Dim(axis)-1)), shape...)
+		return c.Reshape(c.AddScalar(c.Neg(f(c.Flip(x, axis), axis)), float64(x.Dim(axis)-1)), shape...)
 	}
 	return c.Reshape(f(x, axis), shape...)
 }

@@ -1,7 +1,6 @@
 package lower
 
 import (
-	"fmt"
 	"math"
 
 	"github.com/tenon/tenon"
@@ -9,97 +8,78 @@ import (
 
 func init() {
 	define("RoiAlign", roiAlign)
-	markOnHost("always", "RoiAlign")
-}
-
-// neighbours returns the two positions around a sample and their weights, which are 0 if it lies too far out.
-func neighbours(at float64, length int) (positions [2]int, weights [2]float64) {
-	if !(at >= -1 && at <= float64(length)) {
-		return positions, weights
-	}
-	at = min(max(at, 0), float64(length-1))
-	low := int(at)
-	return [2]int{low, min(low+1, length-1)}, [2]float64{1 - at + float64(low), at - float64(low)}
-}
-
-// A roiPooling averages samples in each bin of a region, or takes the largest of their weighted neighbours.
-type roiPooling struct {
-	images, height, width, channels int
-	bins                            [2]int
-	scale, shift                    float64
-	samples                         int
-	largest                         bool
+	markOnHost("for its regions", "RoiAlign")
 }
 
 const mostRoiSamples = 1 << 12 // along an axis of a bin
 
+// roiAlign gathers the four neighbours of each sample in a region. A bin is the average of its
+// samples, or the largest of its weighted neighbours. As in torchvision, the regions get no gradient.
 func roiAlign(c *call) *tensor {
 	x, rois := c.x(0), c.input(1).shape
 	if x.Dim(2)*x.Dim(3) == 0 || rois[1] != 4 || c.input(2).len() != rois[0] {
 		c.fail("regions of the shape %v do not fit an input of %v", rois, x.Shape())
 	}
-	p := roiPooling{
-		x.Dim(0), x.Dim(2), x.Dim(3), x.Dim(1), [2]int{c.integer("output_height"), c.integer("output_width")},
-		c.float("spatial_scale"), 0, c.integer("sampling_ratio"), c.choice("mode", "avg", "max") == "max",
+	images, channels, height, width := x.Dim(0), x.Dim(1), x.Dim(2), x.Dim(3)
+	binRows, binColumns, largest := c.integer("output_height"), c.integer("output_width"), c.choice("mode", "avg", "max") == "max"
+	if rois[0] == 0 || channels == 0 {
+		return c.Zeros(x.Type(), rois[0], channels, binRows, binColumns)
 	}
-	if c.opset >= 16 && c.choice("coordinate_transformation_mode", "half_pixel", "output_half_pixel") == "half_pixel" {
-		p.shift = 0.5
-	}
-	if rois[0] == 0 || p.channels == 0 {
-		return c.Zeros(x.Type(), rois[0], p.channels, p.bins[0], p.bins[1])
-	}
-	y := c.loop(tenon.Float64, []int{rois[0], p.bins[0], p.bins[1], p.channels}, func(in []tenon.Buffer, out tenon.Buffer) error {
-		pixels, corners, y := tenon.Elements[float64](in[0]), tenon.Elements[float64](in[1]), tenon.Elements[float64](out)
-		for i, image := range tenon.Elements[int64](in[2]) {
-			if image < 0 || int(image) >= p.images {
-				return fmt.Errorf("there is no image %d among %d", image, p.images)
-			}
-			if err := p.pool(y[i*product(p.bins[:])*p.channels:], pixels[int(image)*p.height*p.width*p.channels:], corners[4*i:]); err != nil {
-				return err
-			}
+	c.checkRoom(x.Type(), rois[0], channels, binRows, binColumns)
+	corners := tenon.Values[float64](c.read(computed(c.Detach(c.x(1)))))
+	pixels, pooled := c.Contiguous(c.Reshape(c.Permute(x, 0, 2, 3, 1), images*height*width, channels)), make([]*tensor, rois[0])
+	for i, image := range c.ints(2) {
+		if image < 0 || image >= images {
+			c.fail("there is no image %d among %d", image, images)
 		}
-		return nil
-	}, c.as(c.Permute(x, 0, 2, 3, 1), tenon.Float64), c.as(c.x(1), tenon.Float64), c.as(c.x(2), tenon.Int64))
-	return c.Permute(c.as(y, x.Type()), 0, 3, 1, 2)
+		c.nested(func(c *call) {
+			rows, rowWeights := c.roiTaps(corners[4*i+1], corners[4*i+3], binRows, height)
+			columns, columnWeights := c.roiTaps(corners[4*i], corners[4*i+2], binColumns, width)
+			if rows.Len() == 0 || columns.Len() == 0 {
+				pooled[i] = c.Return(c.Zeros(x.Type(), binRows, binColumns, channels))
+				return
+			}
+			c.checkRoom(summedAs(x.Type()), rows.Len(), columns.Len(), channels)
+			// The axes are the bin's row and column, and then the tap's.
+			down := func(t *tensor) *tensor { return c.Reshape(t, binRows, 1, -1, 1) }
+			across := func(t *tensor) *tensor { return c.Reshape(t, binColumns, 1, -1) }
+			taps := c.Gather(pixels, c.eval("int64((top + row) * width + column)", image*height, down(rows), width, across(columns)), 0)
+			weighted := c.Mul(c.widened(taps), c.Unsqueeze(c.Mul(down(rowWeights), across(columnWeights)), 4))
+			if largest {
+				pooled[i] = c.Return(c.as(c.Max(weighted, 2, 3), x.Type()))
+			} else {
+				pooled[i] = c.Return(c.as(c.Scale(c.Mean(weighted, 2, 3), 4), x.Type()))
+			}
+		})
+	}
+	return c.Permute(c.Stack(pooled, 0), 0, 3, 1, 2)
 }
 
-func (p *roiPooling) pool(y, pixels, corners []float64) error {
-	var start, step [2]float64
-	var samples [2]int
-	for axis := range 2 {
-		length := (corners[3-axis] - corners[1-axis]) * p.scale
-		if p.shift == 0 {
-			length = max(length, 1)
-		}
-		start[axis], step[axis], samples[axis] = corners[1-axis]*p.scale-p.shift, length/float64(p.bins[axis]), p.samples
-		if p.samples <= 0 {
-			samples[axis] = sizeFrom(math.Ceil(float64(float32(step[axis]))))
-		}
-		if math.IsNaN(length) || samples[axis] > mostRoiSamples {
-			return fmt.Errorf("the region %v needs more than the limit of %d samples along a side of a bin", corners[:4], mostRoiSamples)
+// roiTaps lists, bin by bin, the two positions around each sample along one axis of a region, and their weights.
+func (c *call) roiTaps(from, to float64, bins, length int) (positions, weights *tensor) {
+	scale, samples := c.float("spatial_scale"), c.integer("sampling_ratio")
+	start, extent := from*scale, (to-from)*scale
+	if c.opset >= 16 && c.choice("coordinate_transformation_mode", "half_pixel", "output_half_pixel") == "half_pixel" {
+		start -= 0.5
+	} else {
+		extent = max(extent, 1)
+	}
+	step := extent / float64(bins)
+	if samples <= 0 {
+		samples = sizeFrom(math.Ceil(float64(float32(step))))
+	}
+	if math.IsNaN(extent) || samples > mostRoiSamples {
+		c.fail("a region from %v to %v needs more than the limit of %d samples along a side of a bin", from, to, mostRoiSamples)
+	}
+	checkList[float64](c, sizeTimes(bins, 2*samples))
+	places, shares := make([]int, 2*bins*samples), make([]float64, 2*bins*samples)
+	for i := range bins * samples {
+		// A sample that lies further out than this keeps the weights 0.
+		if at := start + (float64(i/samples)+(float64(i%samples)+0.5)/float64(samples))*step; at >= -1 && at <= float64(length) {
+			low, fraction := math.Modf(min(max(at, 0), float64(length-1)))
+			places[2*i], places[2*i+1] = int(low), min(int(low)+1, length-1)
+			shares[2*i], shares[2*i+1] = 1-fraction, fraction
 		}
 	}
-	count := samples[0] * samples[1]
-	for bin := range product(p.bins[:]) {
-		result := y[bin*p.channels:][:p.channels]
-		clear(result)
-		for sample := range count {
-			at := func(axis, bin, sample int) float64 {
-				return start[axis] + (float64(bin)+(float64(sample)+0.5)/float64(samples[axis]))*step[axis]
-			}
-			rows, rowWeights := neighbours(at(0, bin/p.bins[1], sample/samples[1]), p.height)
-			columns, columnWeights := neighbours(at(1, bin%p.bins[1], sample%samples[1]), p.width)
-			for k := range 4 {
-				weight := rowWeights[k/2] * columnWeights[k%2]
-				for i, v := range pixels[(rows[k/2]*p.width+columns[k%2])*p.channels:][:p.channels] {
-					if !p.largest {
-						result[i] += weight / float64(count) * v
-					} else if sample+k == 0 || weight*v > result[i] {
-						result[i] = weight * v
-					}
-				}
-			}
-		}
-	}
-	return nil
+	return listed(c, places), c.as(listed(c, shares), summedAs(c.input(0).dtype))
 }

@@ -60,8 +60,7 @@ func (c *call) collectable(v *value) *value {
 	if v = c.materialized(v); v.tensor != nil || v.len() <= op.MaxRank {
 		return v
 	}
-	x := c.tensor(v)
-	return computed(c.Cast(x, x.Type()))
+	return computed(c.Clone(c.tensor(v)))
 }
 
 func splitToSequence(c *call) *value {

@@ -194,7 +194,8 @@ func slice(c *call) *tensor {
 		if ends[i] == math.MaxInt64 || ends[i] == math.MaxInt32 { // Exporters mean the far end by it, in either direction.
 			end = -1
 		}
-		x = c.pick(x, axis, table(c, (start-end-step-1)/-step, func(k int) int { return start + k*step }))
+		first := start + ((start-end-step-1)/-step-1)*step // The position that is taken last.
+		x = c.Flip(c.SliceStep(x, axis, min(first, start+1), start+1, -step), axis)
 	}
 	return x
 }
