@@ -148,7 +148,7 @@ func TestNodes(t *testing.T) {
 				t.Parallel()
 				err, reason := runNodeTest(t, dev, filepath.Join(root, entry.Name())), ""
 				if errors.Is(err, onnx.ErrUnsupported) {
-					reason = strings.TrimSuffix(err.Error()[strings.LastIndex(err.Error(), ": ")+2:], " is not supported")
+					reason, _, _ = strings.Cut(err.Error()[strings.LastIndex(err.Error(), ": ")+2:], " is not supported")
 					mu.Lock()
 					defer mu.Unlock()
 					refused[name] = reason
