@@ -31,6 +31,7 @@ func scanCases() []Case {
 		{Desc: op.Scan{Type: op.Int64, Outer: 2, Length: 20001, Inner: 3, Exclusive: true, Reverse: true}},
 		{Desc: op.Scan{Type: op.BFloat16, Outer: 2, Length: 700, Inner: 70, Reverse: true}},
 		{Desc: op.Scan{Type: op.Float32, Outer: 2, Length: 21, Inner: 600, Exclusive: true}},
+		{Desc: op.Scan{Type: op.Float16, Outer: 3, Length: 9004, Inner: 1, Reverse: true}},
 		{Desc: op.Scan{Type: op.Float32, Outer: 9001, Length: 5, Inner: 1}},
 	}
 }

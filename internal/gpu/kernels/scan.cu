@@ -53,9 +53,41 @@ struct Sweep {
     int width_bits, lane_bits, exclusive, reverse;
 };
 
+// A Stretch is a lane's elements in a tile: count of them, but at most ITEMS, that lie step apart.
+template <class E> struct Stretch {
+    E* first;
+    i64 step, count;
+
+    INLINE E* lowest() const { return step < 0 ? first - (ITEMS - 1) : first; }
+    INLINE bool is_vector() const { return count >= ITEMS && (step == 1 || step == -1) && u64(lowest()) % 16 == 0; }
+
+    INLINE Vec<E, ITEMS> in_order(const Vec<E, ITEMS>& v) const {
+        Vec<E, ITEMS> ordered;
+#pragma unroll
+        for (int i = 0; i < ITEMS; i++) ordered[i] = step < 0 ? v[ITEMS - 1 - i] : v[i];
+        return ordered;
+    }
+
+    INLINE Vec<E, ITEMS> read() const {
+        if (is_vector()) return in_order(load<ITEMS>(lowest()));
+        Vec<E, ITEMS> v;
+#pragma unroll
+        for (int i = 0; i < ITEMS; i++) v[i] = i < count ? first[i * step] : E{};
+        return v;
+    }
+
+    INLINE void write(const Vec<E, ITEMS>& v) const {
+        if (is_vector()) return store(lowest(), in_order(v));
+#pragma unroll
+        for (int i = 0; i < ITEMS; i++) {
+            if (i < count) first[i * step] = v[i];
+        }
+    }
+};
+
 // walk scans x into y, starting each split from its entry in starts. Without WRITES, it only stores each
 // split's total in totals. Both are [outer, splits, inner], with the splits in the order of travel.
-template <bool WRITES, class E> INLINE void walk(const E* x, E* y, const Total* starts, Total* totals, const Sweep& s) {
+template <bool WRITES, class E> INLINE void walk(E* x, E* y, const Total* starts, Total* totals, const Sweep& s) {
     __shared__ Total through[THREADS];
     int width = 1 << s.width_bits, lanes = 1 << s.lane_bits, lane = threadIdx.x >> s.width_bits & (lanes - 1);
     i64 plane = thread_index() >> (s.width_bits + s.lane_bits);
@@ -66,13 +98,11 @@ template <bool WRITES, class E> INLINE void walk(const E* x, E* y, const Total* 
     Total carried = starts && exists ? starts[own] : identity();
     for (i64 done = 0; done < s.split_length; done += ITEMS * lanes) {
         i64 first = split * s.split_length + done + lane * ITEMS, count = exists ? s.length - first : 0;
-        E loaded[ITEMS];
-#pragma unroll
-        for (int i = 0; i < ITEMS; i++) loaded[i] = i < count ? x[origin + (first + i) * step] : E{};
+        Vec<E, ITEMS> values = Stretch<E>{x + origin + first * step, step, count}.read();
         Total items[ITEMS], sum = identity();
 #pragma unroll
         for (int i = 0; i < ITEMS; i++) {
-            items[i] = i < count ? to_total(loaded[i]) : identity();
+            items[i] = i < count ? to_total(values[i]) : identity();
             sum = sum.then(items[i]);
         }
         through[threadIdx.x] = sum;
@@ -90,17 +120,18 @@ template <bool WRITES, class E> INLINE void walk(const E* x, E* y, const Total* 
 #pragma unroll
             for (int i = 0; i < ITEMS; i++) {
                 Total next = running.then(items[i]);
-                if (i < count) put(y + origin + (first + i) * step, s.exclusive ? running : next);
+                put(&values[i], s.exclusive ? running : next);
                 running = next;
             }
+            Stretch<E>{y + origin + first * step, step, count}.write(values);
         }
     }
     if (!WRITES && exists && lane == 0) totals[own] = carried;
 }
 
-KERNEL(THREADS) scan_totals(const T* x, Total* totals, Sweep s) { walk<false, T>(x, nullptr, nullptr, totals, s); }
+KERNEL(THREADS) scan_totals(T* x, Total* totals, Sweep s) { walk<false, T>(x, nullptr, nullptr, totals, s); }
 
 // scan_starts turns the totals of the splits into the value that each starts from.
 KERNEL(THREADS) scan_starts(Total* totals, Sweep s) { walk<true, Total>(totals, totals, nullptr, nullptr, s); }
 
-KERNEL(THREADS) scan(const T* x, T* y, const Total* starts, Sweep s) { walk<true, T>(x, y, starts, nullptr, s); }
+KERNEL(THREADS) scan(T* x, T* y, const Total* starts, Sweep s) { walk<true, T>(x, y, starts, nullptr, s); }
