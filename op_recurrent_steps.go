@@ -1,6 +1,7 @@
 package tenon
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/tenon/tenon/internal/expr"
@@ -134,7 +135,8 @@ func (u *unrolling) forward(s *Scope, inputGates, live *Tensor, r *Recurrence) [
 	if u.live = live; r.Peepholes != nil {
 		u.peepholes = s.alias(r.Peepholes, r.Peepholes.layout)
 	}
-	u.prepare(s, inputGates, r, s.tracks(inputs...))
+	training := s.tracks(inputs...)
+	firstState := u.prepare(s, inputGates, r, training)
 	products := make([]product, len(u.stages))
 	for i, w := range u.weights {
 		products[i] = product{b: w, bias: u.biases[i], alpha: 1, constB: s.isConstant(w, s.tracks(w))}
@@ -142,6 +144,10 @@ func (u *unrolling) forward(s *Scope, inputGates, live *Tensor, r *Recurrence) [
 	}
 	slots := u.valueSlots(s)
 	u.walk(s, slots, u.gates, u.reverse, func(at []cursor) {
+		if firstState != nil {
+			at = slices.Clone(at)
+			at[slotHidden].Tensor, at[slotCell].Tensor, firstState = cmp.Or(firstState[0], at[slotHidden].Tensor), cmp.Or(firstState[1], at[slotCell].Tensor), nil
+		}
 		for i, stage := range u.stages {
 			products[i].a, products[i].c = at[stage.source].Tensor, at[slotCount+i].Tensor
 			s.runProduct(&products[i])
@@ -154,7 +160,11 @@ func (u *unrolling) forward(s *Scope, inputGates, live *Tensor, r *Recurrence) [
 		results[0] = s.elementwise(maskProgram, nil, u.Type, results[0], live)
 	}
 	if u.form.kind == lstmCell {
-		results = append(results, s.copyOf(u.stateAtEnd(s, u.cells, true), state))
+		cell := u.stateAtEnd(s, u.cells, true)
+		if training || u.Type.IsHalf() {
+			cell = s.copyOf(cell, state)
+		}
+		results = append(results, cell)
 	}
 	if n, setBackward := s.trackAll(results, inputs); n != nil {
 		for _, t := range []**Tensor{&u.gates, &u.candidates, &u.live, &u.hiddens, &u.cells, &u.peepholes} {
@@ -168,9 +178,13 @@ func (u *unrolling) forward(s *Scope, inputGates, live *Tensor, r *Recurrence) [
 	return results
 }
 
-// prepare makes room for the values of the steps, and puts the first state there.
-func (u *unrolling) prepare(s *Scope, inputGates *Tensor, r *Recurrence, training bool) {
+// prepare makes room for the values of the steps, and puts the first state there. Without a backward pass, a
+// state that was given need not be copied: it then returns the hidden and the cell state for the first step to read.
+func (u *unrolling) prepare(s *Scope, inputGates *Tensor, r *Recurrence, training bool) (firstState []*Tensor) {
 	wide := u.Type.Wide()
+	if !training && u.steps > 0 {
+		firstState = []*Tensor{r.Hidden, r.Cell}
+	}
 	u.gates = s.alias(inputGates, op.Dense(wide, u.steps, u.batch, inputGates.Dim(1)))
 	if u.form.splitsCandidate() {
 		n := u.gatesOf(s, u.gates, 2, 3)
@@ -184,7 +198,9 @@ func (u *unrolling) prepare(s *Scope, inputGates *Tensor, r *Recurrence, trainin
 			one := s.empty(op.Dense(t, u.batch, u.hidden))
 			all = s.alias(one, s.broadcastTo(one, shape))
 		}
-		s.copyOrZero(u.stateAtEnd(s, all, false), first)
+		if first == nil || firstState == nil {
+			s.copyOrZero(u.stateAtEnd(s, all, false), first)
+		}
 		return all
 	}
 	if u.hiddens = states(u.Type, r.Hidden, true); u.form.kind == lstmCell {
@@ -192,6 +208,7 @@ func (u *unrolling) prepare(s *Scope, inputGates *Tensor, r *Recurrence, trainin
 	} else if u.form.resetFirst {
 		u.cells = states(u.Type, nil, training)
 	}
+	return firstState
 }
 
 // copyOrZero copies src to dst, or zeroes dst if src is nil.
