@@ -67,9 +67,10 @@ func classify(name string, err error) *Error {
 	case errors.As(err, &index):
 		// A GPU reports it late, so the operator at hand may be another.
 		e.Kind, e.Op = ErrIndex, "Gather"
-		if index.Family == op.FamilyCrossEntropy {
+		switch index.Family {
+		case op.FamilyCrossEntropy:
 			e.Op = "CrossEntropy"
-		} else if index.Family == op.FamilyMultinomial {
+		case op.FamilyMultinomial:
 			e.Kind, e.Op = ErrArgument, "Multinomial"
 		}
 	case errors.Is(err, op.ErrOverflow):
