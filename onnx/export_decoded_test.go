@@ -25,3 +25,8 @@ func LoadAfter(dev *tenon.Device, path string, meddle func(*file.Model, *file.Fi
 	})
 	return errors.Join(err, m.Close())
 }
+
+// SaveWithin is Save with another limit for the size of one file.
+func (m *Model) SaveWithin(s *tenon.Scope, path string, limit int) error {
+	return m.save(s, path, limit)
+}

@@ -72,7 +72,7 @@ func (m *Model) loader(dev *tenon.Device, options []Option) func(*file.Model, *f
 		} else if len(checked.Faults) > 0 {
 			return fmt.Errorf("%w: %s", ErrInvalid, strings.Join(checked.Faults, "; "))
 		}
-		if m.program, err = lower.Load(dev, checked.Graph, files, s.program); err != nil {
+		if m.program, err = lower.Load(dev, decoded, checked.Graph, files, s.program); err != nil {
 			return err
 		}
 		m.info.Rewrites = newRewrites(m.program.Rewrites())

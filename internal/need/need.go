@@ -18,7 +18,7 @@ const (
 	GPU     Resource = "gpu"     // an NVIDIA GPU and its libraries
 	Data    Resource = "data"    // the folder named by TENON_TESTDATA
 	Headers Resource = "headers" // NVIDIA's headers and NVRTC, which work without a GPU
-	ONNX    Resource = "onnx"    // the node tests of the package onnx, in the folder named by TENON_ONNX_NODES, and the cases in TENON_ONNX_CASES
+	ONNX    Resource = "onnx"    // what the variables TENON_ONNX_* name: node tests, schemas, cases, and a Python with ONNX Runtime
 	Hub     Resource = "hub"     // pretrained models, which are fetched only if TENON_HUB is set
 	PyTorch Resource = "pytorch" // exports with PyTorch's gradients, in the folder named by TENON_ONNX_GRADIENTS
 )

@@ -45,11 +45,18 @@ type Tensor struct {
 
 	data            []byte
 	values, indices *Tensor
-	message         []byte // that it was decoded from; nil if it is sparse
+	message         []byte // that it was decoded from
 }
 
 // Bytes returns the size of the elements, as the type and the shape give it.
 func (t *Tensor) Bytes() int { return t.Type.DType().Size() * op.Product(t.Shape) }
+
+// IsRaw reports whether the elements are stored as raw bytes, in the model's file or in another.
+func (t *Tensor) IsRaw() bool {
+
+	return t.values == nil && (t.External != nil || len((&decoder{}).tensorHeader(t.message).data) > 0)
+
+}
 
 // DecodeTensor reads a TensorProto.
 func DecodeTensor(data []byte) (*Tensor, error) {
@@ -106,7 +113,7 @@ func (d *decoder) tensor(data []byte) *Tensor {
 }
 
 func (d *decoder) sparse(data []byte) *Tensor {
-	t := &Tensor{values: &Tensor{}, indices: &Tensor{}}
+	t := &Tensor{values: &Tensor{}, indices: &Tensor{}, message: data}
 	for f := range d.fields(data) {
 		switch f.id {
 		case 1:

@@ -109,3 +109,16 @@ func (d *decoder) ints(list []int, f field) []int {
 	d.numbers(f, protowire.VarintType, func(v uint64) { list = append(list, int(v)) })
 	return list
 }
+
+// fieldHead returns what comes before the bytes of a field.
+func fieldHead(id protowire.Number, size int) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(nil, id, protowire.BytesType), uint64(size))
+}
+
+func appendText(message []byte, id protowire.Number, text string) []byte {
+	return append(append(message, fieldHead(id, len(text))...), text...)
+}
+
+func appendNumber(message []byte, id protowire.Number, number int) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(message, id, protowire.VarintType), uint64(number))
+}

@@ -25,7 +25,7 @@ type builder struct {
 	copiedBytes int
 }
 
-func (p *Program) build(checked *ir.Graph, files *file.Files) error {
+func (p *Program) build(source *file.Model, checked *ir.Graph, files *file.Files) error {
 	b := &builder{Program: p, files: files, stored: map[*file.Tensor]*ir.Constant{}, values: map[*ir.Constant]*value{}}
 	if err := b.chooseParameters(checked); err != nil {
 		return err
@@ -43,7 +43,7 @@ func (p *Program) build(checked *ir.Graph, files *file.Files) error {
 		return err
 	}
 	b.listParameters(checked)
-	return nil
+	return b.prepareToSave(source)
 }
 
 // buildMain sets the program's graph, which takes the given inputs.

@@ -44,7 +44,8 @@ type Program struct {
 	inputs, optionalInputs []ir.Port
 	rewrites               []pass.Outcome
 	parameters             []Parameter
-	hasCustom              bool // a node has a user's operator
+	saver                  *saver // nil unless the program was loaded for training
+	hasCustom              bool   // a node has a user's operator
 
 	feedable *feedable // nil unless an input has a stored default
 	defaults []*value  // in a feedable, what each input is when it is not fed
@@ -59,8 +60,8 @@ type Program struct {
 // hostBytes bounds what a model can make the host allocate for shape arithmetic and folding.
 const hostBytes = 4 << 30
 
-// Load rewrites a checked graph and puts its weights on the device. The result keeps nothing that points into the files.
-func Load(dev *tenon.Device, checked *ir.Graph, files *file.Files, settings Settings) (_ *Program, err error) {
+// Load rewrites the checked graph of source, and puts its weights on the device. The result keeps nothing that points into the files.
+func Load(dev *tenon.Device, source *file.Model, checked *ir.Graph, files *file.Files, settings Settings) (_ *Program, err error) {
 	p := &Program{Settings: settings, device: dev, replays: &replayCache{}, inputs: declarations(checked.Inputs), optionalInputs: declarations(checked.Defaults)}
 	if p.host, err = tenon.Open("cpu", tenon.WithThreads(1), tenon.WithMemoryLimit(hostBytes), tenon.WithPolicy(tenon.Policy{})); err != nil {
 		return nil, err
@@ -71,7 +72,7 @@ func Load(dev *tenon.Device, checked *ir.Graph, files *file.Files, settings Sett
 			err = errors.Join(err, p.Close())
 		}
 	}()
-	if err = p.build(checked, files); err != nil {
+	if err = p.build(source, checked, files); err != nil {
 		return nil, err
 	}
 	built = true

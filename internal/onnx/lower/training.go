@@ -13,7 +13,6 @@ import (
 // A Parameter is an initializer that training changes. Its tensor has the stored type and shape.
 type Parameter struct {
 	Name   string
-	Stored *file.Tensor // for its identity; its data may no longer be readable
 	Tensor *tenon.Tensor
 }
 
@@ -40,7 +39,7 @@ func (b *builder) chooseParameters(checked *ir.Graph) (err error) {
 func (b *builder) listParameters(checked *ir.Graph) {
 	for _, t := range checked.Stored {
 		if v := b.values[b.stored[t]]; v != nil && v.trained && v.tensor != nil {
-			b.parameters = append(b.parameters, Parameter{t.Name, t, v.tensor})
+			b.parameters = append(b.parameters, Parameter{t.Name, v.tensor})
 		}
 	}
 }
