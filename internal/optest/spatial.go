@@ -71,6 +71,29 @@ func resampleCase(d op.Resample) Case {
 	return Case{Desc: d, Inputs: inputs}
 }
 
+// stretchCases enlarge planes, so that the taps of neighbouring columns lie together. With no taps, they copy.
+func stretchCases(most int) (cases []Case) {
+	for _, sizes := range [][2]int{{8, 16}, {23, 77}, {1100, 2500}} {
+		in, out, taps := sizes[0], sizes[1], max(most, 1)
+		var sources, starts []float64
+		for position := range out {
+			starts = append(starts, float64(len(sources)))
+			for source := position * in / out; source < min(position*in/out+taps, in); source++ {
+				sources = append(sources, float64(source))
+			}
+		}
+		d := op.Resample{Type: op.Float32, Outer: 2, Inner: 1, Copies: most == 0, Axes: [2]op.ResampleAxis{
+			{In: 2, Out: 3, Taps: 3, MostTaps: 1}, {In: in, Out: out, Taps: len(sources), MostTaps: taps},
+		}}
+		c := Case{Desc: d, Inputs: values{
+			op.ResampleStarts: {0, 1, 2, 3}, op.ResampleSources: {0, 0, 1},
+			op.ResampleStarts + 1: append(starts, float64(len(sources))), op.ResampleSources + 1: sources,
+		}}
+		cases = append(cases, c, c.With("a row's end", Outlier{op.ResampleX, []int{in - 1}, nan}))
+	}
+	return cases
+}
+
 func resampleCases() []Case {
 	axis := func(in, out, most int) op.ResampleAxis { return op.ResampleAxis{In: in, Out: out, MostTaps: most} }
 	halfway := op.ResampleAxis{In: 2, Out: 3, Taps: 4, MostTaps: 2}
@@ -83,6 +106,9 @@ func resampleCases() []Case {
 		Name: "halfway", Desc: op.Resample{Type: op.Float32, Outer: 1, Inner: 1, Axes: [2]op.ResampleAxis{halfway, halfway}},
 		Inputs: inputs, Want: values{op.ResampleY: {0, 2, 4, 4, 7, 10, 8, 12, 16}},
 	}}
+	for most := range 5 {
+		cases = append(cases, stretchCases(most)...)
+	}
 	for _, copies := range []bool{false, true} {
 		for _, d := range []op.Resample{
 			{Outer: 1, Inner: 1, Axes: [2]op.ResampleAxis{axis(9, 40, 2), axis(900, 2500, 2)}},

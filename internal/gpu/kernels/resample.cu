@@ -51,6 +51,12 @@ KERNEL(256) resample_copies(const W* __restrict__ x, W* y, const i64* __restrict
 
 typedef Wide<T> F;
 
+struct Tap {
+    i64 source;
+    F weight;
+    bool exists;
+};
+
 KERNEL(256) resample(const T* __restrict__ x, T* y, const i64* __restrict__ row_sources, const i64* __restrict__ column_sources,
                      const i64* __restrict__ row_starts, const i64* __restrict__ column_starts, const F* __restrict__ row_weights,
                      const F* __restrict__ column_weights, Shape s) {
@@ -59,20 +65,32 @@ KERNEL(256) resample(const T* __restrict__ x, T* y, const i64* __restrict__ row_
     i64 first_row = row_starts[p.row], row_end = min(row_starts[p.row + 1], first_row + s.rows.most_taps);
     i64 first_column = column_starts[p.column], column_end = min(column_starts[p.column + 1], first_column + s.columns.most_taps);
     Vec<F, VEC> sums[BATCH] = {};
+    auto add = [&](bool exists, i64 row, i64 column, F weight) {
+        const T* pixel = x + (p.input + (row * s.columns.in + column) * s.vectors.size) * VEC;
+#pragma unroll
+        for (int b = 0; b < BATCH; b++) {
+            Vec<T, VEC> values = load_if<VEC>(exists && b < p.planes, pixel + b * p.input_step * VEC);
+#pragma unroll
+            for (int i = 0; i < VEC; i++) sums[b][i] += weight * widen(values[i]);
+        }
+    };
+    if (s.rows.most_taps <= 2 && s.columns.most_taps <= 2) {  // Without loops, all the loads are in flight together.
+        Tap rows[2], columns[2];
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+            rows[i] = first_row + i < row_end ? Tap{row_sources[first_row + i], row_weights[first_row + i], true} : Tap{};
+            columns[i] = first_column + i < column_end ? Tap{column_sources[first_column + i], column_weights[first_column + i], true} : Tap{};
+        }
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            Tap row = rows[i / 2], column = columns[i % 2];
+            add(row.exists && column.exists, row.source, column.source, row.weight * column.weight);
+        }
+    } else {
 #pragma unroll 1
-    for (i64 c = first_column; c < column_end; c++) {
-        const T* column = x + (p.input + column_sources[c] * s.vectors.size) * VEC;
-        F column_weight = column_weights[c];
-#pragma unroll 2
         for (i64 r = first_row; r < row_end; r++) {
-            const T* pixel = column + row_sources[r] * (s.columns.in * s.vectors.size * VEC);
-            F weight = row_weights[r] * column_weight;
-#pragma unroll
-            for (int b = 0; b < BATCH; b++) {
-                Vec<T, VEC> values = load_if<VEC>(b < p.planes, pixel + b * p.input_step * VEC);
-#pragma unroll
-                for (int i = 0; i < VEC; i++) sums[b][i] += weight * widen(values[i]);
-            }
+#pragma unroll 2
+            for (i64 c = first_column; c < column_end; c++) add(true, row_sources[r], column_sources[c], row_weights[r] * column_weights[c]);
         }
     }
 #pragma unroll
