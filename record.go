@@ -40,6 +40,7 @@ type recordedStep struct {
 	workspace *plannedBuffer // nil if the plan needs none
 	// startsOperator marks where the eager run could be cancelled, which is never inside an optimiser's step.
 	startsOperator bool
+	independent    bool      // as in backend.Step
 	nanCheck       *nanCheck // nil unless the policy asks for it
 }
 

@@ -208,7 +208,7 @@ func (s *Scope) bind(p *program, in *instance) {
 		if step.workspace != nil {
 			call.Workspace = in.arena.ptr.Add(step.workspace.Offset)
 		}
-		steps = append(steps, backend.Step{Plan: step.plan, Call: call})
+		steps = append(steps, backend.Step{Plan: step.plan, Call: call, Independent: step.independent})
 		if step.nanCheck != nil {
 			steps = append(steps, backend.Step{Plan: &backend.Plan{Run: step.nanCheck.run}, Call: call})
 		}

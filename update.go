@@ -37,11 +37,45 @@ func (s *Scope) step(name string, updates []hook.Update, parameters []any) {
 	if endsEarlierGradient { // After a bad index a GPU would skip the step, and the gradient must then stay.
 		s.check(s.run.sync())
 	}
+	rec, first := s.run.recorder, 0
+	if rec != nil {
+		first = len(rec.steps)
+	}
 	for i, u := range updates {
 		s.runGuardedMap(u.Program, u.Scalars, true, operands[i])
 	}
+	if rec != nil {
+		markIndependent(rec.steps[first:])
+	}
 	for _, p := range parameters {
 		s.endGradient(p.(*Tensor).param)
+	}
+}
+
+// markIndependent finds the stretches of recorded updates that may run at the same time. A step that it leaves
+// unmarked runs alone, and so ends a stretch. The first is one, as is any that writes to the arena, whose memory is reused.
+func markIndependent(steps []recordedStep) {
+	used := map[*storage]lease{} // by the stretch so far
+	for i := 1; i < len(steps); i++ {
+		step := &steps[i]
+		inputs := step.call.desc.(op.Map).Program.Inputs
+		step.independent = step.workspace == nil
+		for j, at := range step.args {
+			if written := j >= inputs; used[at.mem] == writing || written && (at.mem == nil || used[at.mem] == reading) {
+				step.independent = false
+			}
+		}
+		if !step.independent {
+			clear(used)
+			continue
+		}
+		for j, at := range step.args { // The outputs come last.
+			if j >= inputs {
+				used[at.mem] = writing
+			} else {
+				used[at.mem] = reading
+			}
+		}
 	}
 }
 

@@ -306,3 +306,32 @@ func benchmarkStep(b *testing.B, s *tenon.Scope, sizes []int, recipe string) {
 		s.Wait()
 	}
 }
+
+// On a GPU, a replay updates this many parameters on several branches of its graph.
+func TestManyParametersReplayAsTheyRun(t *testing.T) {
+	devicetest.EachScope(t, func(t *testing.T, s *tenon.Scope) {
+		train := func(replay bool) map[string][]byte {
+			var p []*tenon.Tensor
+			for i := range 70 {
+				p = append(p, s.Parameter(devicetest.Random(s, uint64(i), 4<<(i%15))))
+			}
+			opt, scaler := newRecipe(s, "adamw", p, p[:9])
+			step := replayedIf(replay, s, func(s *tenon.Scope, _ ...*tenon.Tensor) []*tenon.Tensor {
+				for range 2 { // What follows a step must see all of it.
+					for _, x := range p {
+						s.BackwardFrom(x, scaler.Scale(s, s.Detach(x)))
+					}
+					opt.Step(s)
+				}
+				return nil
+			})
+			for range 5 {
+				step(s)
+			}
+			return contentOf(s, []any{p, opt.State()})
+		}
+		if !maps.EqualFunc(train(true), train(false), bytes.Equal) {
+			t.Error("the replayed steps differ")
+		}
+	})
+}

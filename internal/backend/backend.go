@@ -69,6 +69,8 @@ type Stream interface {
 type Step struct {
 	Plan *Plan
 	Call Call
+	// Independent steps that follow one another may run at the same time. None writes what another uses.
+	Independent bool
 }
 
 // A Recording is a list of steps, ready to run.

@@ -22,6 +22,10 @@ type stream struct {
 
 	started, ended driver.Event
 
+	// These only shape graphs, and are 0 until one has branches.
+	branches       [branchCount]driver.Stream
+	forked, joined driver.Event
+
 	// A launch keeps its per-call arguments in words, and points params at them.
 	params     driver.Params
 	words      [driver.MaxParams]uint64
@@ -163,7 +167,12 @@ func (s *stream) destroy() {
 			}
 			_ = s.handle.Destroy()
 		}
-		destroyEvents(s.started, s.ended)
+		for _, branch := range s.branches {
+			if branch != 0 {
+				_ = branch.Destroy()
+			}
+		}
+		destroyEvents(s.started, s.ended, s.forked, s.joined)
 		if s.fault != 0 {
 			_ = driver.Free(s.fault)
 		}
@@ -197,12 +206,7 @@ func (s *stream) Record(steps []backend.Step) (backend.Recording, error) {
 	if err := s.handle.BeginCapture(); err != nil {
 		return nil, err
 	}
-	var failed error
-	s.overlapping = driver.CanOverlap(s.Arch)
-	for i := 0; i < len(steps) && failed == nil; i++ {
-		failed = steps[i].Plan.Run(s, &steps[i].Call)
-	}
-	s.overlapping = false
+	failed := s.recordSteps(steps)
 	graph, err := s.handle.EndCapture()
 	if err != nil {
 		return nil, errors.Join(failed, noteOutOfMemory(err))

@@ -11,6 +11,7 @@ var (
 	cuStreamSynchronize = cudaProcs.add("cuStreamSynchronize")
 	cuEventCreate       = cudaProcs.add("cuEventCreate")
 	cuEventDestroy      = cudaProcs.add("cuEventDestroy_v2")
+	cuStreamWaitEvent   = cudaProcs.add("cuStreamWaitEvent")
 	cuEventRecord       = cudaProcs.add("cuEventRecord")
 	cuEventSynchronize  = cudaProcs.add("cuEventSynchronize")
 	cuEventElapsedTime  = cudaProcs.add("cuEventElapsedTime")
@@ -48,6 +49,9 @@ func NewEvent(timed bool) (Event, error) {
 
 // Record moves e to the present end of s.
 func (e Event) Record(s Stream) error { return cuEventRecord.hot(uintptr(e), uintptr(s)) }
+
+// After makes the stream's later work wait for e, without blocking the caller.
+func (s Stream) After(e Event) error { return cuStreamWaitEvent.hot(uintptr(s), uintptr(e), 0) }
 
 // Wait returns when the stream has passed e, or at once if e was never recorded.
 func (e Event) Wait() error { return cuEventSynchronize.hot(uintptr(e)) }
