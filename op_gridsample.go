@@ -19,10 +19,10 @@ func (s *Scope) GridSample(x, grid *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("GridSample", x, grid)
 	d := s.describeGridSample(x, grid, s.readOptions(options, optInterpolation|optPadMode|optAlignCorners))
-	order := []int{0, 1, 2, 3, 4, 5, 6, 7}[:x.Rank()]
-	if d.ChannelsLast {
-		order = append(slices.Delete(order, 1, 2), 1)
-	}
+	resultOrder := gridOrder(&d)
+	// A CPU works on many channels as vectors, which repays two copies unless the points are few.
+	d.ChannelsLast = d.ChannelsLast || s.run.device.info.Host && d.Channels >= 16 && d.Points >= d.Pixels()/d.Corners()
+	order := gridOrder(&d)
 	t, shape := x.layout.Type, slices.Concat(x.Shape()[:2], grid.Shape()[1:d.Axes+1])
 	xLayout, yLayout := s.packedLike(d.Type, x.Shape(), order), s.packedLike(d.Type, shape, order)
 	x, grid = s.conform(x, xLayout), s.conform(grid, op.Dense(d.Type, grid.layout.Dims()...))
@@ -51,7 +51,16 @@ func (s *Scope) GridSample(x, grid *Tensor, options ...Option) *Tensor {
 			}
 		}
 	}
-	return s.end(m, s.conform(y, s.packedLike(t, shape, order)))
+	return s.end(m, s.conform(y, s.packedLike(t, shape, resultOrder)))
+}
+
+// gridOrder returns the order in memory of the axes of a GridSample's input and result.
+func gridOrder(d *op.GridSample) []int {
+	order := []int{0, 1, 2, 3, 4, 5, 6, 7}[:d.Axes+2]
+	if d.ChannelsLast {
+		return append(slices.Delete(order, 1, 2), 1)
+	}
+	return order
 }
 
 func (s *Scope) describeGridSample(x, grid *Tensor, o *settings) op.GridSample {

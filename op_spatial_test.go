@@ -45,6 +45,11 @@ func TestSpatialOperatorsKeepChannelsLast(t *testing.T) {
 				t.Errorf("result %d has the strides %v", i, y.Strides())
 			}
 		}
+		grid := dt.Random(s, 2, 2, 5, 5, 2)
+		planar := s.GridSample(s.Contiguous(x), grid)
+		if dt.Near(t, s, "planar", planar, dt.Values(s, s.GridSample(x, grid)), 1e-5); planar.Strides()[3] != 1 {
+			t.Errorf("a row-major input gives the strides %v", planar.Strides())
+		}
 	})
 }
 

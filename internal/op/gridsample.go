@@ -74,8 +74,8 @@ func GridTaps[F float32 | float64](d *GridSample, coordinate F, size int, taps *
 	if d.AlignCorners {
 		low, width = 0, last
 	}
-	at, slope := F((coordinate+1)*(width/2))+low, width/2
-	if d.Mode == PadReflect && width > 0 && !(at >= low && at <= low+width) {
+	at, slope := F((coordinate+1)*(width/2))+low, width/2 //nolint:unconvert // It keeps the product and the sum from being fused.
+	if d.Mode == PadReflect && width > 0 && (at < low || at > low+width) {
 		if at -= low; at < 0 {
 			at, slope = -at, -slope
 		}

@@ -105,8 +105,6 @@ func mapIntegers[T integer](c *call, wide tenon.DType, a, b *value, f integerFun
 	}, spread(a), spread(b)), a.dtype))
 }
 
-func notNumber[T integer | float64](v T) bool { return math.IsNaN(float64(v)) }
-
 // wideIntegerProduct is a matrix product of integers that have the result's type. It leaves an axis of 1 where an operand is a vector.
 func (c *call) wideIntegerProduct(a, b *tensor) *tensor {
 	if a.Rank() == 1 {
