@@ -11,15 +11,13 @@ import (
 	"math"
 	"slices"
 
-	"github.com/gomlx/go-huggingface/tokenizers/api"
-	"github.com/gomlx/go-huggingface/tokenizers/hftokenizer"
-
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/examples/pretrained/internal/tokens"
 	"github.com/tenon/tenon/examples/pretrained/internal/weights"
 	"github.com/tenon/tenon/onnx"
 )
 
-const defaultModel, mostTokens = "Xenova/all-MiniLM-L6-v2", 256
+const defaultModel = "Xenova/all-MiniLM-L6-v2"
 
 func main() {
 	model := flag.String("model", defaultModel, "a name on huggingface.co, or a folder with model.onnx and tokenizer.json")
@@ -43,32 +41,9 @@ func main() {
 	}
 }
 
-func tokenize(ctx context.Context, model string, sentences []string) (tokens [][]int, err error) {
-	path, err := weights.Find(ctx, model, "tokenizer.json")
-	if err != nil {
-		return nil, err
-	}
-	tokenizer, err := hftokenizer.NewFromFile(nil, path)
-	if err == nil {
-		err = tokenizer.With(api.EncodeOptions{AddSpecialTokens: true})
-	}
-	if err != nil {
-		return nil, err
-	}
-	for i, sentence := range sentences {
-		ids := tokenizer.Encode(sentence)
-		if len(ids) > mostTokens {
-			log.Printf("sentence %d has %d tokens, and is cut to %d", i+1, len(ids), mostTokens)
-			ids = append(ids[:mostTokens-1], ids[len(ids)-1])
-		}
-		tokens = append(tokens, ids)
-	}
-	return tokens, nil
-}
-
 // compare returns the cosine of each sentence's embedding with the first's.
 func compare(ctx context.Context, device, name string, sentences []string) (scores []float64, err error) {
-	tokens, err := tokenize(ctx, name, sentences)
+	encoded, err := tokens.Encode(ctx, name, sentences)
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +63,7 @@ func compare(ctx context.Context, device, name string, sentences []string) (scor
 	defer func() { _ = model.Close() }()
 
 	var first []float64
-	for _, ids := range tokens {
+	for _, ids := range encoded {
 		outputs, err := model.Run(ctx, map[string]tenon.Array{
 			"input_ids":      tenon.NewArray(ids, 1, len(ids)),
 			"attention_mask": tenon.NewArray(slices.Repeat([]int{1}, len(ids)), 1, len(ids)),
