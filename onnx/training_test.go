@@ -272,8 +272,8 @@ func TestANodeWithoutADerivativeIsNamed(t *testing.T) {
 		"Range": func(g *graph, x string) { // The host reads x.
 			g.Node("Range", nil, []string{g.Op("ReduceMax", attributes{"keepdims": 0}, x), g.Constant(onnxbuild.Scalar[float32](3)), g.Constant(onnxbuild.Scalar[float32](1))}, "culprit")
 		},
-		"RoiAlign": func(g *graph, x string) { // A loop in Go reads x.
-			g.Node("RoiAlign", nil, []string{x, g.Constant(tenon.NewArray([]float32{0, 0, 1, 1}, 1, 4)), g.Ints(0)}, "culprit")
+		"Resize": func(g *graph, x string) { // It has a derivative, but not for its scales.
+			g.Node("Resize", attributes{"mode": "linear"}, []string{x, "", g.Op("Reshape", nil, x, g.Ints(4))}, "culprit")
 		},
 	} {
 		var g graph

@@ -42,9 +42,9 @@ func (c classifier) backward(s *tenon.Scope, inputs map[string]*tenon.Tensor, la
 func (f fineTuning) prepare(src *source) *Trial {
 	const rate = 2e-5
 	var options []onnx.Option
-	tolerance := winogradTolerance
+	tolerance := tolerances[f.Type.DType]
 	if f.Type == bf16 {
-		options, tolerance = append(options, onnx.WithBFloat16()), tolerances[tenon.BFloat16]
+		options = append(options, onnx.WithBFloat16())
 	}
 	s := src.scope
 	inputs, labels, model := f.inputs(src), src.indices(f.Classes, f.Batch), f.classifier(s, tenon.Float32, options...)
@@ -60,13 +60,13 @@ func (f fineTuning) prepare(src *source) *Trial {
 		reference := f.classifier(s, tenon.Float64)
 		defer func() { _ = reference.Encoder.Close() }()
 		a.compare("the loss", read(s, run(s, 0)), read(s, reference.backward(s, inputs, labels)), tolerance)
+		// The gradients are compared as one vector, since some, such as that of the keys' bias, are 0 but for rounding.
+		var got, want []*tenon.Tensor
 		parameters, state := nn.Tensors(reference), opt.State()
 		for _, name := range slices.Sorted(maps.Keys(parameters)) {
-			want := s.Scale(widen(s, s.Grad(parameters[name])), 1-opt.Beta1) // This is AdamW's first moment after a step.
-			// The keys' bias moves all of a query's scores alike, so its gradient is 0 but for rounding.
-			if s.Item(s.Max(s.Abs(want))) > 1e-14 {
-				a.compareTensors(s, "the gradient of "+name, state["exp_avg."+name], want, deepTolerances*tolerance)
-			}
+			got, want = append(got, s.Reshape(state["exp_avg."+name], -1)), append(want, s.Reshape(widen(s, s.Grad(parameters[name])), -1))
 		}
+		firstMoment := s.Scale(s.Concat(want, 0), 1-opt.Beta1)
+		a.compareTensors(s, "the gradient", s.Concat(got, 0), firstMoment, deepTolerances*tolerance)
 	}}
 }

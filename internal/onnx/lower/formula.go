@@ -174,8 +174,12 @@ func (f *formula) compute(c *call, v *value) *tensor {
 	for i, leaf := range s.leaves {
 		args[i], watched = c.tensor(leaf), watched || c.isNarrowed(leaf.dtype)
 	}
+	watched = watched && c.Half == tenon.Float16 // Bfloat16 has the range of float32.
+	if x := c.tensor(s.leaves[0]); f.text == "$1" && f.nodes == 1 && !watched && c.Tracks(x) {
+		return c.Cast(x, v.dtype) // Its gradient takes one pass less than a kernel's.
+	}
 	kernel := c.kernel(fmt.Sprintf("%s%v(%s)", s.text.String(), v.dtype, last), len(args))
-	if watched && c.Half == tenon.Float16 { // Bfloat16 has the range of float32.
+	if watched {
 		kernel = kernel.WithOverflowCheck()
 	}
 	return c.Reshape(kernel.Apply(c.Scope, args...), v.shape...)

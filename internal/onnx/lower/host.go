@@ -69,11 +69,6 @@ func (c *call) positions(count int) *tensor { return tabled(c, count, func(i int
 
 // loop fills a new tensor with a function in Go. From a GPU, the inputs go to the host, and the result comes back.
 func (c *call) loop(t tenon.DType, shape []int, fn func(in []tenon.Buffer, out tenon.Buffer) error, inputs ...*tensor) (y *tensor) {
-	for _, x := range inputs {
-		if t.IsFloat() { // Integers have a derivative of 0.
-			c.noteReadByHost(x)
-		}
-	}
 	fill := func(s *tenon.Scope, bring func(*tensor) *tensor) *tensor {
 		y := s.Empty(t, shape...)
 		s.RunGo(table(c, len(inputs), func(i int) *tensor { return bring(inputs[i]) }), []*tensor{y}, func(in, out []tenon.Buffer) error { return fn(in, out[0]) })
