@@ -2,7 +2,6 @@ package lower
 
 import (
 	"errors"
-	"math"
 	"slices"
 
 	"github.com/tenon/tenon"
