@@ -78,7 +78,7 @@ func Inspect(path string, options ...Option) (info Info, err error) {
 	return info, nil
 }
 
-// check holds a file to the table of operators, and to the settings.
+// check checks a file against the operators' schemas, and against the settings.
 func (s *settings) check(decoded *file.Model) *ir.Model {
 	checked := ir.Check(decoded, func(op string) bool { return s.program.Custom[op] != nil })
 	quantises := func(op string) bool { return checked.Uses[op]+checked.Uses[ir.Qualified("com.microsoft", op)] > 0 }

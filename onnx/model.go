@@ -4,6 +4,7 @@
 //	outputs, err := model.Run(ctx, map[string]tenon.Array{"input": tenon.NewArray(pixels, 1, 3, 224, 224)})
 //
 // Shape arithmetic, control flow and a few operators run on the host; [Inspect] shows which.
+// To fine-tune a model, load it with [WithTraining], call [Model.Forward] in a training step, and then [Model.Save].
 package onnx
 
 import (
@@ -18,12 +19,12 @@ import (
 	"github.com/tenon/tenon/internal/onnx/lower"
 )
 
-// The kinds of error, for errors.Is. An operator's own also match those of package tenon.
+// The kinds of error, for errors.Is. An error from running a node matches one of package tenon's kinds, or ErrUnsupported.
 var (
-	ErrUnsupported = lower.ErrUnsupported
+	ErrUnsupported = lower.ErrUnsupported            // The model is valid, but needs something that tenon lacks.
 	ErrInvalid     = errors.New("not a valid model") // It breaks the rules of ONNX.
-	ErrInput       = lower.ErrInput
-	ErrTruncated   = file.ErrTruncated
+	ErrInput       = lower.ErrInput                  // A run's inputs do not fit the model.
+	ErrTruncated   = file.ErrTruncated               // A file ends too soon.
 )
 
 // A Model is a network with its weights on one device. Any number of goroutines may run it at once.
@@ -80,10 +81,11 @@ func (m *Model) loader(dev *tenon.Device, options []Option) func(*file.Model, *f
 	}
 }
 
-// Info describes the model.
+// Info describes the model. Its lists and its map are shared, and must not be changed.
 func (m *Model) Info() Info { return *m.info }
 
-// Close waits for the runs, and frees the weights. The device stays open.
+// Close waits for the runs that are under way, and frees the weights. Later runs fail with
+// [tenon.ErrFreed]. The device stays open, and a second Close does nothing.
 func (m *Model) Close() error {
 	m.running.Lock()
 	defer m.running.Unlock()
@@ -106,9 +108,11 @@ func (m *Model) use(work func(*lower.Program) error) error {
 	return nil
 }
 
-// Run returns every output, by name. It needs [Info.Inputs], and also takes [Info.Defaults]. Work for shapes that repeat is recorded at
-// their second run, and replayed from then on. If memory runs out, it drops the
-// recordings and tries once more.
+// Run returns every output, by name, in arrays that are the caller's. It needs an array for each of [Info.Inputs],
+// may be given any of [Info.Defaults], and changes none. A wrong name, type or shape is an [ErrInput].
+//
+// The second run with the same shapes is recorded, and later ones replay it. If memory
+// runs out, Run drops the recordings and tries once more. An error leaves the model working.
 func (m *Model) Run(ctx context.Context, inputs map[string]tenon.Array) (map[string]tenon.Array, error) {
 	var outputs map[string]tenon.Array
 	err := m.use(func(p *lower.Program) (err error) {

@@ -10,7 +10,8 @@ import (
 // left out is nil, and none may be written. Unless it reads a tensor, it may be recorded once and replayed.
 type Operator func(s *tenon.Scope, attributes Attributes, inputs []*tenon.Tensor) []*tenon.Tensor
 
-// WithOperator adds an operator, or replaces one. The standard domain is "".
+// WithOperator adds an operator, or replaces one. The standard domain is "". Its nodes may have any
+// inputs and attributes, and are never folded or fused. Runs call it from their own goroutines.
 func WithOperator(domain, name string, operator Operator) Option {
 	var adapted lower.Operator
 	if operator != nil {

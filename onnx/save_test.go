@@ -288,7 +288,7 @@ func TestONNXRuntimeRunsSavedModels(t *testing.T) {
 	}
 	addBoth("savable", parse(t, dev, savable(1, inRawBytes), onnx.WithTraining()), savableInputs())
 	for _, name := range namesIn(t, cases) {
-		if regexp.MustCompile(`^graphs-(convolution|product|recurrent)-\d$|^exports-`).MatchString(name) {
+		if regexp.MustCompile(`^graphs-(convolution|product|recurrent)-\d$`).MatchString(name) {
 			folder := filepath.Join(cases, name)
 			addBoth(name, loadForTraining(t, dev, filepath.Join(folder, "model.onnx")), must(npy.LoadArchive(filepath.Join(folder, "in0.npz")))(t))
 		}

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// The limits of a file. A protobuf's lengths are checked against what is left of it, so no size can be claimed.
+// The limits of a file. Sizes need none, as each length is checked against what is left of the file.
 const (
 	MaxNesting  = 32      // of graphs in graphs
 	MaxMessages = 1 << 23 // nodes, attributes, tensors and the like
@@ -18,7 +18,7 @@ const (
 // ErrTruncated is the error for a file that ends too soon.
 var ErrTruncated = errors.New("the file is truncated")
 
-// A decoder keeps its first error, after which every message seems empty.
+// A decoder keeps its first error. After that, it yields no more fields, so callers check only once, at the end.
 type decoder struct {
 	err             error
 	depth, messages int
@@ -80,6 +80,7 @@ func (f *field) consume(data []byte) (size int) {
 	return size
 }
 
+// took checks the size that a function of protowire has returned, and reports whether it is no error.
 func (d *decoder) took(size int) bool {
 	if size < 0 && errors.Is(protowire.ParseError(size), io.ErrUnexpectedEOF) {
 		d.fail("%w", ErrTruncated)

@@ -10,7 +10,7 @@ import (
 	"github.com/tenon/tenon/internal/onnx/file"
 )
 
-// checkNode holds a node to its schema, and sets the types of its outputs.
+// checkNode checks a node against its schema, and sets the types of its outputs.
 func (b *builder) checkNode(n *Node) error {
 	if err := b.checkAttributes(n); err != nil {
 		return err

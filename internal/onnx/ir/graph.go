@@ -24,7 +24,7 @@ type Model struct {
 // Lacks reports whether the file uses an operator that tenon lacks, altogether or at that opset.
 func (m *Model) Lacks(op string) bool { return m.unsupported[op] != "" }
 
-// A Graph has its functions written out, and each node after those that it needs.
+// A Graph lists each node after those that it needs. Each call of a function is replaced by that function's nodes.
 type Graph struct {
 	// Inputs must be given. Defaults are the inputs that have a stored value, in the main graph only.
 	Inputs, Defaults, Outputs []Port

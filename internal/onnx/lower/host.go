@@ -60,15 +60,15 @@ func listed[T tenon.Element](c *call, list []T) *tensor {
 	return tenon.Constant(c.Scope, a)
 }
 
-// tabled is table as a tensor.
+// tabled returns a tensor of f(0), f(1) and so on.
 func tabled[T tenon.Element](c *call, count int, f func(i int) T) *tensor {
 	return listed(c, table(c, count, f))
 }
 
 func (c *call) positions(count int) *tensor { return tabled(c, count, func(i int) int { return i }) }
 
-// loop fills a new tensor with a function in Go. From a GPU, the inputs go to the host, and the result comes back.
-func (c *call) loop(t tenon.DType, shape []int, fn func(in []tenon.Buffer, out tenon.Buffer) error, inputs ...*tensor) (y *tensor) {
+// fillOnHost fills a new tensor with a function in Go. From a GPU, the inputs go to the host, and the result comes back.
+func (c *call) fillOnHost(t tenon.DType, shape []int, fn func(in []tenon.Buffer, out tenon.Buffer) error, inputs ...*tensor) (y *tensor) {
 	fill := func(s *tenon.Scope, bring func(*tensor) *tensor) *tensor {
 		y := s.Empty(t, shape...)
 		s.RunGo(table(c, len(inputs), func(i int) *tensor { return bring(inputs[i]) }), []*tensor{y}, func(in, out []tenon.Buffer) error { return fn(in, out[0]) })

@@ -79,7 +79,7 @@ func numberRange(c *call) *value {
 	return vector(c, table(c, sizeFrom(count), func(i int) float64 { return start + float64(i)*step }), t)
 }
 
-// integerRangeLength is exact, although the distance may not fit in an int.
+// integerRangeLength counts the elements of a Range. It is exact even if end − start overflows an int.
 func integerRangeLength(start, end, step int) int {
 	if step < 0 {
 		start, end, step = end, start, -step
@@ -90,7 +90,7 @@ func integerRangeLength(start, end, step int) int {
 	return int(min((uint(end-start)-1)/uint(step)+1, math.MaxInt))
 }
 
-// resultType follows the attribute dtype.
+// resultType returns the type that the attribute dtype names, if the node has it.
 func (c *call) resultType(otherwise tenon.DType) tenon.DType {
 	if c.Has("dtype") {
 		otherwise = c.elementType(c.integer("dtype"))
@@ -98,7 +98,7 @@ func (c *call) resultType(otherwise tenon.DType) tenon.DType {
 	return otherwise
 }
 
-// diagonals evaluates a condition on column, row and k, for the last two axes of a result of that type and shape.
+// diagonals returns a mask for the last two axes of a result of that type and shape. The condition is an expression of column, row and k.
 func (c *call) diagonals(condition string, t tenon.DType, shape []int, k int) *tensor {
 	if slices.Contains(shape, 0) {
 		return c.Zeros(tenon.Bool, shape...)

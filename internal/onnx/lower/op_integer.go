@@ -9,7 +9,7 @@ import (
 
 type integer interface{ int64 | uint64 }
 
-// An integerFunction reports false for a division by zero.
+// An integerFunction combines two elements. It reports false for a division by zero.
 type integerFunction[T integer] func(a, b T) (T, bool)
 
 func init() {
@@ -92,7 +92,7 @@ func (c *call) onBits(f func(a, b uint64) uint64) *value {
 func mapIntegers[T integer](c *call, wide tenon.DType, a, b *value, f integerFunction[T]) *value {
 	shape := c.broadcast(a.shape, b.shape)
 	spread := func(v *value) *tensor { return c.Broadcast(c.as(c.tensor(v), wide), shape...) }
-	return computed(c.as(c.loop(wide, shape, func(in []tenon.Buffer, out tenon.Buffer) error {
+	return computed(c.as(c.fillOnHost(wide, shape, func(in []tenon.Buffer, out tenon.Buffer) error {
 		a, b, y := tenon.Elements[T](in[0]), tenon.Elements[T](in[1]), tenon.Elements[T](out)
 		for i := range y {
 			var ok bool
@@ -132,7 +132,7 @@ func (c *call) truncatedDivision(a, b *value) (quotient, remainder *tensor) {
 		remainder = c.Sub(remainder, c.Mul(part, divisor))
 		return part
 	}
-	if a.dtype.Size() < 8 { // Float64 holds these closely enough.
+	if a.dtype.Size() < 8 { // For these, a quotient in float64 truncates to the exact one.
 		quotient = take(c.eval("int64(a / b)", remainder, divisor))
 		return quotient, remainder
 	}
@@ -141,7 +141,7 @@ func (c *call) truncatedDivision(a, b *value) (quotient, remainder *tensor) {
 	quotient = take(estimate())
 	quotient = c.Add(quotient, take(estimate()))
 	fits := c.LessEqual(divisor, remainder)
-	if wide == tenon.Int64 { // Magnitudes are compared as negative numbers, as −2⁶³ has no positive twin.
+	if wide == tenon.Int64 { // Magnitudes are compared as negative numbers, as −2⁶³ has no positive counterpart.
 		fits = c.LessEqual(c.Neg(c.Abs(remainder)), c.Neg(c.Abs(divisor)))
 	}
 	quotient = c.Add(quotient, take(c.as(c.eval("int64(where(fits, sign(a) * sign(b), 0))", fits, remainder, divisor), wide)))

@@ -7,7 +7,7 @@ import (
 	"github.com/tenon/tenon"
 )
 
-// mostRecordedTrips bounds a loop that a replay writes out.
+// A recording repeats a loop's body for each trip. It ends before a loop with more trips than this.
 const mostRecordedTrips = 256
 
 func init() {
@@ -33,7 +33,7 @@ func (c *call) iterate(state []*value, firstScanOutput int) *iteration {
 	return &iteration{c, body, c.hold(state...), make([][]*value, len(body.outputs)-len(state)), firstScanOutput}
 }
 
-// carried returns the inputs from start up to end, so that any number of nodes can read them.
+// carried returns the inputs from start up to end, in a form that any number of nodes can read.
 func (c *call) carried(start, end int) []*value {
 	return table(c, max(end-start, 0), func(i int) *value { return c.unfused(c.input(start + i)) })
 }
@@ -51,7 +51,8 @@ func (it *iteration) runTrip(trip int, inputs []*value) {
 	it.drop(results[len(it.state):])
 }
 
-// scanOutputs stacks each scan output along its axis. If there was no trip, firstInputs is asked what one would have taken.
+// scanOutputs stacks each scan output along its axis. If there was no trip, it finds
+// their shapes from firstInputs, which returns the inputs that the first trip would have had.
 func (it *iteration) scanOutputs(axis func(i int) int, firstInputs func() []*value) []*value {
 	results := make([]*value, len(it.rows))
 	var untried []tenon.Array

@@ -51,7 +51,7 @@ func (c *call) operandAlong(i, axis int) *value {
 	return c.dequantize(c.input(i), c.input(i+1), c.optional(i+2), axis)
 }
 
-// quantizeBy takes the scale and the zero point from two inputs.
+// quantizeBy quantises x with input i as the scale, and the next input as the zero point.
 func (c *call) quantizeBy(i int, x *value) *value { return c.quantize(x, c.input(i), c.optional(i+1)) }
 
 // parameters checks a scale and a zero point, which may be nil, against the shape that they apply to.

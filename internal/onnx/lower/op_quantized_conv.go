@@ -9,7 +9,7 @@ import (
 
 // An integerConv is a pending convolution of bytes. If the next node quantises its result, the kernel does that too.
 type integerConv struct {
-	x, w, bias   *value // the codes, and sums
+	x, w, bias   *value // x and w are codes, and the bias is in units of their product
 	from, filter tenon.Quantization
 	window       window
 	groups       tenon.Option
@@ -53,7 +53,7 @@ func quantization(t tenon.DType, scale, zero *value) (q tenon.Quantization, ok b
 	if q.Scales = tenon.Values[float32](*scale.array); zero != nil {
 		q.Zeros = tenon.Values[int](*zero.array)
 	}
-	const smallest, largest = 1e-12, 1e12 // Three of these stay inside float32.
+	const smallest, largest = 1e-12, 1e12 // A product of three such scales stays inside float32.
 	return q, len(q.Scales) > 0 && slices.Min(q.Scales) >= smallest && slices.Max(q.Scales) <= largest
 }
 
@@ -107,7 +107,7 @@ func (p *integerConv) rectified(v *value) *value {
 	return &value{dtype: v.dtype, shape: v.shape, pending: &next}
 }
 
-// convolve gives a result of the shape, in blocks. A volume's result is a batch of its planes.
+// convolve runs the convolution, and returns its result of the given shape in blocks. A 3-D result comes as a batch of its planes.
 func (p *integerConv) convolve(c *call, shape []int, result tenon.Quantization) tenon.Quantized {
 	x, win, channels := tenon.Quantized{Channels: p.x.shape[1], Quantization: p.from}, p.window.flat(), p.w.shape[1]
 	if len(shape) == 5 {

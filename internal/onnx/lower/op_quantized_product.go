@@ -26,7 +26,7 @@ func init() {
 	})
 }
 
-// quantizedMatMul returns a·b, or nil unless both are bytes whose scales can wait until after the sums.
+// quantizedMatMul returns a·b, or nil unless both are dequantised bytes whose scales can be applied after the sums.
 func (c *call) quantizedMatMul(a, b *value) *value {
 	left, ok := pendingAs[*dequantized](a)
 	right, both := pendingAs[*dequantized](b)

@@ -50,7 +50,7 @@ func (c *call) trueAt(input int) []int {
 	return positions
 }
 
-// A box has its least coordinates first.
+// A box has top ≤ bottom and left ≤ right.
 type box struct{ top, left, bottom, right float32 }
 
 func (b box) area() float32 { return max(b.bottom-b.top, 0) * max(b.right-b.left, 0) }
@@ -78,7 +78,7 @@ func nonMaxSuppression(c *call) *value {
 		return box{min(v[0], v[2]), min(v[1], v[3]), max(v[0], v[2]), max(v[1], v[3])}
 	})
 	var selected []int
-	for list := range min(shape[0]*shape[1], len(scores)) { // Without boxes, there is no list to go through.
+	for list := range min(shape[0]*shape[1], len(scores)) { // There is a list for each image and class, unless there are no boxes.
 		image, scores := list/shape[1], scores[list*shape[2]:][:shape[2]]
 		var candidates []int
 		var kept []box

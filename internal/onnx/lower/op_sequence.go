@@ -54,8 +54,8 @@ func (c *call) checkSequenceLength(length int) {
 	}
 }
 
-// collectable returns v in a form of which a loop may collect any number. What the host has
-// computed is copied to the device, whose memory is limited, unless it is as small as a shape.
+// collectable prepares v to be kept in a sequence or a scan output. A value on the host is copied to the
+// device, unless it is as small as a shape. So a long loop meets the device's memory limit, and cannot exhaust Go's heap.
 func (c *call) collectable(v *value) *value {
 	if v = c.materialized(v); v.tensor != nil || v.len() <= op.MaxRank {
 		return v

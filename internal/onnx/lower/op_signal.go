@@ -46,7 +46,8 @@ func (c *call) checkSignal(x *tensor, length int) {
 	}
 }
 
-// transform takes x, [..., Samples, 1 or 2], to [..., bins, 2], for a period of length.
+// transform returns the first bins of a Fourier transform of the given length, as [..., bins, 2]. x is [..., Samples, 1 or 2],
+// and is padded with zeros if it is short. sign is that of the exponent: −1 for the forward transform.
 func (c *call) transform(x *tensor, length, bins int, sign float64) *tensor {
 	shape, samples, parts := x.Shape(), x.Dim(-2), x.Dim(-1)
 	basis := c.eval(summedAs(x.Type()).String()+"(cos(2 * pi * (sign_ * mod(sample * bin, length) / length + (part - side) / 4)))",
@@ -73,7 +74,7 @@ func dft(c *call) *tensor {
 	firstSamples := func(count int) *tensor { return c.Slice(x, -2, 0, min(count, x.Dim(-2))) }
 	var y *tensor
 	switch {
-	case half && inverse: // Each bin but the ends also stands for its mirror image.
+	case half && inverse: // The input has half the spectrum, so each bin but the first and the middle one counts twice.
 		x = firstSamples(length/2 + 1)
 		x = c.eval("x * where(mod(2 * bin, length) == 0, 1, 2) / length", x, c.along(c.positions(x.Dim(-2)), 0, 2), length)
 		y = c.Slice(c.transform(x, length, length, 1), -1, 0, 1)

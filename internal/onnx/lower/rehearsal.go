@@ -6,8 +6,8 @@ import (
 	"github.com/tenon/tenon"
 )
 
-// outputShapes returns the type and the shape that a body's outputs, from the first on, would have for some
-// inputs, of which it needs only types and shapes. A loop of no trips gives its scan outputs their shapes by it.
+// outputShapes returns the types and shapes that a body's outputs would have, from the position first on. It needs
+// only the types and shapes of the inputs. A loop that makes no trips uses it to shape its empty scan outputs.
 //
 // If the body cannot be rehearsed, its declarations count, with 0 for each size that they leave open.
 func (c *call) outputShapes(body *graph, first int, inputs []*value) []tenon.Array {
@@ -65,7 +65,7 @@ func (c *call) rehearse(body *graph, inputs []*value, emptyLength int) (outputs 
 	return outputs
 }
 
-// standIn returns a value like v, which belongs to another run. Only what the host knows of v keeps its elements.
+// standIn returns a value like v, which belongs to another run. It has v's elements if the host knows them, and zeros otherwise.
 func (c *call) standIn(v *value, emptyLength int) *value {
 	if s, ok := pendingAs[*sequence](v); ok {
 		elements := s.appendTo(nil)

@@ -24,7 +24,7 @@ func sizeFrom(number float64) int {
 	return int(max(number, 0))
 }
 
-// sizeProduct is sizeTimes for a list.
+// sizeProduct multiplies a list of sizes, and stops at the largest int as sizeTimes does.
 func sizeProduct(sizes []int) int {
 	count := 1
 	for _, size := range sizes {
@@ -33,7 +33,7 @@ func sizeProduct(sizes []int) int {
 	return count
 }
 
-// coordinates splits a row-major position.
+// coordinates writes the index along each axis of a position in row-major order.
 func coordinates(into []int, position int, shape []int) {
 	for i, size := range slices.Backward(shape) {
 		into[i], position = position%size, position/size

@@ -59,3 +59,26 @@ func intAttribute(v int) *file.Attribute { return &file.Attribute{Type: file.Int
 func floatAttribute(v float64) *file.Attribute {
 	return &file.Attribute{Type: file.Float, Floats: []float64{v}}
 }
+
+// neededNodes returns the nodes that an output of g depends on. Those that earlier passes have replaced are not among them.
+func neededNodes(g *ir.Graph) map[*ir.Node]bool {
+	needed, waiting := map[*ir.Node]bool{}, outputsOf(g)
+	for len(waiting) > 0 {
+		v := waiting[len(waiting)-1]
+		if waiting = waiting[:len(waiting)-1]; v == nil || v.Producer == nil || needed[v.Producer] {
+			continue
+		}
+		needed[v.Producer], waiting = true, append(waiting, v.Producer.Inputs...)
+		for _, body := range v.Producer.Bodies {
+			waiting = append(waiting, outputsOf(body)...)
+		}
+	}
+	return needed
+}
+
+func outputsOf(g *ir.Graph) (values []*ir.Value) {
+	for _, p := range g.Outputs {
+		values = append(values, p.Value)
+	}
+	return values
+}

@@ -49,6 +49,7 @@ func (r halfRole) narrows(input int) bool { return r.data == nil || slices.Conta
 // A halver is the state of the pass.
 type halver struct {
 	*editor
+	needed map[*ir.Node]bool // see neededNodes
 	// narrowed has the values that hold float16 in place of float32. One of an unknown type may turn
 	// out to have another type, and then the casts that the pass adds do nothing.
 	narrowed valueSet
@@ -65,7 +66,7 @@ func useHalf(e *editor) {
 		e.Half = 0
 		e.outcome.decline("", "the model has half-precision values of its own")
 	} else if e.Half != 0 {
-		(&halver{e, valueSet{}, valueSet{}, valueSet{}, map[*ir.Constant]*ir.Value{}}).convert(e.graph)
+		(&halver{e, neededNodes(e.graph), valueSet{}, valueSet{}, valueSet{}, map[*ir.Constant]*ir.Value{}}).convert(e.graph)
 	}
 }
 
@@ -93,10 +94,10 @@ func (h *halver) convert(g *ir.Graph) {
 			h.convert(body)
 		}
 		role, inHalf := h.roleOf(n)
-		if role.leads && inHalf {
+		if counted := role.leads && h.needed[n]; counted && inHalf {
 			h.outcome.Applied++
-		} else if role.leads {
-			h.outcome.decline(n.Name, "float16 would spoil an operand or the result")
+		} else if counted {
+			h.outcome.decline(n.Name, "half precision would spoil an operand or the result")
 		}
 		n.Inputs = slices.Clone(n.Inputs)
 		if scores := slices.IndexFunc(n.Inputs, func(v *ir.Value) bool { return h.narrowed[v] }); scores >= 0 && !inHalf && h.maskedScores[firstOutput(n)] {

@@ -7,9 +7,10 @@ import (
 // markScores gives the nodes between a product and a softmax the variant [ir.Scores], so that they can run as attention.
 // It notes in maskedScores the results of those that add a mask for a softmax with no guard.
 func markScores(e *editor) {
+	needed := neededNodes(e.graph)
 	e.graph.Walk(func(_ *ir.Graph, n *ir.Node) {
 		switch {
-		case n.Custom || n.Op != "Softmax" && n.Op != ir.GuardedSoftmax:
+		case !needed[n] || n.Custom || n.Op != "Softmax" && n.Op != ir.GuardedSoftmax:
 		case e.markBackFrom(n.Inputs[0], 1, n.Op == ir.GuardedSoftmax):
 			e.outcome.Applied++
 		default:

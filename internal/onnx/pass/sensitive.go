@@ -66,9 +66,7 @@ func findSensitive(g *ir.Graph) valueSet {
 			waiting = append(waiting, v.Producer.Inputs...)
 		}
 		for _, body := range v.Producer.Bodies {
-			for _, p := range body.Outputs {
-				waiting = append(waiting, p.Value)
-			}
+			waiting = append(waiting, outputsOf(body)...)
 		}
 	}
 	return sensitive

@@ -23,7 +23,7 @@ class Named(torch.nn.Module):
         return self.model(**dict(zip(self.names, inputs, strict=True)), **self.fixed)[0]
 
 
-def settled(model: Any) -> Any:
+def calibrated(model: Any) -> Any:
     """Gives batch norms the statistics of real activations, without which a random network's die out."""
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
@@ -85,7 +85,7 @@ class Detector(torch.nn.Module):
 def faster_rcnn() -> Any:
     sizes = {"min_size": 160, "max_size": 160, "box_detections_per_img": 5, "rpn_post_nms_top_n_test": 20}
     model = models.detection.fasterrcnn_mobilenet_v3_large_fpn(weights_backbone=None, num_classes=4, image_mean=[0] * 3, image_std=[1] * 3, **sizes)
-    settled(model.backbone)
+    calibrated(model.backbone)
     with torch.no_grad():  # Large corrections pass through exp, and make the boxes chaotic.
         model.roi_heads.box_predictor.bbox_pred.weight *= 0.1
     return Detector(model)
@@ -110,10 +110,10 @@ def cases() -> Iterator[Case]:
     text = {"ids": random.integers(5000, size=(2, 24)), "mask": (np.arange(24) < [[24], [17]]).astype(np.int64)}
     left_padded = text | {"mask": text["mask"][:, ::-1].copy()}
     deep = 1e-3  # Random deep networks amplify rounding.
-    yield export("resnet50", lambda: settled(models.resnet50()), *images, varying=(0,), tolerance=deep)
-    yield export("mobilenet", lambda: settled(models.mobilenet_v3_large()), *images, opset=13, varying=(0,), tolerance=deep)
-    yield export("mobilenet-18", lambda: settled(models.mobilenet_v3_small()), images[0], opset=18, tolerance=deep)
-    yield export("shufflenet", lambda: settled(models.shufflenet_v2_x0_5()), images[0], opset=11, tolerance=deep)
+    yield export("resnet50", lambda: calibrated(models.resnet50()), *images, varying=(0,), tolerance=deep)
+    yield export("mobilenet", lambda: calibrated(models.mobilenet_v3_large()), *images, opset=13, varying=(0,), tolerance=deep)
+    yield export("mobilenet-18", lambda: calibrated(models.mobilenet_v3_small()), images[0], opset=18, tolerance=deep)
+    yield export("shufflenet", lambda: calibrated(models.shufflenet_v2_x0_5()), images[0], opset=11, tolerance=deep)
     yield export("vit", vit, *images, opset=14, varying=(0,))
     yield export("vit-18", vit, images[0], opset=18)
     yield export("gpt2-18", gpt2, text, left_padded, opset=18)
