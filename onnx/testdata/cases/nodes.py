@@ -18,7 +18,8 @@ def write_tensors(folder: Path, kind: str, ports: Any, values: Any) -> None:
             (folder / f"{kind}_{i}.pb").write_bytes(tensor.SerializeToString())
 
 
-# These stored answers were computed in float16, and are themselves 9e-4 from the exact ones, with a tolerance of 1e-3. By name, whether each is causal.
+# These stored answers were computed in float16, and are themselves 9e-4 from the exact ones, with a tolerance of 1e-3.
+# The values say whether each test is causal.
 INEXACT_ATTENTION = {"test_attention_4d_fp16": False, "test_attention_4d_causal_fp16": True, "test_attention_4d_causal_fp16_expanded": True}
 
 
