@@ -12,10 +12,15 @@ func init() {
 	weights := func(s *scope) *tensor { return tenon.FromSlice(s, []float32{0.5, 2, 1, 0, 3}) }
 	unit := func(s *scope, x *tensor) *tensor { return s.AddScalar(s.Scale(x, 0.375), 0.5) }
 	maps.Copy(operators, map[string]func(s *scope, x ...*tensor) *tensor{
-		"mse":           func(s *scope, x ...*tensor) *tensor { return s.MSE(x[0], x[1]) },
-		"mse sum":       func(s *scope, x ...*tensor) *tensor { return s.MSE(x[0], x[1], tenon.SumReduction) },
-		"mse unreduced": func(s *scope, x ...*tensor) *tensor { return s.MSE(x[0], x[1], tenon.NoReduction) },
-		"bce":           func(s *scope, x ...*tensor) *tensor { return s.BinaryCrossEntropy(unit(s, x[0]), unit(s, x[1])) },
+		"attention bias": func(s *scope, x ...*tensor) *tensor {
+			mask := s.Cast(ints(s, []int{1, 1, 1, 0, 0, 1, 1, 1}, 2, 1, 1, 4), tenon.Bool)
+			return s.Attention(x[0], x[1], x[2], tenon.Bias(x[3]), tenon.Mask(mask), tenon.Causal(1))
+		},
+		"self attention bias of keys": func(s *scope, x ...*tensor) *tensor { return s.SelfAttention(x[0], 2, tenon.Bias(x[1])) },
+		"mse":                         func(s *scope, x ...*tensor) *tensor { return s.MSE(x[0], x[1]) },
+		"mse sum":                     func(s *scope, x ...*tensor) *tensor { return s.MSE(x[0], x[1], tenon.SumReduction) },
+		"mse unreduced":               func(s *scope, x ...*tensor) *tensor { return s.MSE(x[0], x[1], tenon.NoReduction) },
+		"bce":                         func(s *scope, x ...*tensor) *tensor { return s.BinaryCrossEntropy(unit(s, x[0]), unit(s, x[1])) },
 		"bce logits": func(s *scope, x ...*tensor) *tensor {
 			return s.BinaryCrossEntropyWithLogits(s.Scale(x[0], 4), unit(s, x[1]))
 		},

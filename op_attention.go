@@ -6,29 +6,42 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-const attentionOptions = optCausal | optMask | optAlpha | optAlgorithm | optPlainSoftmax
+const attentionOptions = optCausal | optMask | optBias | optDropout | optAlpha | optAlgorithm | optPlainSoftmax
 
 // PlainSoftmax makes attention give just what a product, an addition, [Scope.Softmax]
 // and another product would. Nothing is hidden: a query whose scores are all −Inf
 // gives NaN, and so does a NaN in any key or value. It cannot be combined with
-// [Causal] or a [Bool] mask, and has no gradient.
+// [Causal], a [Bool] mask, [Bias] or [Dropout], and has no gradient.
 func PlainSoftmax() Option { return option{name: optPlainSoftmax} }
 
-// Attention returns softmax(q·kᵀ / √Dim) · v for each head, without ever
-// storing the scores:
+// Dropout has attention zero each of its weights, after the softmax, with the probability p, and divide
+// the rest by 1 − p. It drops the weights that [Scope.Dropout] would drop in a tensor of [Batch, Heads,
+// Queries, Keys], and moves the state on alike, but stores no mask: the backward pass draws it again.
+// The state comes from [Scope.RandomState]. It may be nil if p is 0.
+func Dropout(p float64, state *Tensor) Option {
+	return option{optDropout, func(s *settings) { s.dropout, s.randomState = p, state }}
+}
+
+// Attention returns softmax(q·kᵀ / √Dim + bias) · v for each head. It never stores the
+// scores, so its memory grows with the number of tokens and not with their square.
 //
 //	q       [Batch, Heads,   Queries, Dim]
 //	k       [Batch, KVHeads, Keys,    Dim]
 //	v       [Batch, KVHeads, Keys,    ValueDim]
 //	result  [Batch, Heads,   Queries, ValueDim]
 //
-// Heads is a multiple of KVHeads, and neighbouring heads share their keys and
-// values. Views with a dense last axis are used as they are, and the result's
-// axes lie in memory as q's do. A query that sees no key gives zeros. A key and
-// its value have no effect on a query from which they are hidden, even if they
-// hold NaN, as the unused part of a cache may.
+// All have one float type. Heads is a multiple of KVHeads, and neighbouring heads share their
+// keys and values. Views with a dense last axis need no copy, and the result's axes lie in
+// memory in the order of q's.
 //
-// It takes [Causal], [Mask], [PlainSoftmax], [Algorithm], and [Alpha] in place of 1 / √Dim.
+// The option [Bias] gives the bias, which broadcasts to [Batch, Heads, Queries, Keys]. It has q's type or,
+// if that is a half type, may be [Float32]. q, k, v and the bias get gradients.
+//
+// [Causal], a [Mask] and a bias of −Inf hide keys from queries, and may be combined. A key and its value
+// have no effect on a query from which they are hidden, even if they hold NaN, as the unused part of a
+// cache may. A query that sees no key gives zeros.
+//
+// It also takes [Dropout], [PlainSoftmax], [Algorithm], and [Alpha] in place of 1 / √Dim.
 func (s *Scope) Attention(q, k, v *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("Attention", q, k, v)
@@ -46,12 +59,12 @@ func (s *Scope) Attention(q, k, v *Tensor, options ...Option) *Tensor {
 		q, k = s.withZeroFeature(q), s.withZeroFeature(k)
 	}
 	q, k, v = s.denseFeatures(q), s.denseFeatures(k), s.denseFeatures(v)
-	a := s.newAttention(o, q, k, v, s.tracks(q, k, v))
+	a := s.newAttention(o, q, k, v, s.tracks(q, k, v, o.bias))
 	l := q.layout
 	l.Shape[3] = v.Dim(3)
 	y := s.empty(featuresLast(l))
 	a.forward(s, y)
-	if n := s.track(y, q, k, v); n != nil {
+	if n := s.track(y, q, k, v, a.bias); n != nil {
 		a.save(n)
 		apart := !sharesMemory(q, k, v) && !sharesMemory(k, v)
 		n.backward = func(s *Scope, dy *Tensor) {
@@ -62,10 +75,11 @@ func (s *Scope) Attention(q, k, v *Tensor, options ...Option) *Tensor {
 			dq, giveQ := s.wholeGradient(n.inputs[0], featuresLast(a.q.layout), apart)
 			dk, giveK := s.wholeGradient(n.inputs[1], featuresLast(a.k.layout), apart)
 			dv, giveV := s.wholeGradient(n.inputs[2], featuresLast(a.v.layout), apart)
-			a.backward(s, dy, dq, dk, dv)
+			giveBias := a.backward(s, dy, dq, dk, dv, n.inputs[3])
 			giveQ()
 			giveK()
 			giveV()
+			giveBias()
 		}
 	}
 	return s.end(m, y)
@@ -76,7 +90,8 @@ func (s *Scope) Attention(q, k, v *Tensor, options ...Option) *Tensor {
 // 3·heads·Dim], holds the queries of all heads, then the keys, then the values.
 // The result is [Batch, Tokens, heads·Dim].
 //
-// With [Groups], there are only that many heads of keys and of values.
+// It takes Attention's options, and a mask or a bias broadcasts to [Batch, heads, Tokens, Tokens]. With [Groups],
+// there are only that many heads of keys and of values, so a token has (heads + 2·groups)·Dim features.
 func (s *Scope) SelfAttention(qkv *Tensor, heads int, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("SelfAttention", qkv)
@@ -95,18 +110,22 @@ func (s *Scope) SelfAttention(qkv *Tensor, heads int, options ...Option) *Tensor
 	}
 	qkv = s.denseFeatures(qkv)
 	q, k, v := split(s, qkv)
-	a := s.newAttention(o, q, k, v, s.tracks(qkv))
+	a := s.newAttention(o, q, k, v, s.tracks(qkv, o.bias))
 	y := s.empty(op.Dense(qkv.layout.Type, qkv.Dim(0), qkv.Dim(1), heads*dim))
 	a.forward(s, s.headsOf(y, 0, heads, dim))
-	if n := s.track(y, qkv); n != nil {
+	if n := s.track(y, qkv, a.bias); n != nil {
 		a.save(n)
 		l := featuresLast(qkv.layout)
 		n.backward = func(s *Scope, dy *Tensor) {
-			grad, give := s.wholeGradient(n.inputs[0], l, true)
-			if dq, dk, dv := split(s, grad); !a.idle() {
-				a.backward(s, s.headsOf(s.denseFeatures(dy), 0, heads, dim), dq, dk, dv)
+			if a.idle() {
+				s.giveZeros(n.inputs...)
+				return
 			}
+			grad, give := s.wholeGradient(n.inputs[0], l, true)
+			dq, dk, dv := split(s, grad)
+			giveBias := a.backward(s, s.headsOf(s.denseFeatures(dy), 0, heads, dim), dq, dk, dv, n.inputs[1])
 			give()
+			giveBias()
 		}
 	}
 	return s.end(m, y)
@@ -154,98 +173,4 @@ func (s *Scope) wholeGradient(t target, l op.Layout, direct bool) (grad *Tensor,
 	}
 	grad = s.empty(l)
 	return grad, func() { s.addInto(buffer, grad) }
-}
-
-// An attention is a checked call, whose tensors have four axes and dense features.
-type attention struct {
-	op.Attention
-	q, k, v, mask, out, lse *Tensor
-	scale                   float64
-	algorithm               string
-}
-
-func (s *Scope) newAttention(o *settings, q, k, v *Tensor, tracked bool) *attention {
-	a := &attention{q: q, k: k, v: v, mask: o.mask, scale: o.alpha, algorithm: o.algorithm, Attention: op.Attention{
-		Type: q.layout.Type, Batch: q.Dim(0), Heads: q.Dim(1), KVHeads: k.Dim(1), Queries: q.Dim(2), Keys: k.Dim(2), Dim: q.Dim(3), ValueDim: v.Dim(3),
-		Q: headStrides(q), K: headStrides(k), V: headStrides(v), SaveLSE: tracked, Plain: o.has(optPlainSoftmax),
-	}}
-	if a.Plain && (o.has(optCausal) || a.mask != nil && a.mask.layout.Type == op.Bool) {
-		s.fail(ErrArgument, "PlainSoftmax hides no key, so it takes neither Causal nor a bool mask")
-	}
-	if a.Plain && tracked {
-		s.fail(ErrGradient, "PlainSoftmax has no gradient; leave it out, or use Infer")
-	}
-	if !o.has(optAlpha) {
-		a.scale = 1 / math.Sqrt(float64(a.Dim))
-	}
-	if o.has(optCausal) && o.offset < a.Keys-1 {
-		a.Causal, a.Offset = true, max(o.offset, -a.Queries)
-	}
-	if a.mask != nil {
-		shape := []int{a.Batch, a.Heads, a.Queries, a.Keys}
-		l, ok := a.mask.layout.Broadcast(shape)
-		if !ok {
-			s.fail(ErrShape, "the mask's shape %v does not broadcast to the scores' %v", a.mask.Shape(), shape)
-		}
-		if s.tracks(a.mask) {
-			s.fail(ErrGradient, "no gradient flows into the mask; Detach it, or use Infer")
-		}
-		a.MaskType, a.MaskStrides = l.Type, [4]int(l.Strides[:4])
-	}
-	s.validate(a.Attention)
-	if tracked {
-		a.lse = s.empty(op.Dense(a.Type.Wide(), a.Batch, a.Heads, a.Queries))
-	}
-	return a
-}
-
-// headStrides gives an axis of length 1 a dense tensor's stride, so that equal problems share a plan.
-func headStrides(t *Tensor) op.HeadStrides {
-	l := op.Dense(t.layout.Type, t.layout.Dims()...)
-	for axis, size := range l.Dims() {
-		if size > 1 {
-			l.Strides[axis] = t.layout.Strides[axis]
-		}
-	}
-	return op.HeadStrides{Batch: l.Strides[0], Head: l.Strides[1], Token: l.Strides[2]}
-}
-
-// idle reports whether the result, if it has any elements, is zeros whatever the operands are.
-func (a *attention) idle() bool { return a.out.Len() == 0 || a.Keys == 0 }
-
-func (a *attention) forward(s *Scope, out *Tensor) {
-	if a.out, a.Out = out, headStrides(out); a.idle() {
-		s.fill(out, 0)
-		return
-	}
-	a.run(s, a.Attention, &arguments{algorithm: a.algorithm})
-}
-
-func (a *attention) save(n *node) {
-	a.q, a.k, a.v, a.out, a.lse = n.save(a.q), n.save(a.k), n.save(a.v), n.save(a.out), n.save(a.lse)
-	a.mask = n.saveIf(a.mask != nil, a.mask)
-}
-
-func (a *attention) backward(s *Scope, dy, dq, dk, dv *Tensor) {
-	d, dy := a.Attention, s.denseFeatures(dy)
-	d.Backward, d.SaveLSE, d.Unordered = true, false, s.policy.Nondeterministic
-	d.OutGrad, d.QGrad, d.KGrad, d.VGrad = headStrides(dy), headStrides(dq), headStrides(dk), headStrides(dv)
-	var args arguments
-	args.set(op.AttentionOutGrad, dy, false)
-	args.set(op.AttentionQGrad, dq, true)
-	args.set(op.AttentionKGrad, dk, true)
-	args.set(op.AttentionVGrad, dv, true)
-	a.run(s, d, &args)
-}
-
-func (a *attention) run(s *Scope, d op.Attention, args *arguments) {
-	args.set(op.AttentionQ, a.q, false)
-	args.set(op.AttentionK, a.k, false)
-	args.set(op.AttentionV, a.v, false)
-	args.set(op.AttentionMask, a.mask, false)
-	args.set(op.AttentionOut, a.out, !d.Backward)
-	args.set(op.AttentionLSE, a.lse, !d.Backward)
-	args.count = op.AttentionVGrad + 1
-	d.Misaligned = s.misaligned(args)
-	launch(s, &d, op.FamilyAttention, args, a.scale)
 }

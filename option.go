@@ -33,7 +33,8 @@ func (a Activation) apply(s *settings) optionSet {
 	return optActivation
 }
 
-// Bias adds a vector, with a value for each column, to a product.
+// Bias adds a vector, with a value for each column, to a product; or a tensor to the scores of [Scope.Attention].
+// It gets a gradient. A nil bias adds nothing.
 func Bias(b *Tensor) Option { return option{optBias, func(s *settings) { s.bias = b }} }
 
 // Residual adds a tensor that broadcasts to the result, before the activation.
@@ -121,7 +122,7 @@ func Causal(offset int) Option { return option{optCausal, func(s *settings) { s.
 // Mask hides keys from attention's queries. It broadcasts to [Batch, Heads,
 // Queries, Keys]. A [Bool] mask hides where it is false; one of q's type, or
 // [Float32] for a half type, is added to the scores, hides where it is −Inf, and
-// gets no gradient.
+// gets no gradient; use [Bias] for values that are learned.
 func Mask(m *Tensor) Option { return option{optMask, func(s *settings) { s.mask = m }} }
 
 // Shift sets what [Scope.Gate] subtracts.

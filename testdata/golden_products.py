@@ -17,7 +17,20 @@ def unit(x: torch.Tensor) -> torch.Tensor:
     return 0.375 * x + 0.5
 
 
+def biased(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    """Attends with a bias, a mask of keys, and the causal rule with an offset of 1."""
+    shown = ints([[1, 1, 1, 0], [0, 1, 1, 1]]).bool()[:, None, None] & torch.ones(3, 4).tril(1).bool()
+    return F.scaled_dot_product_attention(q, k, v, bias.masked_fill(~shown, -torch.inf), enable_gqa=True)
+
+
+def self_attention(qkv: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    q, k, v = qkv.unflatten(-1, (3, 2, 8)).permute(2, 0, 3, 1, 4)
+    return F.scaled_dot_product_attention(q, k, v, bias.expand(2, 2, 3, 3)).transpose(1, 2).flatten(2)
+
+
 CASES: Cases = {
+    "attention bias": ([(2, 2, 3, 8), (2, 1, 4, 8), (2, 1, 4, 8), (2, 3, 4)], biased),
+    "self attention bias of keys": ([(2, 3, 48), (3,)], self_attention),
     "mse": ([(2, 3), (2, 3)], F.mse_loss),
     "mse sum": ([(5,), (5,)], lambda x, y: F.mse_loss(x, y, reduction="sum")),
     "mse unreduced": ([(2, 3), (2, 3)], lambda x, y: F.mse_loss(x, y, reduction="none")),

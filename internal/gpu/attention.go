@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/op"
@@ -14,7 +15,8 @@ func init() {
 // attentionProblem mirrors attention.cuh's Problem.
 type attentionProblem struct {
 	q, k, v, out, dout, dq, dk, dv             op.HeadStrides
-	mask                                       [4]int
+	mask, bias                                 op.HeadStrides
+	maskKey, biasKey                           int
 	heads, group, queries, keys, dim, valueDim int32
 	diagonal, noteStride, plain, _             int32
 }
@@ -28,8 +30,10 @@ func newAttentionProblem(d *op.Attention) (attentionProblem, error) {
 	if d.Causal {
 		diagonal = min(max(d.Offset, -d.Queries), d.Keys)
 	}
+	mask, bias := addends(d)
 	return attentionProblem{
-		q: d.Q, k: d.K, v: d.V, out: d.Out, dout: d.OutGrad, dq: d.QGrad, dk: d.KGrad, dv: d.VGrad, mask: d.MaskStrides,
+		q: d.Q, k: d.K, v: d.V, out: d.Out, dout: d.OutGrad, dq: d.QGrad, dk: d.KGrad, dv: d.VGrad,
+		mask: mask.strides, bias: bias.strides, maskKey: mask.keyStride, biasKey: bias.keyStride,
 		heads: int32(d.Heads), group: int32(d.Group()), queries: int32(d.Queries), keys: int32(d.Keys),
 		dim: int32(d.Dim), valueDim: int32(d.ValueDim), diagonal: int32(diagonal), plain: cFlag(d.Plain),
 	}, nil
@@ -62,50 +66,109 @@ func (b *builder) scheduleAttention(d *op.Attention, ownsKeys bool, rows, thread
 	}, grid{blocks: [3]int{owners * tiles}, threads: [3]int{threads}}
 }
 
-// attentionInputs are the first arguments of every kernel that makes scores.
-func attentionInputs(d *op.Attention, rest ...any) []any {
-	mask := operandIf(d.MaskType != op.Invalid, op.AttentionMask)
-	return append([]any{operand(op.AttentionQ), operand(op.AttentionK), operand(op.AttentionV), mask}, rest...)
+// An addend is the mask or the bias. It has no type if it is absent.
+type addend struct {
+	dtype     op.DType
+	at        ref
+	strides   op.HeadStrides
+	keyStride int
 }
 
-// maskKind gives attention_tiled.cu's MaskKind.
-func maskKind(d *op.Attention) int {
-	switch d.MaskType {
-	case op.Invalid:
-		return 0
-	case op.Bool:
-		return 1
-	case d.Type.Wide():
-		return 3
-	default:
-		return 2
+// addends returns the mask and the bias as the kernels see them: a bias without a mask takes the mask's place.
+func addends(d *op.Attention) (mask, bias addend) {
+	place := func(operand int, t op.DType, s [4]int) addend {
+		return addend{t, operandIf(t != op.Invalid, operand), op.HeadStrides{Batch: s[0], Head: s[1], Token: s[2]}, s[3]}
 	}
+	mask, bias = place(op.AttentionMask, d.MaskType, d.MaskStrides), place(op.AttentionBias, d.BiasType, d.BiasStrides)
+	if mask.dtype == op.Invalid {
+		return bias, mask
+	}
+	return mask, bias
+}
+
+// attentionArguments puts a kernel's own arguments between those of every kernel that makes scores.
+func attentionArguments(d *op.Attention, own ...any) []any {
+	mask, bias := addends(d)
+	wide := d.Type.Wide()
+	last := []any{scalar{0, wide}, ref{}, float32(0), scalar{0, wide}} // Without dropout, its three are not read.
+	if d.Dropout {
+		last = []any{scalar{0, wide}, operand(op.AttentionState), scalar{1, op.Float32}, scalar{2, wide}}
+	}
+	return slices.Concat([]any{operand(op.AttentionQ), operand(op.AttentionK), operand(op.AttentionV), mask.at, bias.at}, own, last)
+}
+
+// attentionOutputs are the tensors that a forward kernel writes.
+func attentionOutputs(d *op.Attention) []any {
+	return []any{operand(op.AttentionOut), operandIf(d.SaveLSE, op.AttentionLSE), operandIf(d.SaveCorrection, op.AttentionCorrection)}
+}
+
+// A tiledAttention adds the kernels of attention_tiled.cu to a plan.
+type tiledAttention struct {
+	*builder
+	d       *op.Attention
+	problem attentionProblem
+}
+
+const tiledAttentionThreads, tiledAttentionLanes = 128, 16
+
+func (t tiledAttention) tile() int {
+	return tiledAttentionLanes * op.VectorBytes / t.d.Type.Wide().Size()
+}
+
+func (t tiledAttention) named(name string) kernel {
+	_, bias := addends(t.d)
+	return kernel{"attention_tiled.cu", name, defines{
+		"T": t.d.Type, "BACKWARD": t.d.Backward, "BIASED": bias.dtype != op.Invalid, "BIAS_GRADIENT": t.d.HasBiasGrad(), "DROPOUT": t.d.Dropout,
+	}}
+}
+
+// launchScoring adds a kernel that makes scores.
+func (t tiledAttention) launchScoring(name string, g grid, own ...any) {
+	kinds := map[op.DType]int{op.Invalid: 0, op.Bool: 1, t.d.Type: 2} // the kernels' MaskKind
+	kinds[t.d.Type.Wide()] = 3
+	mask, bias := addends(t.d)
+	t.launch(t.named(name), g, append(attentionArguments(t.d, own...), kinds[mask.dtype], kinds[bias.dtype])...)
+}
+
+// launchWalk adds a kernel whose blocks own some queries or some keys, and write so many features of each.
+func (t tiledAttention) launchWalk(name string, ownsKeys bool, features int, tensors ...any) {
+	schedule, g := t.scheduleAttention(t.d, ownsKeys, t.tile(), tiledAttentionThreads)
+	g.blocks[1] = op.CeilDiv(features, t.tile())
+	t.launchScoring(name, g, append(tensors, t.problem, schedule)...)
+}
+
+// sumDeltas leaves each query's Σ dout ⊙ out in the workspace.
+func (t tiledAttention) sumDeltas() ref {
+	d := t.d
+	deltas := t.scratch(d.Batch * d.Heads * d.Queries * d.Type.Wide().Size())
+	schedule, g := t.scheduleAttention(d, false, tiledAttentionThreads/tiledAttentionLanes, tiledAttentionThreads)
+	t.launch(t.named("attention_deltas"), g, operand(op.AttentionOut), operand(op.AttentionOutGrad), deltas, t.problem, schedule)
+	return deltas
+}
+
+func (t tiledAttention) sumBiasGradient(deltas ref) {
+	shape := t.d.BiasGrad
+	blocks := shape[0] * shape[1] * op.CeilDiv(shape[2], t.tile()) * op.CeilDiv(t.d.Keys, t.tile())
+	t.launchScoring("attention_bias", grid{blocks: [3]int{blocks}, threads: [3]int{tiledAttentionThreads}},
+		operand(op.AttentionLSE), operand(op.AttentionOutGrad), deltas, operand(op.AttentionBiasGrad),
+		t.problem, [3]int32{int32(shape[0]), int32(shape[1]), int32(shape[2])}, t.d.Batch)
 }
 
 func planTiledAttention(b *builder, d op.Attention) error {
-	const threads, lanes = 128, 16
 	p, err := newAttentionProblem(&d)
 	if err != nil {
 		return err
 	}
-	named := func(name string) kernel {
-		return kernel{"attention_tiled.cu", name, defines{"T": d.Type, "BACKWARD": d.Backward}}
-	}
-	wide := d.Type.Wide()
-	tile := lanes * op.VectorBytes / wide.Size()
-	launch := func(name string, ownsKeys bool, features int, tensors ...any) {
-		schedule, g := b.scheduleAttention(&d, ownsKeys, tile, threads)
-		g.blocks[1] = op.CeilDiv(features, tile)
-		b.launch(named(name), g, append(attentionInputs(&d, tensors...), p, schedule, scalar{0, wide}, maskKind(&d))...)
-	}
+	t := tiledAttention{b, &d, p}
 	if !d.Backward {
-		launch("attention_forward", false, d.ValueDim, operand(op.AttentionOut), operandIf(d.SaveLSE, op.AttentionLSE))
+		t.launchWalk("attention_forward", false, d.ValueDim, attentionOutputs(&d)...)
 		return nil
 	}
-	lse, grad, deltas := operand(op.AttentionLSE), operand(op.AttentionOutGrad), b.scratch(d.Batch*d.Heads*d.Queries*wide.Size())
-	schedule, g := b.scheduleAttention(&d, false, threads/lanes, threads)
-	b.launch(named("attention_deltas"), g, operand(op.AttentionOut), grad, deltas, p, schedule)
-	launch("attention_queries", false, d.Dim, lse, grad, deltas, operand(op.AttentionQGrad))
-	launch("attention_keys", true, max(d.Dim, d.ValueDim), lse, grad, deltas, operand(op.AttentionKGrad), operand(op.AttentionVGrad))
+	lse, grad, deltas := operand(op.AttentionLSE), operand(op.AttentionOutGrad), t.sumDeltas()
+	t.launchWalk("attention_queries", false, d.Dim, lse, grad, deltas, operand(op.AttentionQGrad))
+	t.launchWalk("attention_keys", true, max(d.Dim, d.ValueDim), lse, grad, deltas, operand(op.AttentionKGrad), operand(op.AttentionVGrad))
+	if d.HasBiasGrad() {
+		t.sumBiasGradient(deltas)
+	}
 	return nil
 }

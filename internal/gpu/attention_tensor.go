@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -51,7 +52,8 @@ func tensorAttentionRefusal(arch int, d *op.Attention) error {
 	const (
 		chunk        = 8
 		widestStride = 1 << 23 // A tile's offsets have 32 bits.
-		anyAlignment = 1<<op.AttentionMask | 1<<op.AttentionLSE
+		anyAlignment = 1<<op.AttentionMask | 1<<op.AttentionLSE |
+			1<<op.AttentionBias | 1<<op.AttentionBiasGrad | 1<<op.AttentionState | 1<<op.AttentionCorrection
 	)
 	switch {
 	case arch < 80:
@@ -60,8 +62,8 @@ func tensorAttentionRefusal(arch int, d *op.Attention) error {
 		return backend.Refuse("needs float16 or bfloat16")
 	case d.Dim%chunk != 0 || d.ValueDim%chunk != 0 || paddedDim(d) > attentionWidest:
 		return backend.Refuse("needs head sizes that are multiples of %d, up to %d", chunk, attentionWidest)
-	case max(d.MaskStrides[2], d.MaskStrides[3]) > math.MaxInt32:
-		return backend.Refuse("needs the mask's strides to be below 2³¹")
+	case max(d.MaskStrides[2], d.MaskStrides[3], d.BiasStrides[2], d.BiasStrides[3]) > math.MaxInt32:
+		return backend.Refuse("needs the strides of the mask and the bias to be below 2³¹")
 	}
 	for i, o := range d.Operands() {
 		if o.Role == op.Absent || op.OperandSet(anyAlignment).Has(i) {
@@ -93,15 +95,18 @@ func (s attentionShapes) plan(b *builder, d op.Attention) error {
 		schedule, g := b.scheduleAttention(&d, ownsKeys, shape.rows(), shape.teams*attentionTeam)
 		g.sharedBytes = shape.sharedBytes(&d, ownsKeys)
 		k := kernel{name + ".cu", name, shape.defines(&d, s.wgmma)}
-		b.launch(k, g, append(attentionInputs(&d, tensors...), p, schedule, scalar{0, op.Float32})...)
+		b.launch(k, g, attentionArguments(&d, append(tensors, p, schedule)...)...)
 	}
 	if !d.Backward {
-		launch("attention_forward", s.forward, false, operand(op.AttentionOut), operandIf(d.SaveLSE, op.AttentionLSE))
+		launch("attention_forward", s.forward, false, attentionOutputs(&d)...)
 		return nil
 	}
 	grad, notes := operand(op.AttentionOutGrad), b.scratch(d.Batch*d.Heads*2*int(p.noteStride)*op.Float32.Size())
 	launch("attention_queries", s.queries, false, operand(op.AttentionOut), operand(op.AttentionLSE), grad, notes, operand(op.AttentionQGrad))
 	launch("attention_keys", s.keys, true, operand(op.AttentionLSE), grad, notes, operand(op.AttentionKGrad), operand(op.AttentionVGrad))
+	if t := (tiledAttention{b, &d, p}); d.HasBiasGrad() {
+		t.sumBiasGradient(t.sumDeltas())
+	}
 	return nil
 }
 
@@ -113,13 +118,15 @@ func (s attentionShape) sharedBytes(d *op.Attention, withNotes bool) int {
 }
 
 func (s attentionShape) defines(d *op.Attention, wgmma bool) defines {
-	masked, mask := d.MaskType != op.Invalid, op.Uint8
-	if d.MaskType.IsFloat() {
-		mask = d.MaskType
+	mask, bias := addends(d)
+	masked, maskType := mask.dtype != op.Invalid, op.Uint8
+	if mask.dtype.IsFloat() {
+		maskType = mask.dtype
 	}
 	return defines{
 		"T": d.Type, "DIM": paddedDim(d), "WGMMA": wgmma,
 		"TEAMS": s.teams, "RESIDENT": s.blocks, "STEP": s.step, "STAGES": s.stages, "HELD": s.held, "EARLY": s.early,
-		"MASKED": masked, "MASK": mask, "BY_KEY": masked && (d.MaskStrides[2] == 0 || d.Queries == 1),
+		"MASKED": masked, "MASK": maskType, "BY_KEY": masked && (mask.strides.Token == 0 || d.Queries == 1),
+		"BIASED": bias.dtype != op.Invalid, "BIAS": cmp.Or(bias.dtype, d.Type), "DROPOUT": d.Dropout,
 	}
 }

@@ -33,6 +33,8 @@ func ownAttentionCases() (cases []optest.Case) {
 			add(d, 1)
 			d.MaskType, d.MaskStrides = op.Bool, [4]int{d.Keys * d.Heads, d.Keys, 0, 1}
 			add(d, 1)
+			d.Dropout, d.SaveCorrection = true, !backward
+			add(optest.WithBias(d, op.Float32, [3]int{1, d.Heads, d.Queries}), 1)
 		}
 		if !backward {
 			add(optest.Attention(op.Float16, 1, 2, 100, 900, 64, false, false), 6)
@@ -84,6 +86,17 @@ func benchmarkedAttention() (problems []op.Desc) {
 			optest.Attention(op.Float32, 8, 12, 1024, 1024, 64, true, backward))
 	}
 	return append(problems, padded(op.Float16, 1, 128), padded(op.Float16, 64, 128))
+}
+
+func BenchmarkAttentionExtras(b *testing.B) {
+	for _, backward := range []bool{false, true} {
+		plain := optest.Attention(op.BFloat16, 16, 12, 512, 512, 64, false, backward)
+		dropping := plain
+		dropping.Dropout = true
+		for _, d := range []op.Attention{plain, dropping, optest.WithBias(plain, plain.Type, [3]int{1, 12, 512})} {
+			benchmarkPlans(b, d.String(), d)
+		}
+	}
 }
 
 func BenchmarkAttention(b *testing.B) {

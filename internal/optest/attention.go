@@ -19,9 +19,9 @@ func Attention(t op.DType, batch, heads, queries, keys, dim int, causal, backwar
 	return d
 }
 
-// AttentionCase gives a problem the usual scale.
+// AttentionCase gives a problem the usual scale, and has any dropout take a quarter of the weights.
 func AttentionCase(d op.Attention) Case {
-	return Case{Desc: d, Scalars: []float64{1 / math.Sqrt(float64(d.Dim))}}
+	return Case{Desc: d, Scalars: []float64{1 / math.Sqrt(float64(d.Dim)), 0.25, 4.0 / 3}}
 }
 
 func denseHeads(heads, tokens, dim int) op.HeadStrides {
@@ -99,7 +99,60 @@ func attentionCases() []Case {
 		}
 		add("large scores", Attention(t, 1, 1, 3, 200, 64, false, false), values{q: {16}, k: {8}}, nil)
 	}
-	return append(cases, attentionOutlierCases()...)
+	return slices.Concat(cases, attentionBiasCases(), attentionOutlierCases())
+}
+
+// WithBias gives a problem a dense bias of the shape [shape..., Keys] and, in a backward pass, its gradient.
+func WithBias(d op.Attention, t op.DType, shape [3]int) op.Attention {
+	dense := op.Dense(t, shape[0], shape[1], shape[2], d.Keys)
+	l, _ := dense.Broadcast([]int{d.Batch, d.Heads, d.Queries, d.Keys})
+	if d.BiasType, d.BiasStrides = t, [4]int(l.Strides[:4]); d.Backward {
+		d.BiasGrad = shape
+	}
+	return d
+}
+
+// attentionBiasCases have a bias, dropout or a correction.
+func attentionBiasCases() (cases []Case) {
+	const queries, keys, used = 70, 135, 101
+	add := func(d op.Attention, inputs values) Case {
+		c := AttentionCase(d)
+		c.Inputs = inputs
+		cases = append(cases, c)
+		return c
+	}
+	unused := slices.Concat(make([]float64, used), slices.Repeat([]float64{-inf}, keys-used))
+	for _, t := range []op.DType{op.Float32, op.BFloat16} {
+		for _, backward := range []bool{false, true} {
+			d := Attention(t, 2, 2, queries, keys, 64, false, backward)
+			d.KVHeads, d.Dropout = 1, true
+			add(d, values{op.AttentionState: {1<<40 + 5, 1<<32 - 70}})
+			d.MaskType, d.MaskStrides, d.SaveCorrection = t, [4]int{keys, 0, 0, 1}, !backward
+			for _, shape := range [][3]int{{2, 2, queries}, {2, 1, queries}, {2, 2, 1}, {1, 1, 1}} {
+				add(WithBias(d, t, shape), nil)
+			}
+			d.Causal, d.Offset = true, 40
+			c := add(WithBias(d, t, [3]int{1, 2, queries}), values{op.AttentionMask: unused})
+			for _, operand := range []int{op.AttentionK, op.AttentionV} {
+				cases = append(cases, c.With("the unused tokens", Outlier{operand, box([]int{2, 1, keys, 64}, every, every, [2]int{used, keys}, every), nan}))
+			}
+			cases = append(cases, c.With("the unused keys", Outlier{op.AttentionBias, box([]int{2, 2, queries, keys}, every, every, every, [2]int{used, keys}), nan}))
+
+			d = Attention(t, 2, 4, 1, keys, 64, true, backward)
+			d.KVHeads, d.Offset, d.Dropout = 2, 120, true
+			c = add(WithBias(d, t, [3]int{1, 4, 1}), values{op.AttentionBias: unused})
+			cases = append(cases, c.With("an unused token", Outlier{op.AttentionK, []int{64 * used}, nan}))
+		}
+		d := Attention(t, 1, 1, 3, keys, 64, false, false)
+		d.MaskType, d.MaskStrides, d.SaveCorrection = t, [4]int{0, 0, 0, 1}, true
+		for _, huge := range []float64{-0x1p30, -0x1p127} {
+			c := AttentionCase(d)
+			c.Name, c.Inputs = "a huge mask on a whole row", values{op.AttentionQ: {0}, op.AttentionMask: {huge}}
+			c.Want = values{op.AttentionCorrection: {1.0 / keys}}
+			cases = append(cases, c)
+		}
+	}
+	return cases
 }
 
 func drawAttention(t *rapid.T) Case {
@@ -129,6 +182,11 @@ func drawAttention(t *rapid.T) Case {
 			d.MaskStrides = [4]int{d.Keys, 0, 0, 1}
 		}
 	}
+	// Only one head size gets these, as each combination costs a GPU a compilation.
+	if d.Dim == 64 && oneIn(t, 2) {
+		d = WithBias(d, oneOf(t, d.Type, d.Type.Wide()), [3]int{oneOf(t, 1, d.Batch), oneOf(t, 1, d.Heads), oneOf(t, 1, d.Queries)})
+	}
+	d.Dropout, d.SaveCorrection = d.Dim == 64 && oneIn(t, 2), d.SaveLSE && oneIn(t, 2)
 	c := AttentionCase(d)
 	c.Scalars[0] *= oneOf(t, 1.0, 1, 3, -1)
 	return c

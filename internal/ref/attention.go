@@ -32,10 +32,43 @@ func logSumExp(x []float64) float64 {
 }
 
 func init() {
-	defineTotal(func(d op.Attention, args [][]float64, scalars []float64) { attention(d, args, scalars[0]) })
+	defineTotal(func(d op.Attention, args [][]float64, scalars []float64) { attention(d, args, scalars) })
 }
 
-func attention(d op.Attention, args [][]float64, scale float64) {
+// dropoutFactor is what dropout multiplies a pair's weight by. Pairs are numbered in row-major order.
+func dropoutFactor(d *op.Attention, state, scalars []float64, pair int) float64 {
+	if !d.Dropout {
+		return 1
+	}
+	if word := op.Philox(uint64(state[0]), uint64(state[1])+uint64(pair/4))[pair%4]; float64(word>>8)/(1<<24) < scalars[1] {
+		return 0
+	}
+	return scalars[2]
+}
+
+// biasGradRow returns the row of the bias's gradient to which a query adds.
+func biasGradRow(d *op.Attention, query int) int {
+	b := d.BiasGrad
+	return (query/d.Queries/d.Heads%b[0]*b[1]+query/d.Queries%d.Heads%b[1])*b[2] + query%d.Queries%b[2]
+}
+
+// correction returns what makes up for the rounding of a query's log-sum-exp to the type t.
+func correction(t op.DType, scores []float64, lse float64) float64 {
+	if math.IsInf(lse, -1) {
+		return 1
+	}
+	if t == op.Float32 {
+		lse = float64(float32(lse))
+	}
+	total := 0.0
+	for _, score := range scores {
+		total += math.Exp(score - lse)
+	}
+	return 1 / total
+}
+
+func attention(d op.Attention, args [][]float64, scalars []float64) {
+	scale := scalars[0]
 	narrow := func(position, row int) []float64 { return args[position][row*d.Dim:][:d.Dim] }
 	wide := func(position, row int) []float64 { return args[position][row*d.ValueDim:][:d.ValueDim] }
 	for position, o := range d.Operands() {
@@ -48,11 +81,15 @@ func attention(d op.Attention, args [][]float64, scale float64) {
 		firstKey := query / d.Queries / d.Group() * d.Keys
 		for j := range scores {
 			mask := at(args[op.AttentionMask], query*d.Keys+j)
+			bias := at(args[op.AttentionBias], query*d.Keys+j)
 			if j >= d.Visible(query%d.Queries) || d.MaskType == op.Bool && mask == 0 || !d.Plain && math.IsInf(mask, -1) {
 				scores[j] = math.Inf(-1)
 				continue
 			}
-			if scores[j] = scale * inner(narrow(op.AttentionQ, query), narrow(op.AttentionK, firstKey+j)); d.MaskType != op.Bool {
+			if scores[j] = bias; !math.IsInf(bias, -1) {
+				scores[j] += scale * inner(narrow(op.AttentionQ, query), narrow(op.AttentionK, firstKey+j))
+			}
+			if d.MaskType != op.Bool {
 				scores[j] += mask
 			}
 		}
@@ -61,6 +98,9 @@ func attention(d op.Attention, args [][]float64, scale float64) {
 			lse = args[op.AttentionLSE][query]
 		} else if d.SaveLSE {
 			args[op.AttentionLSE][query] = lse
+		}
+		if d.SaveCorrection {
+			args[op.AttentionCorrection][query] = correction(d.Type.Wide(), scores, lse)
 		}
 		if !d.Plain && math.IsInf(lse, -1) {
 			continue
@@ -75,16 +115,19 @@ func attention(d op.Attention, args [][]float64, scale float64) {
 			if !d.Plain && math.IsInf(score, -1) {
 				continue
 			}
-			key, p := firstKey+j, math.Exp(score-lse)
+			key, p, m := firstKey+j, math.Exp(score-lse), dropoutFactor(&d, args[op.AttentionState], scalars, query*d.Keys+j)
 			if !d.Backward {
-				addScaled(out, probabilities[j]/total, wide(op.AttentionV, key))
+				addScaled(out, m*probabilities[j]/total, wide(op.AttentionV, key))
 				continue
 			}
 			dout := wide(op.AttentionOutGrad, query)
-			ds := p * (inner(dout, wide(op.AttentionV, key)) - inner(dout, out))
+			ds := p * (m*inner(dout, wide(op.AttentionV, key)) - inner(dout, out))
+			if d.HasBiasGrad() {
+				args[op.AttentionBiasGrad][biasGradRow(&d, query)*d.Keys+j] += ds
+			}
 			addScaled(narrow(op.AttentionQGrad, query), scale*ds, narrow(op.AttentionK, key))
 			addScaled(narrow(op.AttentionKGrad, key), scale*ds, narrow(op.AttentionQ, query))
-			addScaled(wide(op.AttentionVGrad, key), p, dout)
+			addScaled(wide(op.AttentionVGrad, key), m*p, dout)
 		}
 	}
 }

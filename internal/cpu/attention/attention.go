@@ -54,6 +54,7 @@ type problem[T float] struct {
 
 	widen, scale, transposeKeyed, transposeValued, untranspose, checksum rowwise.Kernel
 	masks
+	dropout dropout
 
 	// Each worker has so many elements of the workspace, with these at fixed places in them.
 	workerElements                           int
@@ -74,14 +75,14 @@ func newProblem[T float](m *host.Machine, d op.Attention) problem[T] {
 	p.widen, p.untranspose = rowwise.Copy(m.ISA, d.Type, 1, wide), rowwise.Copy(m.ISA, wide, blockQueries, wide)
 	p.transposeKeyed, p.transposeValued = rowwise.Copy(m.ISA, wide, p.width, wide), rowwise.Copy(m.ISA, wide, p.wideWidth, wide)
 	b = rowwise.New(m.ISA, d.Type)
-	p.checksum, p.masks = b.Sum(b.Wide()).Compile(), compileMasks(m.ISA, &d)
+	p.checksum = b.Sum(b.Wide()).Compile()
 
 	p.queryRows, p.queries, p.scores = p.reserve(blockQueries, p.width), p.reserve(d.Dim, blockQueries), p.reserve(blockKeys, blockQueries)
 	if p.stages {
 		p.keys, p.values = p.reserve(blockKeys, p.width), p.reserve(blockKeys, p.wideWidth)
 	}
-	if p.transposesMask {
-		p.mask = p.reserve(blockKeys, blockQueries)
+	if p.compileMasks(m.ISA); d.Dropout {
+		p.compileDropout(m.ISA)
 	}
 	return p
 }
@@ -135,9 +136,12 @@ func (b *block[T]) own(operand int, s op.HeadStrides) rowwise.Rows {
 	return b.tokens(b.call, operand, s, b.batch, b.head, b.query)
 }
 
-func (b *block[T]) lse() []T {
-	all := backend.Slice[T](b.call.Args[op.AttentionLSE], b.Batch*b.Heads*b.Queries)
-	return all[(b.batch*b.Heads+b.head)*b.Queries+b.query:][:b.count]
+// firstRow is the position of the block's first query among those of all heads.
+func (b *block[T]) firstRow() int { return (b.batch*b.Heads+b.head)*b.Queries + b.query }
+
+// ownValues returns the block's part of an operand that has one value for each query.
+func (b *block[T]) ownValues(operand int) []T {
+	return backend.Slice[T](b.call.Args[operand], b.Batch*b.Heads*b.Queries)[b.firstRow():][:b.count]
 }
 
 // transpose turns a row for each query into a lane for each. Spare lanes get

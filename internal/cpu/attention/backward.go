@@ -24,6 +24,8 @@ type backward[T float] struct {
 
 	outGradRows, outGrads, scoreGrads, queryGrads region
 	lses, deltas                                  region
+
+	biasPass
 }
 
 func planBackward[T float](m *host.Machine, d op.Attention) *backend.Plan {
@@ -37,15 +39,21 @@ func planBackward[T float](m *host.Machine, d op.Attention) *backend.Plan {
 	g.outGradRows, g.outGrads = g.reserve(blockQueries, g.wideWidth), g.reserve(d.ValueDim, blockQueries)
 	g.scoreGrads, g.queryGrads = g.reserve(blockKeys, blockQueries), g.reserve(d.Dim, blockQueries)
 	g.lses, g.deltas = g.perQuery(), g.perQuery()
+	if d.HasBiasGrad() {
+		g.planBiasPass(m.ISA)
+	}
 	g.reserveCareful()
 	g.compile(m.ISA)
 
-	part, join := g.part, g.join
+	part, join, sumBias := g.part, g.join, g.sumBias
 	return &backend.Plan{
 		Workspace: (m.Threads*g.workerElements + slots*g.slotElements()) * g.size,
 		Run: func(s backend.Stream, call *backend.Call) error {
 			if host.For(s, heads*g.parts, part, call, 0); g.parts > 1 {
 				host.For(s, heads*op.CeilDiv(g.Keys, joinKeys), join, call, 0)
+			}
+			if g.biasTasks > 0 {
+				host.For(s, g.biasTasks, sumBias, call, 0)
 			}
 			return nil
 		},
@@ -115,11 +123,21 @@ func (g *backward[T]) load(b *block[T]) {
 	b.transpose(g.transposeValued, g.outGradRows, g.outGrads)
 	g.dot.Run(b.count, g.ValueDim, b.at(g.outGradRows, 0), b.own(op.AttentionOut, g.Out), rowwise.Of(b.lanesOf(g.deltas), 1))
 	lses := b.lanesOf(g.lses)
-	for i, lse := range b.lse() {
+	for i, lse := range b.ownValues(op.AttentionLSE) {
 		if lses[i] = lse; lse == T(math.Inf(-1)) { // Taking +Inf from the scores gives weights of 0.
 			lses[i] = -lse
 		}
 	}
+}
+
+// differentiateSpan has a kernel turn a span's scores into p, and leave ds in scoreGrads.
+func (g *backward[T]) differentiateSpan(b *block[T], s *span, differentiate rowwise.Kernel) {
+	queries, weights, scoreGrads := b.count-s.lane, b.at(g.scores, s.lane), b.at(g.scoreGrads, s.lane)
+	if g.multiply(scoreGrads, nil, asRows(s.values, g.size), b.at(g.outGrads, s.lane), s.count, queries, g.ValueDim); g.Dropout {
+		b.drawKept(s)
+		b.drop(s, g.scoreGrads)
+	}
+	differentiate.Run(s.count, queries, weights, b.at(g.lses, s.lane), scoreGrads, b.at(g.deltas, s.lane), weights, scoreGrads)
 }
 
 // propagate writes a block's dq, which it also leaves unscaled in queryRows, and adds its share to dk and dv.
@@ -128,9 +146,9 @@ func (g *backward[T]) propagate(b *block[T], keyGrads, valueGrads []T) {
 	var s span
 	var keep unsafe.Pointer
 	for ; b.next(&s); keep = ones {
-		queries, weights, scoreGrads := b.count-s.lane, b.at(g.scores, s.lane), b.at(g.scoreGrads, s.lane)
-		g.multiply(scoreGrads, nil, asRows(s.values, g.size), b.at(g.outGrads, s.lane), s.count, queries, g.ValueDim)
-		g.differentiate.Run(s.count, queries, weights, b.at(g.lses, s.lane), scoreGrads, b.at(g.deltas, s.lane), weights, scoreGrads)
+		if g.differentiateSpan(b, &s, g.differentiate); g.Dropout {
+			b.drop(&s, g.scores)
+		}
 		if b.careful {
 			b.clearHidden(&s, g.scores)
 			b.clearHidden(&s, g.scoreGrads)

@@ -18,7 +18,7 @@ type forward[T float] struct {
 	// lowest is where the peaks start. As it is finite, a hidden score weighs 0, and not NaN.
 	lowest []T
 
-	raise, weigh, merge, conclude, write rowwise.Kernel
+	raise, weigh, merge, conclude, correct, write rowwise.Kernel
 
 	sums, outRows                           region
 	peak, oldPeak, total, spanTotal, shrink region
@@ -26,6 +26,7 @@ type forward[T float] struct {
 
 func planForward[T float](m *host.Machine, d op.Attention) *backend.Plan {
 	f := &forward[T]{problem: newProblem[T](m, headsAsQueries(d))}
+	f.dropout.rowLength = d.Keys // headsAsQueries leaves out the keys that no query sees.
 	lowest := -math.MaxFloat32
 	if d.Type == op.Float64 {
 		lowest = -math.MaxFloat64
@@ -55,6 +56,7 @@ func headsAsQueries(d op.Attention) op.Attention {
 	d.Q.Head, d.Q.Token = d.Q.Head*group, d.Q.Head
 	d.Out.Head, d.Out.Token = d.Out.Head*group, d.Out.Head
 	d.MaskStrides[1], d.MaskStrides[2] = d.MaskStrides[1]*group, d.MaskStrides[1]
+	d.BiasStrides[1], d.BiasStrides[2] = d.BiasStrides[1]*group, d.BiasStrides[1]
 	return d
 }
 
@@ -81,6 +83,12 @@ func (f *forward[T]) compile(isa host.ISA) {
 		share = expr.Select(total, share, zero)
 	}
 	f.conclude = b.Keep(peak.Add(total.Then(expr.OpLog)), share).Compile()
+
+	if f.SaveCorrection {
+		b = rowwise.New(isa, f.Type)
+		lse, peak, share := b.Wide(), b.Wide(), b.Wide()
+		f.correct = b.Keep(expr.Select(share, lse.Sub(peak).Then(expr.OpExp).Mul(share), expr.Const(1))).Compile()
+	}
 
 	b = rowwise.New(isa, f.Type)
 	f.write = b.Store(f.Type, b.Wide().Mul(b.PerRow())).Compile()
@@ -115,6 +123,10 @@ func (f *forward[T]) attend(b *block[T]) {
 		if s.first == 0 {
 			shrink.First = nil
 		}
+		if f.Dropout {
+			b.drawKept(&s)
+			b.drop(&s, f.scores)
+		}
 		b.mixKeys(&s, f.sums, shrink.First, f.scores, s.values)
 	}
 	if s.first == 0 {
@@ -124,10 +136,14 @@ func (f *forward[T]) attend(b *block[T]) {
 }
 
 func (f *forward[T]) finish(b *block[T]) {
-	peak, total := b.at(f.peak, 0), b.at(f.total, 0)
-	f.conclude.Run(1, b.count, peak, total, peak, total)
+	// The lse takes the place of the old peak, and the total is inverted in place.
+	peak, total, lse := b.at(f.peak, 0), b.at(f.total, 0), b.at(f.oldPeak, 0)
+	f.conclude.Run(1, b.count, peak, total, lse, total)
 	if f.SaveLSE {
-		copy(b.lse(), b.lanesOf(f.peak))
+		copy(b.ownValues(op.AttentionLSE), b.lanesOf(f.oldPeak))
+	}
+	if f.SaveCorrection {
+		f.correct.Run(1, b.count, lse, peak, total, rowwise.Of(b.ownValues(op.AttentionCorrection), 0))
 	}
 	f.write.Run(b.count, f.ValueDim, b.at(f.outRows, 0), rowwise.Of(b.lanesOf(f.total), 1), b.own(op.AttentionOut, f.Out))
 }

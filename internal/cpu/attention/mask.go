@@ -10,12 +10,22 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-// masks holds what hides scores: the causal rule, and the caller's mask.
+// masks holds what changes the scores: the bias, the caller's mask, and the causal rule.
 type masks struct {
-	hideLater, scaleScores, applyMask, transposeMask rowwise.Kernel
-	// transposesMask says that the mask differs from query to query.
-	transposesMask bool
-	mask           region
+	bias, mask             addend
+	hideLater, scaleScores rowwise.Kernel
+}
+
+// An addend is the mask or the bias: an operand with a value for each pair of a query and a key.
+type addend struct {
+	operand int
+	dtype   op.DType // Invalid if there is none
+	strides [4]int
+
+	apply, transpose rowwise.Kernel
+	// transposes says that it differs from query to query, so each span of it is first copied to transposed.
+	transposes bool
+	transposed region
 }
 
 // counting holds 0, 1, 2 and so on.
@@ -26,48 +36,62 @@ var counting = func() (numbers [max(blockQueries, blockKeys)]float32) {
 	return numbers
 }()
 
-func compileMasks(isa host.ISA, d *op.Attention) (m masks) {
-	hidden := expr.Const(math.Inf(-1))
-	if d.Causal {
-		b := rowwise.New(isa, d.Type)
+func (p *problem[T]) compileMasks(isa host.ISA) {
+	p.bias, p.mask = p.newAddend(isa, op.AttentionBias, p.BiasType, p.BiasStrides), p.newAddend(isa, op.AttentionMask, p.MaskType, p.MaskStrides)
+	if p.Causal {
+		b := rowwise.New(isa, p.Type)
 		score, key, query := b.Wide(), b.Strided(op.Float32, 0), b.Dense(op.Float32)
-		m.hideLater = b.Keep(expr.Select(expr.Apply(expr.OpLessEqual, key.Add(expr.Scalar(0)), query), score, hidden)).Compile()
+		p.hideLater = b.Keep(expr.Select(expr.Apply(expr.OpLessEqual, key.Add(expr.Scalar(0)), query), score, hiddenScore)).Compile()
 	}
-	if d.MaskType == op.Invalid {
-		if b := rowwise.New(isa, d.Type); d.Plain {
-			m.scaleScores = b.Keep(b.Wide().Mul(expr.Scalar(0))).Compile()
-		}
-		return m
+	if b := rowwise.New(isa, p.Type); p.Plain && p.MaskType == op.Invalid {
+		p.scaleScores = b.Keep(b.Wide().Mul(expr.Scalar(0))).Compile()
 	}
-	stride := 0
-	if m.transposesMask = d.Queries > 1 && d.MaskStrides[2] != 0; m.transposesMask {
-		m.transposeMask, stride = rowwise.Copy(isa, d.MaskType, d.MaskStrides[2], d.MaskType), 1
+}
+
+var hiddenScore = expr.Const(math.Inf(-1))
+
+func isHidden(score *expr.Expr) *expr.Expr { return expr.Apply(expr.OpLessEqual, score, hiddenScore) }
+
+func (p *problem[T]) newAddend(isa host.ISA, operand int, t op.DType, strides [4]int) addend {
+	a, stride := addend{operand: operand, dtype: t, strides: strides}, 0
+	if t == op.Invalid {
+		return a
 	}
-	b := rowwise.New(isa, d.Type)
-	score, mask := b.Wide(), b.Strided(d.MaskType, stride)
+	if a.transposes = p.Queries > 1 && strides[2] != 0; a.transposes {
+		a.transpose, a.transposed, stride = rowwise.Copy(isa, t, strides[2], t), p.reserve(blockKeys, blockQueries), 1
+	}
+	b := rowwise.New(isa, p.Type)
+	score, value := b.Wide(), b.Strided(t, stride)
 	switch {
-	case d.MaskType == op.Bool:
-		b.Keep(expr.Select(mask, score, hidden))
-	case d.Plain:
-		b.Keep(score.Mul(expr.Scalar(0)).Add(mask))
+	case t == op.Bool:
+		b.Keep(expr.Select(value, score, hiddenScore))
+	case p.Plain:
+		b.Keep(score.Mul(expr.Scalar(0)).Add(value))
 	default:
-		b.Keep(expr.Select(expr.Apply(expr.OpLessEqual, mask, hidden), hidden, score.Add(mask)))
+		b.Keep(expr.Select(isHidden(value), hiddenScore, score.Add(value)))
 	}
-	m.applyMask = b.Compile()
-	return m
+	a.apply = b.Compile()
+	return a
+}
+
+func (b *block[T]) applyAddend(a *addend, s *span) {
+	queries, size := b.count-s.lane, a.dtype.Size()
+	offset := b.batch*a.strides[0] + b.head*a.strides[1] + (b.query+s.lane)*a.strides[2] + s.first*a.strides[3]
+	values := rowwise.Rows{First: unsafe.Add(b.call.Args[a.operand].Host(), offset*size), Step: a.strides[3] * size}
+	if a.transposes {
+		a.transpose.Run(s.count, queries, values, b.at(a.transposed, 0))
+		values = b.at(a.transposed, 0)
+	}
+	a.apply.RunWith(b.call.Scalars[0], s.count, queries, b.at(b.scores, s.lane), values, b.at(b.scores, s.lane))
 }
 
 func (b *block[T]) applyMasks(s *span) {
 	query, queries := b.query+s.lane, b.count-s.lane
+	if b.BiasType != op.Invalid {
+		b.applyAddend(&b.bias, s)
+	}
 	if b.MaskType != op.Invalid {
-		strides, size := &b.MaskStrides, b.MaskType.Size()
-		offset := b.batch*strides[0] + b.head*strides[1] + query*strides[2] + s.first*strides[3]
-		mask := rowwise.Rows{First: unsafe.Add(b.call.Args[op.AttentionMask].Host(), offset*size), Step: strides[3] * size}
-		if b.transposesMask {
-			b.transposeMask.Run(s.count, queries, mask, b.at(b.mask, 0))
-			mask = b.at(b.mask, 0)
-		}
-		b.applyMask.RunWith(b.call.Scalars[0], s.count, queries, b.at(b.scores, s.lane), mask, b.at(b.scores, s.lane))
+		b.applyAddend(&b.mask, s)
 	} else if b.Plain {
 		b.scaleScores.RunWith(b.call.Scalars[0], s.count, queries, b.at(b.scores, s.lane), b.at(b.scores, s.lane))
 	}

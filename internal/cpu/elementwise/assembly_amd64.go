@@ -27,7 +27,7 @@ func transposeFast(isa host.ISA, size, rows, cols int, dst, src plane) bool {
 	return true
 }
 
-// uniformFast does the start of uniform's work, and returns how many values that is.
+// uniformFast does the start of Uniform's work, and returns how many values that is.
 func uniformFast(isa host.ISA, out []float32, seed, counter uint64) int {
 	n := len(out) &^ 31
 	if isa == host.Generic || n == 0 {

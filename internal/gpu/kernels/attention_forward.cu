@@ -49,9 +49,11 @@ struct RunningSoftmax {
     }
 };
 
-ATTENTION_KERNEL attention_forward(const T* q, const T* k, const T* v, const MASK* mask, T* out, float* lse,
-                                   const __grid_constant__ Problem p, Schedule schedule, float scale) {
+ATTENTION_KERNEL attention_forward(const T* q, const T* k, const T* v, const MASK* mask, const BIAS* bias, T* out, float* lse,
+                                   float* correction, const __grid_constant__ Problem p, Schedule schedule, float scale, DROPOUT_PARAMETERS) {
     await_earlier_kernels();
+    const Dropout dropout(DROPOUT_ARGUMENTS);
+    const Totals totals = {lse, correction};
     const KeyWalk walk(schedule);
     const Job& job = walk.job;
     Owned queries = {own_tile(0, walk.team)};
@@ -65,11 +67,12 @@ ATTENTION_KERNEL attention_forward(const T* q, const T* k, const T* v, const MAS
     Sums<DIM> sums = {};
 #pragma unroll 1
     for (const int end = walk.team_steps(p); ring.step < end; ring.advance()) {
-        const MaskTile<true> mask_tile(p, mask, job.batch, job.head, walk.top, ring.step * STEP);
+        const MaskTile<true> mask_tile(p, mask, bias, job.batch, job.head, walk.top, ring.step * STEP);
         Sums<STEP> s;
         ring.await();
         start_dots(s, queries, stage_tile(ring.stage, 0));
         ring.refill();
+        const DropoutTile<true> dropout_tile(dropout, p, job.batch, job.head, walk.top, ring.step * STEP);
         await_products<0>(s, sums);
         if (MASKED) {
             mask_tile.apply(s, scale);
@@ -81,6 +84,7 @@ ATTENTION_KERNEL attention_forward(const T* q, const T* k, const T* v, const MAS
         walk.hide(p, s, ring.step * STEP);
         softmax.follow(s, sums);
         softmax.exponentiate(s);
+        dropout_tile.apply(s, 1);  // The factor waits for the end, as float16 weights could overflow.
         Halves<STEP> weights;
         weights.round(s);
         start_mix(sums, weights, stage_tile(ring.stage, 1));
@@ -93,13 +97,11 @@ ATTENTION_KERNEL attention_forward(const T* q, const T* k, const T* v, const MAS
     for (int half = 0; half < 2; half++) {
         const float total = row_sum(softmax.total[half]);
         const int query = walk.top + own_row(half);
-        share[half] = total == 0 && !p.plain ? 0 : __fdividef(1, total);
-        if (lse && own_column() == 0 && query < p.queries) {
-            lse[p.list(job.batch, job.head) * p.queries + query] = softmax.finite_base(half) * softmax.unit + __logf(total);
-        }
+        share[half] = total == 0 && !p.plain ? 0 : __fdividef(dropout.factor, total);
+        if (own_column() == 0 && query < p.queries) totals.write(p.row(job.batch, job.head, query), softmax.finite_base(half) * softmax.unit, total);
     }
     Tokens(out, p.out, job.batch, job.head, p.queries, p.value_dim).write(walk.top, sums, share[0], share[1]);
     if (p.plain) return;
-    const TensorRedo redo = {p, q, k, v, {mask}, scale, job.batch, 0, DIM};
-    redo_rows(rows_with_nan(sums), walk.top, p.queries, [&](int query) { redo.result(out, lse, job.head, query); });
+    const TensorRedo redo = {p, q, k, v, {p, mask, bias}, dropout, scale, job.batch, 0, DIM};
+    redo_rows(rows_with_nan(sums), walk.top, p.queries, [&](int query) { redo.result(out, totals, job.head, query); });
 }

@@ -21,8 +21,21 @@ INLINE void hide(const Problem& p, Sums<STEP>& s, int top, int first) {
     for (int i = 0; i < s.SIZE; i++) s[i] = s.column_step(i) - 8 * s.half_of(i) < hidden ? -INFINITY : s[i];
 }
 
-ATTENTION_KERNEL attention_keys(const T* q, const T* k, const T* v, const MASK* mask, const float* lse, const T* dout,
-                                const float* notes, T* dk, T* dv, const __grid_constant__ Problem p, Schedule schedule, float scale) {
+// round_kept rounds the weights that dropout keeps, without its factor, and leaves s as it is.
+INLINE void round_kept(Halves<STEP>& weights, Sums<STEP>& s, const DropoutTile<false>& dropout_tile) {
+    if constexpr (DROPOUT) {
+        Sums<STEP> kept = s;
+        dropout_tile.apply(kept, 1);
+        weights.round(kept);
+    } else {
+        weights.round(s);
+    }
+}
+
+ATTENTION_KERNEL attention_keys(const T* q, const T* k, const T* v, const MASK* mask, const BIAS* bias, const float* lse, const T* dout,
+                                const float* notes, T* dk, T* dv,
+                                const __grid_constant__ Problem p, Schedule schedule, float scale, DROPOUT_PARAMETERS) {
+    const Dropout dropout(DROPOUT_ARGUMENTS);
     const Job job(schedule, false);
     const int team = team_index(), team_top = job.tile * BLOCK_ROWS + team * TEAM_ROWS, top = team_top + warp_offset();
     Owned keys = {own_tile(0, team)}, values = {own_tile(1, team)};
@@ -49,13 +62,14 @@ ATTENTION_KERNEL attention_keys(const T* q, const T* k, const T* v, const MASK* 
     key_sums.pin(), value_sums.pin();
 #pragma unroll 1
     for (Cursor now = {team_tile * STEP}; ring.step < ring.steps; ring.advance(), now.advance(p)) {
-        const MaskTile<false> mask_tile(p, mask, job.batch, first_head + now.member, top, now.first);
+        const MaskTile<false> mask_tile(p, mask, bias, job.batch, first_head + now.member, top, now.first);
         const float* own_notes = stage_notes(ring.stage) + own_column();
         Sums<STEP> s, ds;
         ring.await();
         start_dots(s, keys, stage_tile(ring.stage, 0));
         start_dots(ds, values, stage_tile(ring.stage, 1));
         ring.refill();
+        const DropoutTile<false> dropout_tile(dropout, p, job.batch, first_head + now.member, top, now.first);
         await_products<1>(s);
         if (MASKED) mask_tile.apply(s, scale);
 #pragma unroll
@@ -65,15 +79,16 @@ ATTENTION_KERNEL attention_keys(const T* q, const T* k, const T* v, const MASK* 
         for (int i = 0; i < s.SIZE; i++) s[i] = power_of_two(s[i]);
         Halves<STEP> weights, grad_weights;
         if (EARLY) {
-            weights.round(s);
+            round_kept(weights, s, dropout_tile);
             start_mix(value_sums, weights, stage_tile(ring.stage, 1));
         }
         await_products<EARLY>(ds);
+        dropout_tile.apply(ds, dropout.factor);
 #pragma unroll
         for (int i = 0; i < s.SIZE; i++) ds[i] = s[i] * (ds[i] - load<2>(own_notes + STEP + i / 4 * 8)[i % 2]);
         grad_weights.round(ds);
         if (!EARLY) {
-            weights.round(s);
+            round_kept(weights, s, dropout_tile);
             start_mix(value_sums, weights, stage_tile(ring.stage, 1));
         }
         start_mix(key_sums, grad_weights, stage_tile(ring.stage, 0));
@@ -81,8 +96,8 @@ ATTENTION_KERNEL attention_keys(const T* q, const T* k, const T* v, const MASK* 
     }
     await_products<0>(key_sums, value_sums);
     Tokens(dk, p.dk, job.batch, job.head, p.keys, p.dim).write(top, key_sums, scale, scale);
-    Tokens(dv, p.dv, job.batch, job.head, p.keys, p.value_dim).write(top, value_sums, 1, 1);
-    const TensorRedo redo = {p, q, k, v, {mask}, scale, job.batch, 0, DIM};
+    Tokens(dv, p.dv, job.batch, job.head, p.keys, p.value_dim).write(top, value_sums, dropout.factor, dropout.factor);
+    const TensorRedo redo = {p, q, k, v, {p, mask, bias}, dropout, scale, job.batch, 0, DIM};
     redo_rows(rows_with_nan(key_sums) | rows_with_nan(value_sums), top, p.keys, [&](int key) {
         redo.key_gradients({dout, lse, notes + p.note_stride, 2 * p.note_stride}, dk, dv, job.head, key);
     });

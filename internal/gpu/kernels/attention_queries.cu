@@ -17,8 +17,10 @@ INLINE float read_delta(const Tokens& out, const Tokens& grads, int query) {
     return sum;
 }
 
-ATTENTION_KERNEL attention_queries(const T* q, const T* k, const T* v, const MASK* mask, const T* out, const float* lse, const T* dout,
-                                   float* notes, T* dq, const __grid_constant__ Problem p, Schedule schedule, float scale) {
+ATTENTION_KERNEL attention_queries(const T* q, const T* k, const T* v, const MASK* mask, const BIAS* bias, const T* out, const float* lse,
+                                   const T* dout, float* notes, T* dq,
+                                   const __grid_constant__ Problem p, Schedule schedule, float scale, DROPOUT_PARAMETERS) {
+    const Dropout dropout(DROPOUT_ARGUMENTS);
     const KeyWalk walk(schedule);
     const Job& job = walk.job;
     const Tokens results(out, p.out, job.batch, job.head, p.queries, p.value_dim), grads(dout, p.dout, job.batch, job.head, p.queries, p.value_dim);
@@ -45,12 +47,13 @@ ATTENTION_KERNEL attention_queries(const T* q, const T* k, const T* v, const MAS
     Sums<DIM> sums = {};
 #pragma unroll 1
     for (const int end = walk.team_steps(p); ring.step < end; ring.advance()) {
-        const MaskTile<true> mask_tile(p, mask, job.batch, job.head, walk.top, ring.step * STEP);
+        const MaskTile<true> mask_tile(p, mask, bias, job.batch, job.head, walk.top, ring.step * STEP);
         Sums<STEP> s, ds;
         ring.await();
         start_dots(s, own_queries, stage_tile(ring.stage, 0));
         start_dots(ds, own_grads, stage_tile(ring.stage, 1));
         ring.refill();
+        const DropoutTile<true> dropout_tile(dropout, p, job.batch, job.head, walk.top, ring.step * STEP);
         await_products<1>(s);
         if (MASKED) mask_tile.apply(s, scale);
 #pragma unroll
@@ -59,6 +62,7 @@ ATTENTION_KERNEL attention_queries(const T* q, const T* k, const T* v, const MAS
 #pragma unroll
         for (int i = 0; i < s.SIZE; i++) s[i] = power_of_two(s[i]);
         await_products<0>(ds);
+        dropout_tile.apply(ds, dropout.factor);
 #pragma unroll
         for (int i = 0; i < s.SIZE; i++) s[i] *= ds[i] - delta[s.half_of(i)];
         Halves<STEP> weights;
@@ -68,7 +72,7 @@ ATTENTION_KERNEL attention_queries(const T* q, const T* k, const T* v, const MAS
     await_products<0>(sums);
     ring.idle_until(ring.steps);
     Tokens(dq, p.dq, job.batch, job.head, p.queries, p.dim).write(walk.top, sums, scale, scale);
-    const TensorRedo redo = {p, q, k, v, {mask}, scale, job.batch, 0, DIM};
+    const TensorRedo redo = {p, q, k, v, {p, mask, bias}, dropout, scale, job.batch, 0, DIM};
     redo_rows(rows_with_nan(sums), walk.top, p.queries, [&](int query) {
         redo.query_gradient({dout, lse, notes + p.note_stride, 2 * p.note_stride}, dq, job.head, query);
     });

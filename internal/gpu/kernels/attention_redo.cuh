@@ -13,7 +13,7 @@ struct Term {
 };
 
 // A Redo computes up to 128 features of a row, with all the lanes of a warp. Tokens can be read CHUNK
-// features at a time. Bias gives what the mask adds to a score, from an offset in the mask.
+// features at a time. Bias gives what the mask and the bias add to the score of a pair.
 template <int CHUNK, class Bias> struct Redo {
     typedef Wide<T> Real;
     static constexpr int LANE_FEATURES = 4;
@@ -21,6 +21,7 @@ template <int CHUNK, class Bias> struct Redo {
     const Problem& p;
     const T *q, *k, *v;
     Bias bias;
+    Dropout dropout;
     Real scale;
     int batch, first_feature, end_feature;
 
@@ -43,7 +44,7 @@ template <int CHUNK, class Bias> struct Redo {
 
     // score is -Inf for a hidden pair.
     INLINE Real score(int head, int query, int key) const {
-        const Real added = key < p.keys_seen(query + 1) ? bias(p.mask.at(batch, head, query) + key * p.mask_key) : -INFINITY;
+        const Real added = key < p.keys_seen(query + 1) ? bias(batch, head, query, key) : -INFINITY;
         return added == -INFINITY ? added : dot(query_at(head, query), key_at(head, key), p.dim) * scale + added;
     }
 
@@ -73,8 +74,8 @@ template <int CHUNK, class Bias> struct Redo {
         }
     }
 
-    // result writes a query's output, and its lse unless that is null.
-    INLINE void result(T* out, Real* lse, int head, int query) const {
+    // result writes a query's output, and its totals.
+    INLINE void result(T* out, Totals totals, int head, int query) const {
         const int keys = p.keys_seen(query + 1);
         Real largest = -INFINITY, total = 0;
 #pragma unroll 1
@@ -87,10 +88,11 @@ template <int CHUNK, class Bias> struct Redo {
             total = total * exp(largest - shift) + warp_sum(exp(own - shift));
             largest = most;
         }
-        if (lse && lane() == 0) lse[p.list(batch, head) * p.queries + query] = largest + log(total);
+        const i64 row = p.row(batch, head, query);
+        if (lane() == 0) totals.write(row, largest, total);
         mix(out + p.out.at(batch, head, query), p.value_dim, keys, [&](int key) {
             const Real own = score(head, query, key);
-            return own == -INFINITY ? Term{} : Term{value_at(head, key), exp(own - largest) / total};
+            return own == -INFINITY ? Term{} : Term{value_at(head, key), exp(own - largest) / total * dropout.factor_of(p, row, key)};
         });
     }
 
@@ -109,9 +111,9 @@ template <int CHUNK, class Bias> struct Redo {
         const Real own = score(head, query, key), lse = b.lse[list * p.queries + query];
         if (own == -INFINITY || lse == -INFINITY) return {};
         const T* dout = b.dout + p.dout.at(batch, head, query);
-        const Real probability = exp(own - lse);
-        if (gradient == OF_VALUE) return {dout, probability};
-        const Real ds = probability * (dot(dout, value_at(head, key), p.value_dim) - b.deltas[list * b.delta_stride + query]);
+        const Real probability = exp(own - lse), factor = dropout.factor_of(p, p.row(batch, head, query), key);
+        if (gradient == OF_VALUE) return {dout, probability * factor};
+        const Real ds = probability * (factor * dot(dout, value_at(head, key), p.value_dim) - b.deltas[list * b.delta_stride + query]);
         return {gradient == OF_QUERY ? key_at(head, key) : query_at(head, query), ds * scale};
     }
 

@@ -115,8 +115,8 @@ enum MaskKind { NO_MASK, BOOL_MASK, NARROW_MASK, WIDE_MASK };
 // A Scorer turns the dot products of one head into scores.
 struct Scorer {
     const Problem& p;
-    const void* mask;
-    int mask_kind;
+    const void *mask, *bias;  // A bias alone comes as the mask.
+    int mask_kind, bias_kind;
     Real scale;
 
     // finish takes a tile with the keys across or down. What the mask adds waits in left.
@@ -129,7 +129,7 @@ struct Scorer {
             for (int row = threadIdx.x / TILE; row < TILE; row += THREADS / TILE) {
                 const int query = first_query + row;
                 const bool seen = query < p.queries && key < p.keys_seen(query + 1);
-                left[row][threadIdx.x % TILE] = seen ? (*this)(p.mask.at(batch, head, query) + key * p.mask_key) : -INFINITY;
+                left[row][threadIdx.x % TILE] = seen ? (*this)(batch, head, query, key) : -INFINITY;
             }
             __syncthreads();
         }
@@ -143,18 +143,48 @@ struct Scorer {
         }
     }
 
-    // This is what the mask adds to a score.
-    INLINE Real operator()(i64 at) const {
-        if (mask_kind == NO_MASK) return 0;
-        if (mask_kind == BOOL_MASK) return bias_of(static_cast<const u8*>(mask)[at]);
-        return mask_kind == WIDE_MASK ? static_cast<const Real*>(mask)[at] : widen(static_cast<const T*>(mask)[at]);
+    static INLINE Real read(const void* tensor, int kind, i64 at) {
+        if (kind == NO_MASK) return 0;
+        if (kind == BOOL_MASK) return bias_of(static_cast<const u8*>(tensor)[at]);
+        return kind == WIDE_MASK ? static_cast<const Real*>(tensor)[at] : widen(static_cast<const T*>(tensor)[at]);
+    }
+
+    // This is what the mask and the bias add to a score.
+    INLINE Real operator()(int batch, int head, int query, int key) const {
+        const Real added = read(mask, mask_kind, p.mask.at(batch, head, query) + key * p.mask_key);
+        return BIASED && added != -INFINITY ? added + read(bias, bias_kind, p.bias.at(batch, head, query) + key * p.bias_key) : added;
     }
 };
 
+// Every kernel that makes scores begins with SCORE_INPUTS, and ends with SCORE_SETTINGS.
+#define SCORE_INPUTS const T* q, const T* k, const T* v, const void* mask, const void* bias
+#define SCORE_SETTINGS Real scale, DROPOUT_PARAMETERS, int mask_kind, int bias_kind
+
+// kept_bits says which keys of a tile dropout keeps, for each query.
+__shared__ u32 kept_bits[TILE][TILE / 32];
+
+INLINE void draw_tile(const Dropout& dropout, const Problem& p, int batch, int head, int first_query, int first_key) {
+    if constexpr (!DROPOUT) return;
+    __syncthreads();
+    const int query = threadIdx.x % TILE, word = threadIdx.x / TILE;
+    if (word < TILE / 32) kept_bits[query][word] = dropout.kept<32>(p, p.row(batch, head, first_query + query), first_key + 32 * word);
+    __syncthreads();
+}
+
+// drop multiplies a tile by the factors that draw_tile chose.
+template <bool KEYS_ACROSS> INLINE void drop(const Dropout& dropout, Part& part) {
+    if constexpr (!DROPOUT) return;
+#pragma unroll
+    for (int n = 0; n < ROWS * VEC; n++) {
+        const int row = row_of(n / VEC), column = token_of(n % VEC), query = KEYS_ACROSS ? row : column, key = KEYS_ACROSS ? column : row;
+        part[n / VEC][n % VEC] *= kept_bits[query][key / 32] >> key % 32 & 1 ? dropout.factor : 0;
+    }
+}
+
 typedef Redo<1, Scorer> TiledRedo;
 
-INLINE TiledRedo tiled_redo(const Scorer& scorer, const T* q, const T* k, const T* v, int batch) {
-    return {scorer.p, q, k, v, scorer, scorer.scale, batch, int(blockIdx.y * TILE), int(blockIdx.y * TILE + TILE)};
+INLINE TiledRedo tiled_redo(const Scorer& scorer, const Dropout& dropout, const T* q, const T* k, const T* v, int batch) {
+    return {scorer.p, q, k, v, scorer, dropout, scorer.scale, batch, int(blockIdx.y * TILE), int(blockIdx.y * TILE + TILE)};
 }
 
 // rows_with_nan has a bit for each of a thread's rows in which its sums hold a NaN.
@@ -181,10 +211,11 @@ INLINE float exponential(float x) { return __expf(x); }
 
 #if !BACKWARD
 
-KERNEL(THREADS) attention_forward(const T* q, const T* k, const T* v, const void* mask, T* out, Real* lse,
-                                  const __grid_constant__ Problem p, Schedule schedule, Real scale, int mask_kind) {
+KERNEL(THREADS) attention_forward(SCORE_INPUTS, T* out, Real* lse, Real* correction,
+                                  const __grid_constant__ Problem p, Schedule schedule, SCORE_SETTINGS) {
     const Job job(schedule, true);
-    const Scorer scorer = {p, mask, mask_kind, scale};
+    const Scorer scorer = {p, mask, bias, mask_kind, bias_kind, scale};
+    const Dropout dropout(DROPOUT_ARGUMENTS);
     const int top = job.tile * TILE, kv_head = job.head / p.group, end = p.keys_seen(top + TILE);
     Part sums = {};
     Real largest[ROWS], total[ROWS] = {};
@@ -207,6 +238,8 @@ KERNEL(THREADS) attention_forward(const T* q, const T* k, const T* v, const void
 #pragma unroll
             for (int j = 0; j < VEC; j++) sums[i][j] *= kept, total[i] += s[i][j] = exponential(s[i][j] - shift);
         }
+        draw_tile(dropout, p, job.batch, job.head, top, first);
+        drop<true>(dropout, s);
         add_mix(sums, s, Tokens(v, p.v, job.batch, kv_head, first, end, p.value_dim));
     }
 #pragma unroll
@@ -215,11 +248,11 @@ KERNEL(THREADS) attention_forward(const T* q, const T* k, const T* v, const void
 #pragma unroll
         for (int j = 0; j < VEC; j++) sums[i][j] = sum == 0 && !p.plain ? 0 : sums[i][j] * share;
         const int query = top + row_of(i);
-        if (lse && feature_of(0) == 0 && query < p.queries) lse[p.list(job.batch, job.head) * p.queries + query] = largest[i] + log(sum);
+        if (feature_of(0) == 0 && query < p.queries) Totals{lse, correction}.write(p.row(job.batch, job.head, query), largest[i], sum);
     }
     write(Tokens(out, p.out, job.batch, job.head, top, p.queries, p.value_dim), sums, 1);
     if (p.plain) return;
-    redo_rows(rows_with_nan(sums), top, p.queries, [&](int query) { tiled_redo(scorer, q, k, v, job.batch).result(out, nullptr, job.head, query); });
+    redo_rows(rows_with_nan(sums), top, p.queries, [&](int query) { tiled_redo(scorer, dropout, q, k, v, job.batch).result(out, {}, job.head, query); });
 }
 
 #else
@@ -262,10 +295,11 @@ KERNEL(THREADS) attention_deltas(const T* out, const T* dout, Real* deltas, cons
     if (threadIdx.x % LANES == 0 && query < p.queries) deltas[p.list(job.batch, job.head) * p.queries + query] = sum;
 }
 
-KERNEL(THREADS) attention_queries(const T* q, const T* k, const T* v, const void* mask, const Real* lse, const T* dout, const Real* deltas,
-                                  T* dq, const __grid_constant__ Problem p, Schedule schedule, Real scale, int mask_kind) {
+KERNEL(THREADS) attention_queries(SCORE_INPUTS, const Real* lse, const T* dout, const Real* deltas,
+                                  T* dq, const __grid_constant__ Problem p, Schedule schedule, SCORE_SETTINGS) {
     const Job job(schedule, true);
-    const Scorer scorer = {p, mask, mask_kind, scale};
+    const Scorer scorer = {p, mask, bias, mask_kind, bias_kind, scale};
+    const Dropout dropout(DROPOUT_ARGUMENTS);
     const int top = job.tile * TILE, kv_head = job.head / p.group, end = p.keys_seen(top + TILE);
     notes.read(p, lse, deltas, p.list(job.batch, job.head), top);
     Part sums = {};
@@ -276,21 +310,24 @@ KERNEL(THREADS) attention_queries(const T* q, const T* k, const T* v, const void
         add_dots(s, Tokens(q, p.q, job.batch, job.head, top, p.queries, p.dim), keys);
         scorer.finish<true>(s, job.batch, job.head, top, first);
         add_dots(ds, Tokens(dout, p.dout, job.batch, job.head, top, p.queries, p.value_dim), values);
+        draw_tile(dropout, p, job.batch, job.head, top, first);
+        drop<true>(dropout, ds);
         notes.differentiate<true>(s, ds);
         add_mix(sums, ds, keys);
     }
     write(Tokens(dq, p.dq, job.batch, job.head, top, p.queries, p.dim), sums, scale);
     redo_rows(rows_with_nan(sums), top, p.queries, [&](int query) {
-        tiled_redo(scorer, q, k, v, job.batch).query_gradient({dout, lse, deltas, p.queries}, dq, job.head, query);
+        tiled_redo(scorer, dropout, q, k, v, job.batch).query_gradient({dout, lse, deltas, p.queries}, dq, job.head, query);
     });
 }
 
 #define KEYS_BOUNDS THREADS, sizeof(Real) == 4 ? 3 : 1
 
-KERNEL(KEYS_BOUNDS) attention_keys(const T* q, const T* k, const T* v, const void* mask, const Real* lse, const T* dout, const Real* deltas,
-                               T* dk, T* dv, const __grid_constant__ Problem p, Schedule schedule, Real scale, int mask_kind) {
+KERNEL(KEYS_BOUNDS) attention_keys(SCORE_INPUTS, const Real* lse, const T* dout, const Real* deltas,
+                               T* dk, T* dv, const __grid_constant__ Problem p, Schedule schedule, SCORE_SETTINGS) {
     const Job job(schedule, false);
-    const Scorer scorer = {p, mask, mask_kind, scale};
+    const Scorer scorer = {p, mask, bias, mask_kind, bias_kind, scale};
+    const Dropout dropout(DROPOUT_ARGUMENTS);
     const int top = job.tile * TILE;
     Part key_sums = {}, value_sums = {};
 #pragma unroll 1
@@ -303,7 +340,10 @@ KERNEL(KEYS_BOUNDS) attention_keys(const T* q, const T* k, const T* v, const voi
             add_dots(s, Tokens(k, p.k, job.batch, job.head, top, p.keys, p.dim), queries);
             scorer.finish<false>(s, job.batch, head, first, top);
             add_dots(ds, Tokens(v, p.v, job.batch, job.head, top, p.keys, p.value_dim), grads);
+            draw_tile(dropout, p, job.batch, head, first, top);
+            drop<false>(dropout, ds);
             notes.differentiate<false>(s, ds);
+            drop<false>(dropout, s);
             add_mix(value_sums, s, grads);
             add_mix(key_sums, ds, queries);
         }
@@ -311,8 +351,60 @@ KERNEL(KEYS_BOUNDS) attention_keys(const T* q, const T* k, const T* v, const voi
     write(Tokens(dk, p.dk, job.batch, job.head, top, p.keys, p.dim), key_sums, scale);
     write(Tokens(dv, p.dv, job.batch, job.head, top, p.keys, p.value_dim), value_sums, 1);
     redo_rows(rows_with_nan(key_sums) | rows_with_nan(value_sums), top, p.keys, [&](int key) {
-        tiled_redo(scorer, q, k, v, job.batch).key_gradients({dout, lse, deltas, p.queries}, dk, dv, job.head, key);
+        tiled_redo(scorer, dropout, q, k, v, job.batch).key_gradients({dout, lse, deltas, p.queries}, dk, dv, job.head, key);
     });
 }
 
+#if BIAS_GRADIENT
+
+// A BiasShape is the lengths of the first three axes of the bias's gradient.
+struct BiasShape { int batch, heads, queries; };
+
+// attention_bias gives each block a tile of the bias's gradient. The block takes, in order, all the tiles of ds that add to it.
+KERNEL(THREADS) attention_bias(SCORE_INPUTS, const Real* lse, const T* dout, const Real* deltas, Real* dbias,
+                               const __grid_constant__ Problem p, BiasShape shape, int batches, SCORE_SETTINGS) {
+    const Scorer scorer = {p, mask, bias, mask_kind, bias_kind, scale};
+    const Dropout dropout(DROPOUT_ARGUMENTS);
+    const int across = (p.keys + TILE - 1) / TILE, down = (shape.queries + TILE - 1) / TILE;
+    const int first = blockIdx.x % across * TILE, own_top = blockIdx.x / across % down * TILE, list = blockIdx.x / across / down;
+    Part sums = {};
+    // Along an axis of length 1 these loops visit every position, and along any other only the block's own.
+#pragma unroll 1
+    for (int batch = list / shape.heads; batch < batches; batch += shape.batch) {
+#pragma unroll 1
+        for (int head = list % shape.heads; head < p.heads; head += shape.heads) {
+#pragma unroll 1
+            for (int top = own_top; top < p.queries; top += down * TILE) {
+                const int end = p.keys_seen(top + TILE), kv_head = head / p.group;
+                if (first >= end) continue;
+                notes.read(p, lse, deltas, p.list(batch, head), top);
+                Part s = {}, ds = {};
+                add_dots(s, Tokens(q, p.q, batch, head, top, p.queries, p.dim), Tokens(k, p.k, batch, kv_head, first, end, p.dim));
+                scorer.finish<true>(s, batch, head, top, first);
+                add_dots(ds, Tokens(dout, p.dout, batch, head, top, p.queries, p.value_dim), Tokens(v, p.v, batch, kv_head, first, end, p.value_dim));
+                draw_tile(dropout, p, batch, head, top, first);
+                drop<true>(dropout, ds);
+#pragma unroll
+                for (int n = 0; n < ROWS * VEC; n++) {
+                    const int i = n / VEC, j = n % VEC, query = row_of(i);
+                    if (s[i][j] != -INFINITY) sums[i][j] += exponential(s[i][j] - notes.lse[query]) * (ds[i][j] - notes.delta[query]);
+                }
+            }
+        }
+    }
+    __syncthreads();
+#pragma unroll
+    for (int n = 0; n < ROWS * VEC; n++) left[row_of(n / VEC)][token_of(n % VEC)] = sums[n / VEC][n % VEC];
+    __syncthreads();
+    const int column = threadIdx.x % TILE;
+    if (first + column >= p.keys) return;
+#pragma unroll 1
+    for (int row = threadIdx.x / TILE; row < min(shape.queries - own_top, TILE); row += THREADS / TILE) {
+        Real sum = left[row][column];
+        for (int other = 1; other < TILE && shape.queries == 1; other++) sum += left[other][column];
+        dbias[(i64(list) * shape.queries + own_top + row) * p.keys + first + column] = sum;
+    }
+}
+
+#endif
 #endif

@@ -170,22 +170,27 @@ struct KeyWalk {
 
 // A MaskTile is the mask for a warp's scores, with the keys across or down. A
 // mask that is the same for all queries (BY_KEY) is small enough to read ahead.
-// Positions beyond the mask read its edge.
+// Positions beyond the mask read its edge. BIASED adds a second such tensor; a bias alone comes as the mask.
 template <bool KEYS_ACROSS> struct MaskTile {
     static constexpr int AHEAD_COUNT = KEYS_ACROSS ? STEP / 32 : 2;
     const Problem& p;
     const MASK* mask;
+    const BIAS* second;
     int top, left;
     MASK ahead[AHEAD_COUNT];
 
-    INLINE MaskTile(const Problem& p, const MASK* all, int batch, int head, int top, int left)
-        : p(p), mask(all + p.mask.at(batch, head, 0)), top(top), left(left) {
+    INLINE MaskTile(const Problem& p, const MASK* all, const BIAS* bias, int batch, int head, int top, int left)
+        : p(p), mask(all + p.mask.at(batch, head, 0)), second(bias + p.bias.at(batch, head, 0)), top(top), left(left) {
 #pragma unroll
         for (int i = 0; i < AHEAD_COUNT * BY_KEY; i++) ahead[i] = mask[key_offset(KEYS_ACROSS ? left + 32 * i + lane() : top + own_row(i))];
     }
 
     INLINE u64 key_offset(int key) const { return u64(u32(min(key, p.keys - 1))) * u32(p.mask_key); }
     INLINE u64 query_offset(int query) const { return u64(u32(min(query, p.queries - 1))) * u32(p.mask.token); }
+
+    INLINE float second_at(int query, int key) const {
+        return widen(second[u64(u32(min(query, p.queries - 1))) * u32(p.bias.token) + u64(u32(min(key, p.keys - 1))) * u32(p.bias_key)]);
+    }
 
     // apply turns dot products into scores.
     INLINE void apply(Sums<STEP>& s, float scale) const {
@@ -201,8 +206,42 @@ template <bool KEYS_ACROSS> struct MaskTile {
                 if constexpr (!BY_KEY && KEYS_ACROSS) bias[half] = bias_of((mask + query_offset(row))[key_offset(left + column)]);
                 if constexpr (!BY_KEY && !KEYS_ACROSS) bias[half] = bias_of((mask + key_offset(row))[query_offset(left + column)]);
                 if constexpr (BY_KEY && !KEYS_ACROSS) bias[half] = bias_of(ahead[half]);
+                if constexpr (BIASED) bias[half] += KEYS_ACROSS ? second_at(row, left + column) : second_at(left + column, row);
                 s[i + 2 * half] = s[i + 2 * half] * scale + bias[half];
             }
+        }
+    }
+};
+
+// A DropoutTile says which of a warp's weights dropout keeps. Each lane draws a part of the tile, and the others ask it.
+template <bool KEYS_ACROSS> struct DropoutTile {
+    static constexpr int SPAN = STEP / 2;
+    // With the keys across, this is SPAN keys of one of the lane's two rows. Otherwise it is the 16 keys of two queries.
+    u32 drawn = 0;
+
+    INLINE DropoutTile(const Dropout& dropout, const Problem& p, int batch, int head, int top, int left) {
+        if constexpr (DROPOUT && KEYS_ACROSS) {
+            drawn = dropout.kept<SPAN>(p, p.row(batch, head, top + own_row(lane() % 2)), left + lane() / 2 % 2 * SPAN);
+        } else if constexpr (DROPOUT) {
+            const i64 row = p.row(batch, head, left + 2 * lane());
+            drawn = dropout.kept<16>(p, row, top) | dropout.kept<16>(p, row + 1, top) << 16;
+        }
+    }
+
+    // apply multiplies by 0, or by the factor where a weight is kept.
+    INLINE void apply(Sums<STEP>& s, float factor) const {
+        if constexpr (!DROPOUT) return;
+        u32 words[KEYS_ACROSS ? 4 : STEP / 8];
+#pragma unroll
+        for (int n = 0; n < sizeof(words) / 4; n++) {
+            if constexpr (KEYS_ACROSS) words[n] = __shfl_sync(~0u, drawn, lane() / 4 * 4 + n) >> own_column();
+            else words[n] = __shfl_sync(~0u, drawn, 4 * n + lane() % 4) >> own_row(0);
+        }
+#pragma unroll
+        for (int i = 0; i < s.SIZE; i++) {
+            const int word = KEYS_ACROSS ? s.column_step(i) / SPAN * 2 + s.half_of(i) : i / 4;
+            const int bit = KEYS_ACROSS ? s.column_step(i) % SPAN : i % 2 * 16 + 8 * s.half_of(i);
+            s[i] *= words[word] >> bit & 1 ? factor : 0;
         }
     }
 };
@@ -216,8 +255,14 @@ INLINE u32 rows_with_nan(Sums<DIM>& sums) {
 }
 
 struct MaskBias {
+    const Problem& p;
     const MASK* mask;
-    INLINE float operator()(i64 at) const { return MASKED ? bias_of(mask[at]) : 0; }
+    const BIAS* bias;
+
+    INLINE float operator()(int batch, int head, int query, int key) const {
+        const float added = MASKED ? bias_of(mask[p.mask.at(batch, head, query) + key * p.mask_key]) : 0;
+        return BIASED && added != -INFINITY ? added + widen(bias[p.bias.at(batch, head, query) + key * p.bias_key]) : added;
+    }
 };
 
 typedef Redo<8, MaskBias> TensorRedo;
