@@ -19,7 +19,7 @@ var (
 	ErrType        = errors.New("wrong element type")
 	ErrArgument    = errors.New("wrong argument")
 	ErrIndex       = errors.New("index out of range")
-	ErrOverflow    = errors.New("float16 overflow")
+	ErrOverflow    = errors.New("overflow of float16 or of an int32 sum")
 	ErrNaN         = errors.New("not a number") // only under [Policy.FindNaN]
 	ErrMixed       = errors.New("tensor of another device or scope")
 	ErrFreed       = errors.New("used after it was freed or closed")
@@ -73,6 +73,8 @@ func classify(name string, err error) *Error {
 		case op.FamilyMultinomial:
 			e.Kind, e.Op = ErrArgument, "Multinomial"
 		}
+	case errors.Is(err, op.ErrSumOverflow):
+		e.Kind, e.Op = ErrOverflow, "QuantizedConv2D"
 	case errors.Is(err, op.ErrOverflow):
 		e.Kind = ErrOverflow
 	case errors.Is(err, backend.ErrOutOfMemory):

@@ -8,7 +8,7 @@ import (
 	"github.com/tenon/tenon/internal/tune"
 )
 
-const convOptions = optStride | optPadding | optDilation | optGroups | optResidual | optActivation | optAlgorithm | optExpression | optInto
+const convOptions = optStride | optPadding | optDilation | optGroups | optResidual | optActivation | optAlgorithm | optExpression
 
 // Conv2D convolves x, [N, C, H, W], with the filter w, [Out, C/groups, KH, KW], and adds a bias
 // of [Out] or nil. As in PyTorch, the filter is not flipped. All the tensors have one float type,
@@ -50,7 +50,7 @@ func (s *Scope) convolve(name string, axes int, pass op.ConvPass, x, w, bias *Te
 	defer s.takeTurn().end()
 	m := s.begin(name, x, w)
 	s.optional(bias)
-	allowed := convOptions
+	allowed := convOptions | optInto
 	if pass == op.ConvInputGrad {
 		allowed |= optOutputPadding
 	}

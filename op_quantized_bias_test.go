@@ -1,6 +1,7 @@
 package tenon_test
 
 import (
+	"math"
 	"testing"
 
 	"github.com/tenon/tenon"
@@ -24,5 +25,18 @@ func TestQuantizedVectorBiasIsForChannels(t *testing.T) {
 				}
 			}
 		}
+	})
+}
+
+func TestQuantizedSumsNeverWrap(t *testing.T) {
+	convolve := func(s *tenon.Scope, bias int32, options ...tenon.Option) *tenon.Tensor {
+		unit := tenon.Quantization{Code: tenon.CodeUint8, Scales: []float32{1}}
+		x := s.Quantize(s.Full(tenon.Float32, 100, 1, 1, 1, 1), unit)
+		return s.Dequantize(s.QuantizedConv2D(x, x, tenon.FromSlice(s, []int32{bias}), unit, options...), tenon.Float32)
+	}
+	dt.Each(t, func(t *testing.T, dev *tenon.Device) {
+		dt.Do(t, dev, func(s *tenon.Scope) { dt.Equal(t, s, convolve(s, math.MaxInt32-10000), 255) })
+		dt.Fails(t, dev, tenon.ErrOverflow, func(s *tenon.Scope) { convolve(s, math.MaxInt32-9999) }, "QuantizedConv2D", "int32's range")
+		dt.Fails(t, dev, tenon.ErrArgument, func(s *tenon.Scope) { convolve(s, 0, tenon.Into(s.Zeros(tenon.Uint8))) }, "does not take Into")
 	})
 }

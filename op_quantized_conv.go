@@ -15,6 +15,8 @@ import (
 //
 // The bias is nil, or [Int32] in units of x's scale times w's. A vector has a
 // value for each channel, as in [Scope.Conv2D]. Any other shape broadcasts to the result.
+// If the bias, or an int32 residual, takes a sum out of int32's range, that is an [ErrOverflow]. A GPU
+// reports it at the next read, or at the end of the Do.
 //
 // With a result of Quantization{Code: CodeInt32}, it returns the sums, and
 // their scales. With any other, it requantises them in the same pass, rounding
@@ -26,7 +28,7 @@ func (s *Scope) QuantizedConv2D(x, w Quantized, bias *Tensor, result Quantizatio
 	defer s.takeTurn().end()
 	m := s.begin("QuantizedConv2D", x.Data, w.Data)
 	s.optional(bias)
-	o := s.readOptions(options, convOptions)
+	o := s.readOptions(options, convOptions&^optExpression)
 	d := s.describeQuantizedConv(&x, &w, o)
 	shape := [4]int{d.N, d.OutChannels, d.Out[0], d.Out[1]}
 	s.checkSize(op.Int32, shape[:])

@@ -27,10 +27,11 @@ func init() {
 	)
 }
 
-// expressionAfter gives an algorithm that cannot fuse an expression a pass over its result for it.
+// expressionAfter applies an expression in a pass over the result, so that a new one does not compile
+// the algorithm's kernels again. A float16 result could overflow before that pass, so there they fuse it.
 func expressionAfter(plan func(*builder, op.Conv) error) func(*builder, op.Conv) error {
 	return func(b *builder, d op.Conv) error {
-		if d.Custom == nil {
+		if d.Custom == nil || d.Type == op.Float16 {
 			return plan(b, d)
 		}
 		core := d
@@ -63,12 +64,22 @@ func (b *builder) finishConv(d *op.Conv, sums, result view) {
 const convThreads = 256
 
 // convDefines gives what conv.cuh needs.
-func convDefines(t op.DType) defines {
+func convDefines(d *op.Conv) defines {
+	t := d.Type
 	var cases strings.Builder
 	for a := op.ReLU + 1; a <= op.SiLU; a++ {
 		fmt.Fprintf(&cases, "case %d: {\n%s} break;\n", a, programCode(a.Program(), t.Wide(), t.IsHalf()))
 	}
-	return defines{"ELEMENT": t, "COMPUTE": t.Wide(), "ACTIVATIONS": cases.String()}
+	ds := defines{"ELEMENT": t, "COMPUTE": t.Wide(), "ACTIVATIONS": cases.String()}
+	if d.Custom != nil {
+		var parameters, names string
+		for i := 1; i < d.Custom.Scalars; i++ {
+			parameters, names = fmt.Sprint(parameters, ", T scalar", i), fmt.Sprint(names, ", scalar", i)
+		}
+		ds["EXPRESSION"], ds["EXPRESSION_INPUTS"] = programCode(d.Custom, t.Wide(), t.IsHalf()), d.Custom.Inputs
+		ds["SCALARS"], ds["SCALAR_PARAMETERS"], ds["SCALAR_NAMES"] = max(d.Custom.Scalars, 1), parameters, names
+	}
+	return ds
 }
 
 // convSource is the image that a forward pass or an input gradient reads.
@@ -83,10 +94,14 @@ func convArguments(d *op.Conv, filter ref, offset int, rest ...any) []any {
 // epilogueArguments begins with EPILOGUE_PARAMETERS. The result starts offset elements in.
 func epilogueArguments(d *op.Conv, offset int, rest ...any) []any {
 	bytes := offset * d.Type.Size()
-	return append([]any{
+	args := []any{
 		operand(d.Result()).plus(bytes), operandIf(d.HasBias, op.ConvBias),
 		operandIf(d.HasResidual, op.ConvResidual).plus(bytes), int(d.Activation), cFlag(d.Accumulate),
-	}, rest...)
+	}
+	for i := 1; d.Custom != nil && i < d.Custom.Scalars; i++ {
+		args = append(args, scalar{i, d.Type.Wide()})
+	}
+	return append(args, rest...)
 }
 
 // plainConvShape mirrors conv_plain.cu's Shape.
@@ -103,7 +118,7 @@ func planPlainConv(b *builder, d op.Conv) error {
 		windowAxes(&d.Window), newExtent(d.OutChannels), newExtent(d.InChannels / d.Groups), newExtent(d.OutChannels / d.Groups),
 		d.N, d.InChannels, d.OutChannels, d.FilterStrides,
 	}
-	k := kernel{file: "conv_plain.cu", name: "conv_plain", defines: convDefines(d.Type)}
+	k := kernel{file: "conv_plain.cu", name: "conv_plain", defines: convDefines(&d)}
 	elements := d.Operands()[d.Result()].Len()
 	switch d.Pass {
 	case op.ConvFilterGrad:

@@ -71,7 +71,7 @@ type cudnnCall struct {
 }
 
 // cudnnRefusal keeps from cuDNN the problems for which some of its engines, with no numerical
-// note to mark them, give wrong results around a NaN or an infinity.
+// note to mark them, give wrong results around a NaN or an infinity; and those that could overflow.
 func cudnnRefusal(d *op.Conv) error {
 	switch filterGrad := d.Pass == op.ConvFilterGrad; {
 	case d.Groups > 1 && (!filterGrad || d.Groups == d.InChannels):
@@ -80,6 +80,8 @@ func cudnnRefusal(d *op.Conv) error {
 		return backend.Refuse("may spread a NaN over a filter gradient that is not for tensor cores")
 	case d.Pass == op.ConvForward && d.Type.IsHalf():
 		return backend.Refuse("may turn −Inf into 0 in a forward pass of a half type")
+	case !filterGrad && d.Type == op.Float16 && d.Epilogue != op.Epilogue{Activation: d.Activation}:
+		return backend.Refuse("rounds its sums to float16, where they could overflow before the epilogue")
 	}
 	return nil
 }

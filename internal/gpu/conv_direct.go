@@ -12,8 +12,8 @@ const (
 	stripTerms        = 10 // a 3×3 filter and its bias
 )
 
-func stripKernel(file, name string, t op.DType, vec int) kernel {
-	ds := convDefines(t)
+func stripKernel(file, name string, d *op.Conv, vec int) kernel {
+	ds := convDefines(d)
 	ds["VEC"], ds["STRIP_TERMS"] = vec, stripTerms
 	return kernel{file: file, name: name, defines: ds}
 }
@@ -46,7 +46,7 @@ func planShallowConv(b *builder, d op.Conv) error {
 	}
 	// Tensor cores take whole vectors of channels as they lie.
 	b.reluctant = d.Type.IsHalf() && d.InChannels%8 == 0 && d.OutChannels%8 == 0 && d.Pass == op.ConvForward
-	k := stripKernel("conv_shallow.cu", "conv_shallow", d.Type, vec)
+	k := stripKernel("conv_shallow.cu", "conv_shallow", &d, vec)
 	k.defines["MOST_TERMS"] = mostTerms
 	if d.Pass == op.ConvFilterGrad {
 		b.stripFilterGrad(&d, k, vec, pixels)
@@ -72,7 +72,7 @@ func planDepthwiseConv(b *builder, d op.Conv) error {
 	if d.OutChannels == d.Groups && d.Groups%4 == 0 && alignedImages(&d) {
 		vec = 4
 	}
-	k := stripKernel("conv_depthwise.cu", "conv_depthwise", d.Type, vec)
+	k := stripKernel("conv_depthwise.cu", "conv_depthwise", &d, vec)
 	k.defines["LANE_PIXELS"] = lanePixels
 	if d.Pass == op.ConvFilterGrad {
 		b.stripFilterGrad(&d, k, vec, lanePixels*stripPixelLanes)

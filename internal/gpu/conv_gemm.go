@@ -98,7 +98,7 @@ func (c *gemmConv) leanestTile(rows, columns int) gemmTile {
 }
 
 func (c *gemmConv) kernel(name string, t gemmTile) kernel {
-	ds := convDefines(c.Type)
+	ds := convDefines(&c.Conv)
 	ds["PASS"], ds["SUMS_PIXELS"] = int(c.Pass), c.Pass == op.ConvFilterGrad
 	ds["WARPS_DOWN"], ds["WARPS_ACROSS"], ds["LANE_ROWS"], ds["TERMS"] = t.warpsDown, t.warpsAcross, t.laneRows, t.terms
 	ds["VEC"], ds["RESIDENT_BLOCKS"] = c.vec, gemmResident

@@ -62,7 +62,7 @@ func (c *paddedConv) launchMMA(name string, t tileCost, blocks driver.Dim, args 
 	if c.Arch < 80 {
 		stages = 3 // Copies are not asynchronous, and shared memory is short.
 	}
-	ds := convDefines(c.Type)
+	ds := convDefines(&c.Conv)
 	ds["PASS"], ds["SUMS_PIXELS"] = int(c.Pass), c.Pass == op.ConvFilterGrad
 	ds["ROWS"], ds["COLUMNS"], ds["STAGES"], ds["STAGE_BYTES"] = t.rows, t.columns, stages, mmaStageBytes
 	if ds["MMA"] = `"mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"`; c.Type.IsHalf() {

@@ -63,7 +63,7 @@ func (parts termParts) arguments() []any { return []any{parts.sums, parts.terms,
 // addParts adds the second stage, if there is one.
 func (b *builder) addParts(d *op.Conv, p *convPhase, parts termParts) {
 	if parts.count > 1 {
-		b.launch(kernel{"conv_parts.cu", "conv_add_parts", convDefines(d.Type)}, blocksOf(convThreads, parts.elements),
+		b.launch(kernel{"conv_parts.cu", "conv_add_parts", convDefines(d)}, blocksOf(convThreads, parts.elements),
 			epilogueArguments(d, 0, parts.sums, parts.count, parts.elements, newDivisor(d.Groups*int(p.groupResult.value)))...)
 	}
 }

@@ -34,7 +34,7 @@ func planWindowConv(b *builder, d op.Conv) error {
 		y, x := &p.axes[0], &p.axes[1]
 		counts := [3]int{d.OutChannels / vec, op.CeilDiv(int(x.positions.value), windowAcross), op.CeilDiv(int(y.positions.value), down)}
 		threads := d.N * counts[0] * counts[1] * counts[2]
-		ds := convDefines(d.Type)
+		ds := convDefines(&d)
 		ds["VEC"], ds["DOWN"], ds["ACROSS"] = vec, down, windowAcross
 		ds["TAPS_Y"], ds["TAPS_X"], ds["STRIDE_Y"], ds["STRIDE_X"] = int(y.taps.value), int(x.taps.value), y.stride, x.stride
 		b.launch(kernel{"conv_window.cu", "conv_window", ds}, blocksOf(windowThreads, threads),

@@ -51,7 +51,7 @@ func planWinogradConv(b *builder, d op.Conv) error {
 	const worthwhile = 0.85 // of the direct time, for the loss of accuracy
 	b.reluctant = d.TF32 || winogradTime(cells, depth, outputs) > worthwhile*b.chooseCut(&d, &p, gemmCosts(d.Type, gemmVector(&d))).time
 
-	ds := convDefines(d.Type)
+	ds := convDefines(&d)
 	ds["RAGGED"] = d.Size[0]%winogradTaps != 0 || d.Size[1]%winogradTaps != 0
 	stage := func(name string) kernel { return kernel{"conv_winograd.cu", "winograd_" + name, ds} }
 	// Spoiled cells need the plain filter. A constant one is kept after its planes, with the result's channels adjacent.

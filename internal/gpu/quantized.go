@@ -49,7 +49,7 @@ func quantizedArguments(d *op.QuantizedConv, filter []any, rest ...any) []any {
 	}
 	args := append([]any{operand(op.QuantizedX)}, filter...)
 	args = append(args, operand(op.QuantizedY), operandIf(d.HasBias, op.QuantizedBias), operandIf(d.Residual != op.CodeNone, op.QuantizedResidual),
-		operandIf(d.Y != op.CodeInt32, op.QuantizedMultiplier), residualScale)
+		operandIf(d.Y != op.CodeInt32, op.QuantizedMultiplier), residualScale, faultFlag)
 	return append(args, rest...)
 }
 

@@ -63,14 +63,14 @@ type tileOutput struct {
 	biasStride                             int
 	channels, blocks, pixels, xZero        uint32
 	zero, flip, residualZero, residualFlip uint32
-	low, high                              int32
+	low, high, safeBias, _                 int32
 }
 
 func newTileOutput(d *op.QuantizedConv) tileOutput {
 	low, high := quantizedRange(d)
 	out := tileOutput{
 		biasStride: d.BiasStrides[1], channels: uint32(d.OutChannels), blocks: uint32(channelBlocks(d.OutChannels)), pixels: uint32(d.Out[0] * d.Out[1]),
-		low: int32(low - d.YZero), high: int32(high - d.YZero),
+		low: int32(low - d.YZero), high: int32(high - d.YZero), safeBias: int32(d.SafeBias()),
 	}
 	out.xZero, _ = asUnsigned(d.X, d.XZero)
 	out.zero, out.flip = asUnsigned(d.Y, d.YZero)

@@ -61,7 +61,7 @@ func (r rig) repeat(p backend.Ptr, bytes int, pattern []byte) {
 
 // randomCall gives every operand of d random values.
 func (r rig) randomCall(d op.Desc, workspace int) backend.Call {
-	call := backend.Call{Scalars: []float64{0.5}, Workspace: r.alloc(workspace)}
+	call := backend.Call{Scalars: []float64{0.5, 0.125, 1}, Workspace: r.alloc(workspace)}
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, o := range d.Operands() {
 		size := max(o.Type.Size(), 1)

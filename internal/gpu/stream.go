@@ -47,8 +47,8 @@ type faultReport struct {
 
 func (s *stream) faultReport() *faultReport { return (*faultReport)(unsafe.Pointer(&s.report[0])) }
 
-// faultOverflow is the prelude's HALF_OVERFLOW.
-const faultOverflow = 3
+// faultOverflows gives the errors for the prelude's HALF_OVERFLOW and SUM_OVERFLOW.
+var faultOverflows = map[int64]error{3: op.ErrOverflow, 8: op.ErrSumOverflow}
 
 // faultFamilies gives the family for each of the prelude's FaultKinds that is a bad index.
 var faultFamilies = [...]op.Family{1: op.FamilyGather, 2: op.FamilyCrossEntropy, 7: op.FamilyMultinomial}
@@ -124,8 +124,8 @@ func (s *stream) Sync() error {
 	if report.kind == 0 {
 		return nil
 	}
-	bad := op.ErrOverflow
-	if report.kind != faultOverflow {
+	bad := faultOverflows[report.kind]
+	if bad == nil {
 		bad = &op.IndexError{Family: faultFamilies[report.kind], Index: report.index, Length: report.length}
 	}
 	report.kind = 0

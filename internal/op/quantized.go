@@ -49,6 +49,9 @@ func (c Code) Blocked(n, channels, h, w int) Layout {
 // [OutChannels, InChannels/Groups, Size...]. Lanes past the last channel may
 // hold anything in an input, and get YZero in Y. No size is 0.
 //
+// If the bias takes a sum out of int32's range, or an int32 residual then does, the call or
+// the stream's next Sync gives ErrSumOverflow.
+//
 // A Y of CodeInt32 is the sum, plus an int32 residual, then ReLU. Any other is
 // requantised, in float32 with each step rounded and none fused:
 //
@@ -75,6 +78,9 @@ type QuantizedConv struct {
 	Misaligned  OperandSet
 }
 
+// ErrSumOverflow comes from a QuantizedConv.
+var ErrSumOverflow = errors.New("the bias or the residual takes a sum out of int32's range; use larger scales for the input or the filter")
+
 // The operands of a QuantizedConv.
 const (
 	QuantizedX = iota
@@ -93,6 +99,17 @@ func (d *QuantizedConv) WZero(channel int) int {
 		return int(int8(zero))
 	}
 	return int(zero)
+}
+
+// SafeBias is the largest magnitude of a bias that no sum of a valid descriptor can take out of int32's range.
+func (d *QuantizedConv) SafeBias() int {
+	xReach, _ := reach("input", d.X, d.XZero)
+	wReach := 0
+	for channel := range len(d.WZeros) {
+		r, _ := reach("filter", d.W, d.WZero(channel))
+		wReach = max(wReach, r)
+	}
+	return math.MaxInt32 - d.Taps()*d.InChannels/d.Groups*xReach*wReach
 }
 
 // FamilyQuantizedConv is the family of every QuantizedConv.

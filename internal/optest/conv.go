@@ -2,9 +2,11 @@ package optest
 
 import (
 	"fmt"
+	"slices"
 
 	"pgregory.net/rapid"
 
+	"github.com/tenon/tenon/internal/expr"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -79,7 +81,28 @@ func convCases() []Case {
 			cases = append(cases, Case{Desc: d})
 		}
 	}
-	return append(cases, convOutlierCases()...)
+	return slices.Concat(cases, convRangeCases(), convOutlierCases())
+}
+
+// quarter is an expression that brings a sum back into float16's range.
+var quarter = expr.Compile(1, x.Mul(expr.Scalar(1)).Times(0.5))
+
+// convRangeCases have float16 sums of 2¹⁶, just past its range, that the epilogue brings back.
+func convRangeCases() (cases []Case) {
+	const channels = 64
+	for _, shape := range [][2]int{{1, 1}, {3, 1}, {3, channels}} {
+		size, groups := shape[0], shape[1]
+		for pass := op.ConvForward; pass <= op.ConvInputGrad; pass++ {
+			d := Convolution(pass, op.Float16, 2, channels, channels, groups, Square(8, size, 1, size/2))
+			filter := make([]float64, size*size)
+			filter[len(filter)/2] = float64(4 * groups) // the centre tap alone
+			inputs := values{op.ConvX + op.ConvY - d.Result(): {256}, op.ConvW: filter, op.ConvBias: {-49152}, op.ConvResidual: {-49152}, d.Result(): {-49152}}
+			for _, d.Epilogue = range []op.Epilogue{{HasBias: true}, {HasResidual: true}, {Accumulate: true}, {Custom: quarter}} {
+				cases = append(cases, Case{Name: fmt.Sprint("back in range ", d), Desc: d, Scalars: EpilogueScalars, Inputs: inputs, Want: values{d.Result(): {16384}}})
+			}
+		}
+	}
+	return cases
 }
 
 func drawWindow(t *rapid.T, forPool, ceil bool) op.Window {

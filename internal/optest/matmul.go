@@ -3,6 +3,7 @@ package optest
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"pgregory.net/rapid"
 
@@ -131,7 +132,33 @@ func matmulCases() []Case {
 	for _, mode := range Modes {
 		cases = append(cases, Case{Desc: Finish(Product(op.Float32, 100, 150, 1100), mode.Edit)})
 	}
-	return append(cases, mixedProductCases()...)
+	return slices.Concat(cases, productRangeCases(), mixedProductCases())
+}
+
+// productRangeCases have float16 sums of 2¹⁶, just past its range, that the epilogue brings back; and activations of infinite sums.
+func productRangeCases() (cases []Case) {
+	const a, b, c = op.MatMulA, op.MatMulB, op.MatMulC
+	for _, s := range [][3]int{{1, 64, 64}, {128, 128, 64}, {8, 8, 8192}, {7, 5, 64}} {
+		inputs := values{a: {256}, b: {256 / float64(s[2])}, op.MatMulBias: {-49152}, op.MatMulResidual: {-49152}, c: {-49152}}
+		for _, e := range []op.Epilogue{
+			{Scaled: true}, {HasBias: true}, {HasResidual: true}, {Accumulate: true}, {Custom: quarter},
+			{HasBias: true, Activation: op.ReLU}, {HasBias: true, Activation: op.GELUTanh}, {Accumulate: true, Activation: op.ReLU},
+		} {
+			d := Finish(Product(op.Float16, s[0], s[1], s[2]), layer(e))
+			cases = append(cases, Case{Name: fmt.Sprint("back in range ", d), Desc: d, Scalars: []float64{0.25, 0.5}, Inputs: inputs, Want: values{c: {16384}}})
+		}
+	}
+	for _, t := range []op.DType{op.Float16, op.BFloat16} {
+		for _, aux := range []op.AuxMode{op.AuxNone, op.AuxSave, op.AuxGrad} {
+			d := Finish(Product(t, 128, 128, 64), layer(op.Epilogue{Activation: op.GELUTanh, Aux: aux}))
+			inputs := values{a: {-inf}, b: {1}}
+			if aux == op.AuxGrad {
+				inputs = values{op.MatMulAux: {-inf}}
+			}
+			cases = append(cases, Case{Name: fmt.Sprint("at -Inf ", d), Desc: d, Inputs: inputs, Want: values{c: {0}}})
+		}
+	}
+	return cases
 }
 
 // mixedProductCases multiply float32 by a half type.

@@ -1,6 +1,7 @@
 package optest
 
 import (
+	"fmt"
 	"math"
 
 	"pgregory.net/rapid"
@@ -59,6 +60,29 @@ func quantizedCases() []Case {
 		cases = append(cases,
 			QuantizedCase(Quantized(code, 2, 64, 64, Square(18, 3, 1, 1))), QuantizedCase(Quantized(code, 1, 128, 136, Square(7, 5, 1, 2))),
 			QuantizedCase(Quantized(code, 1, 32, 64, Square(13, 7, 1, 3))), QuantizedCase(Quantized(code, 5, 1, 32, Square(28, 3, 1, 1))))
+	}
+	return append(cases, quantizedRangeCases()...)
+}
+
+// quantizedRangeCases add to sums of ±32 just as much as int32 holds, and then one more, which is an error.
+func quantizedRangeCases() (cases []Case) {
+	for _, place := range []string{"bias", "bias of each pixel", "residual"} {
+		for _, y := range []op.Code{op.CodeUint4, op.CodeInt32} {
+			d, operand := Quantized(y, 1, 32, 12, Square(5, 1, 1, 0)), op.QuantizedBias
+			if place == "bias of each pixel" {
+				d.BiasStrides = [4]int{0, 25, 5, 1}
+			} else if place == "residual" && y == op.CodeInt32 {
+				d.Residual, d.HasBias, d.BiasStrides, operand = y, false, [4]int{}, op.QuantizedResidual
+			} else if place == "residual" {
+				continue
+			}
+			for _, v := range [][2]float64{{0x99, math.MaxInt32 - 32}, {0x99, math.MaxInt32 - 31}, {0x77, math.MinInt32 + 32}, {0x77, math.MinInt32 + 31}} {
+				c := QuantizedCase(d)
+				c.Name = fmt.Sprintf("a %s of %.0f, %v", place, v[1], d)
+				c.Inputs[op.QuantizedX], c.Inputs[op.QuantizedW], c.Inputs[operand] = []float64{0x88}, v[:1], v[1:]
+				cases = append(cases, c)
+			}
+		}
 	}
 	return cases
 }

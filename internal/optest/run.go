@@ -95,6 +95,12 @@ func (r *run) checkUnpack(packing *backend.Packing, packed backend.Ptr) error {
 }
 
 func (r *run) checkError(err error) error {
+	if errors.Is(r.wantErr, op.ErrSumOverflow) {
+		if errors.Is(err, op.ErrSumOverflow) {
+			return nil
+		}
+		return errors.Join(fmt.Errorf("want the error %q", r.wantErr.Error()), err)
+	}
 	var got, want *op.IndexError
 	if !errors.As(r.wantErr, &want) {
 		return err

@@ -35,10 +35,10 @@ func (b blocked) add(n, channel, pixel, v int) {
 }
 
 func init() {
-	defineTotal(quantizedConv)
+	define(quantizedConv)
 }
 
-func quantizedConv(d op.QuantizedConv, args [][]float64, scalars []float64) {
+func quantizedConv(d op.QuantizedConv, args [][]float64, scalars []float64) error {
 	pixels, groupIn, groupOut := d.Out[0]*d.Out[1], d.InChannels/d.Groups, d.OutChannels/d.Groups
 	x := blocked{args[op.QuantizedX], d.X, d.InChannels, d.In[0] * d.In[1]}
 	w := blocked{args[op.QuantizedW], d.W, groupIn, d.Taps()}
@@ -59,8 +59,12 @@ func quantizedConv(d op.QuantizedConv, args [][]float64, scalars []float64) {
 			}
 		})
 		r := residual.get(n, oc, pixel) - d.ResidualZero
+		if sum != int(int32(sum)) || d.Y == op.CodeInt32 && sum+r != int(int32(sum+r)) {
+			return op.ErrSumOverflow
+		}
 		y.add(n, oc, pixel, Requantize(&d, sum, r, float32(at(args[op.QuantizedMultiplier], oc)), float32(at(scalars, 0))))
 	}
+	return nil
 }
 
 // Requantize turns a sum, and a residual less its zero point, into a value of Y.

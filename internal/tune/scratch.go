@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/expr"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -31,6 +32,24 @@ func (s *scratch) release() error {
 	return err
 }
 
+// scalarCount is at least the number of scalars that a call of d reads.
+func scalarCount(d op.Desc) int {
+	var program *expr.Program
+	switch d := d.(type) {
+	case op.Map:
+		program = d.Program
+	case op.MatMul:
+		program = d.Custom
+	case op.Conv:
+		program = d.Custom
+	}
+	const mostWithoutProgram = 3 // attention with dropout
+	if program == nil {
+		return mostWithoutProgram
+	}
+	return max(program.Scalars, 1)
+}
+
 // prepare gives each plan a call. A plan for which memory is lacking gets no runs.
 func (s *scratch) prepare(d op.Desc, plans []*backend.Plan) ([]trial, error) {
 	var shared backend.Call
@@ -41,10 +60,7 @@ func (s *scratch) prepare(d op.Desc, plans []*backend.Plan) ([]trial, error) {
 		}
 		shared.Args = append(shared.Args, p)
 	}
-	shared.Scalars = []float64{1}
-	if m, ok := d.(op.Map); ok {
-		shared.Scalars = slices.Repeat(shared.Scalars, m.Program.Scalars)
-	}
+	shared.Scalars = slices.Repeat([]float64{1}, scalarCount(d))
 	trials, workspace := make([]trial, len(plans)), 0
 	for i, plan := range plans {
 		var err error

@@ -11,19 +11,24 @@ import (
 // planDirect takes every problem, slowly.
 func planDirect(d op.QuantizedConv) (*backend.Plan, error) {
 	blocks := op.CeilDiv(d.OutChannels, op.Lanes)
+	const overflow = overflowFlag(0)
 	task := func(call *backend.Call, _, _, tile int) {
 		n, block, oy := tile/d.Out[0]/blocks, tile/d.Out[0]%blocks, tile%d.Out[0]
 		for i := range d.Out[1] * op.Lanes {
-			oc, total := block*op.Lanes+i%op.Lanes, 0
+			oc, total, at := block*op.Lanes+i%op.Lanes, 0, tile*d.Out[1]*op.Lanes+i
 			if oc < d.OutChannels {
 				total = sum(&d, call, n, oc, oy, i/op.Lanes)
+				if overflow.check(call, total); d.Residual == op.CodeInt32 {
+					overflow.check(call, total+load(d.Residual, call.Args[op.QuantizedResidual], at))
+				}
 			}
-			finish(&d, call, total, oc, tile*d.Out[1]*op.Lanes+i)
+			finish(&d, call, total, oc, at)
 		}
 	}
-	return &backend.Plan{Run: func(s backend.Stream, call *backend.Call) error {
+	return &backend.Plan{Workspace: cacheLine, Run: func(s backend.Stream, call *backend.Call) error {
+		overflow.in(call).Store(false)
 		host.For(s, d.N*blocks*d.Out[0], task, call, 0)
-		return nil
+		return overflow.err(call)
 	}}, nil
 }
 

@@ -14,6 +14,7 @@ const scratchBytes = int(unsafe.Sizeof(scratch{}))
 type output struct {
 	y, residual unsigned
 	biasVaries  bool // between the pixels of a channel
+	safeBias    int
 	requantize  func(requantizing)
 	constants   requantizing
 }
@@ -22,7 +23,7 @@ func newOutput(d *op.QuantizedConv, k *kernelSet) output {
 	s := d.BiasStrides
 	o := output{
 		y: k.unsigned(d.Y, d.YZero), residual: k.unsigned(d.Residual, d.ResidualZero),
-		biasVaries: d.HasBias && (s[0]*(d.N-1) != 0 || s[2]*(d.Out[0]-1) != 0 || s[3]*(d.Out[1]-1) != 0),
+		safeBias: d.SafeBias(), biasVaries: d.HasBias && (s[0]*(d.N-1) != 0 || s[2]*(d.Out[0]-1) != 0 || s[3]*(d.Out[1]-1) != 0),
 	}
 	_, high := d.Y.Range()
 	o.requantize = k.requantize[o.y.pixelBytes/op.Lanes][min(d.Residual, 1)]
@@ -36,8 +37,17 @@ func newOutput(d *op.QuantizedConv, k *kernelSet) output {
 	return o
 }
 
-// startTile gives each channel its bias, less the share of the input's zero point, and its factors.
-func (p *plan) startTile(call *backend.Call, own *scratch, tile int, weightSums []int32) {
+// startTile gives each channel its bias, less the share of the input's zero point, and its factors. It leaves
+// the bias for later, where each addition is checked, if that differs between pixels or is large enough to overflow.
+func (p *plan) startTile(call *backend.Call, own *scratch, tile int, weightSums []int32) (biasLater bool) {
+	bias := func(channel int) int {
+		return load(op.CodeInt32, call.Args[op.QuantizedBias], channel*p.BiasStrides[1])
+	}
+	biasLater = p.biasVaries
+	for channel := tile * p.width; p.HasBias && !biasLater && channel < min((tile+1)*p.width, p.OutChannels); channel++ {
+		b := bias(channel)
+		biasLater = max(b, -b) > p.safeBias
+	}
 	zero := int32(p.kernels.inPatch(p.X, p.XZero).zero)
 	for lane, sum := range weightSums {
 		channel, f := tile*p.width+lane, &own.factors[lane/op.Lanes]
@@ -45,8 +55,8 @@ func (p *plan) startTile(call *backend.Call, own *scratch, tile int, weightSums 
 		if channel >= p.OutChannels {
 			continue
 		}
-		if p.HasBias && !p.biasVaries {
-			own.start[lane] += int32(load(op.CodeInt32, call.Args[op.QuantizedBias], channel*p.BiasStrides[1]))
+		if p.HasBias && !biasLater {
+			own.start[lane] += int32(bias(channel))
 		}
 		if p.Y != op.CodeInt32 {
 			f.sum[lane%op.Lanes] = multiplier(call, channel)
@@ -55,15 +65,16 @@ func (p *plan) startTile(call *backend.Call, own *scratch, tile int, weightSums 
 			f.residual[lane%op.Lanes] = float32(call.Scalars[0])
 		}
 	}
+	return biasLater
 }
 
 // A chunk is some adjacent pixels of the result, from a block of channels to the end of its tile.
 type chunk struct{ image, block, pixel, pixels int }
 
-func (p *plan) finishChunk(call *backend.Call, own *scratch, c chunk) {
+func (p *plan) finishChunk(call *backend.Call, own *scratch, c chunk, addsBias bool) {
 	all, area := op.CeilDiv(p.OutChannels, op.Lanes), p.Out[0]*p.Out[1]
 	blocks, at := min(p.width/op.Lanes, all-c.block), (c.image*all+c.block)*area+c.pixel
-	if p.biasVaries {
+	if addsBias {
 		p.addBias(call, own, c)
 	}
 	if p.Y == op.CodeInt32 {
@@ -99,7 +110,8 @@ func (p *plan) addBias(call *backend.Call, own *scratch, c chunk) {
 	for i := range c.pixels {
 		at := c.image*s[0] + (c.pixel+i)/p.Out[1]*s[2] + (c.pixel+i)%p.Out[1]*s[3]
 		for lane := range min(p.width, p.OutChannels-first) {
-			own.sums[lane/op.Lanes][i][lane%op.Lanes] += int32(load(op.CodeInt32, call.Args[op.QuantizedBias], at+(first+lane)*s[1]))
+			sum := &own.sums[lane/op.Lanes][i][lane%op.Lanes]
+			*sum = p.overflow.add(call, *sum, int32(load(op.CodeInt32, call.Args[op.QuantizedBias], at+(first+lane)*s[1])))
 		}
 	}
 }
@@ -112,7 +124,7 @@ func (p *plan) storeSums(call *backend.Call, sums [][op.Lanes]int32, at, channel
 	if p.Residual != op.CodeNone {
 		for i, residual := range pixels(op.QuantizedResidual) {
 			for lane, r := range residual[:min(channels, op.Lanes)] {
-				sums[i][lane] += r
+				sums[i][lane] = p.overflow.add(call, sums[i][lane], r)
 			}
 		}
 	}

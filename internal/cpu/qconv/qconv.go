@@ -34,6 +34,7 @@ type plan struct {
 
 	// The workspace holds the packed filter, unless that is constant, and then each worker's scratch memory.
 	scratchStart, scratchBytes int
+	overflow                   overflowFlag // comes last
 }
 
 // scratch starts a worker's memory. The patch and the places of its pixels follow.
@@ -67,13 +68,15 @@ func planPatches(m *host.Machine, d *op.QuantizedConv) (*backend.Plan, error) {
 		p.scratchStart = p.tiles * p.tileBytes()
 	}
 	p.scratchBytes = op.RoundUp(scratchBytes+p.patchBytes()+4*p.bandPixels, cacheLine)
-	built.Workspace = p.scratchStart + m.Threads*p.scratchBytes
+	p.overflow = overflowFlag(op.RoundUp(p.scratchStart+m.Threads*p.scratchBytes, cacheLine))
+	built.Workspace = int(p.overflow) + cacheLine
 	built.Run = func(s backend.Stream, call *backend.Call) error {
 		if !d.ConstFilter {
 			host.For(s, p.tiles, pack, call, 0)
 		}
+		p.overflow.in(call).Store(false)
 		host.For(s, d.N*p.bands*p.shares, compute, call, 0)
-		return nil
+		return p.overflow.err(call)
 	}
 	return built, nil
 }
@@ -115,7 +118,7 @@ func (p *plan) compute(call *backend.Call, _, worker, task int) {
 
 	for tile := firstTile; tile < endTile; tile++ {
 		weights := packed.Add(tile * p.tileBytes())
-		p.startTile(call, own, tile, backend.Slice[int32](weights, p.width))
+		biasLater := p.startTile(call, own, tile, backend.Slice[int32](weights, p.width))
 		args := product{
 			patch: bytes.Add(p.firstBlock(tile) * p.blockBytes()).Host(), weights: weights.Add(4 * p.width).Host(),
 			steps: &p.steps[0], lastStep: &p.steps[len(p.steps)-1], start: &own.start[0], sums: &own.sums[0][0][0],
@@ -124,7 +127,7 @@ func (p *plan) compute(call *backend.Call, _, worker, task int) {
 			count := min(chunkPixels, pixels-at)
 			args.places, args.groups = &places[at], op.CeilDiv(count, groupPixels)
 			p.multiply(args)
-			p.finishChunk(call, own, chunk{image, tile * p.width / op.Lanes, firstPixel + at, count})
+			p.finishChunk(call, own, chunk{image, tile * p.width / op.Lanes, firstPixel + at, count}, biasLater)
 		}
 	}
 }

@@ -14,14 +14,24 @@ __noinline__ T activate(T x, int activation) {
     return out[0];
 }
 
-#define EPILOGUE_PARAMETERS E* result, const E* bias, const E* residual, int activation, int accumulate
-#define EPILOGUE Epilogue{result, bias, residual, activation, accumulate}
+// EXPRESSION, if it is defined, is code that takes the place of the activation. Its scalars start at 1.
+#ifndef EXPRESSION
+#define EXPRESSION
+#define EXPRESSION_INPUTS 0
+#define SCALARS 1
+#define SCALAR_PARAMETERS
+#define SCALAR_NAMES
+#endif
+
+#define EPILOGUE_PARAMETERS E* result, const E* bias, const E* residual, int activation, int accumulate SCALAR_PARAMETERS
+#define EPILOGUE Epilogue{result, bias, residual, activation, accumulate, {1 SCALAR_NAMES}}
 
 // An Epilogue turns sums into elements of the result. Its bias and residual may be null.
 struct Epilogue {
     E* result;
     const E *bias, *residual;
     int activation, accumulate;
+    T scalars[SCALARS];
 
     template <int N> static INLINE void add(Vec<T, N>& sums, const E* from) {
         Vec<T, N> terms = convert_all<T>(load<N>(from));
@@ -33,8 +43,17 @@ struct Epilogue {
     template <int N, class Index> INLINE void finish(Vec<T, N> sums, Index pixel, Index channel) const {
         Index at = pixel + channel;
         if (bias) add(sums, bias + channel);
-        if (residual) add(sums, residual + at);
-        if (activation == RELU) {
+        if (EXPRESSION_INPUTS < 2 && residual) add(sums, residual + at);
+        if constexpr (EXPRESSION_INPUTS > 0) {
+            const Vec<E, N> second = EXPRESSION_INPUTS < 2 ? Vec<E, N>{} : load<N>(residual + at);
+#pragma unroll
+            for (int i = 0; i < N; i++) {
+                const T in[] = {sums[i], widen(second[i])};
+                T out[1];
+                EXPRESSION
+                sums[i] = out[0];
+            }
+        } else if (activation == RELU) {
 #pragma unroll
             for (int i = 0; i < N; i++) sums[i] = sums[i] <= 0 ? 0 : sums[i];
         } else if (activation != IDENTITY) {

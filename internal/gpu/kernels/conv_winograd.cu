@@ -262,7 +262,7 @@ KERNEL(BOUNDS) winograd_output(const E* source, const E* filter, EPILOGUE_PARAME
         convolve(sums, source, filter + channel * result_stride, source_stride, walk, cell);
     }
     if (cell.column >= channels) return;
-    const Epilogue epilogue = {result, nullptr, residual, activation, accumulate};
+    const Epilogue epilogue = {result, nullptr, residual, activation, accumulate, {1 SCALAR_NAMES}};
     const u32 corner = cell.image * walk.result_image + cell.top * walk.y.result_step + cell.left * walk.x.result_step;
 #pragma unroll
     for (u32 i = 0; i < WINDOWS; i++) {

@@ -181,7 +181,7 @@ template <class T> INLINE T warp_sum(T x) {
     return x;
 }
 
-enum FaultKind { BAD_GATHER_INDEX = 1, BAD_LABEL = 2, HALF_OVERFLOW = 3, BAD_PROBABILITIES = 7 };
+enum FaultKind { BAD_GATHER_INDEX = 1, BAD_LABEL = 2, HALF_OVERFLOW = 3, BAD_PROBABILITIES = 7, SUM_OVERFLOW = 8 };
 
 // A FaultReport is in the host's memory, so that Sync reads it without a copy.
 struct FaultReport {

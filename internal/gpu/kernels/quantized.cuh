@@ -18,6 +18,13 @@ INLINE int read_code(const void* tensor, int code, i64 lane) {
     return code == UINT4 ? byte >> (lane & 1) * 4 & 15 : code == INT8 ? i8(byte) : byte;
 }
 
+// add_wraps adds a term to a sum, and reports whether the true total is beyond an int's range.
+INLINE bool add_wraps(int& sum, int term) {
+    const int before = sum;
+    sum = u32(sum) + u32(term);
+    return ((before ^ sum) & (term ^ sum)) < 0;
+}
+
 // A Reach finds the input blocks that a tile of output channels reads. A tile
 // may span groups, and its packed filter then adds nothing for the others' channels.
 struct Reach {

@@ -111,16 +111,24 @@ INLINE void multiply_step(Sums& sums, const Operands& operands, const Problem& p
 }
 
 // add_bias adds a bias that differs between pixels.
-INLINE void add_bias(int (&sums)[4 * RUNS], const Slice& slice, const int* bias, const Problem& p, u32 first_run) {
+INLINE void add_bias(int (&sums)[4 * RUNS], const Slice& slice, const int* bias, const Problem& p, u32 first_run, const Run& runs, Fault* fault) {
+    bool wrapped = false;
 #pragma unroll
     for (int i = 0; i < 2 * RUNS; i++) {
         const Pixel pixel = locate(p, first_run + i / 2, threadIdx.x % 4 * 2 + i % 2);
         const int* from = bias + pixel.image * p.bias_strides[0] + pixel.row * p.bias_strides[1] + pixel.column * p.bias_strides[2];
+        u32 at;
+        const bool found = slice.find(runs, i / 2, i % 2, at);
 #pragma unroll
         for (int c = 0; c < 2; c++) {
-            if (slice.exists(c)) sums[i / 2 * 4 + 2 * c + i % 2] += u32(from[(slice.channel + c) * p.out.bias_stride]);
+            int& sum = sums[i / 2 * 4 + 2 * c + i % 2];
+            const int own = slice.bias_of(from, c);
+            int total = sum + slice.offsets[c];
+            wrapped |= add_wraps(total, own) & found;
+            sum += u32(own);
         }
     }
+    if (wrapped) fault->raise(SUM_OVERFLOW, 0, 0);
 }
 
 KERNEL(32 * WARPS) quantized_mma(const Block* __restrict__ x, const Terms* terms, const uint4* __restrict__ filter, OUTPUT_PARAMETERS,
@@ -158,7 +166,7 @@ KERNEL(32 * WARPS) quantized_mma(const Block* __restrict__ x, const Terms* terms
 #pragma unroll
             for (int next = 1; next < SLICES; next++) sums[next - 1][i] = sums[next][i];  // Only a constant can name a register.
         }
-        if (p.bias_varies) add_bias(current, slice, bias, p, first_run);
-        slice.finish(current, runs, y, residual, residual_scale);
+        if (p.bias_varies) add_bias(current, slice, bias, p, first_run, runs, fault);
+        slice.finish(current, runs, y, bias, residual, residual_scale, fault);
     }
 }

@@ -32,7 +32,8 @@ INLINE int convolve(const void* x, const void* w, int w_zero, const Problem& p, 
 }
 
 KERNEL(256) quantized_plain(const void* x, const void* w, void* y, const int* bias, const void* residual, const float* multipliers,
-                            float residual_scale, const __grid_constant__ Problem p, const __grid_constant__ Zeros zeros, i64 threads) {
+                            float residual_scale, Fault* fault,
+                            const __grid_constant__ Problem p, const __grid_constant__ Zeros zeros, i64 threads) {
     if (thread_index() >= threads) return;
     i64 image = thread_index() / (LANES / 2);
     const i64 column = p.x.out.split(image), row = p.y.out.split(image);
@@ -47,16 +48,18 @@ KERNEL(256) quantized_plain(const void* x, const void* w, void* y, const int* bi
         const i64 channel = block * LANES + first_lane + i, *strides = p.bias_strides;
         int value = p.y_zero;
         if (channel < p.outputs) {
-            u32 sum = convolve(x, w, zeros.of[channel - zeros.first], p, image, channel, row, column);
-            if (bias) sum += bias[image * strides[0] + channel * strides[1] + row * strides[2] + column * strides[3]];
+            int sum = convolve(x, w, zeros.of[channel - zeros.first], p, image, channel, row, column);
+            bool wrapped = bias && add_wraps(sum, bias[image * strides[0] + channel * strides[1] + row * strides[2] + column * strides[3]]);
             const int extra = residual ? read_code(residual, p.residual_code, at + i) - p.residual_zero : 0;
             if (p.y_code == INT32) {
-                value = max(int(sum + extra), p.low);
+                wrapped |= add_wraps(sum, extra);
+                value = max(sum, p.low);
             } else {
-                float v = __fmul_rn(int(sum), multipliers[channel]);
+                float v = __fmul_rn(sum, multipliers[channel]);
                 if (residual) v = __fadd_rn(v, __fmul_rn(extra, residual_scale));
                 value = fminf(fmaxf(rintf(v) + p.y_zero, p.low), p.high);
             }
+            if (wrapped) fault->raise(SUM_OVERFLOW, 0, 0);
         }
         if (p.y_code == INT32) static_cast<int*>(y)[at + i] = value;
         else if (p.y_code == UINT4) nibbles |= value << 4 * i;

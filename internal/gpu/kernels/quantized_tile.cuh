@@ -40,9 +40,10 @@ struct Output {
     int x_zero;
     u32 zero, flip, residual_zero, residual_flip;
     int low, high;  // less the zero point
+    int safe_bias;  // no sum overflows with a bias of this size or less
 };
 
-#define OUTPUT_PARAMETERS void* y, const int* bias, const void* residual, const float* multipliers, float residual_scale
+#define OUTPUT_PARAMETERS void* y, const int* bias, const void* residual, const float* multipliers, float residual_scale, Fault* fault
 
 // A Run is up to 8 adjacent pixels of the output, by their place in the first block of channels.
 struct Run { u32 at, length; };
@@ -56,19 +57,24 @@ struct Slice {
     u32 offsets[2];
     int remainders[2];
     float scales[2];
+    bool large_bias = false;
 
     INLINE Slice(const Output& out, u32 first, const Terms* terms, const int* bias, const float* multipliers)
         : out(out), channel(first + threadIdx.x % 32 / 4 * 2) {
 #pragma unroll
         for (int c = 0; c < 2; c++) {
             const Terms t = terms[channel + c];
-            offsets[c] = (bias && exists(c) ? bias[(channel + c) * out.bias_stride] : 0) - u32(out.x_zero) * t.sum;
+            const int own = bias_of(bias, c);
+            offsets[c] = own - u32(out.x_zero) * t.sum;
+            large_bias |= own > out.safe_bias || own < -out.safe_bias;
             remainders[c] = t.remainder;
             scales[c] = multipliers && exists(c) ? multipliers[channel + c] : 0;
         }
     }
 
     INLINE bool exists(int c) const { return channel + c < out.channels; }
+
+    INLINE int bias_of(const int* bias, int c) const { return bias && exists(c) ? bias[(channel + c) * out.bias_stride] : 0; }
 
     // find gives the place of a thread's pixel p in a run, and whether there is one.
     INLINE bool find(const Run& runs, int run, int p, u32& at) const {
@@ -135,31 +141,53 @@ struct Slice {
         }
     }
 
-    INLINE void store_sums(Sums& sums, const Run& runs, int2* y, const int2* residual) const {
+    // check_bias raises the fault if the bias has made any of the totals wrap.
+    INLINE void check_bias(const Sums& totals, const Run& runs, const int* bias, Fault* fault) const {
+        const int own[] = {bias_of(bias, 0), bias_of(bias, 1)};
+        bool wrapped = false;
+#pragma unroll
+        for (int i = 0; i < 2 * RUNS; i++) {
+            u32 at;
+            const bool found = find(runs, i / 2, i % 2, at);
+#pragma unroll
+            for (int c = 0; c < 2; c++) {
+                int sum = u32(totals[i / 2 * 4 + 2 * c + i % 2]) - own[c];
+                wrapped |= add_wraps(sum, own[c]) & found;
+            }
+        }
+        if (wrapped) fault->raise(SUM_OVERFLOW, 0, 0);
+    }
+
+    INLINE void store_sums(Sums& sums, const Run& runs, int2* y, const int2* residual, Fault* fault) const {
         const u32 pair = channel % LANES / 2;
         u32 at;
         if (RESIDUAL_BITS != 0) {
+            bool wrapped = false;
 #pragma unroll
             for (int i = 0; i < 2 * RUNS; i++) {
                 const int2 extra = find(runs, i / 2, i % 2, at) ? (residual + pair)[u64(at) * 4] : int2{};
-                sums[i / 2 * 4 + i % 2] += u32(extra.x) * exists(0);
-                sums[i / 2 * 4 + i % 2 + 2] += u32(extra.y) * exists(1);
+                wrapped |= add_wraps(sums[i / 2 * 4 + i % 2], extra.x * exists(0));
+                wrapped |= add_wraps(sums[i / 2 * 4 + i % 2 + 2], extra.y * exists(1));
             }
+            if (wrapped) fault->raise(SUM_OVERFLOW, 0, 0);
         }
 #pragma unroll
         for (int i = 0; i < 2 * RUNS; i++) {
-            const int2 both = {max(int(sums[i / 2 * 4 + i % 2] + offsets[0]), out.low), max(int(sums[i / 2 * 4 + i % 2 + 2] + offsets[1]), out.low)};
+            const int2 both = {max(sums[i / 2 * 4 + i % 2], out.low), max(sums[i / 2 * 4 + i % 2 + 2], out.low)};
             if (find(runs, i / 2, i % 2, at)) (y + pair)[u64(at) * 4] = both;
         }
     }
 
-    INLINE void finish(Sums& sums, const Run& runs, void* y, const void* residual, float residual_scale) const {
+    INLINE void finish(Sums& sums, const Run& runs, void* y, const int* bias, const void* residual, float residual_scale, Fault* fault) const {
+#pragma unroll
+        for (int i = 0; i < 4 * RUNS; i++) sums[i] += offsets[i / 2 % 2];
+        if (__builtin_expect(__any_sync(~0u, large_bias), 0)) check_bias(sums, runs, bias, fault);
         if constexpr (Y_BITS == 32) {
-            store_sums(sums, runs, static_cast<int2*>(y), static_cast<const int2*>(residual));
+            store_sums(sums, runs, static_cast<int2*>(y), static_cast<const int2*>(residual), fault);
         } else {
             float values[4 * RUNS];
 #pragma unroll
-            for (int i = 0; i < 4 * RUNS; i++) values[i] = __fmul_rn(int(sums[i] + offsets[i / 2 % 2]), scales[i / 2 % 2]);
+            for (int i = 0; i < 4 * RUNS; i++) values[i] = __fmul_rn(sums[i], scales[i / 2 % 2]);
             if constexpr (RESIDUAL_BITS != 0) add_residual<RESIDUAL_BITS>(values, runs, static_cast<const u32*>(residual), residual_scale);
             store_codes<Y_BITS>(values, runs, static_cast<u32*>(y));
         }

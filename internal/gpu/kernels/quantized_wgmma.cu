@@ -225,7 +225,7 @@ INLINE void consume(Ring patches, Ring pieces, const Terms* terms, OUTPUT_PARAME
         pin(sums);
         spent.release();
         patches.skip_tile(), pieces.skip_tile();
-        slice.finish(sums, runs, y, residual, residual_scale);
+        slice.finish(sums, runs, y, bias, residual, residual_scale, fault);
     }
 }
 
@@ -244,7 +244,7 @@ quantized_wgmma(const Block* __restrict__ x, const Terms* terms, const u8* filte
     __syncthreads();
 
     const int group = __shfl_sync(~0u, threadIdx.x / GROUP, 0);
-    if (group < 2) consume(patches, pieces, terms, y, bias, residual, multipliers, residual_scale, p, group);
+    if (group < 2) consume(patches, pieces, terms, y, bias, residual, multipliers, residual_scale, fault, p, group);
     else if (threadIdx.x < 2 * GROUP + WIDENERS) produce_patches(patches, x, p);
     else if (threadIdx.x == 2 * GROUP + WIDENERS) produce_pieces(pieces, filter, p);
 }
