@@ -318,3 +318,26 @@ func ExampleWithTraining() {
 	}
 	// Output: [1.00 2.00]
 }
+
+func TestGradientsStayFiniteWhereABranchIsNotTaken(t *testing.T) {
+	for name, build := range map[string]func(g *graph, x string) string{
+		"a guarded softmax of −∞": func(g *graph, x string) string {
+			weights := g.Op("Softmax", nil, g.Op("Add", nil, x, g.Constant(arrayOf(f32, nil, -inf))))
+			return g.Op("Where", nil, g.Op("IsNaN", nil, weights), g.Constant(arrayOf(f32, nil, 0)), weights)
+		},
+		"a norm of zeros": func(g *graph, x string) string { return g.Op("ReduceL2", nil, g.Op("Sub", nil, x, x)) },
+		"large inputs": func(g *graph, x string) string {
+			return g.Op("Sum", nil, g.Op("Elu", nil, x), g.Op("Selu", nil, x), g.Op("Celu", nil, x), g.Op("Softplus", nil, x), g.Op("Mish", nil, x), g.Op("LogSoftmax", nil, x))
+		},
+	} {
+		var g graph
+		g.Output("y", build(&g, g.Input("x", f32, 1, 2)), f32, 1, -1)
+		devicetest.EachScope(t, func(t *testing.T, s *tenon.Scope) {
+			x := s.Parameter(tenon.FromSlice(s, []float32{200, -200}, 1, 2))
+			s.Backward(s.Sum(parse(t, s.Device(), g.Model(18)).Forward(s, tensors{"x": x})["y"]))
+			if sum := s.Item(s.Sum(s.Grad(x))); sum-sum != 0 {
+				t.Errorf("%s: the gradient is %v", name, s.Grad(x))
+			}
+		})
+	}
+}

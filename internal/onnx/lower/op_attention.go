@@ -154,9 +154,17 @@ func attention(c *call) []*value {
 		options, causal = append(options, tenon.Causal(a.past)), false
 	}
 	if mask := a.mask(causal); mask != nil {
-		options = append(options, tenon.Mask(mask))
+		options = append(options, c.maskOption(mask))
 	}
 	return allComputed(c.likeInput(c.Attention(a.q, a.k, c.as(a.v, a.q.Type()), options...)), a.k, a.v)
+}
+
+// maskOption has attention add a float mask to its scores. Only as a bias does it get a gradient, which a learnt position bias needs.
+func (c *call) maskOption(mask *tensor) tenon.Option {
+	if c.Tracks(mask) {
+		return tenon.Bias(mask)
+	}
+	return tenon.Mask(mask)
 }
 
 // inStages stores the scores, in at least float32. Its second result is the stage that qk_matmul_output_mode names, if that is wanted.
@@ -178,7 +186,7 @@ func (a attentionCall) inStages() (y, stage *tensor) {
 	} else { // With queries and keys of zeros, the fused kernel's scores are its mask.
 		zeros := a.Zeros(t, v.Dim(3))
 		q, k := a.Broadcast(zeros, append(a.q.Shape()[:3], v.Dim(3))...), a.Broadcast(zeros, v.Shape()...)
-		y = a.Attention(q, k, v, tenon.Mask(masked))
+		y = a.Attention(q, k, v, a.maskOption(masked))
 	}
 	if !a.wants(scoresOutput) {
 		return y, nil

@@ -104,7 +104,7 @@ func (w *weights) label() string { return w.scores.pending.label() + "+Softmax" 
 func (w *weights) compute(c *call, v *value) *tensor {
 	scores := c.tensor(w.scores)
 	if scores.Len() > 0 {
-		scores = c.guardIf(w.guarded, c.Softmax(scores, -1))
+		scores = c.softmaxOf(scores, -1, w.guarded)
 	}
 	if scores.Type() != v.dtype {
 		return c.tensor(c.narrow(computed(scores)))
@@ -134,7 +134,7 @@ func (c *call) attend(a, values *value) (y *value) {
 	c.timed(w.label()+"+MatMul", func() {
 		q, k, mask, options := headed(p.a), c.Transpose(headed(p.b), 2, 3), c.tensor(w.mask), []tenon.Option{tenon.Alpha(p.alpha)}
 		if mask != nil {
-			options = append(options, tenon.Mask(mask))
+			options = append(options, c.maskOption(mask))
 		}
 		// A plain softmax has no gradient. Without it, a query that sees no key gives zeros, as the guard would make it.
 		tracked := c.Tracks(q, k, v, mask)

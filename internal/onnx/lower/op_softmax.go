@@ -32,14 +32,18 @@ func softmax(c *call) *value {
 	if w := pendingWeights(x, guarded); w != nil && c.tailAxis() == len(x.shape)-1 {
 		return &value{dtype: x.dtype, shape: x.shape, pending: w}
 	}
-	return computed(c.guardIf(guarded, c.overClasses(c.Softmax)))
+	return computed(c.overClasses(func(x *tensor, axis int) *tensor { return c.softmaxOf(x, axis, guarded) }))
 }
 
-func (c *call) guardIf(guarded bool, x *tensor) *tensor {
-	if guarded {
-		return c.eval("where(isnan(x), 0, x)", x)
+// softmaxOf is Softmax. If it is guarded, a row that would be NaN is zeros, and so is its gradient.
+func (c *call) softmaxOf(x *tensor, axis int, guarded bool) *tensor {
+	if !guarded {
+		return c.Softmax(x, axis)
+	} else if !c.Tracks(x) {
+		return c.eval("where(isnan(x), 0, x)", c.Softmax(x, axis))
 	}
-	return x
+	finite := c.eval("abs(peak) < inf", c.Unsqueeze(c.Max(c.Detach(x), axis), axis))
+	return c.eval("where(finite, y, 0)", finite, c.Softmax(c.eval("where(finite, x, 0)", finite, x), axis))
 }
 
 // logSoftmax keeps the digits of a log-probability near 0, which the logarithm of a sum near 1 loses.

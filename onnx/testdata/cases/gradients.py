@@ -121,7 +121,7 @@ def stored_forms(model: Any) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     """Yields each form in which an exporter may store a weight, with the gradient of that form."""
     for layer in model.modules():
         if isinstance(layer, torch.nn.Linear):
-            yield layer.weight.T, layer.weight.grad.T
+            yield layer.weight.T.contiguous(), layer.weight.grad.T
     for weight in model.parameters():
         if weight.grad is not None:
             yield weight, weight.grad
@@ -134,7 +134,8 @@ def stored_forms(model: Any) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
 
 
 def same_elements(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return a.numel() == b.numel() and torch.allclose(a.flatten(), b.flatten(), rtol=1e-4, atol=1e-5)
+    """The first few elements settle most comparisons."""
+    return a.numel() == b.numel() and all(torch.allclose(a.flatten()[:end], b.flatten()[:end].to(a.dtype), 1e-4, 1e-5) for end in (8, None))
 
 
 def untie_as_exported(model: Any, stored: Tensors) -> None:
@@ -175,7 +176,9 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("patterns", nargs="*", default=["*"], help="names of cases, such as 'bert-*-dynamo'")
     parser.add_argument("--full", action="store_true", help="the real width and depth")
-    options = parser.parse_args()
+    parser.add_argument("--float64", action="store_true", help="keeps rounding from switching any of a large network's ReLUs")
+    options = parser.parse_intermixed_args()
+    torch.set_default_dtype(torch.float64 if options.float64 else torch.float32)
     warnings.simplefilter("ignore")
     for family, (make, draw, attentions) in MODELS.items():
         for attention, exporter in itertools.product(attentions, EXPORTERS):
@@ -183,7 +186,7 @@ def main() -> None:
             if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns) and (exporter != "dynamo-23" or attention == "sdpa"):
                 torch.manual_seed(1)
                 model = make(options.full, attention)
-                randomise(model, draw(options.full, 8), options.full)
+                randomise(model, draw(options.full, 4 if options.full else 8), options.full)
                 inputs = draw(options.full, 2)
                 if "mask" in inputs and attention == "sdpa" and exporter in ("dynamo", "dynamo-unfolded"):
                     inputs["mask"][-1] = 1  # For a query that sees no key, these exports give the mean of the values, and PyTorch zeros.
