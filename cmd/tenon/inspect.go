@@ -24,7 +24,8 @@ func inspectCommand() *cobra.Command {
 		Use:   "inspect FILE",
 		Short: "Show what a model or a file of arrays holds",
 		Long: `Show an ONNX model's inputs, outputs and operators, and all that keeps it from
-loading. For a .npy, .npz or .safetensors file, or an index of shards, list its arrays.`,
+loading. For a .npy, .npz or .safetensors file, or an index of shards, list its arrays.
+For a GGUF file, list its metadata and its tensors.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			report, err := describeFile(args[0])
@@ -53,6 +54,8 @@ type fileReport struct {
 	Operators   []operatorReport `json:"operators,omitempty"`
 	Unsupported []string         `json:"unsupported,omitempty"`
 	Rewrites    []rewriteReport  `json:"rewrites,omitempty"`
+	GGUFVersion int              `json:"gguf_version,omitempty"`
+	Metadata    map[string]any   `json:"metadata,omitempty"`
 	Arrays      []arrayReport    `json:"arrays,omitempty"`
 }
 
@@ -122,7 +125,11 @@ func reportArrays(arrays map[string]tenon.Array) []arrayReport {
 }
 
 func describeFile(path string) (r fileReport, err error) {
-	switch extension := strings.ToLower(filepath.Ext(path)); extension {
+	extension := strings.ToLower(filepath.Ext(path))
+	if extension == ".gguf" || startsAsGGUF(path) {
+		return describeGGUF(path)
+	}
+	switch extension {
 	case ".npy", ".npz":
 		arrays, err := loadArrays(path, strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)))
 		return fileReport{Arrays: reportArrays(arrays)}, err
@@ -151,6 +158,9 @@ func (r fileReport) print(out io.Writer) error {
 	table := newTable(out)
 	if r.Outputs != nil {
 		fmt.Fprintf(table, "opset %d, from %s\n", r.Opset, cmp.Or(r.Producer, "an unnamed producer"))
+	}
+	if r.GGUFVersion != 0 {
+		r.printMetadata(table)
 	}
 	for i, list := range [][]arrayReport{r.Inputs, r.Defaults, r.Outputs, r.Arrays} {
 		if len(list) > 0 {

@@ -21,6 +21,7 @@ const (
 	ONNX    Resource = "onnx"    // what the variables TENON_ONNX_* name: node tests, schemas, cases, and a Python with ONNX Runtime
 	Hub     Resource = "hub"     // pretrained models, which are fetched only if TENON_HUB is set
 	PyTorch Resource = "pytorch" // exports with PyTorch's gradients, in the folder named by TENON_ONNX_GRADIENTS
+	Text    Resource = "text"    // tokenizers and GGUF files with the results of their Python packages, in the folder named by TENON_TEXT_CASES
 )
 
 // Missing ends the test: it fails if r is required, and skips otherwise.
