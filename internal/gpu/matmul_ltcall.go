@@ -71,6 +71,8 @@ func (p *product) ltEpilogue() (driver.Epilogue, error) {
 		return 0, backend.Refuse("has no epilogue for an expression")
 	case !ok:
 		return 0, backend.Refuse("has no epilogue for %v", p.Activation)
+	case p.Accumulate && p.C.Type == op.Float16:
+		return 0, backend.Refuse("may round a sum to float16, where it could overflow, before it adds C")
 	case p.Accumulate && (p.HasResidual || p.Activation != op.Identity):
 		return 0, backend.Refuse("adds one matrix only, before the activation")
 	case p.HasResidual && (p.Residual != p.C || p.Misaligned.Has(op.MatMulResidual)):

@@ -42,7 +42,17 @@ func planSkinnyProduct(b *builder, p product) error {
 		p.alpha(), newTiledProblem(&p), newDivisor(across), newDivisor(down), team)
 	b.passes++
 	b.sumOverK(&p, false)
-	// Tiles are quicker, once they are full and there are enough of them.
-	b.reluctant = p.M > tiledRows/2 && p.Batches()*op.CeilDiv(p.M, tiledRows)*op.CeilDiv(p.N, tiledCols) >= b.Multiprocessors
+	b.reluctant = tilesBeatSkinny(b.device, &p, rows, alongK)
 	return nil
+}
+
+// tilesBeatSkinny compares the two kernels' times for one step of K. A tile takes as long however few
+// of its rows are used, and too few tiles leave multiprocessors idle.
+func tilesBeatSkinny(d *device, p *product, rows int, alongK bool) bool {
+	sumsPerTile := 2500 // that the skinny kernel advances while a lone tile does, on an H200
+	if alongK {
+		sumsPerTile = 4800
+	}
+	tiles := p.Batches() * op.CeilDiv(p.M, tiledRows) * op.CeilDiv(p.N, tiledCols)
+	return p.Batches()*op.RoundUp(p.M, rows)*p.N > sumsPerTile*max(d.Multiprocessors, tiles*3/4)
 }

@@ -163,6 +163,16 @@ func BenchmarkLayer(b *testing.B) {
 	}
 }
 
+// BenchmarkTanhGELU times the first product of an MLP at the sizes of small and large models.
+func BenchmarkTanhGELU(b *testing.B) {
+	for _, s := range [][2]int{{1, 768}, {128, 768}, {2048, 768}, {16384, 384}, {4096, 4096}} {
+		for _, mode := range []int{7, modeGELUSave} {
+			d := layerProduct(op.BFloat16, s[0], 4*s[1], s[1], mode)
+			benchmarkPlans(b, d.String(), d, "tiled")
+		}
+	}
+}
+
 func BenchmarkMixedProduct(b *testing.B) {
 	for _, rows := range []int{1, 8, 64, 256, 2048} {
 		for _, layout := range []func(*op.MatMul){optest.TransposeB, func(*op.MatMul) {}} {

@@ -83,7 +83,7 @@ func wgmmaPays(d *device, p *product) bool {
 	case p.Activation == op.GELUTanh:
 		return p.Aux == op.AuxSave && tilesEach >= 6
 	default:
-		return (p.Aux != op.AuxNone || p.Activation == op.SiLU) && tilesEach >= 2
+		return (p.Aux != op.AuxNone || p.Activation == op.SiLU || p.Accumulate && p.C.Type == op.Float16) && tilesEach >= 2
 	}
 }
 
