@@ -3,7 +3,6 @@ package gpu
 import (
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/expr"
-	"github.com/tenon/tenon/internal/gpu/driver"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -82,7 +81,7 @@ func (c ltChoice) routes(p *product) (routes []ltRoute) {
 	case fuseBest:
 		// For a sum or a gradient, cuBLASLt mostly launches a second kernel too. Ours is the quicker for half types.
 		fuseSum = fuseSum && !p.A.Type.IsHalf()
-		if p.A.Type.IsHalf() && p.Aux == op.AuxGrad && (p.Activation == op.ReLU || !c.fusesGELUGrad()) {
+		if p.A.Type.IsHalf() && p.Aux == op.AuxGrad {
 			splits = splits[1:]
 		}
 	}
@@ -99,12 +98,6 @@ func (c ltChoice) routes(p *product) (routes []ltRoute) {
 		}
 	}
 	return routes
-}
-
-// fusesGELUGrad reports whether cuBLASLt is known to have a quick kernel for that epilogue: version 13 has, given a workspace.
-func (c ltChoice) fusesGELUGrad() bool {
-	lib, err := driver.LoadLt()
-	return err == nil && lib.Major >= 13 && !c.noWorkspace
 }
 
 // ltPasses counts cuBLASLt's kernels for p. For some epilogues it launches a second one of its own.

@@ -55,9 +55,6 @@ func (p *product) ltEpilogue() (driver.Epilogue, error) {
 		{op.Identity, op.AuxNone}: 0,
 		{op.ReLU, op.AuxNone}:     driver.EpilogueReLU,
 		{op.ReLU, op.AuxGrad}:     driver.EpilogueReLUGrad,
-		{op.GELUTanh, op.AuxNone}: driver.EpilogueGELU,
-		{op.GELUTanh, op.AuxSave}: driver.EpilogueGELUSave,
-		{op.GELUTanh, op.AuxGrad}: driver.EpilogueGELUGrad,
 	}[key{p.Activation, p.Aux}]
 	if p.HasBias {
 		e |= driver.EpilogueBias
@@ -65,8 +62,8 @@ func (p *product) ltEpilogue() (driver.Epilogue, error) {
 	switch {
 	case p.Activation == op.ReLU && p.Aux == op.AuxSave:
 		return 0, backend.Refuse("sets ReLU's mask at exactly 0, where the gradient must be 0")
-	case p.Activation == op.GELUTanh && !p.A.Type.IsHalf():
-		return 0, backend.Refuse("has GELU and its gradient to less than this type's precision")
+	case p.Activation == op.GELUTanh:
+		return 0, backend.Refuse("gives NaN for GELU and its gradient at −Inf, where both are 0")
 	case p.Custom != nil:
 		return 0, backend.Refuse("has no epilogue for an expression")
 	case !ok:
@@ -79,8 +76,8 @@ func (p *product) ltEpilogue() (driver.Epilogue, error) {
 		return 0, backend.Refuse("needs the residual laid out as C is")
 	case p.HasBias && (p.BiasType != p.C.Type || p.Aux == op.AuxGrad || p.Misaligned.Has(op.MatMulBias)):
 		return 0, backend.Refuse("needs an aligned bias of C's type, in a forward pass")
-	case p.Aux != op.AuxNone && (p.BatchRank > 0 || p.AuxType != op.Bit && p.AuxType != p.C.Type):
-		return 0, backend.Refuse("saves only for single matrices, in C's type")
+	case p.Aux != op.AuxNone && p.BatchRank > 0:
+		return 0, backend.Refuse("reads a mask only for single matrices")
 	case e != 0 && !p.A.Type.IsFloat():
 		return 0, backend.Refuse("has no epilogue for integers")
 	case p.Sum != op.SumNone && (e != 0 || p.SumAccumulate || p.SumType != p.C.Type || p.Misaligned.Has(op.MatMulSum)):

@@ -77,14 +77,10 @@ func wgmmaPays(d *device, p *product) bool {
 		return false
 	}
 	tilesEach := float64(p.Batches()*op.CeilDiv(p.M, wgmmaTileM)*wgmmaNarrow.across(p)) / float64(d.Multiprocessors)
-	switch {
-	case p.longEpilogue():
+	if p.longEpilogue() || p.Activation == op.GELUTanh {
 		return tilesEach >= 0.7
-	case p.Activation == op.GELUTanh:
-		return p.Aux == op.AuxSave && tilesEach >= 6
-	default:
-		return (p.Aux != op.AuxNone || p.Activation == op.SiLU || p.Accumulate && p.C.Type == op.Float16) && tilesEach >= 2
 	}
+	return (p.Aux != op.AuxNone || p.Activation == op.SiLU || p.Accumulate && p.C.Type == op.Float16) && tilesEach >= 2
 }
 
 // wgmmaShapes returns the shapes, the quicker for p first. The wide one moves

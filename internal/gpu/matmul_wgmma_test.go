@@ -77,7 +77,7 @@ func TestWgmmaHeuristic(t *testing.T) {
 		shape         wgmmaShape
 	}{
 		{8192, 3072, 768, modePlain, false, wgmmaWide},
-		{8192, 3072, 768, modeGELU, false, wgmmaWide},
+		{8192, 3072, 768, modeGELU, true, wgmmaWide},
 		{8192, 3072, 768, modeGELUSave, true, wgmmaWide},
 		{8190, 3000, 760, modeReLUSave, true, wgmmaWide},
 		{8192, 3072, 768, modeGELUGrad, true, wgmmaNarrow},

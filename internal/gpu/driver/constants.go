@@ -73,10 +73,8 @@ const (
 	EpilogueNone     Epilogue = 1   // CUBLASLT_EPILOGUE_DEFAULT
 	EpilogueReLU     Epilogue = 2   // CUBLASLT_EPILOGUE_RELU
 	EpilogueBias     Epilogue = 4   // CUBLASLT_EPILOGUE_BIAS
-	EpilogueGELU     Epilogue = 32  // CUBLASLT_EPILOGUE_GELU
 	EpilogueReLUGrad Epilogue = 136 // CUBLASLT_EPILOGUE_DRELU
 	EpilogueGELUSave Epilogue = 160 // CUBLASLT_EPILOGUE_GELU_AUX
-	EpilogueGELUGrad Epilogue = 192 // CUBLASLT_EPILOGUE_DGELU
 	EpilogueSumA     Epilogue = 256 // CUBLASLT_EPILOGUE_BGRADA
 	EpilogueSumB     Epilogue = 512 // CUBLASLT_EPILOGUE_BGRADB
 )
