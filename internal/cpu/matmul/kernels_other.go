@@ -12,3 +12,5 @@ func vectorKernels(_ host.ISA, a op.DType) *kernelSet { return portableKernels[a
 func vectorDots(_ host.ISA, a, b op.DType) *dotSet { return portableDots(a, b) }
 
 func vectorAxpys(host.ISA, op.DType, op.DType) *axpySet { return nil }
+
+func wideFormat(t op.DType) *format { return portableKernels[t].a }
