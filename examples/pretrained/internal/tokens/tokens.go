@@ -5,10 +5,8 @@ import (
 	"context"
 	"log"
 
-	"github.com/gomlx/go-huggingface/tokenizers/api"
-	"github.com/gomlx/go-huggingface/tokenizers/hftokenizer"
-
 	"github.com/tenon/tenon/examples/pretrained/internal/weights"
+	"github.com/tenon/tenon/tokenizer"
 )
 
 const mostTokens = 256
@@ -19,15 +17,12 @@ func Encode(ctx context.Context, model string, sentences []string) (tokens [][]i
 	if err != nil {
 		return nil, err
 	}
-	tokenizer, err := hftokenizer.NewFromFile(nil, path)
-	if err == nil {
-		err = tokenizer.With(api.EncodeOptions{AddSpecialTokens: true})
-	}
+	t, err := tokenizer.Load(path)
 	if err != nil {
 		return nil, err
 	}
 	for i, sentence := range sentences {
-		ids := tokenizer.Encode(sentence)
+		ids := t.Encode(sentence)
 		if len(ids) > mostTokens {
 			log.Printf("sentence %d has %d tokens, and is cut to %d", i+1, len(ids), mostTokens)
 			ids = append(ids[:mostTokens-1], ids[len(ids)-1])
