@@ -94,7 +94,7 @@ func parse(content []byte) (*Tokenizer, error) {
 		return nil, errors.New("this is " + kind)
 	} else if bytes.Contains(content[:min(len(content), filekind.HeadSize)], []byte("\n\x05<unk>")) {
 		return nil, errors.New("this is a SentencePiece model; use the tokenizer.json beside it")
-	} else if bytes.IndexAny(content[:1], "{ \t\r\n") < 0 { // It may start with a byte-order mark.
+	} else if !bytes.ContainsAny(content[:1], "{ \t\r\n") { // It may start with a byte-order mark.
 		content = []byte(textfile.Decode(content))
 	}
 	var file fileJSON

@@ -12,7 +12,7 @@ import (
 	"github.com/tenon/tenon/internal/need"
 )
 
-// A pythonCase is a text with the results of the tokenizers package, from testdata/cases.py.
+// A pythonCase is a text with the results of the tokenizers package, from testdata/write_cases.py.
 type pythonCase struct {
 	Text, Decoded string
 	IDs, Plain    []int

@@ -1,7 +1,7 @@
-"""Writes tokenizers, and the ids and text that the tokenizers package gives with them: cases.py FOLDER [GROUP...]
+"""Writes tokenizers, and the ids and text that the tokenizers package gives with them: write_cases.py FOLDER [GROUP...]
 
 Without a group, it trains a small tokenizer in each family's configuration. The group "hub" adds published ones,
-and "long" tries every Unicode character as well. TENON_SEED draws other texts.
+and "long" also tries each character of the Unicode planes that are in use. TENON_SEED draws other texts.
 """
 
 import json
@@ -27,12 +27,13 @@ PUBLISHED = {
     "sentence-transformers/all-MiniLM-L6-v2": None,
     "google-bert/bert-base-multilingual-cased": None,
 }
-WORDS = (
+SAMPLE = (
     "the The THE of and token tokens tokenizer unbelievable HTTPServer camelCase snake_case don't DON'T I'll we've He'S it'ſ 'd 're do not "
     "0 7 42 123 2024 1234567 3.14 1,000 ½ ² Ⅷ ٣٤ １２ café cafe\u0301 naïve Ångström \u212b İstanbul ΟΔΟΣ straße ẞ ǅ ﬁ привет Мир 東京 こんにちは "
     "한국어 \u1112\u1161\u11ab हिन्दी क़ ไทย مرحبا שָׁלוֹם Việt e\u0302\u0323 🙂 👩‍👩‍👧 🇯🇵 𠀀 . , ! ? ... -- // (x) {} a/b $5 # ## ##ing “a” — ¿ ▁ ▁▁ Ġ Ċ "
     "<0x41> < > <| |> s> <s </ [ ] \0 \x01 \x1c \x7f \xad \u200b \u200d \ufeff \ufffd \ue000 \U0010ffff \u0301 \u034f \U00011f04 \U000105c9"
-).split(" ")
+)
+WORDS = SAMPLE.split(" ")
 SPACES = [" "] * 12 + [""] * 6 + ["  ", "   ", "\n", "\n\n", "\r\n", "\t", " \n ", "\x0b", "\x85", "\xa0", "\u2003", "\u2028", "\u3000", "\u180e"]
 BLOCKS = [(0x20, 0x7F), (0, 0x250), (0x300, 0x370), (0x370, 0x3400), (0x1100, 0x1200), (0xA000, 0xD800), (0xF900, 0x20000), (0x20000, 0x110000)]
 
@@ -138,7 +139,12 @@ def trained() -> Iterator[tuple[str, Settings, str | None]]:
     metaspace = step("Metaspace", replacement="▁", prepend_scheme="always", split=True)
     lowered = step("Sequence", normalizers=[step("NFD"), step("Lowercase")])
     yield "metaspace", train({"normalizer": lowered, "pre_tokenizer": metaspace, "decoder": metaspace}, {"unk_token": "<unk>"}, odd, False), None
-    cuts = [split("Removed", String="\t"), split("MergedWithNext", String=" "), split("MergedWithPrevious", String="."), split("Contiguous", String="=")]
+    cuts = [
+        split("Removed", String="\t"),
+        split("MergedWithNext", String=" "),
+        split("MergedWithPrevious", String="."),
+        split("Contiguous", String="="),
+    ]
     settings = {"pre_tokenizer": splitters(*cuts, step("Digits", individual_digits=False)), "decoder": None}
     yield "splits", train(settings, {"unk_token": "<unk>", "fuse_unk": True}, odd, False), None
     yield "prefixed", train({"pre_tokenizer": byte_level(True, True), "decoder": byte_level()}, {}, odd, False), None

@@ -1,4 +1,4 @@
-"""Writes GGUF files with the gguf package, and the float32 values that it reads from them: make.py FOLDER"""
+"""Writes GGUF files with the gguf package, and the float32 values that it reads from them: write_files.py FOLDER"""
 
 import sys
 from pathlib import Path
