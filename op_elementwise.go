@@ -133,7 +133,11 @@ func (s *Scope) Where(cond, a, b *Tensor) *Tensor {
 func (s *Scope) Cast(x *Tensor, t DType) *Tensor {
 	defer s.takeTurn().end()
 	s.begin("Cast", x)
-	return s.elementwise(copyProgram, nil, s.elementType(t), x)
+	y := s.elementwise(copyProgram, nil, s.elementType(t), x)
+	if n := s.historyOf(y); n != nil {
+		n.narrowsParameter = x.param != nil && x.layout.Type == op.Float32 && y.layout.Type.IsHalf()
+	}
+	return y
 }
 
 // Full returns a tensor with every element v. With no shape, it is a scalar.

@@ -27,6 +27,10 @@ func (s *Scope) trackProduct(p *product) {
 	if p.b.layout.Type == op.Float32 {
 		g.inputType = op.Float32
 	}
+	// The weight's and the bias's gradients come from one pass, which is fastest if they share a type.
+	if toB, toBias := g.toB.beforeCast(), g.toBias.beforeCast(); toB.param != nil && (toBias.param != nil || !toBias.wanted()) {
+		g.toB, g.toBias = toB, toBias
+	}
 	g.a, g.b = n.saveIf(g.toB.wanted(), p.a), n.saveIf(g.toA.wanted(), p.b)
 	if p.Activation != op.Identity {
 		aux := n.save(p.aux)
@@ -36,6 +40,14 @@ func (s *Scope) trackProduct(p *product) {
 		}
 	}
 	n.backward = func(s *Scope, dy *Tensor) { g.run(s, s.throughActivation(n, dy)) }
+}
+
+// beforeCast returns the float32 parameter that a target is a half-precision copy of, or else the target. A product can write that gradient directly.
+func (t target) beforeCast() target {
+	if t.node == nil || !t.node.narrowsParameter || len(t.node.inputs) == 0 {
+		return t
+	}
+	return t.node.inputs[0]
 }
 
 func (g *productGrad) run(s *Scope, dz *Tensor) {

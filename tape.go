@@ -26,6 +26,8 @@ type node struct {
 
 	// permutation marks a permuted view, whose gradient can be its input's own memory.
 	permutation []int
+	// narrowsParameter marks the Cast of a float32 parameter to a half type.
+	narrowsParameter bool
 	// activation is set where the result came out of a fused activation.
 	activation *fusedActivation
 	// recomputation is set while some of the saved tensors have no memory.
