@@ -1,12 +1,14 @@
 package onnx_test
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -127,4 +129,37 @@ func TestGradientsAgainstPyTorch(t *testing.T) {
 			})
 		}
 	})
+}
+
+// Files from other frameworks, with quantised weights, control flow and so on, must run as before, and train or say why not.
+func TestStoredCasesLoadForTraining(t *testing.T) {
+	root := need.Path(t, need.ONNX, "TENON_ONNX_CASES", "")
+	dev := devicetest.Open(t, "cpu")
+	for _, entry := range must(os.ReadDir(root))(t) {
+		t.Run(entry.Name(), func(t *testing.T) {
+			folder := filepath.Join(root, entry.Name())
+			tolerance := must(strconv.ParseFloat(string(must(os.ReadFile(filepath.Join(folder, "tolerance")))(t)), 64))(t)
+			model := must(onnx.Load(dev, filepath.Join(folder, "model.onnx"), onnx.WithTraining()))(t)
+			defer func() { _ = model.Close() }()
+			err := devicetest.Try(t, dev, func(s *tenon.Scope) {
+				inputs, sum := tensors{}, s.Zeros(f32)
+				for name, a := range must(npy.LoadArchive(filepath.Join(folder, "in0.npz")))(t) {
+					inputs[name] = tenon.FromArray(s, a)
+				}
+				outputs := model.Forward(s, inputs)
+				for name, want := range must(npy.LoadArchive(filepath.Join(folder, "out0.npz")))(t) {
+					if err := difference(tenon.ToArray(s, outputs[name]), want, 0, tolerance*largest(want)); err != nil {
+						t.Errorf("%s: %v", name, err)
+					}
+					sum = s.Add(sum, s.Sum(s.Cast(outputs[name], f32)))
+				}
+				if s.Tracks(sum) {
+					s.Backward(sum)
+				}
+			})
+			if err != nil && (!errors.Is(err, tenon.ErrGradient) || !strings.Contains(err.Error(), ` "`)) {
+				t.Error(err)
+			}
+		})
+	}
 }

@@ -149,7 +149,7 @@ func (p *probe) checkInputs(dev *tenon.Device, names ...string) (judged int, err
 }
 
 // withoutDerivative has the operators that may name themselves in an error in place of a gradient, some only for one input of the tests.
-var withoutDerivative = strings.Fields("Range OneHot.depth Dropout.r Resize.scales Resize.roi Upsample.scales")
+var withoutDerivative = strings.Fields("Range QuantizeLinear DynamicQuantizeLinear OneHot.depth Dropout.r Resize.scales Resize.roi Upsample.scales")
 
 func TestEachNodeHasTheRightGradientOrIsNamed(t *testing.T) {
 	root := need.Path(t, need.ONNX, "TENON_ONNX_NODES", "")

@@ -271,14 +271,21 @@ func TestANodeWithoutADerivativeIsNamed(t *testing.T) {
 	for op, build := range map[string]func(g *graph, x string){
 		"Range": func(g *graph, x string) { // The host reads x.
 			g.Node("Range", nil, []string{g.Op("ReduceMax", attributes{"keepdims": 0}, x), g.Constant(onnxbuild.Scalar[float32](3)), g.Constant(onnxbuild.Scalar[float32](1))}, "culprit")
+			g.Node("Identity", nil, []string{"culprit"}, "result")
+		},
+		"QuantizeLinear": func(g *graph, x string) { // Its codes pass through another node.
+			scale := g.Constant(onnxbuild.Scalar[float32](0.1))
+			g.Node("QuantizeLinear", nil, []string{x, scale}, "culprit")
+			g.Node("DequantizeLinear", nil, []string{g.Op("Flatten", nil, "culprit"), scale}, "result")
 		},
 		"Resize": func(g *graph, x string) { // It has a derivative, but not for its scales.
 			g.Node("Resize", attributes{"mode": "linear"}, []string{x, "", g.Op("Reshape", nil, x, g.Ints(4))}, "culprit")
+			g.Node("Identity", nil, []string{"culprit"}, "result")
 		},
 	} {
 		var g graph
 		build(&g, g.Input("x", f32, 1, 1, 2, 2))
-		g.Output("y", g.Op("Add", nil, g.Op("ReduceSum", nil, "culprit"), "x"), f32, 1, 1, 2, 2)
+		g.Output("y", g.Op("Add", nil, g.Op("ReduceSum", nil, "result"), "x"), f32, 1, 1, 2, 2)
 		g.Output("other", g.Op("Neg", nil, "x"), f32, 1, 1, 2, 2)
 		devicetest.Each(t, func(t *testing.T, dev *tenon.Device) {
 			model := parse(t, dev, g.Model(17))

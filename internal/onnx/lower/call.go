@@ -100,7 +100,7 @@ func (c *call) read(v *value) tenon.Array {
 		return *v.array
 	}
 	c.hasRead = c.hasRead || !c.hosted
-	c.noteReadByHost(c.tensor(v))
+	c.openGap(c.tensor(v))
 	return tenon.ToArray(c.Scope, c.tensor(v))
 }
 

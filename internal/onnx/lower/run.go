@@ -19,7 +19,7 @@ type run struct {
 	at      *node        // the node that is running, for errors
 	hasRead bool         // The host has read a value that the device computed, so the nodes from here on cannot be replayed.
 	profile *profiler
-	offTape *tensor // see noteReadByHost
+	gap     gap
 }
 
 // do calls work with a new run, in a scope of its own. An error names the node that was running.
@@ -73,8 +73,8 @@ func (r *run) step(n *node) {
 // apply runs a node. It does so on the host if all the inputs are there. The caller owns one reference to each result that is wanted.
 func (r *run) apply(n *node, inputs []*value) (results []*value) {
 	c := &call{run: r, node: n, in: inputs}
-	outer, outerOffTape := r.at, r.offTape
-	r.at, r.offTape = n, nil
+	outer, outerGap := r.at, r.gap
+	r.at, r.gap = n, gap{}
 	c.checkInputShapes()
 	c.hosted = !n.opaque && !slices.ContainsFunc(inputs, func(v *value) bool { return v != nil && v.array == nil })
 	if c.hosted && n.sizedBy > 0 && c.has(n.sizedBy-1) && c.wants(0) && !n.out[0].steers {
@@ -86,10 +86,10 @@ func (r *run) apply(n *node, inputs []*value) (results []*value) {
 	}
 	within(func(s *tenon.Scope) {
 		c.Scope = s
+		c.openGapOfCodes()
 		c.timed(n.op, func() { results = c.keepResults(n.compute(c)) })
 	})
-	r.offTape.Free()
-	r.at, r.offTape = outer, outerOffTape
+	r.at, r.gap = outer, outerGap
 	return results
 }
 
@@ -116,7 +116,7 @@ func (c *call) keepResults(given []*value) []*value {
 		} else if i >= len(given) || given[i] == nil {
 			c.refuse("output %d", i+1)
 		}
-		v := c.markOffTape(given[i])
+		v := c.withGap(given[i])
 		if c.hosted && v.array == nil {
 			c.checkRoom(v.dtype, v.shape...)
 			v = onHost(tenon.ToArray(c.Scope, c.tensor(v)))

@@ -57,24 +57,6 @@ func (p *Program) needsTape(s *tenon.Scope, inputs map[string]*tensor) bool {
 	return p.hasCustom || slices.ContainsFunc(p.parameters, func(w Parameter) bool { return s.Tracks(w.Tensor) })
 }
 
-// noteReadByHost must come before Go code reads t's elements, as no gradient can follow them there. If t is
-// tracked, it sets offTape to a tensor without a derivative, on which markOffTape makes the node's results depend.
-func (c *call) noteReadByHost(t *tensor) {
-	if c.offTape == nil && c.Tracks(t) && t.Type().IsFloat() {
-		marker := func(s *tenon.Scope, _ []*tensor) []*tensor { return []*tensor{s.Empty(tenon.Float32, 0)} }
-		c.offTape = c.base.Apply(tenon.Operator{Name: c.at.String(), Forward: marker}, t)[0]
-	}
-}
-
-// markOffTape returns a result of the node. If the host has read tracked values for it, Backward fails there, and names the node.
-func (c *call) markOffTape(v *value) *value {
-	if c.offTape == nil || !v.dtype.IsFloat() {
-		return v
-	}
-	first := func(_ *tenon.Scope, inputs []*tensor) []*tensor { return inputs[:1] }
-	return computed(c.Apply(tenon.Operator{Name: c.at.String(), Forward: first}, c.tensor(v), c.offTape)[0])
-}
-
 // isTracked reports whether a gradient would flow through v, without computing it.
 func (c *call) isTracked(v *value) bool {
 	return v != nil && (c.Tracks(v.tensor) || v.pending != nil && slices.ContainsFunc(v.pending.operands(), c.isTracked))

@@ -13,6 +13,7 @@ type value struct {
 	array   *tenon.Array
 	tensor  *tenon.Tensor
 	pending pending
+	gap     *tensor // set if it has the quantised codes of a tracked value
 
 	constant bool     // It is shared by all runs, and never changes unless it is trained.
 	trained  bool     // It is a parameter, so the host has no copy, and nothing that is made from it may be kept.
