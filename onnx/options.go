@@ -20,8 +20,8 @@ func WithHalf() Option { return func(s *settings) { s.program.Half = tenon.Float
 func WithBFloat16() Option { return func(s *settings) { s.program.Half = tenon.BFloat16 } }
 
 // WithTraining makes the model's weights parameters, which [Model.Parameters] returns. The weights are the float
-// initializers of the main graph, but for scalars, masks, running statistics, quantisation scales and the frequencies
-// of position encodings. Name any of those that should be trained too; to leave a weight alone, freeze it.
+// initializers of the main graph, but for scalars, masks, running statistics, quantisation scales and fixed
+// position encodings. Name any of those that should be trained too; to leave a weight alone, freeze it.
 //
 // The graph stays as it was exported: dropout is off, and batch norms use their stored statistics.
 func WithTraining(also ...string) Option {

@@ -214,6 +214,8 @@ func TestWhichInitializersAreParameters(t *testing.T) {
 		g.Op("Softmax", nil, g.Op("Add", nil, x, named("open", square, 0))),
 		g.Op("Sub", nil, x, named("norm.running_mean", []int{2}, 0.3, 0.4)),
 		g.Op("Cos", nil, g.Op("Mul", nil, positions, named("frequencies", []int{2}, 1, 0.01))),
+		g.Op("Mul", nil, x, named("cosines", square, 1, 1, 0.54, 0.99)),
+		g.Op("LayerNormalization", nil, x, named("val_7", []int{2}, 1)),
 		g.Op("Resize", nil, x, "", named("scales", []int{2}, 1)),
 	), f32, 2, 2)
 	g.Op("Neg", nil, named("unused", square, 1, 2))

@@ -3,6 +3,7 @@ package pass
 import (
 	"math"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -26,6 +27,8 @@ var (
 	}
 	// bufferNames end the names that frameworks give to such tensors, where a norm or a rotation is written out.
 	bufferNames = namesOf("running_mean running_var moving_mean moving_variance inv_freq")
+	// exporterName matches the names that PyTorch's exporter gives to tensors that the model did not name.
+	exporterName = regexp.MustCompile(`^val_\d+$`)
 )
 
 // A use is one input of a node.
@@ -58,7 +61,7 @@ type usage struct {
 }
 
 // ChooseParameters returns the float initializers of the main graph that training should change. It leaves out
-// scalars, masks, running statistics, quantisation scales, and the frequencies of position encodings.
+// scalars, masks, running statistics, quantisation scales, and fixed position encodings.
 func ChooseParameters(checked *ir.Graph, read func(*file.Tensor) (*ir.Constant, error)) (map[*file.Tensor]bool, error) {
 	g, values := usage{map[*ir.Value][]use{}, map[*ir.Value]*ir.Node{}}, map[*file.Tensor]*ir.Value{}
 	checked.Walk(func(_ *ir.Graph, n *ir.Node) {
@@ -78,7 +81,7 @@ func ChooseParameters(checked *ir.Graph, read func(*file.Tensor) (*ir.Constant, 
 			if err != nil {
 				return nil, err
 			}
-			chosen[t] = g.isLearnt(v, c.Array)
+			chosen[t] = g.isLearnt(v, t.Name, c.Array)
 		}
 	}
 	return chosen, nil
@@ -97,18 +100,23 @@ func (g usage) allUses(v *ir.Value) []use {
 	return uses
 }
 
-func (g usage) isLearnt(v *ir.Value, a tenon.Array) bool {
+func (g usage) isLearnt(v *ir.Value, name string, a tenon.Array) bool {
 	uses := g.allUses(v)
 	isSetting := func(u use) bool { return u.isIn(settingInputs) || u.node.Schema.HostReads(u.input) || g.makesAngles(u) }
-	switch {
+	switch inLayer := slices.ContainsFunc(uses, func(u use) bool { return u.isIn(weightInputs) }); {
 	case a.Len() == 0 || len(a.Shape) == 0 || slices.ContainsFunc(uses, isSetting):
 		return false
-	case slices.ContainsFunc(uses, func(u use) bool { return u.isIn(weightInputs) }):
+	case inLayer && len(a.Shape) > 1:
+		return true
+	case exporterName.MatchString(name) && isUniform(a): // It is a filler, such as the ones that stand for a norm's missing scale.
+		return false
+	case inLayer:
 		return true
 	case a.Len() == 1: // It is a scalar, unless it is the bias of a layer with one output.
 		return slices.ContainsFunc(uses, func(u use) bool { return u.node.Op == "Add" && g.comesFrom(u.other(), "MatMul") })
 	}
-	return !isMask(tenon.Values[float32](a), slices.ContainsFunc(uses, g.masksScores))
+	values := tenon.Values[float32](a)
+	return !isMask(values, slices.ContainsFunc(uses, g.masksScores)) && !isSinusoidal(values, a.Shape[len(a.Shape)-1])
 }
 
 func (g usage) comesFrom(v *ir.Value, op string) bool {
@@ -148,6 +156,11 @@ func (g usage) makesAngles(u use) bool {
 	return next != nil && (next.Op == "Sin" || next.Op == "Cos") && (!source.Element.IsFloat() || g.comesFrom(source, "Range"))
 }
 
+func isUniform(a tenon.Array) bool {
+	values := tenon.Values[float32](a)
+	return slices.Min(values) == slices.Max(values)
+}
+
 // isMask reports whether values look like a mask: some are infinite, or there are only zeros and
 // ones, or only zeros and a hugely negative number. Zeros alone are one only before a softmax.
 func isMask(values []float32, beforeSoftmax bool) bool {
@@ -160,4 +173,11 @@ func isMask(values []float32, beforeSoftmax bool) bool {
 		return false
 	}
 	return low == 0 && high == 1 || low <= hides && high <= 0 || low == 0 && high == 0 && beforeSoftmax
+}
+
+// isSinusoidal reports whether rows of a width look like the sines or cosines of positions, which an exporter
+// computes ahead for a fixed length. They lie within ±1, and only the first row, at the angle 0, is all zeros and ones.
+func isSinusoidal(values []float32, width int) bool {
+	isFraction := func(v float32) bool { return v != 0 && v != 1 }
+	return !slices.ContainsFunc(values[:width], isFraction) && slices.ContainsFunc(values[width:], isFraction) && slices.Min(values) >= -1 && slices.Max(values) <= 1
 }
