@@ -339,6 +339,9 @@ func (s *Scope) runProduct(p *product) {
 
 // matrix places t, broadcast to d's batch.
 func (s *Scope) matrix(d *op.MatMul, t *Tensor, rows, cols int) op.Matrix {
+	if l := &t.layout; d.BatchRank == 0 && l.Rank == 2 && l.Shape[0] == rows && l.Shape[1] == cols { // Small products show what broadcasting costs.
+		return op.Matrix{Type: l.Type, Row: l.Strides[0], Col: l.Strides[1]}
+	}
 	shape := d.Batch
 	shape[d.BatchRank], shape[d.BatchRank+1] = rows, cols
 	l := s.broadcastTo(t, shape[:d.BatchRank+2])

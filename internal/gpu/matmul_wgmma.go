@@ -166,6 +166,8 @@ func (s wgmmaShape) launch(b *builder, p product) {
 		"TC": p.C.Type, "TBIAS": cmp.Or(p.BiasType, p.C.Type), "TRESIDUAL": cmp.Or(p.Residual.Type, p.C.Type), "TAUX": cmp.Or(p.AuxType, p.C.Type),
 		"HAS_BIAS": p.HasBias, "HAS_RESIDUAL": p.HasResidual, "ACCUMULATES": p.Accumulate,
 		"READS_AUX": p.Aux == op.AuxGrad, "SAVES_AUX": p.Aux == op.AuxSave,
+		// With the exponential, the epilogue of a tanh GELU takes longer than the next tile's product.
+		"SIGMOID_FROM_TANH": oneIf(p.Activation == op.GELUTanh && p.Aux == op.AuxNone && p.C.Type.IsHalf()),
 	}}
 	blocks := min(s.tiles(&p), s.clusters(b.device)) * s.cluster
 	b.launch(k, grid{blocks: [3]int{blocks}, threads: [3]int{384}, sharedBytes: b.SharedBytes},

@@ -84,13 +84,12 @@ const (
 // a batch that shares B into M, and gives axes of size 1 the strides of a dense
 // matrix. Algorithms may count on it.
 func (d *MatMul) Normalize() {
-	matrices := [...]*Matrix{&d.A, &d.B, &d.C, &d.Residual}
-	strides := [...]Dims{d.A.Batch, d.B.Batch, d.C.Batch, d.Residual.Batch}
-	d.BatchRank = collapse(d.BatchRank, &d.Batch, strides[:])
-	for i, m := range matrices {
-		m.Batch = strides[i]
+	if d.BatchRank > 0 {
+		strides := [...]Dims{d.A.Batch, d.B.Batch, d.C.Batch, d.Residual.Batch}
+		d.BatchRank = collapse(d.BatchRank, &d.Batch, strides[:])
+		d.A.Batch, d.B.Batch, d.C.Batch, d.Residual.Batch = strides[0], strides[1], strides[2], strides[3]
+		d.foldBatchIntoRows()
 	}
-	d.foldBatchIntoRows()
 	d.A.tidy(d.M, d.K)
 	d.B.tidy(d.K, d.N)
 	d.C.tidy(d.M, d.N)

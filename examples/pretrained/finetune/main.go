@@ -87,7 +87,9 @@ func (j job) run(ctx context.Context) (accuracy float64, err error) {
 	j.report("%d texts to train on and %d held out, on %s", len(training), len(heldOut), dev.Name())
 	err = dev.Do(ctx, func(s *tenon.Scope) error {
 		random, model := rand.New(rand.NewPCG(1, 2)), classifier{Encoder: encoder}
-		s.Infer(func(s *tenon.Scope) { model.Head = nn.NewLinear(s, random, model.embed(s, training[:1]).Dim(1), len(labels)) })
+		s.Infer(func(s *tenon.Scope) {
+			model.Head = nn.NewLinear(s, random, model.embed(s, training[:1]).Dim(1), len(labels))
+		})
 		optimizer := nn.NewAdamW(s, model, learningRate)
 		for epoch := range j.epochs {
 			start, loss := time.Now(), trainEpoch(s, model, optimizer, random, training)
