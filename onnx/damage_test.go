@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"runtime/debug"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/tenon/tenon/internal/onnx/file"
 	"github.com/tenon/tenon/internal/onnx/file/onnxbuild"
 	"github.com/tenon/tenon/internal/onnx/ir"
+	"github.com/tenon/tenon/internal/optest"
 	"github.com/tenon/tenon/onnx"
 )
 
@@ -255,7 +255,7 @@ func damageAll(t *testing.T, samples []sample, trialsEach int) {
 		groups[key] = append(groups[key], s)
 	}
 	reported, ran := map[string]bool{}, 0
-	seed, _ := strconv.ParseUint(os.Getenv("TENON_SEED"), 10, 64)
+	seed := optest.Seed()
 	for i, key := range slices.Sorted(maps.Keys(groups)) {
 		random := rand.New(rand.NewPCG(seed, uint64(i)))
 		for range trialsEach {

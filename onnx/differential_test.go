@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"unsafe"
@@ -17,6 +15,7 @@ import (
 	"github.com/tenon/tenon/internal/devicetest"
 	"github.com/tenon/tenon/internal/onnx/file/onnxbuild"
 	"github.com/tenon/tenon/internal/op"
+	"github.com/tenon/tenon/internal/optest"
 	"github.com/tenon/tenon/onnx"
 )
 
@@ -145,7 +144,7 @@ func (r *trial) checkHalf(y known) error {
 }
 
 func TestFusedGraphsMatchTheirNodes(t *testing.T) {
-	seed, _ := strconv.ParseUint(os.Getenv("TENON_SEED"), 10, 64)
+	seed := optest.Seed()
 	devicetest.Each(t, func(t *testing.T, dev *tenon.Device) {
 		count, failures := 600, 0
 		if *graphCount > 0 {

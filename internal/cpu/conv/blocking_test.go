@@ -2,8 +2,6 @@ package conv
 
 import (
 	"math/rand/v2"
-	"os"
-	"strconv"
 	"testing"
 
 	"github.com/tenon/tenon/internal/cpu/cputest"
@@ -20,7 +18,7 @@ var tinyBlocking = blocking{
 }
 
 func TestBlockBoundaries(t *testing.T) {
-	seed, _ := strconv.ParseUint(os.Getenv("TENON_SEED"), 10, 64)
+	seed := optest.Seed()
 	register := func(m *host.Machine) { m.Register(op.FamilyConv, (&machine{m, tinyBlocking}).algorithms()...) }
 	cputest.EachMachine(t, register, func(t *testing.T, m *host.Machine) {
 		d := drawer{rand.New(rand.NewPCG(seed, uint64(m.ISA)<<8+uint64(m.Threads)))}

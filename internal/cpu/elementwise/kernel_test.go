@@ -3,10 +3,8 @@ package elementwise
 import (
 	"math"
 	"math/rand/v2"
-	"os"
 	"runtime"
 	"slices"
-	"strconv"
 	"sync"
 	"testing"
 	"unsafe"
@@ -16,6 +14,7 @@ import (
 	"github.com/tenon/tenon/internal/cpu/jit"
 	"github.com/tenon/tenon/internal/expr"
 	"github.com/tenon/tenon/internal/op"
+	"github.com/tenon/tenon/internal/optest"
 )
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
@@ -98,7 +97,7 @@ func runSeeded(k *Kernel, rows, cols int, seed uint64) (values []float64) {
 func same(a, b float64) bool { return a == b || a != a && b != b }
 
 func TestCompiledMatchesInterpreted(t *testing.T) {
-	seed, _ := strconv.ParseUint(os.Getenv("TENON_SEED"), 10, 64)
+	seed := optest.Seed()
 	random, compiled := rand.New(rand.NewPCG(seed, 1)), map[host.ISA]int{}
 	const draws = 600
 	for draw := range uint64(draws) {
