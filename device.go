@@ -181,10 +181,16 @@ func (d *Device) shutDownIfIdle() error {
 	return d.close()
 }
 
+// closing keeps a device from closing while any other records a graph. Devices on one GPU share its context.
+// NVIDIA's libraries wait for all of that context's streams as they close, which spoils a recording in progress.
+var closing sync.RWMutex
+
 func (held *resources) close() error {
 	if held.shutDown {
 		return nil
 	}
+	closing.Lock()
+	defer closing.Unlock()
 	for recording := range held.recordings {
 		recording.Close()
 	}

@@ -105,6 +105,8 @@ func (r *run) recordSteps(p *program, steps []backend.Step) (backend.Recording, 
 			return &stepwiseRecording{r.stream, steps}, nil
 		}
 	}
+	closing.RLock()
+	defer closing.RUnlock()
 	return r.stream.Record(steps)
 }
 

@@ -38,7 +38,8 @@ var (
 	// One NaN hides all else in a sum or a softmax, so the awkward values also come a kind at a time.
 	mixed = &distribution{
 		name: "infinities and NaN", deviation: 2, extreme: true,
-		marked: []float64{0, negativeZero, 1, -1, 1e-40, 1e-6, 20, -20, 100, -100, math.Inf(1), math.Inf(-1), math.NaN()},
+		// No value is subnormal: bfloat16 instructions take those as zero, and zero times an infinity is NaN.
+		marked: []float64{0, negativeZero, 1, -1, 1e-30, 1e-6, 20, -20, 100, -100, math.Inf(1), math.Inf(-1), math.NaN()},
 	}
 	awkward = []*distribution{
 		{name: "0 and ±1", deviation: 2, marked: []float64{0, negativeZero, 1, -1}, kinked: true},
