@@ -81,35 +81,6 @@ func (c *nanCheck) search(stream backend.Stream, call *backend.Call, among op.Op
 	return nan, infinity, nil
 }
 
-// A stepwiseRecording runs its steps one by one, so that a check can read memory between them and end the replay.
-type stepwiseRecording struct {
-	stream backend.Stream
-	steps  []backend.Step
-}
-
-func (r *stepwiseRecording) Replay() error {
-	for i := range r.steps {
-		if err := r.steps[i].Plan.Run(r.stream, &r.steps[i].Call); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (*stepwiseRecording) Close() {}
-
-// recordSteps prepares a program's steps for replays on the run's stream.
-func (r *run) recordSteps(p *program, steps []backend.Step) (backend.Recording, error) {
-	for i := range p.steps {
-		if p.steps[i].nanCheck != nil {
-			return &stepwiseRecording{r.stream, steps}, nil
-		}
-	}
-	closing.RLock()
-	defer closing.RUnlock()
-	return r.stream.Record(steps)
-}
-
 // graphPolicy returns the policy for a graph's function. FindNaN is up to the scope that replays the graph.
 func (s *Scope) graphPolicy(g *Graph) *Policy {
 	p := *g.policy

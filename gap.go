@@ -26,16 +26,15 @@ func (s *Scope) isOpen(g *gap) bool {
 
 // joinGaps returns a gap that stays open for as long as either does. Both may be nil.
 func (s *Scope) joinGaps(a, b *gap) *gap {
-	switch {
-	case !s.isOpen(b):
-		b = nil
-	case s.isOpen(a) && (a.source != b.source || a.codes && !b.codes):
+	switch aOpen, bOpen := s.isOpen(a), s.isOpen(b); {
+	case aOpen && bOpen && (a.source != b.source || a.codes && !b.codes):
 		return &gap{operator: a.operator, top: a.top, codes: a.codes || b.codes}
-	}
-	if b == nil && s.isOpen(a) {
+	case bOpen:
+		return b
+	case aOpen:
 		return a
 	}
-	return b
+	return nil
 }
 
 // gapOf returns the open gap of a tensor's handle or of its memory, or nil.

@@ -130,7 +130,7 @@ func (s *Scope) inline(g *Graph, inputs []*Tensor) (outputs []*Tensor) {
 	s.checkUnchanged(g)
 	rec := s.run.recorder
 	outerKernels := rec.firstKernels
-	rec.firstKernels = newDigester(g).firstKernels
+	rec.firstKernels = g.firstKernels()
 	defer func() { rec.firstKernels = outerKernels }()
 	s.nested(g.taping, func(inner *Scope) {
 		var made []*Tensor

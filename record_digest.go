@@ -26,11 +26,15 @@ func digestOf[T comparable](earlier uint64, v T) uint64 {
 }
 
 func newDigester(g *Graph) digester {
-	d := digester{contents: map[*storage]uint64{}, userKernels: map[uint64][]*backend.Plan{}}
-	if recorded := g.all(); len(recorded) > 0 {
-		d.firstKernels = maps.Clone(recorded[0].kernels)
+	return digester{contents: map[*storage]uint64{}, userKernels: map[uint64][]*backend.Plan{}, firstKernels: g.firstKernels()}
+}
+
+// firstKernels returns a copy of the first recording's user kernels, or nil if there is no recording yet.
+func (ps *programs) firstKernels() map[uint64][]*backend.Plan {
+	if recorded := ps.all(); len(recorded) > 0 {
+		return maps.Clone(recorded[0].kernels)
 	}
-	return d
+	return nil
 }
 
 // digestCall leaves out whether a weight is packed, which depends on the memory that is free.

@@ -219,6 +219,18 @@ func (s *Scope) bind(p *program, in *instance) {
 	in.recording = recording
 }
 
+// recordSteps prepares a program's steps for replays on the run's stream.
+func (r *run) recordSteps(p *program, steps []backend.Step) (backend.Recording, error) {
+	for i := range p.steps {
+		if p.steps[i].nanCheck != nil { // A check reads memory between the steps, which a CUDA graph does not allow.
+			return backend.Stepwise(r.stream, steps), nil
+		}
+	}
+	closing.RLock()
+	defer closing.RUnlock()
+	return r.stream.Record(steps)
+}
+
 var errInterrupted = errors.New("the replay was interrupted")
 
 // interruption returns a step that ends a replay if the Do that is running it was cancelled.

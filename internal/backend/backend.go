@@ -81,6 +81,25 @@ type Recording interface {
 	Close()
 }
 
+// Stepwise returns a recording that runs its steps one by one at each replay, and stops at the first error.
+func Stepwise(s Stream, steps []Step) Recording { return &stepwise{s, steps} }
+
+type stepwise struct {
+	stream Stream
+	steps  []Step
+}
+
+func (r *stepwise) Replay() error {
+	for i := range r.steps {
+		if err := r.steps[i].Plan.Run(r.stream, &r.steps[i].Call); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (*stepwise) Close() {}
+
 // A Ptr is an address on a device. On the host it is Offset bytes past Base,
 // which keeps Go memory alive; elsewhere Base is nil and Offset is the address.
 type Ptr struct {

@@ -49,21 +49,5 @@ func (*stream) Time(queue func() error) (time.Duration, error) {
 }
 
 func (s *stream) Record(steps []backend.Step) (backend.Recording, error) {
-	return &recording{s, steps}, nil
+	return backend.Stepwise(s, steps), nil
 }
-
-type recording struct {
-	stream *stream
-	steps  []backend.Step
-}
-
-func (r *recording) Replay() error {
-	for i := range r.steps {
-		if err := r.steps[i].Plan.Run(r.stream, &r.steps[i].Call); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (*recording) Close() {}
