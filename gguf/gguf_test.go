@@ -13,7 +13,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tenon/tenon/internal/blockformat"
 	"github.com/tenon/tenon/internal/ggufbuild"
 	"github.com/tenon/tenon/internal/need"
 )
@@ -91,7 +90,7 @@ func TestTensorsAgainstPython(t *testing.T) {
 				}
 			}
 		}
-		if widened != len(blockformat.Formats)+3 {
+		if widened != len(blockFormats) {
 			t.Errorf("%s: compared %d types, want every block format and three floats", name, widened)
 		}
 		_, err := f.Float32("IQ2_XXS")

@@ -28,6 +28,8 @@ type Info struct {
 	Host        bool   // whether its memory is the process's own
 	Threads     int    // on the CPU
 	Memory      int    // bytes that the device has, or 0 if unknown
+	// Blocks is the form in which the device holds block-quantised weights.
+	Blocks BlockLayout
 	// Fingerprint returns a text with all that could change a timing or the meaning of an
 	// algorithm's name: hardware, threads, library and kernel versions. It may
 	// be slow, as it may load libraries.

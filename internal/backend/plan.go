@@ -62,7 +62,9 @@ type Plan struct {
 type Packing struct {
 	// Enlarges says that the packed form takes several times the weight's memory.
 	Enlarges bool
-	Operand  int // its position among the descriptor's operands
+	// AtLoad says that callers hold the operand in the packed form alone, as they do an op.BlockMatrix.
+	AtLoad  bool
+	Operand int // its position among the descriptor's operands
 	// Format names the form. Packings with the same format give the same bytes
 	// from the same operand layout, so their plans share one copy.
 	Format string

@@ -11,7 +11,8 @@ import (
 
 func TestDocsListEveryFormat(t *testing.T) {
 	names, lengths, sizes := "| Format |", "| Values in a block |", "| Bytes |"
-	for _, f := range Formats {
+	for format := Q40; format <= IQ4XS; format++ {
+		f := format.Spec()
 		names, lengths, sizes = names+" "+f.Name+" |", fmt.Sprintf("%s %d |", lengths, f.Length), fmt.Sprintf("%s %d |", sizes, f.Bytes)
 	}
 	page, err := os.ReadFile("../../docs/text.md")
