@@ -78,7 +78,7 @@ func (s *Scope) noteWrites(a *arguments) {
 }
 
 func (s *Scope) runPlan(plan *backend.Plan, a *arguments, scalars []float64) {
-	r, packing := s.run, plan.Packing
+	r, packing := s.run, plan.PackingAtUse()
 	clear(r.args[:])
 	for i, t := range a.tensors[:a.count] {
 		if t != nil && (packing == nil || packing.Operand != i) {

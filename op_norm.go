@@ -28,6 +28,11 @@ func (s *Scope) norm(name string, rms bool, x, weight, bias *Tensor, epsilon flo
 	defer s.takeTurn().end()
 	m := s.begin(name, x)
 	s.optional(weight, bias)
+	return s.end(m, s.normalize(rms, x, weight, bias, epsilon))
+}
+
+// normalize checks a norm's operands, runs it and puts it on the tape.
+func (s *Scope) normalize(rms bool, x, weight, bias *Tensor, epsilon float64) *Tensor {
 	last := s.axis(-1, x.Rank())
 	if !(epsilon >= 0) || math.IsInf(epsilon, 1) {
 		s.fail(ErrArgument, "epsilon must be finite and not negative, not %v", epsilon)
@@ -52,7 +57,7 @@ func (s *Scope) norm(name string, rms bool, x, weight, bias *Tensor, epsilon flo
 		x, weight := n.save(x), n.saveIf(d.Weight, weight)
 		n.backward = func(s *Scope, dy *Tensor) { s.normBackward(d, n, x, weight, dy, epsilon) }
 	}
-	return s.end(m, y)
+	return y
 }
 
 // normVector checks a vector, which may be nil, and returns it contiguous and

@@ -180,6 +180,9 @@ const (
 	optClassWeights
 	optPositiveWeight
 	optIntoEach
+	optRMSNormed
+	optGated
+	optExact
 )
 
 var optionNames = [...]string{
@@ -190,6 +193,7 @@ var optionNames = [...]string{
 	"Exclusive", "Reverse", "Descending", "Smallest", "Interleaved", "Replacement",
 	"Shift", "Algorithm",
 	"an expression", "PlainSoftmax", "Dropout", "a reduction", "LabelSmoothing", "ClassWeights", "PositiveWeight", "IntoEach or AddToEach",
+	"RMSNormed", "Gated", "Exact",
 }
 
 func (set optionSet) String() string { return optionNames[bits.TrailingZeros64(uint64(set))] }
@@ -213,6 +217,8 @@ type settings struct {
 	activation, derivative           op.Activation
 	bias, residual, into, saved, sum *Tensor
 	mask, randomState, lossWeights   *Tensor
+	inputNorm                        *Tensor
+	inputEpsilon                     float64
 	intoEach                         []*Tensor
 	reduction                        Reduction
 	smoothing, dropout               float64

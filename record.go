@@ -144,8 +144,8 @@ func (s *Scope) record(describe func() Call, plan *backend.Plan, a *arguments, s
 			want = writing
 		}
 		step.args[i] = s.note(t, want)
-		if plan.Packing != nil && plan.Packing.Operand == i {
-			rec.packedWeights = append(rec.packedWeights, packedWeight{t.unowned(), plan.Packing, len(rec.steps)})
+		if packing := plan.PackingAtUse(); packing != nil && packing.Operand == i {
+			rec.packedWeights = append(rec.packedWeights, packedWeight{t.unowned(), packing, len(rec.steps)})
 		} else if t.mem.planned == nil && rec.pinned[t.mem] == nil {
 			if h := s.pin(t.mem); h != nil {
 				rec.pinned[t.mem] = h

@@ -58,6 +58,14 @@ type Plan struct {
 	Run func(Stream, *Call) error
 }
 
+// PackingAtUse returns the packing that a caller must run, or nil if the operands go in as they are held.
+func (p *Plan) PackingAtUse() *Packing {
+	if p.Packing == nil || p.Packing.AtLoad {
+		return nil
+	}
+	return p.Packing
+}
+
 // A Packing turns a constant operand into the form that a plan reads.
 type Packing struct {
 	// Enlarges says that the packed form takes several times the weight's memory.

@@ -4,6 +4,7 @@ package cpu
 import (
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/attention"
+	"github.com/tenon/tenon/internal/cpu/blocks"
 	"github.com/tenon/tenon/internal/cpu/conv"
 	"github.com/tenon/tenon/internal/cpu/elementwise"
 	"github.com/tenon/tenon/internal/cpu/gather"
@@ -26,6 +27,7 @@ func Open(threads int) (backend.Backend, error) {
 	m := host.New(isa, threads)
 	elementwise.Register(m)
 	matmul.Register(m)
+	blocks.Register(m)
 	conv.Register(m)
 	qconv.Register(m)
 	pool.Register(m)

@@ -18,6 +18,11 @@ func Tolerance(t op.DType) float64 {
 // (relative L2) and in each element. The size of a typical value, which may be
 // 0, keeps a few sums that happen to cancel from being held to their own size.
 func Close(got, want []float64, tolerance, typical float64) error {
+	return closeWithin(got, want, tolerance, 2*tolerance, typical)
+}
+
+// closeWithin is Close with a tolerance of its own for each element.
+func closeWithin(got, want []float64, tolerance, eachTolerance, typical float64) error {
 	if len(got) != len(want) {
 		return fmt.Errorf("got %d values, want %d", len(got), len(want))
 	}
@@ -30,7 +35,7 @@ func Close(got, want []float64, tolerance, typical float64) error {
 	}
 	squares = max(squares, typical*typical*float64(min(len(want), 16)))
 	rms := math.Sqrt(squares / float64(len(want)))
-	if err := each(got, want, func(w float64) float64 { return 2 * tolerance * (math.Abs(w) + rms) }); err != nil {
+	if err := each(got, want, func(w float64) float64 { return eachTolerance * (math.Abs(w) + rms) }); err != nil {
 		return err
 	}
 	if errorSquares > tolerance*tolerance*squares {
@@ -94,6 +99,13 @@ func (p *problem) compare(position int, got, want []float64, algorithm string, s
 		tolerance = 0
 	case op.MatMul:
 		tolerance, terms = allowTF32(tolerance, d.TF32 && d.A.Type == op.Float32), d.K
+	case op.BlockProduct:
+		if terms = d.W.Columns; d.Gated {
+			terms *= terms / 9
+		}
+		if size *= p.spread(); d.Rounded {
+			return compareRounded(got, want, tolerance, size*math.Sqrt(float64(max(terms, 1)))/3)
+		}
 	case op.Conv:
 		tolerance, terms = allowTF32(tolerance, d.TF32 && t == op.Float32), d.Taps()*d.InChannels/d.Groups
 		if d.Pass == op.ConvFilterGrad {
@@ -137,7 +149,7 @@ func (p *problem) compare(position int, got, want []float64, algorithm string, s
 		if terms = 1; !d.Backward && !d.Average {
 			tolerance = 0
 		}
-	case op.Pad:
+	case op.Pad, op.BlockGather:
 		tolerance = 0
 	case op.Resample, op.GridSample, op.Scatter:
 		terms = 1

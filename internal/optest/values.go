@@ -13,6 +13,10 @@ func (c Case) values(position int, o *op.Operand, random *rand.Rand) func(i int)
 	if fixed, ok := c.Inputs[position]; ok {
 		return func(i int) float64 { return fixed[i%len(fixed)] }
 	}
+	if w, ok := blockMatrixAt(c.Desc, position); ok {
+		data := RandomBlocks(w, random)
+		return func(i int) float64 { return float64(data[i]) }
+	}
 	between := func(low, high int) func(int) float64 {
 		return func(int) float64 { return float64(low + random.IntN(high-low+1)) }
 	}

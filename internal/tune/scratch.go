@@ -40,6 +40,8 @@ func scalarCount(d op.Desc) int {
 		program = d.Program
 	case op.MatMul:
 		program = d.Custom
+	case op.BlockProduct:
+		program = d.Custom
 	case op.Conv:
 		program = d.Custom
 	}

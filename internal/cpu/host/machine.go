@@ -15,6 +15,7 @@ import (
 type Machine struct {
 	ISA     ISA
 	Threads int
+	Blocks  backend.BlockLayout
 
 	algorithms map[op.Family][]backend.Algorithm
 	workers    *workers
@@ -38,7 +39,7 @@ func (m *Machine) Info() backend.Info {
 	system := thisSystem()
 	description := fmt.Sprintf("%s, %v, %d threads", system.processor, m.ISA, m.Threads)
 	return backend.Info{
-		Name: "cpu", Description: description, Host: true, Threads: m.Threads, Memory: system.memory,
+		Name: "cpu", Description: description, Host: true, Threads: m.Threads, Memory: system.memory, Blocks: m.Blocks,
 		Fingerprint: func() string { return description + " " + system.model },
 	}
 }
