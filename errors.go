@@ -70,6 +70,8 @@ func classify(name string, err error) *Error {
 		switch index.Family {
 		case op.FamilyCrossEntropy:
 			e.Op = "CrossEntropy"
+		case op.FamilyCachedAttention:
+			e.Op = "CachedAttention"
 		case op.FamilyMultinomial:
 			e.Kind, e.Op = ErrArgument, "Multinomial"
 		}

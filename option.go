@@ -169,6 +169,10 @@ const (
 	optDescending
 	optSmallest
 	optInterleaved
+	optWindow
+	optSoftCap
+	optHeadsNormed
+	optRotated
 	optReplacement
 	optShift
 	optAlgorithm
@@ -190,7 +194,7 @@ var optionNames = [...]string{
 	"Padding", "OutputPadding", "Groups", "CeilMode", "ExcludePadding", "WrapNegative", "MatchOuter",
 	"a padding mode", "PadValue or PadWith", "an interpolation", "AlignCorners", "Antialias", "a way to combine", "ExcludeSelf",
 	"Causal", "Mask",
-	"Exclusive", "Reverse", "Descending", "Smallest", "Interleaved", "Replacement",
+	"Exclusive", "Reverse", "Descending", "Smallest", "Interleaved", "Window", "SoftCap", "HeadsNormed", "Rotated", "Replacement",
 	"Shift", "Algorithm",
 	"an expression", "PlainSoftmax", "Dropout", "a reduction", "LabelSmoothing", "ClassWeights", "PositiveWeight", "IntoEach or AddToEach",
 	"RMSNormed", "Gated", "Exact",
@@ -213,6 +217,7 @@ func (o option) apply(s *settings) optionSet {
 // settings is the sum of a call's options.
 type settings struct {
 	spatial                          spatialSettings
+	cached                           cachedSettings
 	given                            optionSet
 	activation, derivative           op.Activation
 	bias, residual, into, saved, sum *Tensor

@@ -4,6 +4,7 @@ package cpu
 import (
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/attention"
+	"github.com/tenon/tenon/internal/cpu/cached"
 	"github.com/tenon/tenon/internal/cpu/blocks"
 	"github.com/tenon/tenon/internal/cpu/conv"
 	"github.com/tenon/tenon/internal/cpu/elementwise"
@@ -37,5 +38,6 @@ func Open(threads int) (backend.Backend, error) {
 	sequence.Register(m)
 	norm.Register(m)
 	attention.Register(m)
+	cached.Register(m)
 	return m, nil
 }

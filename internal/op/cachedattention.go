@@ -14,9 +14,12 @@ import (
 // Tokens new ones follow those. The others are padding: nothing is written for them, and their results are 0.
 // Lengths are read on the device, so one plan and one recording serve every position.
 //
-// Rows and table entries that no query sees are never used, and may hold anything. A negative length, a count
-// outside 0 to Tokens, a position beyond the table, or a page out of range gives an IndexError, from the call or from
-// the stream's next Sync, and nothing outside the operands is touched.
+// Rows and table entries that no query sees are never used, and may hold anything. Any number of positions may share
+// a row that is only read. If a row that is written also stands for another position in use, the values that depend
+// on that row are undefined, but there is no error.
+//
+// A bad count, length or page gives the IndexError of CheckSequence, from the call or from the stream's next Sync. Of
+// several, any may be reported. The result and the rows of the new tokens are then undefined, and nothing else is written.
 type CachedAttention struct {
 	// Type is that of q, k, v and the result. Both types are float32, float16 or bfloat16.
 	Type, CacheType                           DType
@@ -81,13 +84,58 @@ func (d CachedAttention) Operands() []Operand {
 		CachedKeys:      operand("keys", InOut, cache),
 		CachedValues:    operand("values", InOut, cache),
 		CachedTable:     operand("table", In, Dense(Int32, d.Sequences, d.TableLength)).indexing(d.Pages),
-		CachedLengths:   operand("lengths", In, Dense(Int32, d.Sequences)).indexing(d.TableLength*d.PageLength - d.Tokens + 1),
-		CachedCounts:    operand("counts", In, Dense(typeIf(d.HasCounts, Int32), d.Sequences)).indexing(d.Tokens + 1),
+		CachedLengths:   operand("lengths", In, Dense(Int32, d.Sequences)).indexing(max(d.Capacity()-d.Tokens, 0) + 1),
+		CachedCounts:    operand("counts", In, Dense(typeIf(d.HasCounts, Int32), d.Sequences)).indexing(min(d.Tokens, d.Capacity()) + 1),
 		CachedQueryNorm: operand("query norm", In, norm),
 		CachedKeyNorm:   operand("key norm", In, norm),
 		CachedCos:       operand("cos", In, angles),
 		CachedSin:       operand("sin", In, angles),
 	}
+}
+
+// Capacity is the number of positions that a sequence's table can hold.
+func (d *CachedAttention) Capacity() int { return d.TableLength * d.PageLength }
+
+// FirstSeen returns the first position that the query at a position sees.
+func (d *CachedAttention) FirstSeen(position int) int {
+	if d.Window > 0 {
+		return max(position+1-d.Window, 0)
+	}
+	return 0
+}
+
+// CheckSequence returns the IndexError for a sequence's count, length or row of the table, in that order, or nil.
+// A sequence without new tokens uses no page.
+func (d *CachedAttention) CheckSequence(count, length int, table []int32) error {
+	bad := func(operand, index, limit int) error {
+		return &IndexError{Family: FamilyCachedAttention, Operand: operand, Index: int64(index), Length: int64(limit)}
+	}
+	switch {
+	case count < 0 || count > d.Tokens:
+		return bad(CachedCounts, count, d.Tokens)
+	case length < 0 || length+count > d.Capacity():
+		return bad(CachedLengths, length, d.Capacity())
+	case count == 0:
+		return nil
+	}
+	for _, page := range table[d.FirstSeen(length)/d.PageLength : CeilDiv(length+count, d.PageLength)] {
+		if page < 0 || int(page) >= d.Pages {
+			return bad(CachedTable, int(page), d.Pages)
+		}
+	}
+	return nil
+}
+
+func describeCachedIndex(e *IndexError) string {
+	switch {
+	case e.Operand == CachedCounts:
+		return fmt.Sprintf("a count of %d new tokens is not between 0 and %d", e.Index, e.Length)
+	case e.Operand == CachedTable:
+		return fmt.Sprintf("the table names page %d, and the cache has %d pages", e.Index, e.Length)
+	case e.Index < 0:
+		return fmt.Sprintf("a sequence has the negative length %d", e.Index)
+	}
+	return fmt.Sprintf("a sequence of %d tokens and its new ones do not fit in the %d positions of its table", e.Index, e.Length)
 }
 
 // Validate implements Desc.

@@ -36,11 +36,16 @@ type IndexError struct {
 	Family Family // the one that met it
 	Index  int64
 	Length int64
+	// Operand is the position of the operand that holds the index, in a family that has several such.
+	Operand int
 }
 
 func (e *IndexError) Error() string {
 	if e.Family == FamilyCrossEntropy {
 		return fmt.Sprintf("label %d is out of range for %d classes", e.Index, e.Length)
+	}
+	if e.Family == FamilyCachedAttention {
+		return describeCachedIndex(e)
 	}
 	if e.Family == FamilyMultinomial {
 		return fmt.Sprintf("row %d of the probabilities has a negative, infinite or NaN value, or too few positive ones to draw from", e.Index)

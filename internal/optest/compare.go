@@ -145,6 +145,10 @@ func (p *problem) compare(position int, got, want []float64, algorithm string, s
 		}
 	case op.Attention:
 		terms = 1
+	case op.CachedAttention:
+		if tolerance, terms = max(tolerance, Tolerance(d.CacheType)), 1; position == op.CachedValues {
+			tolerance = 0
+		}
 	case op.Pool:
 		if terms = 1; !d.Backward && !d.Average {
 			tolerance = 0
