@@ -56,7 +56,7 @@ func geluTanhRow() Row {
 		Name: "gelu_tanh", Arity: 1,
 		Float:    unary(func(x float64) float64 { return max(x, -saturated) * sigmoid(x*(x*x*GELUCubic+GELULinear)) }),
 		CUDA:     fmt.Sprintf("fmax(a, T(%v)) * (T(1) / (T(1) + exp(-%s)))", -saturated, exponent),
-		FastCUDA: fmt.Sprintf("fmax(a, T(%v)) * quick_sigmoid%s", -saturated, exponent),
+		FastCUDA: fmt.Sprintf("fmax(a, T(%v)) * quick_cubic_sigmoid(a, T(%v), T(%v))", -saturated, GELUCubic, GELULinear),
 		CPU: gated(func(b *vector.Builder, x vector.Value) vector.Value {
 			return b.Sigmoid(b.Do(vector.Mul, x, b.Do(vector.MulAdd, b.Do(vector.Mul, x, x), b.Const(GELUCubic), b.Const(GELULinear))))
 		}),

@@ -17,16 +17,26 @@ INLINE float quick_tanh(float x) {
     return x;
 }
 
-// With SIGMOID_FROM_TANH it takes one special-function instruction for two, but its error is absolute, not relative.
-INLINE float quick_sigmoid(float x) {
+// sigmoid_of_scaled takes its argument times SIGMOID_SCALE. With SIGMOID_FROM_TANH it needs one special-function
+// instruction for two, but its error is absolute, not relative.
 #if SIGMOID_FROM_TANH
-    return quick_tanh(0.5f * x) * 0.5f + 0.5f;
+constexpr float SIGMOID_SCALE = 0.5f;
+INLINE float sigmoid_of_scaled(float x) { return quick_tanh(x) * 0.5f + 0.5f; }
 #else
+constexpr float SIGMOID_SCALE = -1.44269504f;
+INLINE float sigmoid_of_scaled(float x) {
     float e, y;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(e) : "f"(x * -1.44269504f));
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(e) : "f"(x));
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(1.0f + e));
     return y;
+}
 #endif
+
+INLINE float quick_sigmoid(float x) { return sigmoid_of_scaled(x * SIGMOID_SCALE); }
+
+// quick_cubic_sigmoid is the sigmoid of cubic·x³ + linear·x. The scale goes into those constants, which saves a product.
+INLINE float quick_cubic_sigmoid(float x, float cubic, float linear) {
+    return sigmoid_of_scaled(x * (x * x * (cubic * SIGMOID_SCALE) + linear * SIGMOID_SCALE));
 }
 
 INLINE float quick_sqrt(float x) {
