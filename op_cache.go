@@ -66,6 +66,7 @@ func Rotated(cos, sin *Tensor) Option {
 //
 // New keys and values are rounded to the cache's type before any query meets them, so it makes no difference, beyond
 // rounding, how a text is divided among calls. An algorithm may also round the queries and the softmax's weights to that type.
+// A key's feature that is too large for a [Float16] cache is stored as NaN, so the results that see it are NaN.
 //
 // The lengths, the counts and the table are read on the device, so one [Graph] serves every position. A negative length,
 // a count outside 0 to Tokens, a position beyond the table, or a page in use that the cache does not have is an [ErrIndex].

@@ -7,7 +7,8 @@ import (
 
 // A CachedAttention adds the keys and values of new tokens to a cache, and lets each new token attend to its
 // sequence so far. No size is 0. All arithmetic is float32, except that an algorithm may round the queries and the
-// softmax's weights to CacheType. New keys and values are rounded to CacheType before any query meets them.
+// softmax's weights to CacheType. New keys and values are rounded to CacheType before any query meets them. In a float16
+// cache, a key's feature that rounds to an infinity is stored as NaN, since a score of −Inf would drop the key in silence.
 //
 // The cache is made of pages, each [KeyHeads, PageLength, Width]. Position p of sequence s lies in row p % PageLength
 // of the page table[s, p / PageLength]. The sequence has lengths[s] tokens there, and the first counts[s] of its

@@ -112,7 +112,11 @@ func cachedKnownCases() []Case {
 	turned := Case{Name: "a normed and turned key", Desc: d, Want: values{op.CachedKeys: {-14, 0.5}}, Inputs: values{
 		op.CachedK: {1, 7}, op.CachedKeyNorm: {2.5, 10}, op.CachedCos: {0}, op.CachedSin: {1},
 	}}
-	return []Case{means, window, turned}
+
+	overflow := CachedCase(CachedAttention(op.Float32, op.Float16, 1, 1, 1, 64), []int{5}, nil)
+	overflow.Name, overflow.Want = "a key too large for float16", values{op.CachedY: {nan}}
+	overflow.Inputs[op.CachedQ], overflow.Inputs[op.CachedK][7] = []float64{1}, -65520
+	return []Case{means, window, turned, overflow}
 }
 
 func cachedModelCases() (cases []Case) {

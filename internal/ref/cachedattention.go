@@ -32,7 +32,13 @@ func cachedAttention(d op.CachedAttention, args [][]float64, _ []float64) error 
 			token, position := s*d.Tokens+t, length+t
 			head := func(operand, heads, h int) []float64 { return args[operand][(token*heads+h)*d.Width:][:d.Width] }
 			for h := range d.KeyHeads {
-				storeAs(d.CacheType, row(op.CachedKeys, h, position), normAndTurn(&d, args, head(op.CachedK, d.KeyHeads, h), op.CachedKeyNorm, token))
+				key := row(op.CachedKeys, h, position)
+				storeAs(d.CacheType, key, normAndTurn(&d, args, head(op.CachedK, d.KeyHeads, h), op.CachedKeyNorm, token))
+				for i, v := range key {
+					if d.CacheType == op.Float16 && math.IsInf(v, 0) {
+						key[i] = math.NaN()
+					}
+				}
 				storeAs(d.CacheType, row(op.CachedValues, h, position), head(op.CachedV, d.KeyHeads, h))
 			}
 			for h := range d.Heads {

@@ -3,6 +3,7 @@ package attention
 import (
 	"unsafe"
 
+	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/cpu/rowwise"
 )
 
@@ -53,6 +54,25 @@ func (m *multiplier) multiply(c rowwise.Rows, keep unsafe.Pointer, a factor, b r
 			}
 		}
 	}
+}
+
+// A Multiplier lends the float32 kernels to attention over a cache.
+type Multiplier struct{ kernels multiplier }
+
+// NewMultiplier returns the kernels of an instruction set.
+func NewMultiplier(isa host.ISA) Multiplier { return Multiplier{chooseMultiplier[float32](isa)} }
+
+// Columns is the most columns that one pass over the left operand serves.
+func (m *Multiplier) Columns() int { return len(m.kernels.kernels) * m.kernels.lanes }
+
+// Multiply sets c to a·b. The columns are rounded up to whole vectors.
+func (m *Multiplier) Multiply(c, a, b rowwise.Rows, rows, cols, depth int) {
+	m.kernels.multiply(c, nil, asRows(a, 4), b, rows, cols, depth)
+}
+
+// AddTransposed sets c to aᵀ·b, plus c times keep's value for each column. The columns are rounded up to whole vectors.
+func (m *Multiplier) AddTransposed(c rowwise.Rows, keep unsafe.Pointer, a, b rowwise.Rows, rows, cols, depth int) {
+	m.kernels.multiply(c, keep, asColumns(a, 4), b, rows, cols, depth)
 }
 
 const portableLanes = 8
