@@ -128,12 +128,16 @@ func (t table) products() {
 	t.add("sdot.4s lane", "v%d.T, v%d.16b, v%d.4b[%d]", 0x4f80e000, vd, vn, vm, ofFour)
 	t.add("smlal.4s lane", "v%d.T, v%d.4h, v%d.h[%d]", 0x0f402000, vd, vn, lowVM, ofEight)
 	t.add("smlal2.4s lane", "v%d.T, v%d.8h, v%d.h[%d]", 0x4f402000, vd, vn, lowVM, ofEight)
+	t.add("smull.8h", "v%d.T, v%d.8b, v%d.8b", 0x0e20c000, vd, vn, vm)
+	t.add("smull2.8h", "v%d.T, v%d.16b, v%d.16b", 0x4e20c000, vd, vn, vm)
+	t.add("sadalp.4s", "v%d.T, v%d.8h", 0x4e606800, vd, vn)
 	t.add("smlal.4s", "v%d.T, v%d.4h, v%d.4h", 0x0e608000, vd, vn, vm)
 	t.add("smlal2.4s", "v%d.T, v%d.8h, v%d.8h", 0x4e608000, vd, vn, vm)
 }
 
 func (t table) lanes() {
 	t.add("dup.4s", "v%d.T, w%d", 0x4e040c00, vd, xn)
+	t.add("dup.4s lane", "v%d.T, v%d.s[%d]", 0x4e040400, vd, vn, unsigned(19, 2, 1))
 	t.add("dup.2d", "v%d.T, x%d", 0x4e080c00, vd, xn)
 	t.add("umov.d", "x%d, v%d.T[%d]", 0x4e083c00, xd, vn, unsigned(20, 1, 1))
 	t.add("ins.d", "v%d.T[%d], x%d", 0x4e081c00, vd, unsigned(20, 1, 1), xn)

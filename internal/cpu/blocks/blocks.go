@@ -1,108 +1,66 @@
 // Package blocks has the CPU's products and gathers of block-quantised weights.
+//
+// A product first prepares A: it applies the norm, and rounds the rows to int8 where that is allowed. Workers then take
+// tiles of C. One row is multiplied by the weights as they stream from memory. For more rows, a piece of
+// a panel is widened in the cache, and then serves all the tile's rows. Float weights need no widening.
 package blocks
 
 import (
-	"math"
-	"unsafe"
-
 	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/blocks/panel"
 	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 )
 
 // Register adds the package's algorithms and its layout to a machine.
 func Register(m *host.Machine) {
-	m.Blocks = rowsLayout{}
-	m.Register(op.FamilyBlockProduct, backend.For("rows", planProduct))
-	m.Register(op.FamilyBlockGather, backend.For("rows", planGather))
+	kernels := kernelsFor(m.ISA)
+	m.Blocks = panels{kernels.width}
+	m.Register(op.FamilyBlockProduct, backend.For("panels", func(d op.BlockProduct) (*backend.Plan, error) {
+		return newProduct(m, kernels, d).plan(), nil
+	}))
+	m.Register(op.FamilyBlockGather, backend.For("panels", func(d op.BlockGather) (*backend.Plan, error) {
+		return newGather(m, kernels.width, d).plan(), nil
+	}))
 }
 
-// rowsLayout keeps rows as files hold them.
-type rowsLayout struct{}
+// panels is the backend.BlockLayout whose parts are panels of so many rows.
+type panels struct{ width int }
 
-func (rowsLayout) Bytes(part op.BlockPart, columns int) int {
-	return part.Rows * part.Format.RowBytes(columns)
+func (p panels) Bytes(part op.BlockPart, columns int) int {
+	layout := panel.Of(part.Format, p.width)
+	return op.CeilDiv(part.Rows, p.width) * layout.Bytes(columns)
 }
 
-func (rowsLayout) Pack(packed, rows []byte, _ op.BlockPart, _ int) { copy(packed, rows) }
+func (p panels) Pack(packed, rows []byte, part op.BlockPart, columns int) {
+	panel.Pack(packed, rows, part.Format, p.width, part.Rows, columns)
+}
 
-func widenRow(values []float32, w *op.BlockMatrix, packed backend.Ptr, row int) {
-	offsets, bytes := backend.BlockOffsets(rowsLayout{}, *w)
-	i := 0
-	for ; row >= w.Parts[i].Rows; i++ {
-		row -= w.Parts[i].Rows
+// A storedPart says where a part of a matrix lies in its packed form.
+type storedPart struct {
+	op.BlockPart
+	layout             panel.Layout
+	offset, panelBytes int
+	firstRow           int // in the whole matrix
+}
+
+func (p panels) parts(w op.BlockMatrix) (parts []storedPart) {
+	offsets, _ := backend.BlockOffsets(p, w)
+	firstRow := 0
+	for i, part := range w.Used() {
+		layout := panel.Of(part.Format, p.width)
+		parts = append(parts, storedPart{part, layout, offsets[i], layout.Bytes(w.Columns), firstRow})
+		firstRow += part.Rows
 	}
-	f := w.Parts[i].Format
-	f.Widen(values, backend.Slice[byte](packed, bytes)[offsets[i]+row*f.RowBytes(w.Columns):])
+	return parts
 }
 
-func element(p backend.Ptr, t op.DType, i int) unsafe.Pointer { return p.Add(i * t.Size()).Host() }
+// A space shares out a plan's workspace. Its value is the bytes taken so far.
+type space int
 
-func planGather(d op.BlockGather) (*backend.Plan, error) {
-	return &backend.Plan{Packing: backend.BlockPacking(rowsLayout{}, d.W, op.GatherData), Run: func(_ backend.Stream, c *backend.Call) error {
-		values := make([]float32, d.W.Columns)
-		for i := range d.Count {
-			index := int64(d.IndexType.Load(element(c.Args[op.GatherIndex], d.IndexType, i)))
-			if index < 0 || index >= int64(d.W.Rows()) {
-				return &op.IndexError{Family: op.FamilyGather, Index: index, Length: int64(d.W.Rows())}
-			}
-			widenRow(values, &d.W, c.Args[op.GatherData], int(index))
-			for k, v := range values {
-				d.Type.Store(element(c.Args[op.GatherOut], d.Type, i*len(values)+k), float64(v))
-			}
-		}
-		return nil
-	}}, nil
-}
-
-func planProduct(d op.BlockProduct) (*backend.Plan, error) {
-	program, k, n := d.Program(), d.W.Columns, d.N()
-	return &backend.Plan{Packing: backend.BlockPacking(rowsLayout{}, d.W, op.BlockW), Run: func(_ backend.Stream, c *backend.Call) error {
-		a, first, second := inputRows(&d, c), make([]float32, k), make([]float32, k)
-		inputs, outputs := make([]float64, op.EpilogueInputs), make([]float64, 1)
-		for col := range n {
-			if widenRow(first, &d.W, c.Args[op.BlockW], col); d.Gated {
-				widenRow(second, &d.W, c.Args[op.BlockW], n+col)
-			}
-			for row := range d.M {
-				out := element(c.Args[op.BlockC], d.CType, row*n+col)
-				inputs[op.EpilogueSum], inputs[op.EpilogueOld] = dot(a[row*k:], first), d.CType.Load(out)
-				if d.Gated {
-					inputs[op.EpilogueResidual] = dot(a[row*k:], second)
-				} else if d.HasResidual {
-					inputs[op.EpilogueResidual] = d.CType.Load(element(c.Args[op.BlockResidual], d.CType, row*n+col))
-				}
-				if d.HasBias {
-					inputs[op.EpilogueBias] = float64(backend.Slice[float32](c.Args[op.BlockBias], n)[col])
-				}
-				program.Eval(outputs, inputs, c.Scalars)
-				d.CType.Store(out, outputs[0])
-			}
-		}
-		return nil
-	}}, nil
-}
-
-func inputRows(d *op.BlockProduct, c *backend.Call) []float32 {
-	k := d.W.Columns
-	a := make([]float32, d.M*k)
-	for i := range a {
-		a[i] = float32(d.AType.Load(element(c.Args[op.BlockA], d.AType, i)))
-	}
-	for row := 0; d.Normed && row < d.M; row++ {
-		x := a[row*k:][:k]
-		factor := float32(1 / math.Sqrt(dot(x, x)/float64(k)+float64(d.Epsilon)))
-		for i, w := range backend.Slice[float32](c.Args[op.BlockNorm], k) {
-			x[i] *= factor * w
-		}
-	}
-	return a
-}
-
-func dot(a, w []float32) float64 {
-	var sum float32
-	for i, v := range w {
-		sum += a[i] * v
-	}
-	return float64(sum)
+// take returns the offset of a new area. Areas are aligned to pairs of cache lines, which processors fetch together.
+func (s *space) take(bytes int) int {
+	offset := int(*s)
+	*s += space(op.RoundUp(bytes, 128))
+	return offset
 }

@@ -1,0 +1,60 @@
+package blocks
+
+import (
+	"unsafe"
+
+	"github.com/tenon/tenon/internal/blockformat"
+)
+
+// A kernel is one of the routines below. It takes its arguments by value, so that nothing escapes.
+type kernel func(arguments)
+
+// A kernelSet has the kernels of one level of instructions. Package panel describes the memory that they work on.
+type kernelSet struct {
+	width int // rows in a panel
+	// These round chunks of floats at a to records at out, which are aStep bytes apart. They are nil if the level never rounds.
+	roundToBytes, roundToWords kernel
+	formats                    map[blockformat.Format]*formatKernels
+}
+
+// formatKernels are the kernels for one format's panels.
+type formatKernels struct {
+	// floats multiplies float panels by records of floats.
+	floats products
+
+	// oneRow multiplies a panel of codes by one rounded row.
+	oneRow kernel
+	// widen writes the panel at w to out in its widened layout, and codes multiplies that by rounded rows.
+	// They need widen to have this bias and this shift. With words, both operands have 16 bits.
+	widen kernel
+	codes products
+	bias  uint8
+	shift float32
+	words bool
+
+	// widenExactly is widen for fields of 8 bits, and takes no bias and no shift. From its result, toFloats writes
+	// an F32 panel, and oneExactRow multiplies one row of floats. Their shift is the code of the field 0.
+	widenExactly, toFloats, oneExactRow kernel
+	lowestCode                          float32
+}
+
+// products are the kernels for strips of 1, 2, 4, 6... rows. Only those for floats have the first.
+type products []kernel
+
+// stripRows is the height of the tallest strip.
+func (p products) stripRows() int { return 2 * (len(p) - 1) }
+
+// arguments has what any kernel needs.
+type arguments struct {
+	w, a, out unsafe.Pointer
+	// A kernel covers so many blocks of w. It reads chunks only if its formats differ in their number of chunks to a block.
+	blocks, chunks int
+	// A product multiplies w by each of so many strips, which are aStep bytes apart, and adds the results to the tile at out.
+	strips, aStep int
+	// For each record of a row, it prefetches aheadCount times, from the address ahead on, in steps of aheadStep bytes.
+	ahead                 uintptr
+	aheadCount, aheadStep int
+	// Widening adds each byte of bias to a field, and shift times its scale to a minimum.
+	bias  uint32
+	shift float32
+}

@@ -1,0 +1,166 @@
+package blocks
+
+import (
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/blocks/panel"
+	"github.com/tenon/tenon/internal/cpu/elementwise"
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/op"
+)
+
+const (
+	// fewRows is the most rows for which reading the weights in order matters more than keeping A in the cache.
+	fewRows = 16
+	// mostTileRows keeps a tile's sums and its rows of a slab in the L2 cache.
+	mostTileRows = 128
+	// A slab is as deep as lets a widened piece of a panel stay in the L1 cache. Both are multiples of every block's length.
+	roundedDepth, floatDepth = 512, 256
+	// tilesPerThread leaves enough tiles for the workers that finish first to even out the rest.
+	tilesPerThread = 8
+	// A task is worth handing to another thread from so many multiplications, or so many values of A.
+	leastTileWork, leastPreparedValues = 32 << 10, 16 << 10
+)
+
+// A product is the plan of an op.BlockProduct.
+type product struct {
+	op.BlockProduct
+	panels
+	parts   []part
+	threads int
+
+	loader
+	inputs                   []*input
+	paddedLength, paddedRows int // the most of any input
+	preparedRows             int // by one task
+
+	// A tile has columns of one part, or in a gated product the same columns of both.
+	tileRows, tileColumns int
+	rowTiles, columnTiles int
+	epilogue              *elementwise.Kernel
+
+	// The workspace has the inputs, and then for each worker these areas.
+	sharedSpace, workerSpace                  space
+	rowArea, sumsArea, widenedArea, floatArea int
+}
+
+// A part is a stored part, with the way to multiply it.
+type part struct {
+	storedPart
+	*formatKernels
+	input *input
+	// products reads what the part's panels are widened to, or the panels themselves if they hold floats.
+	products                products
+	blockLength, blockBytes int
+	firstTile               int // among the tiles of a row
+}
+
+func newProduct(m *host.Machine, kernels *kernelSet, d op.BlockProduct) *product {
+	p := &product{
+		BlockProduct: d, panels: panels{kernels.width}, threads: m.Threads, loader: newLoader(m.ISA, &d),
+		paddedRows: d.M, epilogue: elementwise.Compile(m.ISA, epilogueSpec(&d)),
+	}
+	if d.M > 1 {
+		p.paddedRows = op.RoundUp(d.M, 2)
+	}
+	for _, stored := range p.panels.parts(d.W) {
+		p.addPart(kernels, stored)
+	}
+	p.chooseTiles()
+	p.shareOutWorkspace()
+	return p
+}
+
+func (p *product) addPart(kernels *kernelSet, stored storedPart) {
+	k := kernels.formats[stored.Format]
+	added := part{storedPart: stored, formatKernels: k, products: k.floats, blockLength: stored.layout.BlockLength(), blockBytes: stored.layout.BlockBytes()}
+	needed := &input{recordLength: panel.QuadLength, recordBytes: panel.FloatRecordBytes, depth: floatDepth}
+	if p.Rounded && k.oneRow != nil {
+		added.products = k.codes
+		needed = &input{round: kernels.roundToBytes, recordLength: panel.ChunkLength, recordBytes: panel.ByteRecordBytes, depth: roundedDepth}
+		if k.words {
+			needed.round, needed.recordBytes = kernels.roundToWords, panel.WordRecordBytes
+		}
+		if p.M == 1 { // Nothing is widened, so one slab will do.
+			needed.depth = op.RoundUp(p.W.Columns, roundedDepth)
+		}
+	}
+	needed.stripRows, needed.rows = added.products.stripRows(), p.paddedRows
+	for _, in := range p.inputs {
+		if in.recordBytes == needed.recordBytes {
+			added.input = in
+		}
+	}
+	if added.input == nil {
+		added.input, p.inputs = needed, append(p.inputs, needed)
+	}
+	added.input.length = max(added.input.length, op.RoundUp(p.W.Columns, added.blockLength))
+	p.paddedLength, p.parts = max(p.paddedLength, added.input.length), append(p.parts, added)
+}
+
+func (p *product) chooseTiles() {
+	// A tile starts on a strip of every input.
+	unit := p.inputs[0].stripRows
+	for _, in := range p.inputs {
+		for step := unit; unit%in.stripRows != 0; {
+			unit += step
+		}
+	}
+	rows := max(p.paddedRows, 1)
+	p.preparedRows = op.RoundUp(op.CeilDiv(leastPreparedValues, p.paddedLength), unit)
+	p.tileRows = op.RoundUp(op.CeilDiv(rows, op.CeilDiv(rows, mostTileRows)), unit)
+	p.rowTiles = op.CeilDiv(p.paddedRows, p.tileRows)
+
+	tiled, most := p.parts, panel.TileColumns
+	if p.Gated {
+		tiled, most = p.parts[:1], most/2
+	}
+	p.tileColumns = most
+	if p.threads > 1 {
+		shared := p.N() * p.rowTiles / (tilesPerThread * p.threads) / p.width * p.width
+		least := op.RoundUp(op.CeilDiv(leastTileWork, min(rows, p.tileRows)*p.W.Columns), p.width)
+		p.tileColumns = min(max(shared, least), most)
+	}
+	for i := range tiled {
+		tiled[i].firstTile = p.columnTiles
+		p.columnTiles += op.CeilDiv(tiled[i].Rows, p.tileColumns)
+	}
+}
+
+func (p *product) shareOutWorkspace() {
+	for _, in := range p.inputs {
+		in.offset = p.sharedSpace.take(in.length / in.recordLength * in.recordBytes * in.rows)
+	}
+	widenedBytes, floatBytes := 0, 0
+	for _, part := range p.parts {
+		if part.Format.IsFloat() || p.M == 1 && part.input.round != nil {
+			continue
+		}
+		largest := part.layout.Widened(16)
+		if widenedBytes = max(widenedBytes, largest.Bytes(part.input.depth)); part.input.round == nil {
+			floatBytes = floatDepth * part.layout.LineBytes()
+		}
+	}
+	p.rowArea = p.workerSpace.take(4 * p.paddedLength)
+	p.sumsArea = p.workerSpace.take(min(p.tileRows, p.paddedRows) * panel.TileRowBytes)
+	p.widenedArea, p.floatArea = p.workerSpace.take(widenedBytes), p.workerSpace.take(floatBytes)
+}
+
+// scratch returns the address of one of a worker's areas.
+func (p *product) scratch(call *backend.Call, worker, area int) backend.Ptr {
+	return call.Workspace.Add(int(p.sharedSpace) + worker*int(p.workerSpace) + area)
+}
+
+func (p *product) plan() *backend.Plan {
+	prepare, compute := host.Task(p.prepareRows), host.Task(p.computeTile)
+	return &backend.Plan{
+		Workspace: int(p.sharedSpace) + p.threads*int(p.workerSpace),
+		Passes:    1,
+		Packing:   backend.BlockPacking(p.panels, p.W, op.BlockW),
+		Run: func(s backend.Stream, call *backend.Call) error {
+			// A few rows are one task, which the caller runs itself. So a decoding step has one barrier for each product.
+			host.For(s, op.CeilDiv(p.paddedRows, p.preparedRows), prepare, call, 0)
+			host.For(s, p.rowTiles*p.columnTiles, compute, call, 0)
+			return nil
+		},
+	}
+}

@@ -1,0 +1,162 @@
+package blocks
+
+import (
+	"unsafe"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/blocks/panel"
+	"github.com/tenon/tenon/internal/cpu/elementwise"
+	"github.com/tenon/tenon/internal/op"
+)
+
+const cacheLine = 64
+
+// A tile is a rectangle of C, with the memory that its worker computes it in.
+type tile struct {
+	call            *backend.Call
+	worker          int
+	row, rows       int // with any padding
+	column, columns int // within a part
+}
+
+// computeTile is the task that multiplies one tile and finishes it. Adjacent tiles share their weights.
+func (p *product) computeTile(call *backend.Call, _, worker, index int) {
+	columnTile, first := index/p.rowTiles, &p.parts[0]
+	for i := 1; !p.Gated && i < len(p.parts) && columnTile >= p.parts[i].firstTile; i++ {
+		first = &p.parts[i]
+	}
+	t := tile{call: call, worker: worker, row: index % p.rowTiles * p.tileRows, column: (columnTile - first.firstTile) * p.tileColumns}
+	t.rows, t.columns = min(p.tileRows, p.paddedRows-t.row), min(p.tileColumns, first.Rows-t.column)
+	sums := p.scratch(call, worker, p.sumsArea).Host()
+	if p.multiply(&t, first, sums); p.Gated {
+		p.multiply(&t, &p.parts[1], secondSums(sums))
+	}
+	p.finish(&t, first.firstRow+t.column, sums)
+}
+
+// secondSums returns where a gated product has its second part's sums.
+func secondSums(sums unsafe.Pointer) unsafe.Pointer { return unsafe.Add(sums, 4*panel.TileColumns/2) }
+
+// multiply sets the sums of a tile in one part.
+func (p *product) multiply(t *tile, w *part, sums unsafe.Pointer) {
+	count := op.CeilDiv(t.columns, p.width)
+	for row := range t.rows {
+		clear(unsafe.Slice((*float32)(unsafe.Add(sums, row*panel.TileRowBytes)), count*p.width))
+	}
+	first := t.call.Args[op.BlockW].Add(w.offset + t.column/p.width*w.panelBytes).Host()
+	if p.M == 1 && w.input.round != nil {
+		x := arguments{blocks: w.panelBytes / w.blockBytes, chunks: w.layout.Chunks, strips: 1}
+		x.a, _ = w.input.slab(t.call, 0)
+		for i := range count {
+			x.w, x.out = unsafe.Add(first, i*w.panelBytes), unsafe.Add(sums, 4*i*p.width)
+			w.oneRow(x)
+		}
+		return
+	}
+
+	// A piece is one panel's columns in one slab. Few rows take the pieces in the order of memory, and many take them slab by slab.
+	depth := w.input.depth
+	slabs, slabBytes := op.CeilDiv(p.W.Columns, depth), depth/w.blockLength*w.blockBytes
+	for i, slab := 0, 0; i < count && slab < slabs; {
+		offset, bytes, column := i*w.panelBytes+slab*slabBytes, min(slabBytes, w.panelBytes-slab*slabBytes), slab*depth
+		x := arguments{w: unsafe.Add(first, offset), out: unsafe.Add(sums, 4*i*p.width), blocks: bytes / w.blockBytes, chunks: w.layout.Chunks}
+		if p.M <= fewRows {
+			if slab++; slab == slabs {
+				i, slab = i+1, 0
+			}
+		} else if i++; i == count {
+			i, slab = 0, slab+1
+		}
+		x.ahead = uintptr(first) + uintptr(i*w.panelBytes+slab*slabBytes)
+		if p.M <= fewRows {
+			x.ahead = uintptr(x.w) + uintptr(max(bytes, panel.StreamAhead))
+		}
+		p.multiplyPiece(t, w, &x, column, bytes)
+	}
+}
+
+// multiplyPiece adds the products of a piece, which x describes, and the tile's rows. Meanwhile it prefetches as many bytes as the piece has.
+func (p *product) multiplyPiece(t *tile, w *part, x *arguments, column, bytes int) {
+	in := w.input
+	records := x.blocks * w.blockLength / in.recordLength
+	whole, rest := t.rows/in.stripRows, t.rows%in.stripRows
+	steps := records * (whole + min(rest, 1))
+	x.aheadCount = op.CeilDiv(bytes, cacheLine*steps)
+	x.aheadStep = op.CeilDiv(bytes, x.aheadCount*steps)
+
+	lastKernel := w.products[rest/2]
+	if !w.Format.IsFloat() {
+		if p.widenPiece(t, w, x); p.M == 1 && w.oneExactRow != nil {
+			lastKernel = w.oneExactRow
+		}
+	}
+	slab, rowBytes := in.slab(t.call, column)
+	x.a, x.aStep = unsafe.Add(slab, t.row*rowBytes), in.stripRows*rowBytes
+	if x.strips = whole; whole > 0 {
+		w.products[len(w.products)-1](*x)
+	}
+	if x.strips = 1; rest > 0 {
+		x.a, x.out = unsafe.Add(x.a, whole*x.aStep), unsafe.Add(x.out, whole*in.stripRows*panel.TileRowBytes)
+		x.ahead += uintptr(whole * records * x.aheadCount * x.aheadStep)
+		lastKernel(*x)
+	}
+}
+
+// widenPiece widens a piece of codes into the worker's memory, and makes x describe the result.
+func (p *product) widenPiece(t *tile, w *part, x *arguments) {
+	widened, floats := p.scratch(t.call, t.worker, p.widenedArea).Host(), p.scratch(t.call, t.worker, p.floatArea).Host()
+	from := arguments{w: x.w, out: widened, blocks: x.blocks, chunks: x.chunks}
+	x.w, x.blocks, x.shift = widened, x.blocks*x.chunks, w.lowestCode
+	switch {
+	case w.input.round != nil:
+		from.bias, from.shift = uint32(w.bias)*0x01010101, w.shift
+		w.widen(from)
+		return
+	case w.widenExactly != nil:
+		if w.widenExactly(from); p.M == 1 {
+			return
+		}
+		from = *x
+	}
+	from.out = floats
+	w.toFloats(from)
+	x.w, x.blocks = floats, x.blocks*panel.ChunkQuads
+}
+
+// epilogueResult is the position of the epilogue's output.
+const epilogueResult = op.EpilogueInputs
+
+func epilogueSpec(d *op.BlockProduct) elementwise.Spec {
+	s := elementwise.Spec{Program: d.Program(), Compute: op.Float32}
+	use := func(position int, t op.DType) { s.Types[position], s.Cols[position] = t, 1 }
+	use(op.EpilogueSum, op.Float32)
+	use(op.EpilogueBias, op.Float32)
+	use(op.EpilogueOld, d.CType)
+	use(epilogueResult, d.CType)
+	if use(op.EpilogueResidual, d.CType); d.Gated {
+		use(op.EpilogueResidual, op.Float32)
+	}
+	return s
+}
+
+// finish turns a tile's sums into its results, which start at a column of C.
+func (p *product) finish(t *tile, column int, sums unsafe.Pointer) {
+	b := elementwise.Block{Rows: min(t.rows, p.M-t.row), Cols: t.columns, Scalars: t.call.Scalars}
+	size := p.CType.Size()
+	rowBytes := p.N() * size
+	use := func(position, operand int) {
+		b.Ptr[position], b.RowBytes[position] = t.call.Args[operand].Add(t.row*rowBytes+column*size).Host(), rowBytes
+	}
+	use(epilogueResult, op.BlockC)
+	use(op.EpilogueOld, op.BlockC)
+	b.Ptr[op.EpilogueSum], b.RowBytes[op.EpilogueSum] = sums, panel.TileRowBytes
+	if p.Gated {
+		b.Ptr[op.EpilogueResidual], b.RowBytes[op.EpilogueResidual] = secondSums(sums), panel.TileRowBytes
+	} else if p.HasResidual {
+		use(op.EpilogueResidual, op.BlockResidual)
+	}
+	if p.HasBias {
+		b.Ptr[op.EpilogueBias] = t.call.Args[op.BlockBias].Add(4 * column).Host()
+	}
+	p.epilogue.Run(&b)
+}
