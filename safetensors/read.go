@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -111,6 +112,40 @@ func (f *File) Describe(name string) (tenon.DType, []int) {
 	return home.entries[name].elementType(), slices.Clone(home.entries[name].Shape)
 }
 
+// TypeName returns a tensor's type as the file spells it, such as "BF16" or "F8_E4M3". It is empty if there is no such tensor.
+func (f *File) TypeName(name string) string {
+	if home := f.homes[name]; home != nil {
+		return home.entries[name].Type
+	}
+	return ""
+}
+
+// Raw returns a reader of a tensor's bytes as they are stored, which is row-major and little-endian. It
+// lets a large tensor be read in pieces, and is good until the file is closed.
+func (f *File) Raw(name string) (*io.SectionReader, error) {
+	home := f.homes[name]
+	if home == nil {
+		return nil, f.errorf("no tensor is called %q", name)
+	}
+	offsets := home.entries[name].Offsets
+	return io.NewSectionReader(checkedReader{f, name}, home.dataStart+offsets[0], offsets[1]-offsets[0]), nil
+}
+
+// A checkedReader reads from a tensor's shard, and fails if that has changed.
+type checkedReader struct {
+	owner *File
+	name  string
+}
+
+func (r checkedReader) ReadAt(data []byte, offset int64) (int, error) {
+	file := r.owner.homes[r.name].file
+	n, err := file.ReadAt(data, offset)
+	if err = cmp.Or(file.Check(), err); err != nil {
+		return 0, r.owner.errorf("reading %q: %w", r.name, err)
+	}
+	return n, nil
+}
+
 // Load reads one tensor into the scope.
 func (f *File) Load(s *tenon.Scope, name string) (*tenon.Tensor, error) {
 	home := f.homes[name]
@@ -126,9 +161,8 @@ func (f *File) Load(s *tenon.Scope, name string) (*tenon.Tensor, error) {
 	}
 	data := make([]byte, e.Offsets[1]-e.Offsets[0])
 	if len(data) > 0 {
-		_, err := home.file.ReadAt(data, home.dataStart+e.Offsets[0])
-		if err = cmp.Or(home.file.Check(), err); err != nil {
-			return nil, f.errorf("reading %q: %w", name, err)
+		if _, err := (checkedReader{f, name}).ReadAt(data, home.dataStart+e.Offsets[0]); err != nil {
+			return nil, err
 		}
 	}
 	return tenon.FromArray(s, tenon.Array{Type: e.elementType(), Shape: e.Shape, Data: data}), nil
