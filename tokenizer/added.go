@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -16,6 +17,12 @@ type addedToken struct {
 	StripLeft  bool `json:"lstrip"` // whether it takes in the white space before it
 	StripRight bool `json:"rstrip"`
 }
+
+// controlPattern matches tokens that mark a turn by their form. Some models, such as DeepSeek's, do not list theirs as special.
+var controlPattern = regexp.MustCompile(`^<[|｜].+[|｜]>$`)
+
+// isGuarded reports whether plain text may not make the token.
+func (a addedToken) isGuarded() bool { return a.Special || controlPattern.MatchString(a.Content) }
 
 // addToken must be called after the normalisers are set.
 func (t *Tokenizer) addToken(token addedToken) error {
@@ -61,7 +68,7 @@ func (m *matcher) add(text string, token addedToken) {
 	if earlier, taken := m.ends[node]; !taken || earlier.ID == token.ID || token.Special && !earlier.Special {
 		m.ends[node] = token
 	}
-	m.starts[text[0]], m.hasSpecial = true, m.hasSpecial || token.Special
+	m.starts[text[0]], m.hasSpecial = true, m.hasSpecial || token.isGuarded()
 }
 
 // longest returns the longest token that starts the text, and its length, which is 0 if there is none.
@@ -87,7 +94,7 @@ func (m *matcher) split(p passage, onToken func(int32), onText func(passage)) {
 		token, length := m.longest(p.text[next:])
 		start, end := next, next+length
 		next += max(length, 1)
-		if length == 0 || token.Special && p.plain != nil && slices.Contains(p.plain[start:end], true) {
+		if length == 0 || p.plain != nil && slices.Contains(p.plain[start:end], true) && token.isGuarded() {
 			continue
 		}
 		if token.StripLeft && done < start {

@@ -63,7 +63,7 @@ func fromGGUF(metadata gguf.Metadata) (*Tokenizer, error) {
 		return nil, r.err
 	case kind == "none" || kind == "no_vocab":
 		return nil, errors.New("the file has no vocabulary")
-	case kind != "gpt2" && kind != "llama":
+	case kind != "gpt2" && kind != "llama" && kind != "gemma4":
 		return nil, unsupported("%smodel %.50q", ggufPrefix, kind)
 	case len(r.tokens) > maxTokens:
 		return nil, fmt.Errorf("there are %d tokens, and the limit is %d", len(r.tokens), maxTokens)
@@ -76,7 +76,7 @@ func fromGGUF(metadata gguf.Metadata) (*Tokenizer, error) {
 	}
 	t := newTokenizer()
 	read := r.readByteLevel
-	if kind == "llama" {
+	if kind != "gpt2" {
 		read = r.readSentencePiece
 	}
 	if err := r.readTokens(t); err != nil {
@@ -88,7 +88,7 @@ func fromGGUF(metadata gguf.Metadata) (*Tokenizer, error) {
 		special := r.types[id] == controlToken || r.types[id] == unknownToken
 		if special || r.types[id] == userDefinedToken {
 			// Gemma's tokens for runs of spaces are stored with plain spaces, and must match the spelling with ▁ too.
-			normalized := kind == "llama" && len(t.normalizers) == 1 && strings.Trim(token, " "+metaspace) == ""
+			normalized := kind != "gpt2" && len(t.normalizers) == 1 && strings.Trim(token, " "+metaspace) == ""
 			if err := t.addToken(addedToken{ID: int32(id), Content: token, Special: special, Normalized: normalized}); err != nil {
 				return nil, err
 			}
@@ -177,7 +177,13 @@ func (r *ggufReader) readSentencePiece(t *Tokenizer) error {
 	}
 	t.normalizers = append(t.normalizers, replacing(" ", metaspace))
 	t.decoding.steps, t.decoding.byteFallback = append(t.decoding.steps, decodeReplacing(metaspace, " ")), true
-	b, err := newBPE(&t.vocabulary, r.mergesByScore(t.ids, scores), true)
+	var merges [][2]string
+	if setting(r, "model", "") == "gemma4" { // It lists its merges, and its scores mean nothing.
+		merges = splitMerges(setting[[]string](r, "merges", nil))
+	} else {
+		merges = r.mergesByScore(t.ids, scores)
+	}
+	b, err := newBPE(&t.vocabulary, merges, true)
 	if err != nil {
 		return err
 	}

@@ -72,7 +72,8 @@ type Part struct {
 
 // EncodeParts returns the ids of the parts' joined text, and adds no token around them. A token may span parts, but no
 // special token is made from any text of a part without AllowSpecial, so a message cannot forge a turn. The one
-// exception is the token for unknown text. Added tokens that are not special are found everywhere.
+// exception is the token for unknown text. An added token of the form <|name|> counts as special here, and the
+// other added tokens are found everywhere.
 func (t *Tokenizer) EncodeParts(parts ...Part) []int {
 	e := &encoder{Tokenizer: t}
 	whole := join(parts)

@@ -21,6 +21,7 @@ const (
 	ONNX    Resource = "onnx"    // what the variables TENON_ONNX_* name: node tests, schemas, cases, and a Python with ONNX Runtime
 	Hub     Resource = "hub"     // pretrained models, which are fetched only if TENON_HUB is set
 	PyTorch Resource = "pytorch" // exports with PyTorch's gradients, in the folder named by TENON_ONNX_GRADIENTS
+	Llama   Resource = "llama"   // llama.cpp's vocabularies and chat templates, by way of TENON_LLAMA_MODELS and TENON_CHAT_CASES
 	Text    Resource = "text"    // tokenizers and GGUF files with the results of their Python packages, in the folder named by TENON_TEXT_CASES
 )
 
