@@ -7,18 +7,14 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/gomlx/go-huggingface/hub"
+	"github.com/tenon/tenon/internal/hub"
 )
 
 // Find returns the path of a file of a model, which is a folder or a name on huggingface.co.
 // It downloads a file only once, into the cache that Hugging Face's own tools use.
 func Find(ctx context.Context, model, file string) (string, error) {
-	if info, err := os.Stat(model); err != nil || !info.IsDir() {
-		path, err := hub.New(model).WithProgressBar(false).DownloadFileCtx(ctx, file)
-		if err != nil {
-			return "", fmt.Errorf("%s is no folder, and its %s could not be fetched: %w", model, file, err)
-		}
-		return path, nil
+	if _, err := os.Stat(model); err != nil {
+		return hub.File(ctx, model, file, os.Stderr)
 	}
 	for _, place := range []string{file, filepath.Base(file)} {
 		path := filepath.Join(model, place)
