@@ -19,22 +19,29 @@ type benchmark struct {
 	device            deviceFlags
 	length            time.Duration
 	json, list, paced bool
+	model             modelBenchmark
 }
 
 func benchCommand() *cobra.Command {
 	var b benchmark
 	command := &cobra.Command{
 		Use:   "bench [PATTERN...]",
-		Short: "Check and time the standard workloads",
+		Short: "Check and time the standard workloads, or time a language model",
 		Long: `Check and time the standard workloads: all of the device's, or those that match.
 
 A pattern is a name, a shell pattern, or a regular expression that matches a part
 of a name. Each workload is first checked against float64, at its own size; the
 error is relative L2, and a wrong result gives the exit code 1. The time is the
-median of about ten samples, each of which is many runs and then one wait.`,
+median of about ten samples, each of which is many runs and then one wait.
+
+With --model, it times a language model on random tokens, as llama-bench does: a
+prompt that is taken in at once, and then a text that is generated a token at a
+time, without sampling. Each rate is the mean of the repeats, after a warm-up.`,
 		Example: `  tenon bench --list
   tenon bench 'matmul-f32-*' --device cpu --threads 2
-  tenon bench train-mnist --device cuda --time 5s --json`,
+  tenon bench train-mnist --device cuda --time 5s --json
+  tenon bench --model model.gguf --json
+  tenon bench --model model.gguf --prompt 0 --depth 1024 --streams 8`,
 		RunE: b.run,
 	}
 	flags := command.Flags()
@@ -44,6 +51,7 @@ median of about ten samples, each of which is many runs and then one wait.`,
 	flags.BoolVar(&b.json, "json", false, "print one JSON object a line")
 	flags.BoolVar(&b.list, "list", false, "list the workloads, and run none")
 	flags.BoolVar(&b.paced, "paced", false, "measure one workload at once, and again for each line of input, to take turns with another program")
+	b.model.register(flags)
 	return command
 }
 
@@ -59,6 +67,12 @@ type benchResult struct {
 const benchColumns = "%-20s %11s %9s  %s\n"
 
 func (b *benchmark) run(command *cobra.Command, patterns []string) (err error) {
+	if b.model.givenFlag() != "" {
+		if err := b.model.check(command, patterns); err != nil {
+			return err
+		}
+		return b.model.run(command, &b.device, b.json)
+	}
 	if b.length <= 0 {
 		return usagef("--time must be positive, not %v", b.length)
 	}

@@ -44,6 +44,18 @@ var forms = []form{
 		name: "gate", shape: "SHAPE", short: "The range-shift gate", define: gateForm,
 		examples: []string{"1048576 --type bfloat16"},
 	},
+	{
+		name: "block-linear", shape: "MxNxK", short: "A product of [M, K] and block-quantised weights of [N, K]", ranks: []int{3}, define: blockLinearForm,
+		examples: []string{"1x4096x4096 --format Q8_0 --residual", "512x8192x2048 --normed --gated --activation silu", "1x2048x2048 --join 512,512 --format Q4_K,Q4_K,Q6_K"},
+	},
+	{
+		name: "block-gather", shape: "ROWSxCOLUMNS", short: "A gather of rows from block-quantised weights", ranks: []int{2}, define: blockGatherForm,
+		examples: []string{"128256x2048 --format Q6_K --indices 512"},
+	},
+	{
+		name: "cached-attention", shape: "SEQUENCESxTOKENSxHEADSxWIDTH", short: "Attention of new tokens over a cache", ranks: []int{4}, define: cachedAttentionForm,
+		examples: []string{"1x1x32x128 --key-heads 8 --capacity 8192 --rotated", "1x512x4x256 --key-heads 1 --window 512 --normed --type bfloat16 --cache-type bfloat16"},
+	},
 }
 
 var integerTypes = []tenon.DType{tenon.Int8, tenon.Uint8, tenon.Int16, tenon.Uint16, tenon.Int32, tenon.Uint32, tenon.Int64, tenon.Uint64}

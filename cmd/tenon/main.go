@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"regexp"
 	"strings"
 
@@ -23,9 +22,7 @@ const (
 )
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	context.AfterFunc(ctx, stop) // A second interrupt ends the process at once.
-	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+	os.Exit(run(untilInterrupt(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
 // run carries out one command line, and returns its exit code.
@@ -41,7 +38,7 @@ command line or a problem that makes no sense.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(runCommand(), inspectCommand(), infoCommand(), benchCommand(), explainCommand(), tuneCommand())
+	root.AddCommand(chatCommand(), generateCommand(), runCommand(), inspectCommand(), infoCommand(), benchCommand(), explainCommand(), tuneCommand())
 	root.SetArgs(append([]string{}, args...)) // With nil, cobra would read os.Args.
 	root.SetIn(in)
 	root.SetOut(out)

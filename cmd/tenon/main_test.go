@@ -85,6 +85,10 @@ func TestExplainEveryForm(t *testing.T) {
 		"softmax":       "4x30",
 		"cross-entropy": "8x10 --backward",
 		"gate":          "100",
+
+		"block-linear":     "2x16x256 --join 8 --format Q4_K,q8_0 --normed --bias",
+		"block-gather":     "10x64 --format Q4_0 --indices 3",
+		"cached-attention": "2x3x4x16 --key-heads 2 --capacity 100 --rotated --normed --window 9",
 	}
 	for _, device := range []string{"cpu", "cuda"} {
 		t.Run(device, func(t *testing.T) {
