@@ -30,7 +30,7 @@ func (s *Scope) newNaNCheck(plan *backend.Plan, a *arguments) *nanCheck {
 		c.stack = currentStack()
 	}
 	for i, t := range a.tensors[:a.count] {
-		if t == nil || !t.layout.Type.IsFloat() || t.Len() == 0 || plan.Packing != nil && plan.Packing.Operand == i {
+		if t == nil || !t.layout.Type.IsFloat() || t.Len() == 0 || a.patchy.Has(i) || plan.Packing != nil && plan.Packing.Operand == i {
 			continue
 		}
 		c.layouts[i], c.inputs = t.layout, c.inputs|1<<i

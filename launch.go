@@ -11,7 +11,8 @@ type arguments struct {
 	tensors   [op.MaxOperands]*Tensor
 	count     int
 	writes    op.OperandSet
-	algorithm string // forced for this launch alone
+	patchy    op.OperandSet // operands whose unused parts may hold anything, which FindNaN does not search
+	algorithm string        // forced for this launch alone
 }
 
 // set places t, which may be nil, as an operand that is read and maybe written.

@@ -82,10 +82,11 @@ func (s *Scope) CachedAttention(q, k, v *Tensor, cache KeyValueCache, options ..
 	d, extra := s.describeCache(q, k, v, cache), o.cached
 	s.readCachedOptions(&d, o)
 	s.validate(op.CachedAttention{Type: d.Type, CacheType: d.CacheType, KeyHeads: 1, Width: d.Width})
-	s.needOffTape(cache.Keys)
-	s.needOffTape(cache.Values)
-	s.checkDestination(cache.Keys, q, k, v, extra.queryNorm, extra.keyNorm, extra.cos, extra.sin, cache.Values)
-	s.checkDestination(cache.Values, q, k, v, extra.queryNorm, extra.keyNorm, extra.cos, extra.sin)
+	for _, t := range [...]*Tensor{cache.Keys, cache.Values} {
+		s.needOffTape(t)
+		s.checkDestination(t, q, k, v, cache.Table, cache.Lengths, cache.Counts, extra.queryNorm, extra.keyNorm, extra.cos, extra.sin)
+	}
+	s.checkDestination(cache.Keys, cache.Values)
 	result := s.empty(op.Dense(d.Type, q.layout.Dims()...))
 	if k.Len() == 0 {
 		return s.end(m, result)
@@ -98,7 +99,7 @@ func (s *Scope) CachedAttention(q, k, v *Tensor, cache KeyValueCache, options ..
 		q, y, d.Heads = k, s.empty(op.Dense(d.Type, k.layout.Dims()...)), d.KeyHeads
 	}
 
-	a := arguments{algorithm: o.algorithm}
+	a := arguments{algorithm: o.algorithm, patchy: 1<<op.CachedKeys | 1<<op.CachedValues}
 	for i, t := range [...]*Tensor{op.CachedQ: q, op.CachedK: k, op.CachedV: v} {
 		t, d.Rows[i] = s.tokenRows(t)
 		a.set(i, t, false)

@@ -39,3 +39,9 @@ type turning struct {
 	features, cos, sin, signs unsafe.Pointer
 	vectors                   int
 }
+
+// A fetching prefetches cache lines that follow one another.
+type fetching struct {
+	first unsafe.Pointer
+	lines int
+}

@@ -25,13 +25,13 @@ func Register(m *host.Machine) {
 	}))
 }
 
-var (
+const (
 	// mostRowQueries is the most queries of several tokens that lie in rows.
 	mostRowQueries = 16
 	// A block has about so many queries. Larger ones copy the keys less often, and smaller ones are easier to share out.
 	smallBlock, largeBlock = 64, 192
 	// leastSharedWork is the work that is worth a second thread, and leastPartWork that of a part of a block's keys.
-	leastSharedWork, leastPartWork = 1 << 16, 1 << 16
+	leastSharedWork, leastPartWork = 1 << 15, 1 << 16
 )
 
 // A plan cuts each sequence's new tokens into blocks. A task is one block and one key head or, for a sequence of one
@@ -62,6 +62,7 @@ type plan struct {
 // of its weights, and a row with its weighted sum of values.
 type partial struct{ peaks, totals, sums []float32 }
 
+// lineFloats is the floats in a cache line.
 const lineFloats = 16
 
 func newPlan(m *host.Machine, d op.CachedAttention) *plan {
@@ -239,25 +240,39 @@ func (w *worker) sharedPartial(part int) partial {
 	return w.partialAt(unsafe.Add(w.record(w.call, w.index, w.keyHead), 4*(lineFloats+part*w.partialFloats)))
 }
 
+// partKeys returns the positions of one part.
+func (w *worker) partKeys(part, parts int) span {
+	keys := w.seenBy(span{0, w.count})
+	start := func(part int) int { return (keys.first + (w.length-keys.first)*part/parts) / partAlign * partAlign }
+	if part == parts-1 {
+		return keys.within(span{start(part), keys.end})
+	}
+	return keys.within(span{start(part), start(part + 1)})
+}
+
+// fetchStart prefetches some bytes of the keys or the values, from a position on.
+func (w *worker) fetchStart(operand, position, bytes int) {
+	rows, _ := w.piece(operand, position)
+	w.fetch(fetching{rows.First, op.CeilDiv(bytes, 4*lineFloats)})
+}
+
 func (w *worker) attendToPart(part, parts int) {
 	tokens := span{0, w.count}
-	keys, result := w.seenBy(tokens), w.partialAt(unsafe.Pointer(&w.memory[w.ownPartial]))
+	keys := w.partKeys(part, parts)
+	w.fetchStart(op.CachedKeys, keys.first, 1024) // These lines arrive while the heads are prepared.
 	if part == parts-1 {
+		w.fetchStart(op.CachedKeys, w.length, w.Width*w.CacheType.Size())
+		w.fetchStart(op.CachedValues, w.length, w.Width*w.CacheType.Size())
 		w.writeCache(tokens)
 	}
 	if parts == 1 {
+		result := w.partialAt(unsafe.Pointer(&w.memory[w.ownPartial]))
 		w.attend(&result, tokens, keys)
 		w.writeResult(&result, tokens)
 		return
 	}
-	start := func(part int) int {
-		if part == parts {
-			return keys.end
-		}
-		return (keys.first + (w.length-keys.first)*part/parts) / partAlign * partAlign
-	}
-	result = w.sharedPartial(part)
-	w.attend(&result, tokens, keys.within(span{start(part), start(part + 1)}))
+	result := w.sharedPartial(part)
+	w.attend(&result, tokens, keys)
 	if atomic.AddInt32(w.unfinished(w.call, w.index, w.keyHead), -1) == 0 {
 		result = w.sharedPartial(0)
 		for part := 1; part < parts; part++ {

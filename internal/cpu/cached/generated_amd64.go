@@ -72,6 +72,8 @@ func weighLanesAVX512(p weighing)
 
 func weighRowsAVX512(p weighing)
 
+func fetchLinesAVX512(p fetching)
+
 func turnAdjacentAVX512(p turning)
 
 func score1SingleAVX2(p scoring)
@@ -137,5 +139,7 @@ func mix4x1HalfAVX2(p mixing)
 func weighLanesAVX2(p weighing)
 
 func weighRowsAVX2(p weighing)
+
+func fetchLinesAVX2(p fetching)
 
 func turnAdjacentAVX2(p turning)

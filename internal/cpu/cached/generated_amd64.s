@@ -2534,6 +2534,20 @@ loop3:
 	VZEROUPPER
 	RET
 
+// func fetchLinesAVX512(p fetching)
+// Requires: AVX, MMX+
+TEXT ·fetchLinesAVX512(SB), $0-16
+	MOVQ p_first+0(FP), AX
+	MOVQ p_lines+8(FP), BX
+
+loop1:
+	PREFETCHT0 (AX)
+	ADDQ       $0x40, AX
+	DECQ       BX
+	JNZ        loop1
+	VZEROUPPER
+	RET
+
 // func turnAdjacentAVX512(p turning)
 // Requires: AVX, AVX512F
 TEXT ·turnAdjacentAVX512(SB), $0-40
@@ -4815,6 +4829,20 @@ loop3:
 	ADDQ         p_columnStep+48(FP), AX
 	DECQ         BX
 	JNZ          loop1
+	VZEROUPPER
+	RET
+
+// func fetchLinesAVX2(p fetching)
+// Requires: AVX, MMX+
+TEXT ·fetchLinesAVX2(SB), $0-16
+	MOVQ p_first+0(FP), AX
+	MOVQ p_lines+8(FP), BX
+
+loop1:
+	PREFETCHT0 (AX)
+	ADDQ       $0x40, AX
+	DECQ       BX
+	JNZ        loop1
 	VZEROUPPER
 	RET
 

@@ -72,4 +72,6 @@ func weighLanesNEON(x weighing)
 
 func weighRowsNEON(x weighing)
 
+func fetchLinesNEON(x fetching)
+
 func turnAdjacentNEON(x turning)

@@ -2533,6 +2533,17 @@ l3:
 	BNE l1
 	RET
 
+TEXT ·fetchLinesNEON(SB), NOSPLIT, $0-fetching__size
+	MOVD $x+0(FP), R0
+	MOVD fetching_first(R0), R1
+	MOVD fetching_lines(R0), R2
+l1:
+	WORD $0xf9800020 // prfm pldl1keep, [x1, #0]
+	ADD $64, R1
+	SUBS $1, R2
+	BNE l1
+	RET
+
 TEXT ·turnAdjacentNEON(SB), NOSPLIT, $0-turning__size
 	MOVD $x+0(FP), R0
 	MOVD turning_signs(R0), R1

@@ -12,6 +12,7 @@ type kernels struct {
 	// weighLanes gives each lane a peak of its own. In weighRows, all the lanes of a column share one.
 	weighLanes, weighRows func(weighing)
 	turn                  func(turning)
+	fetch                 func(fetching)
 	single, half          *readers // for float32 and float16; half may be nil
 }
 
@@ -43,7 +44,7 @@ const portableLanes = 8
 type vector = [portableLanes]float32
 
 var portableKernels = kernels{
-	lanes: portableLanes, turn: turnPortably, single: portableReaders(),
+	lanes: portableLanes, turn: turnPortably, fetch: func(fetching) {}, single: portableReaders(),
 	weighLanes: func(w weighing) { weighPortably(&w, false) },
 	weighRows:  func(w weighing) { weighPortably(&w, true) },
 }

@@ -5,7 +5,7 @@ package cached
 import "github.com/tenon/tenon/internal/cpu/host"
 
 var kernelsAVX512 = kernels{
-	lanes: 16, weighLanes: weighLanesAVX512, weighRows: weighRowsAVX512, turn: turnAdjacentAVX512,
+	lanes: 16, weighLanes: weighLanesAVX512, weighRows: weighRowsAVX512, turn: turnAdjacentAVX512, fetch: fetchLinesAVX512,
 	single: &readers{
 		{score1SingleAVX512, mixers{mix1x4SingleAVX512, mix1x2SingleAVX512, mix1x1SingleAVX512}},
 		{score2SingleAVX512, mixers{mix2x4SingleAVX512, mix2x2SingleAVX512, mix2x1SingleAVX512}},
@@ -21,7 +21,7 @@ var kernelsAVX512 = kernels{
 }
 
 var kernelsAVX2 = kernels{
-	lanes: 8, weighLanes: weighLanesAVX2, weighRows: weighRowsAVX2, turn: turnAdjacentAVX2,
+	lanes: 8, weighLanes: weighLanesAVX2, weighRows: weighRowsAVX2, turn: turnAdjacentAVX2, fetch: fetchLinesAVX2,
 	single: &readers{
 		{score1SingleAVX2, mixers{mix1x4SingleAVX2, mix1x2SingleAVX2, mix1x1SingleAVX2}},
 		{score2SingleAVX2, mixers{mix2x4SingleAVX2, mix2x2SingleAVX2, mix2x1SingleAVX2}},

@@ -5,7 +5,7 @@ package cached
 import "github.com/tenon/tenon/internal/cpu/host"
 
 var kernelsNEON = kernels{
-	lanes: 4, weighLanes: weighLanesNEON, weighRows: weighRowsNEON, turn: turnAdjacentNEON,
+	lanes: 4, weighLanes: weighLanesNEON, weighRows: weighRowsNEON, turn: turnAdjacentNEON, fetch: fetchLinesNEON,
 	single: &readers{
 		{score1SingleNEON, mixers{mix1x4SingleNEON, mix1x2SingleNEON, mix1x1SingleNEON}},
 		{score2SingleNEON, mixers{mix2x4SingleNEON, mix2x2SingleNEON, mix2x1SingleNEON}},

@@ -8,7 +8,7 @@ import (
 )
 
 // laneSpan is the most keys in one step of the softmax. It is a multiple of the rows of both a product's tile and a quad.
-var laneSpan = 96
+const laneSpan = 96
 
 // attendInLanes is attend for many queries. They lie in panels as wide as a product's tile, with a lane for each query
 // and a row for each feature. A panel's scores have a row for each key, so the softmax never sums across a vector.

@@ -7,11 +7,11 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-var (
+const (
 	// rowSpan is the most keys in one step of the softmax.
 	rowSpan = 256
 	// pieceBytes bounds the rows that one round of kernels reads, while it prefetches the next such piece.
-	pieceBytes = 8192
+	pieceBytes = 16 << 10
 )
 
 // A rowPlan is the part of a plan for queries that lie in rows.

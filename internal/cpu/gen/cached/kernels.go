@@ -216,3 +216,13 @@ func turnAdjacent(t target) {
 		t.advance(sin, t.vectorBytes()/2)
 	})
 }
+
+func fetchLines(t target) {
+	const line, lines = 1, 2
+	t.get(line, "first")
+	t.get(lines, "lines")
+	t.repeat(lines, func() {
+		t.prefetch(line, 0)
+		t.advance(line, cacheLine)
+	})
+}

@@ -96,5 +96,6 @@ func writeKernels(t target) {
 	}
 	t.kernel("weighLanes", "weighing", func() { weigh(t, false) })
 	t.kernel("weighRows", "weighing", func() { weigh(t, true) })
+	t.kernel("fetchLines", "fetching", func() { fetchLines(t) })
 	t.kernel("turnAdjacent", "turning", func() { turnAdjacent(t) })
 }
