@@ -74,10 +74,16 @@ func NewBlockMatrix(s *Scope, columns int, parts ...BlockRows) *BlockMatrix {
 		w.shape.Parts[i] = loaders[i].BlockPart
 	}
 	offsets, bytes := backend.BlockOffsets(s.run.device.info.Blocks, w.shape)
-	w.packed = s.empty(op.Dense(op.Uint8, bytes))
+	block, err := s.run.memory.GetExact(bytes)
+	s.check(err)
+	mem := s.newStorage()
+	mem.block, mem.ptr, mem.bytes = block, block.Ptr, bytes
+	w.packed = s.own(&Tensor{layout: op.Dense(op.Uint8, bytes), mem: mem})
 	for i := range loaders {
 		loaders[i].load(s, w.packed.ptr().Add(offsets[i]))
 	}
+	s.check(s.run.sync())
+	mem.immutable = true
 	s.keep(w.packed)
 	s.noteLeft()
 	return w

@@ -53,7 +53,7 @@ func TestBlockMatrixLoadsInPiecesAndIsHeldOnce(t *testing.T) {
 			dt.Near(t, s, "the product", s.BlockLinear(x, w, nil), dt.Values(s, s.Linear(x, weights, nil)), 2e-2)
 		})
 		stored := rows * (tenon.BlockFormat("Q4_K").RowBytes(columns) + tenon.BlockFormat("Q8_0").RowBytes(columns) + 2*columns)
-		if used := dev.Memory().InUse; w.Bytes() > stored*11/10 || used > stored*115/100 {
+		if used := dev.Memory().InUse; w.Bytes() > stored*11/10 || used > w.Bytes()+256 {
 			t.Errorf("%d bytes of weights take %d, and the device has %d in use", stored, w.Bytes(), used)
 		}
 		if w.Free(); dev.Memory().InUse != 0 {

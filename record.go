@@ -103,10 +103,12 @@ func (rec *recorder) hold(mem *storage, want lease) {
 	held := rec.external[mem]
 	if held == 0 {
 		mem.refs.Add(1)
-		rec.heapBytes += externalBytes
+		if rec.heapBytes += externalBytes; !mem.immutable {
+			rec.leased = append(rec.leased, mem)
+		}
 	}
 	if want == writing && held < writing {
-		rec.earlierGaps[mem] = mem.gap
+		rec.earlierGaps[mem], rec.written = mem.gap, append(rec.written, mem)
 	}
 	rec.external[mem] = max(held, want)
 }

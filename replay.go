@@ -14,6 +14,7 @@ type program struct {
 	packedWeights   []packedWeight // in the order of their steps
 	inputs, outputs []*Tensor
 	external        map[*storage]lease // all its memory outside the arena
+	leased, written []*storage         // among those, all that anything can write, and all that the program writes
 	pinned          map[*storage]*holding
 	gradients       map[*parameter]*gradientUse
 	frozen          map[*parameter]bool // for each parameter that it uses outside Infer, whether that was frozen
@@ -60,8 +61,11 @@ func (s *Scope) suits(p *program) bool {
 
 func (s *Scope) replay(g *Graph, p *program, inputs []*Tensor) []*Tensor {
 	r := s.run
-	for mem, want := range p.external {
-		if s.use(mem, want); mem.gap != nil && g.taping && s.watching {
+	for _, mem := range p.written {
+		s.use(mem, writing)
+	}
+	for _, mem := range p.leased {
+		if s.use(mem, reading); mem.gap != nil && g.taping && s.watching {
 			r.dependence.gap = s.joinGaps(r.dependence.gap, mem.gap)
 		}
 	}
@@ -119,19 +123,15 @@ func (s *Scope) runInstance(p *program, in *instance) {
 	for param, use := range p.gradients {
 		endsEarlierGradient = endsEarlierGradient || use.ended && r.holdsEarlierGradient(param)
 	}
-	for mem, used := range p.external {
-		if used == writing {
-			s.backUpGradient(mem)
-		}
+	for _, mem := range p.written {
+		s.backUpGradient(mem)
 	}
 	if r.lateError != nil || endsEarlierGradient {
 		s.check(r.sync())
 	}
-	for mem, used := range p.external {
-		if used == writing {
-			mem.version++
-			s.markWritten(mem, r.dependence.gap)
-		}
+	for _, mem := range p.written {
+		mem.version++
+		s.markWritten(mem, r.dependence.gap)
 	}
 	err := in.recording.Replay()
 	if err == nil && endsEarlierGradient {

@@ -17,12 +17,13 @@ type storage struct {
 	bytes  int           // that its tensor was made with; 0 for a wrapped slice and a gradient
 	refs   atomic.Int32  // handles, leases and graphs
 	// version counts the writes, so that packed copies and the tape can tell that the values have changed.
-	version  uint64
-	wrapped  bool // the memory is not ours, so writes to it cannot be seen
-	readOnly bool
-	viewed   bool           // a user has had a second handle on this memory while it was private
-	planned  *plannedBuffer // set if it was made during a capture, and has only a place in the arena
-	shared   *sharing       // set once it can outlive its Do
+	version   uint64
+	wrapped   bool // the memory is not ours, so writes to it cannot be seen
+	readOnly  bool
+	immutable bool           // it is filled, and no handle can write it, so a replay needs no lease on it
+	viewed    bool           // a user has had a second handle on this memory while it was private
+	planned   *plannedBuffer // set if it was made during a capture, and has only a place in the arena
+	shared    *sharing       // set once it can outlive its Do
 
 	gap        *gap
 	gapVersion uint64 // of the last write that had a gap

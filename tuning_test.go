@@ -12,10 +12,11 @@ import (
 
 	"github.com/tenon/tenon"
 	dt "github.com/tenon/tenon/internal/devicetest"
+	"github.com/tenon/tenon/internal/diskcache"
 	"github.com/tenon/tenon/internal/hook"
 )
 
-// TestMain keeps the tests' cache apart from the user's.
+// TestMain keeps the tests' cache apart from the user's. It shares only the compiled kernels, which take a GPU minutes to make.
 func TestMain(m *testing.M) {
 	if os.Getenv(childVariable) == "" {
 		dir, err := os.MkdirTemp("", "tenon-test")
@@ -23,6 +24,9 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 		defer func() { _ = os.RemoveAll(dir) }()
+		if root := diskcache.Root(); root != "" && os.MkdirAll(filepath.Join(root, "kernels"), 0o700) == nil {
+			_ = os.Symlink(filepath.Join(root, "kernels"), filepath.Join(dir, "kernels"))
+		}
 		_ = os.Setenv("TENON_CACHE", dir)
 	}
 	m.Run()

@@ -46,14 +46,23 @@ func NewPool(a Allocator, limit int) *Pool {
 	return &Pool{allocator: a, limit: limit, idle: map[int][]Block{}, lent: map[Ptr]int{}}
 }
 
+const smallestBlock = 256
+
 // sizeClass returns the size of the block for a request. It rounds up by at most an eighth, so that similar sizes share blocks.
 func sizeClass(bytes int) int {
-	const smallest, coarsest = 256, 32 << 20
-	return op.RoundUp(bytes, min(max(1<<bits.Len(uint(bytes))>>4, smallest), coarsest))
+	const coarsest = 32 << 20
+	return op.RoundUp(bytes, min(max(1<<bits.Len(uint(bytes))>>4, smallestBlock), coarsest))
 }
 
 // Get returns a block of at least the given size.
-func (p *Pool) Get(bytes int) (Block, error) {
+func (p *Pool) Get(bytes int) (Block, error) { return p.get(bytes, sizeClass) }
+
+// GetExact is Get without the rounding to a size class, for memory that will be held long.
+func (p *Pool) GetExact(bytes int) (Block, error) {
+	return p.get(bytes, func(bytes int) int { return op.RoundUp(bytes, smallestBlock) })
+}
+
+func (p *Pool) get(bytes int, blockSize func(bytes int) int) (Block, error) {
 	if bytes == 0 {
 		return Block{}, nil
 	}
@@ -62,7 +71,7 @@ func (p *Pool) Get(bytes int) (Block, error) {
 	if bytes > p.limit {
 		return Block{}, p.noRoom(bytes)
 	}
-	size := sizeClass(bytes)
+	size := blockSize(bytes)
 	b, ok := pop(p.idle, size)
 	if !ok {
 		ptr, err := p.reserve(size)

@@ -27,7 +27,7 @@ func (s *StreamPool) Get(bytes int) (Block, error) {
 	b, ok := pop(s.held, sizeClass(bytes))
 	if s.heldBytes -= b.Size; !ok {
 		var err error
-		if b, err = s.getShared(bytes); err != nil {
+		if b, err = s.getShared(bytes, s.pool.Get); err != nil {
 			return b, err
 		}
 	}
@@ -36,16 +36,23 @@ func (s *StreamPool) Get(bytes int) (Block, error) {
 	return b, nil
 }
 
-func (s *StreamPool) getShared(bytes int) (Block, error) {
+// GetExact is Get for Pool.GetExact.
+func (s *StreamPool) GetExact(bytes int) (Block, error) {
+	b, err := s.getShared(bytes, s.pool.GetExact)
+	s.liveBytes += b.Size
+	return b, err
+}
+
+func (s *StreamPool) getShared(bytes int, get func(bytes int) (Block, error)) (Block, error) {
 	if s.heldBytes > s.peak+idleSlack {
 		s.wait()
 		s.release()
 	}
-	b, err := s.pool.Get(bytes)
+	b, err := get(bytes)
 	if errors.Is(err, ErrOutOfMemory) && s.heldBytes > 0 {
 		s.wait()
 		s.release()
-		return s.pool.Get(bytes)
+		return get(bytes)
 	}
 	return b, err
 }
