@@ -14,6 +14,7 @@ import (
 // FromGGUF builds the tokenizer that a GGUF file's metadata describes. The limits are 2²² tokens of up to 1,024 bytes, and 2²³ merges.
 //
 // A SentencePiece vocabulary that asks for a space before the text gets one after each special token too, as in Llama 2 and in llama.cpp.
+// Mistral's, which has the special token [INST], gets one only at the start, as in Hugging Face.
 func FromGGUF(metadata gguf.Metadata) (*Tokenizer, error) {
 	t, err := fromGGUF(metadata)
 	if err != nil {
@@ -173,7 +174,12 @@ func (r *ggufReader) readSentencePiece(t *Tokenizer) error {
 		return cmp.Or(r.err, fmt.Errorf("there are %d tokens, but %d scores", len(r.tokens), len(scores)))
 	}
 	if setting(r, "add_space_prefix", true) {
-		t.normalizers, t.decoding.strip = []normalizer{prepending(metaspace)}, " "
+		t.decoding.strip = " "
+		if id, found := t.ids["[INST]"]; found && r.types[id] == controlToken { // Only Mistral's vocabularies have this token.
+			t.splitters = []splitter{prefixing(metaspace, true)}
+		} else {
+			t.normalizers = []normalizer{prepending(metaspace)}
+		}
 	}
 	t.normalizers = append(t.normalizers, replacing(" ", metaspace))
 	t.decoding.steps, t.decoding.byteFallback = append(t.decoding.steps, decodeReplacing(metaspace, " ")), true

@@ -130,7 +130,7 @@ def trained() -> Iterator[tuple[str, Settings, str | None]]:
     yield "llama2", train(llama2, fallback, ends, True), "default"
     yield "llama2-normalized", train(llama2, fallback, [token | {"normalized": True} for token in ends], True), None
     mistral = {"pre_tokenizer": step("Metaspace", replacement="▁", prepend_scheme="first", split=False), "decoder": decoder}
-    yield "mistral", train(mistral, fallback, [*ends, added_token("[INST]")], True), None
+    yield "mistral", train(mistral, fallback, [*ends, added_token("[INST]")], True), "default"
     gemma = {"normalizer": spell, "pre_tokenizer": split("MergedWithPrevious", String=" "), "decoder": step("Sequence", decoders=unspell)}
     yield "gemma3", train(gemma, fallback, [*ends, added_token("<start_of_turn>"), added_token("<table>", False)], True), "default"
 
