@@ -5,6 +5,7 @@ from pathlib import Path
 
 import chart
 import results
+from language_rows import CPU_MEAN_FLOORS, LANGUAGE_TABLES, LanguageRow
 from results import OURS, Result
 from rows import SWEEPS, TABLES, Row, with_variants
 
@@ -83,6 +84,32 @@ def sweeps(folder: Path) -> str:
     return "\n".join([*lines, "", *places]) if places else "Not measured yet."
 
 
+def rate(seconds: float) -> str:
+    return f"{1 / seconds:,.{0 if seconds < 0.01 else 1}f}"
+
+
+def language_row(row: LanguageRow, result: Result) -> str:
+    ratio, peer = result.ratio() or 0, result.peers()[0]
+    figure = f"{ratio:.3f} (below the floor)" if ratio < row.floor else f"**{ratio:.2f}**"
+    theirs = rate(result.seconds(peer)) + f" ({peer.partition(', ')[2]})" * (", " in peer)
+    cells = row.name, result.work, rate(result.seconds(OURS)), theirs, figure, f"{row.floor:g}", f"{row.goal:g}" if row.goal else "none"
+    return f"| {' | '.join(cells)} |"
+
+
+def language_section(kind: str, stored: dict[str, Result]) -> str:
+    """The results hold the seconds for one token, and the table their inverses."""
+    rows = [row for row in LANGUAGE_TABLES[kind] if row.name in stored]
+    if not rows:
+        return f"Not measured yet: run `python3 bench/language.py FOLDER --device {kind}`."
+    lines = [f"| {TITLES[kind]} row | Work | tenon | llama.cpp | Ratio | Floor | Goal |", "|---|---|--:|--:|--:|--:|--:|"]
+    lines += [language_row(row, stored[row.name]) for row in rows]
+    parts = []
+    for part, floor in CPU_MEAN_FLOORS.items():
+        if ratios := [ratio for row in rows if row.part == part and (ratio := stored[row.name].ratio())]:
+            parts.append(f"{part} **{statistics.geometric_mean(ratios):.2f}**" + f" (floor {floor:g})" * (kind == "cpu"))
+    return "\n".join([*lines, "", f"Geometric means: {', '.join(parts)}.", "", *provenance({row.name: stored[row.name] for row in rows})])
+
+
 def replace_between_markers(page: str, name: str, text: str) -> str:
     begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
     before, found_begin, rest = page.partition(begin)
@@ -101,6 +128,8 @@ def write(folder: Path, docs: Path) -> None:
         page = replace_between_markers(page, kind, section(kind, measured))
         if bars := [chart.Bar(name, ratio, rows[name]) for name, result in measured.items() if (ratio := result.ratio())]:
             groups[TITLES[kind]] = bars
+    for kind in LANGUAGE_TABLES:
+        page = replace_between_markers(page, f"language-{kind}", language_section(kind, results.load(folder, f"language-{kind}")))
     page = replace_between_markers(page, "sweeps", sweeps(folder))
     picture = "![The fastest peer's time over tenon's, for each row](performance.svg)"
     results.replace_file(docs / "performance.md", replace_between_markers(page, "chart", picture if groups else ""))
