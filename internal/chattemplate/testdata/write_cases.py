@@ -19,15 +19,19 @@ FEATURES = [
     r"""{{ 'a\r\n\x41\u00e9\101\q\'' "b}}" }}{{ {'a': {'b': none}}.a.b }}{{ true }}{{ missing }}""",
     "{% set x = 1 %}{% for i in [1, 2, 3] %}{{ x }}{{ y }}{% set x = x + i %}{% set y = i %}{% set i = 7 %}{{ x }}{{ i }}{% endfor %}{{ x }}",
     "{% for k, v in {'a': 1, 'b': 2}.items() if k != 'a' %}{{ k }}={{ v }}{% else %}none{% endfor %}",
-    "{% set ns = namespace(n=0) %}{% for m in messages[::-1] %}{% if loop.last %}{% break %}{% endif %}{% set ns.n = ns.n + 1 %}{% endfor %}{{ ns.n }}",
+    "{% set ns = namespace(n=0) %}{% for m in messages[::-1] %}{% if loop.last %}{% break %}{% endif %}"
+    "{% set ns.n = ns.n + 1 %}{% endfor %}{{ ns.n }}",
     "{% macro f(n, end='.') %}{{ n }}{{ f(n - 1) if n else end }}{% endmacro %}{{ f(3) }}{% set x %} a {% endset %}{{ x|trim }}",
-    "{{ messages|tojson }}{{ messages|tojson(indent=2, sort_keys=true) }}{{ ['é😀\u2028<', [], {}]|tojson(ensure_ascii=true, separators=(',', ':')) }}",
+    "{{ messages|tojson }}{{ messages|tojson(indent=2, sort_keys=true) }}"
+    "{{ ['é😀\u2028<', [], {}]|tojson(ensure_ascii=true, separators=(',', ':')) }}",
     "{{ 'a,b,c'.split(',', 1)[1] }} {{ 'a,b,c'.rsplit(',', 1)[0] }} {{ ' a  b '.split()|join('+') }} {{ 'éa'.find('a') }} {{ '-'.join('ab') }}",
     r"[{{ '\x1c\u3000a\u2003'|trim }}{{ '\u3000a '.lstrip() }}{{ 'xax'.rstrip('x') }}{{ 'ab'.startswith(('c', 'a')) }}]",
-    "{{ '{}{{{x}}}'.format(1, x='y') }} {{ 'aaa'|replace('a', 'b', 2) }} {{ 'a\\n\\nb'|indent(2, true) }} {{ '-' * 3 }} {{ -1 % 3 }} {{ 6 // 2 * 3 }}",
+    "{{ '{}{{{x}}}'.format(1, x='y') }} {{ 'aaa'|replace('a', 'b', 2) }} {{ 'a\\n\\nb'|indent(2, true) }} "
+    "{{ '-' * 3 }} {{ -1 % 3 }} {{ 6 // 2 * 3 }}",
     "{{ messages|selectattr('content')|map(attribute='content')|map('trim')|join('|') }} {{ [0, 1, 2]|select|list|length }}",
     "{{ true == x is undefined }} {{ 'a' is sequence }} {{ 2 is in [2] }} {{ 1 is not eq 2 }} {{ tools is none }} {{ strftime_now('%%') }}",
-    "{{ bos_token }}{% for m in messages %}{{ '<|' + m.role + '|>' + m.content|trim + eos_token }}{% endfor %}{{ '<|assistant|>' if add_generation_prompt }}",
+    "{{ bos_token }}{% for m in messages %}{{ '<|' + m.role + '|>' + m.content|trim + eos_token }}{% endfor %}"
+    "{{ '<|assistant|>' if add_generation_prompt }}",
 ]
 SPECIAL = re.compile(r"<[|｜][^<>|｜\s'\"]+[|｜]>|\[/?[A-Z_]+\]|<\w+_of_turn>")
 SYSTEM = {"role": "system", "content": "Be brief. "}
