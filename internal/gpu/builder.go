@@ -143,6 +143,7 @@ const maxTensorMaps = 4
 type grid struct {
 	blocks, threads driver.Dim
 	sharedBytes     int // dynamic shared memory, up to the device's SharedBytes
+	cluster         int // if above 1, the blocks along x that form a cluster, which needs sm_90
 }
 
 // maxBlocks is the most blocks that a grid can have along each axis.
@@ -254,11 +255,13 @@ func (l *launch) queue(s *stream, c *backend.Call) error {
 			*word = uint64(arg.ref.address(s, c))
 		}
 	}
-	start := driver.Function.Launch
-	if l.awaits && s.overlapping {
-		start = driver.Function.LaunchOverlapped
+	var err error
+	if options := (driver.LaunchOptions{Overlapped: l.awaits && s.overlapping, Cluster: l.cluster}); options.Overlapped || options.Cluster > 1 {
+		err = l.function.LaunchWith(options, s.handle, &l.blocks, &l.threads, l.sharedBytes, &s.params)
+	} else {
+		err = l.function.Launch(s.handle, &l.blocks, &l.threads, l.sharedBytes, &s.params)
 	}
-	if err := start(l.function, s.handle, &l.blocks, &l.threads, l.sharedBytes, &s.params); err != nil {
+	if err != nil {
 		return fmt.Errorf("kernel %s: %w", l.name, err)
 	}
 	return nil

@@ -92,7 +92,7 @@ func (f *Foreign) Plan(name string, blocks, threads [3]int, sharedBytes int, arg
 		}
 	}
 	if slices.Min(blocks[:]) > 0 {
-		b.launchFunction(name, f.function, grid{blocks, threads, sharedBytes}, args)
+		b.launchFunction(name, f.function, grid{blocks: blocks, threads: threads, sharedBytes: sharedBytes}, args)
 	}
 	plan, err := b.finish()
 	if err == nil {

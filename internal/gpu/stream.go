@@ -125,6 +125,9 @@ func (s *stream) Sync() error {
 		return nil
 	}
 	bad := faultOverflows[report.kind]
+	if operand, ok := cacheFaults[report.kind]; ok {
+		bad = &op.IndexError{Family: op.FamilyCachedAttention, Operand: operand, Index: report.index, Length: report.length}
+	}
 	if bad == nil {
 		bad = &op.IndexError{Family: faultFamilies[report.kind], Index: report.index, Length: report.length}
 	}

@@ -29,15 +29,17 @@ const (
 
 // Flags of libcuda.
 const (
-	streamNonBlocking  = 1 // CU_STREAM_NON_BLOCKING
-	captureRelaxed     = 2 // CU_STREAM_CAPTURE_MODE_RELAXED
-	eventDisableTiming = 2 // CU_EVENT_DISABLE_TIMING
-	hostAllocDeviceMap = 2 // CU_MEMHOSTALLOC_DEVICEMAP
-	funcMaxThreads     = 0 // CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
-	funcStaticShared   = 1 // CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
-	funcDynamicShared  = 8 // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-	launchOverlapped   = 6 // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-	nodeKernel         = 0 // CU_GRAPH_NODE_TYPE_KERNEL
+	streamNonBlocking  = 1  // CU_STREAM_NON_BLOCKING
+	captureRelaxed     = 2  // CU_STREAM_CAPTURE_MODE_RELAXED
+	eventDisableTiming = 2  // CU_EVENT_DISABLE_TIMING
+	hostAllocDeviceMap = 2  // CU_MEMHOSTALLOC_DEVICEMAP
+	funcMaxThreads     = 0  // CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+	funcStaticShared   = 1  // CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+	funcDynamicShared  = 8  // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+	funcLargeClusters  = 14 // CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+	launchCluster      = 4  // CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+	launchOverlapped   = 6  // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+	nodeKernel         = 0  // CU_GRAPH_NODE_TYPE_KERNEL
 )
 
 // Choices for a tensor map.

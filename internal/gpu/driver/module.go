@@ -13,6 +13,8 @@ var (
 	cuFuncSetAttribute  = cudaProcs.add("cuFuncSetAttribute")
 	cuLaunchKernel      = cudaProcs.add("cuLaunchKernel")
 	cuLaunchKernelEx    = cudaProcs.add("cuLaunchKernelEx")
+
+	cuOccupancyMaxPotentialClusterSize = cudaProcs.add("cuOccupancyMaxPotentialClusterSize")
 )
 
 // A Module is machine code on a GPU.
@@ -90,19 +92,51 @@ type launchAttribute struct {
 	value [8]uint64
 }
 
-// CanOverlap reports whether graphs on a chip can record LaunchOverlapped.
+// CanOverlap reports whether graphs on a chip can record overlapped launches.
 func CanOverlap(arch int) bool {
 	lib, err := LoadCUDA()
 	return err == nil && arch >= 90 && (lib.Major > 12 || lib.Minor >= 3)
 }
 
-// LaunchOverlapped is Launch for a kernel that waits for the one before it by itself, and so may start sooner.
-func (f Function) LaunchOverlapped(s Stream, grid, block *Dim, sharedBytes int, params *Params) error {
-	config := &launchConfig{sharedBytes: uint32(sharedBytes), stream: s, attributes: &launchAttribute{launchOverlapped, [8]uint64{1}}, count: 1}
+// LaunchOptions are what a launch can ask for from sm_90 on.
+type LaunchOptions struct {
+	Overlapped bool // the kernel waits for the one before it by itself, and so may start sooner
+	Cluster    int  // if above 1, the blocks along x that form a cluster
+}
+
+// LaunchWith is Launch with options.
+func (f Function) LaunchWith(o LaunchOptions, s Stream, grid, block *Dim, sharedBytes int, params *Params) error {
+	attributes := new([2]launchAttribute)
+	config := &launchConfig{sharedBytes: uint32(sharedBytes), stream: s, attributes: &attributes[0]}
+	if o.Overlapped {
+		attributes[config.count] = launchAttribute{launchOverlapped, [8]uint64{1}}
+		config.count++
+	}
+	if o.Cluster > 1 {
+		attributes[config.count] = clusterAttribute(o.Cluster)
+		config.count++
+	}
 	for axis := range grid {
 		config.grid[axis], config.block[axis] = uint32(grid[axis]), uint32(block[axis])
 	}
 	return cuLaunchKernelEx.cuda(uintptr(unsafe.Pointer(config)), uintptr(f), uintptr(unsafe.Pointer(params)), 0)
+}
+
+// clusterAttribute has the three 32-bit sizes of a cluster that is a line of blocks.
+func clusterAttribute(blocks int) launchAttribute {
+	return launchAttribute{launchCluster, [8]uint64{uint64(blocks) | 1<<32, 1}}
+}
+
+// AllowLargeClusters lets f have more than the 8 blocks in a cluster that every chip allows.
+// It returns the most that this one does, for blocks of the given size.
+func (f Function) AllowLargeClusters(threads, sharedBytes int) (int, error) {
+	if err := cuFuncSetAttribute.hot(uintptr(f), funcLargeClusters, 1); err != nil {
+		return 0, err
+	}
+	var blocks int32
+	config := &launchConfig{grid: [3]uint32{16, 1, 1}, block: [3]uint32{uint32(threads), 1, 1}, sharedBytes: uint32(sharedBytes)}
+	err := cuOccupancyMaxPotentialClusterSize.cuda(uintptr(unsafe.Pointer(&blocks)), uintptr(f), uintptr(unsafe.Pointer(config)))
+	return int(blocks), err
 }
 
 // escape is never written; see heapAddress.

@@ -4,6 +4,7 @@
 // older mma lay those out in registers alike, so only this file tells them
 // apart. With WGMMA a product runs on, until await_products.
 
+#include "group.cuh"
 #include "hopper.cuh"
 
 #define SPELL_AS_IS(type) #type
@@ -41,6 +42,29 @@ template <int N> struct Sums {
 
 INLINE int own_row(int half) { return lane() / 4 + 8 * half; }
 INLINE int own_column() { return lane() % 4 * 2; }
+
+INLINE float power_of_two(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+template <class Fold> INLINE float fold_row(float x, Fold fold) {
+    x = fold(x, exchange(x, 1));
+    return fold(x, exchange(x, 2));
+}
+
+INLINE float row_sum(float x) {
+    return fold_row(x, [](float a, float b) { return a + b; });
+}
+
+// copy_chunk starts a copy of 16 bytes or, if exists is 0, of zeros.
+INLINE void copy_chunk(u32 to, const void* from, u32 exists) {
+    asm volatile("{ .reg .pred zeros; setp.eq.b32 zeros, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, zeros; }"
+                 ::"r"(to), "l"(from), "r"(exists) : "memory");
+}
+
+INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int PENDING> INLINE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
 
 // Halves are the left operand of a product, laid out as Sums are.
 template <int K> struct Halves {
@@ -91,8 +115,11 @@ INLINE u64 describe(u32 tile, u32 offset) {
 #define SIXTEEN(s, i) FOUR(s, i), FOUR(s, i + 4), FOUR(s, i + 8), FOUR(s, i + 12)
 #define LOW_PLACES "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define HIGH_PLACES "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define UPPER_PLACES "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+                     "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define WGMMA_N32 "wgmma.mma_async.sync.aligned.m64n32k16.f32" OPERAND_TYPES " {" LOW_PLACES "}, "
 #define WGMMA_N64 "wgmma.mma_async.sync.aligned.m64n64k16.f32" OPERAND_TYPES " {" LOW_PLACES ", " HIGH_PLACES "}, "
+#define WGMMA_N128 "wgmma.mma_async.sync.aligned.m64n128k16.f32" OPERAND_TYPES " {" LOW_PLACES ", " HIGH_PLACES ", " UPPER_PLACES "}, "
 
 // This wgmma has its left operand in registers. B_DOWN says that b's lines run along N.
 template <int N, bool B_DOWN> INLINE void wgmma(float* sums, const u32* a, u64 b, u32 add) {
@@ -105,18 +132,23 @@ template <int N, bool B_DOWN> INLINE void wgmma(float* sums, const u32* a, u64 b
     }
 }
 
-INLINE void wgmma(float* sums, u64 a, u64 b, u32 add) {
-    asm volatile("{ .reg .pred add; setp.ne.b32 add, %34, 0; " WGMMA_N64 "%32, %33, add, 1, 1, 0, 0; }"
-                 : SIXTEEN(sums, 0), SIXTEEN(sums, 16) : "l"(a), "l"(b), "r"(add));
+template <int N> INLINE void wgmma(float* sums, u64 a, u64 b, u32 add) {
+    if constexpr (N == 64) {
+        asm volatile("{ .reg .pred add; setp.ne.b32 add, %34, 0; " WGMMA_N64 "%32, %33, add, 1, 1, 0, 0; }"
+                     : SIXTEEN(sums, 0), SIXTEEN(sums, 16) : "l"(a), "l"(b), "r"(add));
+    } else {
+        asm volatile("{ .reg .pred add; setp.ne.b32 add, %66, 0; " WGMMA_N128 "%64, %65, add, 1, 1, 0, 0; }"
+                     : SIXTEEN(sums, 0), SIXTEEN(sums, 16), SIXTEEN(sums, 32), SIXTEEN(sums, 48) : "l"(a), "l"(b), "r"(add));
+    }
 }
 
 // start_dots makes own·tileᵀ.
 INLINE void start_dots(Sums<STEP>& dots, const Owned& own, u32 tile) {
-    static_assert(STEP == 64 && !HELD, "see attentionShape");
+    static_assert((STEP == 64 || STEP == 128) && !HELD, "see attentionShape");
     wgmma_begin();
 #pragma unroll
     for (int k = 0; k < DIM / 16; k++) {
-        wgmma(dots.at, describe(own.address, place<TEAM_ROWS>(0, 2 * k)), describe(tile, place<STEP>(0, 2 * k)), k > 0);
+        wgmma<STEP>(dots.at, describe(own.address, place<TEAM_ROWS>(0, 2 * k)), describe(tile, place<STEP>(0, 2 * k)), k > 0);
     }
     wgmma_commit();
 }

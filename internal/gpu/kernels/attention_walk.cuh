@@ -24,29 +24,6 @@ INLINE u32 own_tile(int which, int team) { return stage_tile(STAGES, 0) + (which
 INLINE int team_index() { return TEAMS == 1 ? 0 : __shfl_sync(~0u, threadIdx.x / TEAM, 0); }
 INLINE int warp_offset() { return threadIdx.x % TEAM / 32 * 16; }
 
-INLINE float power_of_two(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
-template <class Fold> INLINE float fold_row(float x, Fold fold) {
-    x = fold(x, exchange(x, 1));
-    return fold(x, exchange(x, 2));
-}
-
-INLINE float row_sum(float x) {
-    return fold_row(x, [](float a, float b) { return a + b; });
-}
-
-// copy_chunk starts a copy of 16 bytes, or of zeros.
-INLINE void copy_chunk(u32 to, const void* from, bool exists) {
-    asm volatile("{ .reg .pred zeros; setp.eq.b32 zeros, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, zeros; }"
-                 ::"r"(to), "l"(from), "r"(u32(exists)) : "memory");
-}
-
-INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-template <int PENDING> INLINE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
-
 // copy_tokens has THREADS threads copy COUNT tokens, of which so many exist, to a tile of ROWS rows, from row top on.
 template <int THREADS, int COUNT, int ROWS>
 INLINE void copy_tokens(u32 tile, u32 top, const T* from, u32 stride, int exist, int features) {
