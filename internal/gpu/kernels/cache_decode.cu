@@ -245,7 +245,15 @@ cache_decode(CACHE_PARAMETERS, TOKEN_PARAMETERS, RESULT_PARAMETERS, const __grid
     // while its first copies are under way, which saves two trips to memory whenever it was right.
     Share share(cache, d, key_head, warp);
     Pieces& pieces = share.pieces;
-    if (lane() < d.early_pieces) share.prefetch(cache);
+    if (!d.ahead && lane() < d.early_pieces) share.prefetch(cache);
+#pragma unroll 1
+    for (int piece = 0; d.ahead && piece < min(d.early_pieces, pieces.count); piece++) {
+        const i64 offset = __shfl_sync(~0u, pieces.offset, piece);
+#pragma unroll 1
+        for (int at = lane() * d.ahead; offset >= 0 && at < PIECE * p.width(); at += 32 * d.ahead) {
+            asm volatile("prefetch.global.L2 [%0]; prefetch.global.L2 [%1];" ::"l"(keys + offset + at), "l"(values + offset + at));
+        }
+    }
     if (NORMED && threadIdx.x * 8 < p.width()) {
         asm volatile("prefetch.global.L2 [%0]; prefetch.global.L2 [%1];" ::"l"(query_norm + threadIdx.x * 8), "l"(key_norm + threadIdx.x * 8));
     }
@@ -321,10 +329,7 @@ cache_decode(CACHE_PARAMETERS, TOKEN_PARAMETERS, RESULT_PARAMETERS, const __grid
         arrive(0);
         band.score(p, scores, tiles[stage][0]);
         __syncwarp();
-        if (piece + STAGES < pieces.count) {
-            pieces.reach(cache, piece + STAGES);
-            if (d.ahead && lane() == (piece + STAGES) % 32 + d.ahead) share.prefetch(cache);
-        }
+        if (piece + STAGES < pieces.count) pieces.reach(cache, piece + STAGES);
         fetch(piece + STAGES, stage, 0);
         band.weigh(scores, rows_between(pieces.first_seen - pieces.position(piece), newest + 1), piece == 0);
         arrive(1);

@@ -13,6 +13,9 @@ struct NewTokens {
 
 enum HeadKind { QUERY, KEY, VALUE };
 
+// mark_overflow gives NaN for a key's feature that would be infinite in a float16 cache.
+INLINE float mark_overflow(HeadKind kind, float x) { return same_type<T, f16> && kind == KEY && fabs(x) >= 65520 ? NAN : x; }
+
 constexpr int LANE_PAIRS = DIM / 64;
 
 // A Head is a lane's share of a head. It is found, read and prepared in three steps, so that several reads can be under way.
@@ -86,8 +89,8 @@ struct Preparer {
 #pragma unroll
         for (int i = 0; i < LANE_PAIRS; i++) {
             const bool turns = pair(i) < p.pairs && h.kind != VALUE;
-            put(feature[i][0], turns ? x[i][0] * cosine[i] - x[i][1] * sine[i] : x[i][0]);
-            put(feature[i][1], turns ? x[i][0] * sine[i] + x[i][1] * cosine[i] : x[i][1]);
+            put(feature[i][0], mark_overflow(h.kind, turns ? x[i][0] * cosine[i] - x[i][1] * sine[i] : x[i][0]));
+            put(feature[i][1], mark_overflow(h.kind, turns ? x[i][0] * sine[i] + x[i][1] * cosine[i] : x[i][1]));
         }
     }
 };
