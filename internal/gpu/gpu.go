@@ -98,6 +98,7 @@ func (d *device) Info() backend.Info {
 		Name:        fmt.Sprint("cuda:", d.ordinal),
 		Description: description,
 		Memory:      int(d.MemoryBytes),
+		Blocks:      blockLayout{},
 		Fingerprint: func() string {
 			text := description
 			for _, lib := range Libraries() {

@@ -91,12 +91,12 @@ func (k kernel) source() (string, error) {
 
 var awaitingKernels onceMap[bool]
 
-// awaits reports whether k calls the prelude's await_earlier_kernels, in each definition that it has.
+// awaits reports whether k calls await_earlier_kernels or await_earlier_results, in each definition that it has.
 func (k kernel) awaits() bool {
 	found, _ := awaitingKernels.get(k.file+" "+k.name, func() (bool, error) {
 		text, err := kernelFiles.ReadFile("kernels/" + k.file)
 		bodies := regexp.MustCompile(`(?ms)^(\S[^\n]* )?`+k.name+`\(.*?^}`).FindAllString(string(text), -1)
-		lacks := func(body string) bool { return !strings.Contains(body, "\n    await_earlier_kernels();") }
+		lacks := func(body string) bool { return !strings.Contains(body, "\n    await_earlier_") }
 		return len(bodies) > 0 && !slices.ContainsFunc(bodies, lacks), err
 	})
 	return found
