@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -41,6 +42,36 @@ func fileOf(t *testing.T, content []byte) string {
 		t.Fatal(err)
 	}
 	return path
+}
+
+func TestRaw(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "raw.safetensors")
+	devicetest.Do(t, devicetest.Open(t, "cpu"), func(s *tenon.Scope) {
+		tensors := map[string]*tenon.Tensor{"a": tenon.FromSlice(s, []uint8{1, 2}), "b": tenon.FromSlice(s, []uint8{3, 4, 5})}
+		if err := safetensors.Save(s, path, tensors, nil); err != nil {
+			t.Fatal(err)
+		}
+	})
+	f, err := safetensors.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = f.Close() }()
+	raw, err := f.Raw("b")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if data, err := io.ReadAll(raw); err != nil || string(data) != "\x03\x04\x05" || f.TypeName("b") != "U8" {
+		t.Errorf("got %v of the type %s, and %v", data, f.TypeName("b"), err)
+	}
+	if err := os.Truncate(path, 10); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := raw.ReadAt(make([]byte, 1), 0); !errors.Is(err, safetensors.ErrChanged) {
+		t.Errorf("after a change it gave %v", err)
+	}
+	_, err = f.Raw("c")
+	devicetest.Mentions(t, err, `"c"`)
 }
 
 func TestReadsWhatPyTorchWrote(t *testing.T) {
