@@ -163,7 +163,7 @@ def write_gguf(path: Path, file: Settings, pre: str) -> None:
         kinds |= {f"<0x{b:02X}>": gguf.TokenType.BYTE for b in range(256)} | {"<unk>": gguf.TokenType.UNKNOWN}
         out.add_tokenizer_model("llama")
         out.add_token_scores([-float(i) for i in range(len(tokens))])
-        out.add_add_space_prefix(file["normalizer"]["type"] == "Sequence")
+        out.add_add_space_prefix(any(s["type"] == "Strip" for s in file["decoder"]["decoders"]))
     else:
         out.add_tokenizer_model("gpt2")
         out.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in model["merges"]])
