@@ -8,15 +8,15 @@ func roundToBytes(x arguments)
 
 func roundToWords(x arguments)
 
-func multiplyF32x1AVX2(x arguments)
-
 func multiplyF32x2AVX2(x arguments)
 
 func multiplyF32x4AVX2(x arguments)
 
 func multiplyF32x6AVX2(x arguments)
 
-func multiplyF16x1AVX2(x arguments)
+func streamF32AVX2(x arguments)
+
+func streamQuadF32AVX2(x arguments)
 
 func multiplyF16x2AVX2(x arguments)
 
@@ -24,7 +24,9 @@ func multiplyF16x4AVX2(x arguments)
 
 func multiplyF16x6AVX2(x arguments)
 
-func multiplyBF16x1AVX2(x arguments)
+func streamF16AVX2(x arguments)
+
+func streamQuadF16AVX2(x arguments)
 
 func multiplyBF16x2AVX2(x arguments)
 
@@ -32,13 +34,17 @@ func multiplyBF16x4AVX2(x arguments)
 
 func multiplyBF16x6AVX2(x arguments)
 
+func streamBF16AVX2(x arguments)
+
+func streamQuadBF16AVX2(x arguments)
+
 func widen4By32AVX2(x arguments)
 
 func multiply8By32Centredx2AVX2(x arguments)
 
 func multiply8By32Centredx4AVX2(x arguments)
 
-func multiply4By32x1AVX2(x arguments)
+func stream4By32AVX2(x arguments)
 
 func toFloats8By32AVX2(x arguments)
 
@@ -50,7 +56,7 @@ func multiply8By32Minimax2AVX2(x arguments)
 
 func multiply8By32Minimax4AVX2(x arguments)
 
-func multiply4By32Minimax1AVX2(x arguments)
+func stream4By32MinimaAVX2(x arguments)
 
 func toFloats8By32MinimaAVX2(x arguments)
 
@@ -58,7 +64,7 @@ func multiplyExactly8By32MinimaAVX2(x arguments)
 
 func widen5By32AVX2(x arguments)
 
-func multiply5By32x1AVX2(x arguments)
+func stream5By32AVX2(x arguments)
 
 func widen5By32MinimaAVX2(x arguments)
 
@@ -66,7 +72,7 @@ func multiply8By32MinimaCentredx2AVX2(x arguments)
 
 func multiply8By32MinimaCentredx4AVX2(x arguments)
 
-func multiply5By32Minimax1AVX2(x arguments)
+func stream5By32MinimaAVX2(x arguments)
 
 func widen8By32AVX2(x arguments)
 
@@ -76,7 +82,7 @@ func multiply16By32x2AVX2(x arguments)
 
 func multiply16By32x4AVX2(x arguments)
 
-func multiply8By32x1AVX2(x arguments)
+func stream8By32AVX2(x arguments)
 
 func widen2By16KMinimaAVX2(x arguments)
 
@@ -84,7 +90,7 @@ func multiply8By16Minimax2AVX2(x arguments)
 
 func multiply8By16Minimax4AVX2(x arguments)
 
-func multiply2By16KMinimax1AVX2(x arguments)
+func stream2By16KMinimaAVX2(x arguments)
 
 func toFloats8By16MinimaAVX2(x arguments)
 
@@ -96,7 +102,7 @@ func multiply8By16Centredx2AVX2(x arguments)
 
 func multiply8By16Centredx4AVX2(x arguments)
 
-func multiply3By16Kx1AVX2(x arguments)
+func stream3By16KAVX2(x arguments)
 
 func toFloats8By16AVX2(x arguments)
 
@@ -104,43 +110,43 @@ func multiplyExactly8By16AVX2(x arguments)
 
 func widen4By32KMinimaAVX2(x arguments)
 
-func multiply4By32KMinimax1AVX2(x arguments)
+func stream4By32KMinimaAVX2(x arguments)
 
 func widen5By32KMinimaAVX2(x arguments)
 
-func multiply5By32KMinimax1AVX2(x arguments)
+func stream5By32KMinimaAVX2(x arguments)
 
 func widen6By16KAVX2(x arguments)
 
-func multiply6By16Kx1AVX2(x arguments)
+func stream6By16KAVX2(x arguments)
 
 func widen4By32NonlinearAVX2(x arguments)
 
 func widenToWords4By32NonlinearAVX2(x arguments)
 
-func multiply4By32Nonlinearx1AVX2(x arguments)
+func stream4By32NonlinearAVX2(x arguments)
 
 func widen4By32KNonlinearAVX2(x arguments)
 
 func widenToWords4By32KNonlinearAVX2(x arguments)
 
-func multiply4By32KNonlinearx1AVX2(x arguments)
+func stream4By32KNonlinearAVX2(x arguments)
 
 func widen4By16UniformAVX2(x arguments)
 
-func multiply4By16Uniformx1AVX2(x arguments)
+func stream4By16UniformAVX2(x arguments)
 
 func widen4By16UniformMinimaAVX2(x arguments)
 
-func multiply4By16UniformMinimax1AVX2(x arguments)
+func stream4By16UniformMinimaAVX2(x arguments)
 
 func widen4By32UniformAVX2(x arguments)
 
-func multiply4By32Uniformx1AVX2(x arguments)
+func stream4By32UniformAVX2(x arguments)
 
 func widen4By32UniformMinimaAVX2(x arguments)
 
-func multiply4By32UniformMinimax1AVX2(x arguments)
+func stream4By32UniformMinimaAVX2(x arguments)
 
 func widen8By16UniformAVX2(x arguments)
 
@@ -150,7 +156,7 @@ func multiply16By16x2AVX2(x arguments)
 
 func multiply16By16x4AVX2(x arguments)
 
-func multiply8By16Uniformx1AVX2(x arguments)
+func stream8By16UniformAVX2(x arguments)
 
 func widen8By16UniformMinimaAVX2(x arguments)
 
@@ -160,13 +166,13 @@ func multiply16By16Minimax2AVX2(x arguments)
 
 func multiply16By16Minimax4AVX2(x arguments)
 
-func multiply8By16UniformMinimax1AVX2(x arguments)
+func stream8By16UniformMinimaAVX2(x arguments)
 
 func widen8By32UniformAVX2(x arguments)
 
 func widenToWords8By32UniformAVX2(x arguments)
 
-func multiply8By32Uniformx1AVX2(x arguments)
+func stream8By32UniformAVX2(x arguments)
 
 func widen8By32UniformMinimaAVX2(x arguments)
 
@@ -176,9 +182,7 @@ func multiply16By32Minimax2AVX2(x arguments)
 
 func multiply16By32Minimax4AVX2(x arguments)
 
-func multiply8By32UniformMinimax1AVX2(x arguments)
-
-func multiplyF32x1AVX512(x arguments)
+func stream8By32UniformMinimaAVX2(x arguments)
 
 func multiplyF32x2AVX512(x arguments)
 
@@ -188,7 +192,9 @@ func multiplyF32x6AVX512(x arguments)
 
 func multiplyF32x8AVX512(x arguments)
 
-func multiplyF16x1AVX512(x arguments)
+func streamF32AVX512(x arguments)
+
+func streamQuadF32AVX512(x arguments)
 
 func multiplyF16x2AVX512(x arguments)
 
@@ -198,7 +204,9 @@ func multiplyF16x6AVX512(x arguments)
 
 func multiplyF16x8AVX512(x arguments)
 
-func multiplyBF16x1AVX512(x arguments)
+func streamF16AVX512(x arguments)
+
+func streamQuadF16AVX512(x arguments)
 
 func multiplyBF16x2AVX512(x arguments)
 
@@ -208,13 +216,17 @@ func multiplyBF16x6AVX512(x arguments)
 
 func multiplyBF16x8AVX512(x arguments)
 
+func streamBF16AVX512(x arguments)
+
+func streamQuadBF16AVX512(x arguments)
+
 func widen4By32AVX512(x arguments)
 
 func multiply8By32Centredx2AVX512(x arguments)
 
 func multiply8By32Centredx4AVX512(x arguments)
 
-func multiply4By32x1AVX512(x arguments)
+func stream4By32AVX512(x arguments)
 
 func toFloats8By32AVX512(x arguments)
 
@@ -226,7 +238,7 @@ func multiply8By32Minimax2AVX512(x arguments)
 
 func multiply8By32Minimax4AVX512(x arguments)
 
-func multiply4By32Minimax1AVX512(x arguments)
+func stream4By32MinimaAVX512(x arguments)
 
 func toFloats8By32MinimaAVX512(x arguments)
 
@@ -234,7 +246,7 @@ func multiplyExactly8By32MinimaAVX512(x arguments)
 
 func widen5By32AVX512(x arguments)
 
-func multiply5By32x1AVX512(x arguments)
+func stream5By32AVX512(x arguments)
 
 func widen5By32MinimaAVX512(x arguments)
 
@@ -242,7 +254,7 @@ func multiply8By32MinimaCentredx2AVX512(x arguments)
 
 func multiply8By32MinimaCentredx4AVX512(x arguments)
 
-func multiply5By32Minimax1AVX512(x arguments)
+func stream5By32MinimaAVX512(x arguments)
 
 func widen8By32AVX512(x arguments)
 
@@ -252,7 +264,7 @@ func multiply16By32x2AVX512(x arguments)
 
 func multiply16By32x4AVX512(x arguments)
 
-func multiply8By32x1AVX512(x arguments)
+func stream8By32AVX512(x arguments)
 
 func widen2By16KMinimaAVX512(x arguments)
 
@@ -260,7 +272,7 @@ func multiply8By16Minimax2AVX512(x arguments)
 
 func multiply8By16Minimax4AVX512(x arguments)
 
-func multiply2By16KMinimax1AVX512(x arguments)
+func stream2By16KMinimaAVX512(x arguments)
 
 func toFloats8By16MinimaAVX512(x arguments)
 
@@ -272,7 +284,7 @@ func multiply8By16Centredx2AVX512(x arguments)
 
 func multiply8By16Centredx4AVX512(x arguments)
 
-func multiply3By16Kx1AVX512(x arguments)
+func stream3By16KAVX512(x arguments)
 
 func toFloats8By16AVX512(x arguments)
 
@@ -280,43 +292,43 @@ func multiplyExactly8By16AVX512(x arguments)
 
 func widen4By32KMinimaAVX512(x arguments)
 
-func multiply4By32KMinimax1AVX512(x arguments)
+func stream4By32KMinimaAVX512(x arguments)
 
 func widen5By32KMinimaAVX512(x arguments)
 
-func multiply5By32KMinimax1AVX512(x arguments)
+func stream5By32KMinimaAVX512(x arguments)
 
 func widen6By16KAVX512(x arguments)
 
-func multiply6By16Kx1AVX512(x arguments)
+func stream6By16KAVX512(x arguments)
 
 func widen4By32NonlinearAVX512(x arguments)
 
 func widenToWords4By32NonlinearAVX512(x arguments)
 
-func multiply4By32Nonlinearx1AVX512(x arguments)
+func stream4By32NonlinearAVX512(x arguments)
 
 func widen4By32KNonlinearAVX512(x arguments)
 
 func widenToWords4By32KNonlinearAVX512(x arguments)
 
-func multiply4By32KNonlinearx1AVX512(x arguments)
+func stream4By32KNonlinearAVX512(x arguments)
 
 func widen4By16UniformAVX512(x arguments)
 
-func multiply4By16Uniformx1AVX512(x arguments)
+func stream4By16UniformAVX512(x arguments)
 
 func widen4By16UniformMinimaAVX512(x arguments)
 
-func multiply4By16UniformMinimax1AVX512(x arguments)
+func stream4By16UniformMinimaAVX512(x arguments)
 
 func widen4By32UniformAVX512(x arguments)
 
-func multiply4By32Uniformx1AVX512(x arguments)
+func stream4By32UniformAVX512(x arguments)
 
 func widen4By32UniformMinimaAVX512(x arguments)
 
-func multiply4By32UniformMinimax1AVX512(x arguments)
+func stream4By32UniformMinimaAVX512(x arguments)
 
 func widen8By16UniformAVX512(x arguments)
 
@@ -326,7 +338,7 @@ func multiply16By16x2AVX512(x arguments)
 
 func multiply16By16x4AVX512(x arguments)
 
-func multiply8By16Uniformx1AVX512(x arguments)
+func stream8By16UniformAVX512(x arguments)
 
 func widen8By16UniformMinimaAVX512(x arguments)
 
@@ -336,13 +348,13 @@ func multiply16By16Minimax2AVX512(x arguments)
 
 func multiply16By16Minimax4AVX512(x arguments)
 
-func multiply8By16UniformMinimax1AVX512(x arguments)
+func stream8By16UniformMinimaAVX512(x arguments)
 
 func widen8By32UniformAVX512(x arguments)
 
 func widenToWords8By32UniformAVX512(x arguments)
 
-func multiply8By32Uniformx1AVX512(x arguments)
+func stream8By32UniformAVX512(x arguments)
 
 func widen8By32UniformMinimaAVX512(x arguments)
 
@@ -352,7 +364,7 @@ func multiply16By32Minimax2AVX512(x arguments)
 
 func multiply16By32Minimax4AVX512(x arguments)
 
-func multiply8By32UniformMinimax1AVX512(x arguments)
+func stream8By32UniformMinimaAVX512(x arguments)
 
 func roundForDots(x arguments)
 
@@ -362,7 +374,9 @@ func multiply8By32Centredx4VNNI(x arguments)
 
 func multiply8By32Centredx6VNNI(x arguments)
 
-func multiply4By32x1VNNI(x arguments)
+func multiply8By32Centredx8VNNI(x arguments)
+
+func stream4By32VNNI(x arguments)
 
 func multiply8By32Minimax2VNNI(x arguments)
 
@@ -370,13 +384,15 @@ func multiply8By32Minimax4VNNI(x arguments)
 
 func multiply8By32Minimax6VNNI(x arguments)
 
-func multiply4By32Minimax1VNNI(x arguments)
+func multiply8By32Minimax8VNNI(x arguments)
 
-func multiply5By32x1VNNI(x arguments)
+func stream4By32MinimaVNNI(x arguments)
 
-func multiply5By32Minimax1VNNI(x arguments)
+func stream5By32VNNI(x arguments)
 
-func multiply8By32x1VNNI(x arguments)
+func stream5By32MinimaVNNI(x arguments)
+
+func stream8By32VNNI(x arguments)
 
 func multiply8By16Minimax2VNNI(x arguments)
 
@@ -384,7 +400,9 @@ func multiply8By16Minimax4VNNI(x arguments)
 
 func multiply8By16Minimax6VNNI(x arguments)
 
-func multiply2By16KMinimax1VNNI(x arguments)
+func multiply8By16Minimax8VNNI(x arguments)
+
+func stream2By16KMinimaVNNI(x arguments)
 
 func multiply8By16Centredx2VNNI(x arguments)
 
@@ -392,30 +410,32 @@ func multiply8By16Centredx4VNNI(x arguments)
 
 func multiply8By16Centredx6VNNI(x arguments)
 
-func multiply3By16Kx1VNNI(x arguments)
+func multiply8By16Centredx8VNNI(x arguments)
 
-func multiply4By32KMinimax1VNNI(x arguments)
+func stream3By16KVNNI(x arguments)
 
-func multiply5By32KMinimax1VNNI(x arguments)
+func stream4By32KMinimaVNNI(x arguments)
 
-func multiply6By16Kx1VNNI(x arguments)
+func stream5By32KMinimaVNNI(x arguments)
 
-func multiply4By32Nonlinearx1VNNI(x arguments)
+func stream6By16KVNNI(x arguments)
 
-func multiply4By32KNonlinearx1VNNI(x arguments)
+func stream4By32NonlinearVNNI(x arguments)
 
-func multiply4By16Uniformx1VNNI(x arguments)
+func stream4By32KNonlinearVNNI(x arguments)
 
-func multiply4By16UniformMinimax1VNNI(x arguments)
+func stream4By16UniformVNNI(x arguments)
 
-func multiply4By32Uniformx1VNNI(x arguments)
+func stream4By16UniformMinimaVNNI(x arguments)
 
-func multiply4By32UniformMinimax1VNNI(x arguments)
+func stream4By32UniformVNNI(x arguments)
 
-func multiply8By16Uniformx1VNNI(x arguments)
+func stream4By32UniformMinimaVNNI(x arguments)
 
-func multiply8By16UniformMinimax1VNNI(x arguments)
+func stream8By16UniformVNNI(x arguments)
 
-func multiply8By32Uniformx1VNNI(x arguments)
+func stream8By16UniformMinimaVNNI(x arguments)
 
-func multiply8By32UniformMinimax1VNNI(x arguments)
+func stream8By32UniformVNNI(x arguments)
+
+func stream8By32UniformMinimaVNNI(x arguments)

@@ -6,8 +6,6 @@ package blocks
 
 func roundToBytes(x arguments)
 
-func multiplyF32x1NEON(x arguments)
-
 func multiplyF32x2NEON(x arguments)
 
 func multiplyF32x4NEON(x arguments)
@@ -16,7 +14,9 @@ func multiplyF32x6NEON(x arguments)
 
 func multiplyF32x8NEON(x arguments)
 
-func multiplyF16x1NEON(x arguments)
+func streamF32NEON(x arguments)
+
+func streamQuadF32NEON(x arguments)
 
 func multiplyF16x2NEON(x arguments)
 
@@ -26,7 +26,9 @@ func multiplyF16x6NEON(x arguments)
 
 func multiplyF16x8NEON(x arguments)
 
-func multiplyBF16x1NEON(x arguments)
+func streamF16NEON(x arguments)
+
+func streamQuadF16NEON(x arguments)
 
 func multiplyBF16x2NEON(x arguments)
 
@@ -36,13 +38,17 @@ func multiplyBF16x6NEON(x arguments)
 
 func multiplyBF16x8NEON(x arguments)
 
+func streamBF16NEON(x arguments)
+
+func streamQuadBF16NEON(x arguments)
+
 func widen4By32NEON(x arguments)
 
 func multiply8By32x2NEON(x arguments)
 
 func multiply8By32x4NEON(x arguments)
 
-func multiply4By32x1NEON(x arguments)
+func stream4By32NEON(x arguments)
 
 func toFloats8By32NEON(x arguments)
 
@@ -54,7 +60,7 @@ func multiply8By32Minimax2NEON(x arguments)
 
 func multiply8By32Minimax4NEON(x arguments)
 
-func multiply4By32Minimax1NEON(x arguments)
+func stream4By32MinimaNEON(x arguments)
 
 func toFloats8By32MinimaNEON(x arguments)
 
@@ -62,15 +68,15 @@ func multiplyExactly8By32MinimaNEON(x arguments)
 
 func widen5By32NEON(x arguments)
 
-func multiply5By32x1NEON(x arguments)
+func stream5By32NEON(x arguments)
 
 func widen5By32MinimaNEON(x arguments)
 
-func multiply5By32Minimax1NEON(x arguments)
+func stream5By32MinimaNEON(x arguments)
 
 func widen8By32NEON(x arguments)
 
-func multiply8By32x1NEON(x arguments)
+func stream8By32NEON(x arguments)
 
 func widen2By16KMinimaNEON(x arguments)
 
@@ -78,7 +84,7 @@ func multiply8By16Minimax2NEON(x arguments)
 
 func multiply8By16Minimax4NEON(x arguments)
 
-func multiply2By16KMinimax1NEON(x arguments)
+func stream2By16KMinimaNEON(x arguments)
 
 func toFloats8By16MinimaNEON(x arguments)
 
@@ -90,7 +96,7 @@ func multiply8By16x2NEON(x arguments)
 
 func multiply8By16x4NEON(x arguments)
 
-func multiply3By16Kx1NEON(x arguments)
+func stream3By16KNEON(x arguments)
 
 func toFloats8By16NEON(x arguments)
 
@@ -98,108 +104,108 @@ func multiplyExactly8By16NEON(x arguments)
 
 func widen4By32KMinimaNEON(x arguments)
 
-func multiply4By32KMinimax1NEON(x arguments)
+func stream4By32KMinimaNEON(x arguments)
 
 func widen5By32KMinimaNEON(x arguments)
 
-func multiply5By32KMinimax1NEON(x arguments)
+func stream5By32KMinimaNEON(x arguments)
 
 func widen6By16KNEON(x arguments)
 
-func multiply6By16Kx1NEON(x arguments)
+func stream6By16KNEON(x arguments)
 
 func widen4By32NonlinearNEON(x arguments)
 
-func multiply4By32Nonlinearx1NEON(x arguments)
+func stream4By32NonlinearNEON(x arguments)
 
 func widen4By32KNonlinearNEON(x arguments)
 
-func multiply4By32KNonlinearx1NEON(x arguments)
+func stream4By32KNonlinearNEON(x arguments)
 
 func widen4By16UniformNEON(x arguments)
 
-func multiply4By16Uniformx1NEON(x arguments)
+func stream4By16UniformNEON(x arguments)
 
 func widen4By16UniformMinimaNEON(x arguments)
 
-func multiply4By16UniformMinimax1NEON(x arguments)
+func stream4By16UniformMinimaNEON(x arguments)
 
 func widen4By32UniformNEON(x arguments)
 
-func multiply4By32Uniformx1NEON(x arguments)
+func stream4By32UniformNEON(x arguments)
 
 func widen4By32UniformMinimaNEON(x arguments)
 
-func multiply4By32UniformMinimax1NEON(x arguments)
+func stream4By32UniformMinimaNEON(x arguments)
 
 func widen8By16UniformNEON(x arguments)
 
-func multiply8By16Uniformx1NEON(x arguments)
+func stream8By16UniformNEON(x arguments)
 
 func widen8By16UniformMinimaNEON(x arguments)
 
-func multiply8By16UniformMinimax1NEON(x arguments)
+func stream8By16UniformMinimaNEON(x arguments)
 
 func widen8By32UniformNEON(x arguments)
 
-func multiply8By32Uniformx1NEON(x arguments)
+func stream8By32UniformNEON(x arguments)
 
 func widen8By32UniformMinimaNEON(x arguments)
 
-func multiply8By32UniformMinimax1NEON(x arguments)
+func stream8By32UniformMinimaNEON(x arguments)
 
 func multiply8By32x2SDOT(x arguments)
 
 func multiply8By32x4SDOT(x arguments)
 
-func multiply4By32x1SDOT(x arguments)
+func stream4By32SDOT(x arguments)
 
 func multiply8By32Minimax2SDOT(x arguments)
 
 func multiply8By32Minimax4SDOT(x arguments)
 
-func multiply4By32Minimax1SDOT(x arguments)
+func stream4By32MinimaSDOT(x arguments)
 
-func multiply5By32x1SDOT(x arguments)
+func stream5By32SDOT(x arguments)
 
-func multiply5By32Minimax1SDOT(x arguments)
+func stream5By32MinimaSDOT(x arguments)
 
-func multiply8By32x1SDOT(x arguments)
+func stream8By32SDOT(x arguments)
 
 func multiply8By16Minimax2SDOT(x arguments)
 
 func multiply8By16Minimax4SDOT(x arguments)
 
-func multiply2By16KMinimax1SDOT(x arguments)
+func stream2By16KMinimaSDOT(x arguments)
 
 func multiply8By16x2SDOT(x arguments)
 
 func multiply8By16x4SDOT(x arguments)
 
-func multiply3By16Kx1SDOT(x arguments)
+func stream3By16KSDOT(x arguments)
 
-func multiply4By32KMinimax1SDOT(x arguments)
+func stream4By32KMinimaSDOT(x arguments)
 
-func multiply5By32KMinimax1SDOT(x arguments)
+func stream5By32KMinimaSDOT(x arguments)
 
-func multiply6By16Kx1SDOT(x arguments)
+func stream6By16KSDOT(x arguments)
 
-func multiply4By32Nonlinearx1SDOT(x arguments)
+func stream4By32NonlinearSDOT(x arguments)
 
-func multiply4By32KNonlinearx1SDOT(x arguments)
+func stream4By32KNonlinearSDOT(x arguments)
 
-func multiply4By16Uniformx1SDOT(x arguments)
+func stream4By16UniformSDOT(x arguments)
 
-func multiply4By16UniformMinimax1SDOT(x arguments)
+func stream4By16UniformMinimaSDOT(x arguments)
 
-func multiply4By32Uniformx1SDOT(x arguments)
+func stream4By32UniformSDOT(x arguments)
 
-func multiply4By32UniformMinimax1SDOT(x arguments)
+func stream4By32UniformMinimaSDOT(x arguments)
 
-func multiply8By16Uniformx1SDOT(x arguments)
+func stream8By16UniformSDOT(x arguments)
 
-func multiply8By16UniformMinimax1SDOT(x arguments)
+func stream8By16UniformMinimaSDOT(x arguments)
 
-func multiply8By32Uniformx1SDOT(x arguments)
+func stream8By32UniformSDOT(x arguments)
 
-func multiply8By32UniformMinimax1SDOT(x arguments)
+func stream8By32UniformMinimaSDOT(x arguments)

@@ -92,72 +92,6 @@ l1:
 	BNE l1
 	RET
 
-TEXT ·multiplyF32x1NEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
-l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	MOVD arguments_aheadCount(R0), R12
-l3:
-	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	SUBS $1, R12
-	BNE l3
-	WORD $0x3dc00029 // ldr q9, [x1, #0]
-	WORD $0x3dc0042a // ldr q10, [x1, #16]
-	WORD $0x3dc00068 // ldr q8, [x3, #0]
-	WORD $0x4f881120 // fmla v0.4s, v9.4s, v8.s[0]
-	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
-	WORD $0x3dc00829 // ldr q9, [x1, #32]
-	WORD $0x3dc00c2a // ldr q10, [x1, #48]
-	WORD $0x4fa81122 // fmla v2.4s, v9.4s, v8.s[1]
-	WORD $0x4fa81143 // fmla v3.4s, v10.4s, v8.s[1]
-	WORD $0x3dc01029 // ldr q9, [x1, #64]
-	WORD $0x3dc0142a // ldr q10, [x1, #80]
-	WORD $0x4f881924 // fmla v4.4s, v9.4s, v8.s[2]
-	WORD $0x4f881945 // fmla v5.4s, v10.4s, v8.s[2]
-	WORD $0x3dc01829 // ldr q9, [x1, #96]
-	WORD $0x3dc01c2a // ldr q10, [x1, #112]
-	WORD $0x4fa81926 // fmla v6.4s, v9.4s, v8.s[3]
-	WORD $0x4fa81947 // fmla v7.4s, v10.4s, v8.s[3]
-	ADD $16, R3
-	ADD $128, R1
-	SUBS $1, R11
-	BNE l2
-	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
-	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
-	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
-	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
-	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
-	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
-	SUBS $1, R10
-	BNE l1
-	RET
-
 TEXT ·multiplyF32x2NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD arguments_a(R0), R4
@@ -654,65 +588,99 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·multiplyF16x1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·streamF32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	WORD $0xf98080c0 // prfm pldl1keep, [x6, #256]
+	WORD $0xf980a0c0 // prfm pldl1keep, [x6, #320]
+	WORD $0xf980c0c0 // prfm pldl1keep, [x6, #384]
+	WORD $0xf980e0c0 // prfm pldl1keep, [x6, #448]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	MOVD arguments_aheadCount(R0), R12
-l3:
-	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	SUBS $1, R12
-	BNE l3
-	WORD $0xfd400029 // ldr d9, [x1, #0]
-	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
-	WORD $0xfd40042a // ldr d10, [x1, #8]
-	WORD $0x0e21794a // fcvtl v10.4s, v10.4h
-	WORD $0x3dc00068 // ldr q8, [x3, #0]
-	WORD $0x4f881120 // fmla v0.4s, v9.4s, v8.s[0]
-	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
-	WORD $0xfd400829 // ldr d9, [x1, #16]
-	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
-	WORD $0xfd400c2a // ldr d10, [x1, #24]
-	WORD $0x0e21794a // fcvtl v10.4s, v10.4h
-	WORD $0x4fa81122 // fmla v2.4s, v9.4s, v8.s[1]
-	WORD $0x4fa81143 // fmla v3.4s, v10.4s, v8.s[1]
-	WORD $0xfd401029 // ldr d9, [x1, #32]
-	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
-	WORD $0xfd40142a // ldr d10, [x1, #40]
-	WORD $0x0e21794a // fcvtl v10.4s, v10.4h
-	WORD $0x4f881924 // fmla v4.4s, v9.4s, v8.s[2]
-	WORD $0x4f881945 // fmla v5.4s, v10.4s, v8.s[2]
-	WORD $0xfd401829 // ldr d9, [x1, #48]
-	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
-	WORD $0xfd401c2a // ldr d10, [x1, #56]
-	WORD $0x0e21794a // fcvtl v10.4s, v10.4h
-	WORD $0x4fa81926 // fmla v6.4s, v9.4s, v8.s[3]
-	WORD $0x4fa81947 // fmla v7.4s, v10.4s, v8.s[3]
-	ADD $16, R3
-	ADD $64, R1
-	SUBS $1, R11
-	BNE l2
-	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
-	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
-	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
-	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
+	WORD $0x3dc00025 // ldr q5, [x1, #0]
+	WORD $0x3dc00426 // ldr q6, [x1, #16]
+	WORD $0x3dc00064 // ldr q4, [x3, #0]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0x3dc00825 // ldr q5, [x1, #32]
+	WORD $0x3dc00c26 // ldr q6, [x1, #48]
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0x3dc01025 // ldr q5, [x1, #64]
+	WORD $0x3dc01426 // ldr q6, [x1, #80]
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0x3dc01825 // ldr q5, [x1, #96]
+	WORD $0x3dc01c26 // ldr q6, [x1, #112]
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
+	WORD $0x3dc02025 // ldr q5, [x1, #128]
+	WORD $0x3dc02426 // ldr q6, [x1, #144]
+	WORD $0x3dc00464 // ldr q4, [x3, #16]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0x3dc02825 // ldr q5, [x1, #160]
+	WORD $0x3dc02c26 // ldr q6, [x1, #176]
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0x3dc03025 // ldr q5, [x1, #192]
+	WORD $0x3dc03426 // ldr q6, [x1, #208]
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0x3dc03825 // ldr q5, [x1, #224]
+	WORD $0x3dc03c26 // ldr q6, [x1, #240]
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
+	WORD $0x3dc04025 // ldr q5, [x1, #256]
+	WORD $0x3dc04426 // ldr q6, [x1, #272]
+	WORD $0x3dc00864 // ldr q4, [x3, #32]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0x3dc04825 // ldr q5, [x1, #288]
+	WORD $0x3dc04c26 // ldr q6, [x1, #304]
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0x3dc05025 // ldr q5, [x1, #320]
+	WORD $0x3dc05426 // ldr q6, [x1, #336]
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0x3dc05825 // ldr q5, [x1, #352]
+	WORD $0x3dc05c26 // ldr q6, [x1, #368]
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
+	WORD $0x3dc06025 // ldr q5, [x1, #384]
+	WORD $0x3dc06426 // ldr q6, [x1, #400]
+	WORD $0x3dc00c64 // ldr q4, [x3, #48]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0x3dc06825 // ldr q5, [x1, #416]
+	WORD $0x3dc06c26 // ldr q6, [x1, #432]
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0x3dc07025 // ldr q5, [x1, #448]
+	WORD $0x3dc07426 // ldr q6, [x1, #464]
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0x3dc07825 // ldr q5, [x1, #480]
+	WORD $0x3dc07c26 // ldr q6, [x1, #496]
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
 	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
 	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
 	WORD $0x3dc000be // ldr q30, [x5, #0]
@@ -721,9 +689,68 @@ l3:
 	WORD $0x3dc004be // ldr q30, [x5, #16]
 	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
 	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
 	ADD $1088, R5
+	SUBS $1, R11
+	BNE l2
+	ADD $512, R7
+	ADD $64, R3
+	SUBS $1, R10
+	BNE l1
+	RET
+
+TEXT ·streamQuadF32NEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
+l1:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x3dc00025 // ldr q5, [x1, #0]
+	WORD $0x3dc00426 // ldr q6, [x1, #16]
+	WORD $0x3dc00064 // ldr q4, [x3, #0]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0x3dc00825 // ldr q5, [x1, #32]
+	WORD $0x3dc00c26 // ldr q6, [x1, #48]
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0x3dc01025 // ldr q5, [x1, #64]
+	WORD $0x3dc01426 // ldr q6, [x1, #80]
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0x3dc01825 // ldr q5, [x1, #96]
+	WORD $0x3dc01c26 // ldr q6, [x1, #112]
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
+	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
+	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
+	WORD $0x3dc000be // ldr q30, [x5, #0]
+	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
+	WORD $0x3d8000a0 // str q0, [x5, #0]
+	WORD $0x3dc004be // ldr q30, [x5, #16]
+	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
+	WORD $0x3d8004a1 // str q1, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
+	SUBS $1, R11
+	BNE l2
+	ADD $128, R7
+	ADD $16, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -1256,67 +1283,127 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·multiplyBF16x1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·streamF16NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $4294901760, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	MOVD arguments_aheadCount(R0), R12
-l3:
-	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	SUBS $1, R12
-	BNE l3
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4f3057c9 // shl v9.4s, v30.4s, #16
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4f3057ca // shl v10.4s, v30.4s, #16
-	WORD $0x3dc00068 // ldr q8, [x3, #0]
-	WORD $0x4f881120 // fmla v0.4s, v9.4s, v8.s[0]
-	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4fa81122 // fmla v2.4s, v9.4s, v8.s[1]
-	WORD $0x4fa81143 // fmla v3.4s, v10.4s, v8.s[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4f3057c9 // shl v9.4s, v30.4s, #16
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4f3057ca // shl v10.4s, v30.4s, #16
-	WORD $0x4f881924 // fmla v4.4s, v9.4s, v8.s[2]
-	WORD $0x4f881945 // fmla v5.4s, v10.4s, v8.s[2]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4fa81926 // fmla v6.4s, v9.4s, v8.s[3]
-	WORD $0x4fa81947 // fmla v7.4s, v10.4s, v8.s[3]
-	ADD $16, R3
-	ADD $64, R1
-	SUBS $1, R11
-	BNE l2
-	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
-	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
-	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
-	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
+	WORD $0xfd400025 // ldr d5, [x1, #0]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd400426 // ldr d6, [x1, #8]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x3dc00064 // ldr q4, [x3, #0]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xfd400825 // ldr d5, [x1, #16]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd400c26 // ldr d6, [x1, #24]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0xfd401025 // ldr d5, [x1, #32]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd401426 // ldr d6, [x1, #40]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0xfd401825 // ldr d5, [x1, #48]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd401c26 // ldr d6, [x1, #56]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
+	WORD $0xfd402025 // ldr d5, [x1, #64]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd402426 // ldr d6, [x1, #72]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x3dc00464 // ldr q4, [x3, #16]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xfd402825 // ldr d5, [x1, #80]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd402c26 // ldr d6, [x1, #88]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0xfd403025 // ldr d5, [x1, #96]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd403426 // ldr d6, [x1, #104]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0xfd403825 // ldr d5, [x1, #112]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd403c26 // ldr d6, [x1, #120]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
+	WORD $0xfd404025 // ldr d5, [x1, #128]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd404426 // ldr d6, [x1, #136]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x3dc00864 // ldr q4, [x3, #32]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xfd404825 // ldr d5, [x1, #144]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd404c26 // ldr d6, [x1, #152]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0xfd405025 // ldr d5, [x1, #160]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd405426 // ldr d6, [x1, #168]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0xfd405825 // ldr d5, [x1, #176]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd405c26 // ldr d6, [x1, #184]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
+	WORD $0xfd406025 // ldr d5, [x1, #192]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd406426 // ldr d6, [x1, #200]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x3dc00c64 // ldr q4, [x3, #48]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xfd406825 // ldr d5, [x1, #208]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd406c26 // ldr d6, [x1, #216]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0xfd407025 // ldr d5, [x1, #224]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd407426 // ldr d6, [x1, #232]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0xfd407825 // ldr d5, [x1, #240]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd407c26 // ldr d6, [x1, #248]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
 	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
 	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
 	WORD $0x3dc000be // ldr q30, [x5, #0]
@@ -1325,9 +1412,75 @@ l3:
 	WORD $0x3dc004be // ldr q30, [x5, #16]
 	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
 	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
 	ADD $1088, R5
+	SUBS $1, R11
+	BNE l2
+	ADD $256, R7
+	ADD $64, R3
+	SUBS $1, R10
+	BNE l1
+	RET
+
+TEXT ·streamQuadF16NEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
+l1:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0xfd400025 // ldr d5, [x1, #0]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd400426 // ldr d6, [x1, #8]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x3dc00064 // ldr q4, [x3, #0]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xfd400825 // ldr d5, [x1, #16]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd400c26 // ldr d6, [x1, #24]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0xfd401025 // ldr d5, [x1, #32]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd401426 // ldr d6, [x1, #40]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0xfd401825 // ldr d5, [x1, #48]
+	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
+	WORD $0xfd401c26 // ldr d6, [x1, #56]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
+	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
+	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
+	WORD $0x3dc000be // ldr q30, [x5, #0]
+	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
+	WORD $0x3d8000a0 // str q0, [x5, #0]
+	WORD $0x3dc004be // ldr q30, [x5, #16]
+	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
+	WORD $0x3d8004a1 // str q1, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
+	SUBS $1, R11
+	BNE l2
+	ADD $64, R7
+	ADD $16, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -1864,6 +2017,212 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $8704, R5
+	SUBS $1, R10
+	BNE l1
+	RET
+
+TEXT ·streamBF16NEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $4294901760, R9
+	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
+l1:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4f3057c5 // shl v5.4s, v30.4s, #16
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4f3057c6 // shl v6.4s, v30.4s, #16
+	WORD $0x3dc00064 // ldr q4, [x3, #0]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4f3057c5 // shl v5.4s, v30.4s, #16
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4f3057c6 // shl v6.4s, v30.4s, #16
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4f3057c5 // shl v5.4s, v30.4s, #16
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4f3057c6 // shl v6.4s, v30.4s, #16
+	WORD $0x3dc00464 // ldr q4, [x3, #16]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4f3057c5 // shl v5.4s, v30.4s, #16
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4f3057c6 // shl v6.4s, v30.4s, #16
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4f3057c5 // shl v5.4s, v30.4s, #16
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4f3057c6 // shl v6.4s, v30.4s, #16
+	WORD $0x3dc00864 // ldr q4, [x3, #32]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x4f3057c5 // shl v5.4s, v30.4s, #16
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x4f3057c6 // shl v6.4s, v30.4s, #16
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
+	WORD $0x3dc0303e // ldr q30, [x1, #192]
+	WORD $0x4f3057c5 // shl v5.4s, v30.4s, #16
+	WORD $0x3dc0343e // ldr q30, [x1, #208]
+	WORD $0x4f3057c6 // shl v6.4s, v30.4s, #16
+	WORD $0x3dc00c64 // ldr q4, [x3, #48]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0x3dc0303e // ldr q30, [x1, #192]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0343e // ldr q30, [x1, #208]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0x3dc0383e // ldr q30, [x1, #224]
+	WORD $0x4f3057c5 // shl v5.4s, v30.4s, #16
+	WORD $0x3dc03c3e // ldr q30, [x1, #240]
+	WORD $0x4f3057c6 // shl v6.4s, v30.4s, #16
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0x3dc0383e // ldr q30, [x1, #224]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc03c3e // ldr q30, [x1, #240]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
+	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
+	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
+	WORD $0x3dc000be // ldr q30, [x5, #0]
+	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
+	WORD $0x3d8000a0 // str q0, [x5, #0]
+	WORD $0x3dc004be // ldr q30, [x5, #16]
+	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
+	WORD $0x3d8004a1 // str q1, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
+	SUBS $1, R11
+	BNE l2
+	ADD $256, R7
+	ADD $64, R3
+	SUBS $1, R10
+	BNE l1
+	RET
+
+TEXT ·streamQuadBF16NEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $4294901760, R9
+	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
+l1:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4f3057c5 // shl v5.4s, v30.4s, #16
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4f3057c6 // shl v6.4s, v30.4s, #16
+	WORD $0x3dc00064 // ldr q4, [x3, #0]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4f3057c5 // shl v5.4s, v30.4s, #16
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4f3057c6 // shl v6.4s, v30.4s, #16
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
+	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
+	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
+	WORD $0x3dc000be // ldr q30, [x5, #0]
+	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
+	WORD $0x3d8000a0 // str q0, [x5, #0]
+	WORD $0x3dc004be // ldr q30, [x5, #16]
+	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
+	WORD $0x3d8004a1 // str q1, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
+	SUBS $1, R11
+	BNE l2
+	ADD $64, R7
+	ADD $16, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -2644,169 +3003,167 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·multiply4By32x1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
 	MOVD $3238002688, R9
 	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0xfd400024 // ldr d4, [x1, #0]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400425 // ldr d5, [x1, #8]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f861382 // fmla v2.4s, v28.4s, v6.s[0]
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x4f861383 // fmla v3.4s, v28.4s, v6.s[0]
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $144, R1
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $144, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -3833,171 +4190,169 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·multiply4By32Minimax1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0xfd400024 // ldr d4, [x1, #0]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400425 // ldr d5, [x1, #8]
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xfd400825 // ldr d5, [x1, #16]
 	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xfd400827 // ldr d7, [x1, #16]
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	WORD $0xfd400c28 // ldr d8, [x1, #24]
-	WORD $0x0e217908 // fcvtl v8.4s, v8.4h
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4f8610e2 // fmla v2.4s, v7.4s, v6.s[0]
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0x4f861103 // fmla v3.4s, v8.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $160, R1
+	WORD $0xfd400c26 // ldr d6, [x1, #24]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $160, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -4346,7 +4701,7 @@ l1:
 	BNE l1
 	RET
 
-TEXT ·multiply5By32x1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream5By32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $522133279, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
@@ -4360,195 +4715,193 @@ TEXT ·multiply5By32x1NEON(SB), NOSPLIT, $0-arguments__size
 	WORD $0x4e040d39 // dup v25.4s, w9
 	MOVD $3246391296, R9
 	WORD $0x4e040d38 // dup v24.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0b07c5 // ushr v5.16b, v30.16b, #5
+	WORD $0x6f0b07c3 // ushr v3.16b, v30.16b, #5
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0b07c6 // ushr v6.16b, v30.16b, #5
+	WORD $0x6f0b07c4 // ushr v4.16b, v30.16b, #5
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0907c5 // ushr v5.16b, v30.16b, #7
+	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e3b1ce7 // and v7.16b, v7.16b, v27.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0f07c7 // ushr v7.16b, v30.16b, #1
-	WORD $0x4e3a1ce7 // and v7.16b, v7.16b, v26.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0907c6 // ushr v6.16b, v30.16b, #7
+	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e3b1ce7 // and v7.16b, v7.16b, v27.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0f07c7 // ushr v7.16b, v30.16b, #1
-	WORD $0x4e3a1ce7 // and v7.16b, v7.16b, v26.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0a07c5 // ushr v5.16b, v30.16b, #6
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0d07c7 // ushr v7.16b, v30.16b, #3
-	WORD $0x4e391ce7 // and v7.16b, v7.16b, v25.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0a07c6 // ushr v6.16b, v30.16b, #6
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0d07c7 // ushr v7.16b, v30.16b, #3
-	WORD $0x4e391ce7 // and v7.16b, v7.16b, v25.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0xfd400024 // ldr d4, [x1, #0]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400425 // ldr d5, [x1, #8]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f861302 // fmla v2.4s, v24.4s, v6.s[0]
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x4f861303 // fmla v3.4s, v24.4s, v6.s[0]
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $176, R1
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841300 // fmla v0.4s, v24.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841301 // fmla v1.4s, v24.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $176, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -4689,7 +5042,7 @@ l1:
 	BNE l1
 	RET
 
-TEXT ·multiply5By32Minimax1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream5By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $522133279, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
@@ -4701,199 +5054,197 @@ TEXT ·multiply5By32Minimax1NEON(SB), NOSPLIT, $0-arguments__size
 	WORD $0x4e040d3a // dup v26.4s, w9
 	MOVD $471604252, R9
 	WORD $0x4e040d39 // dup v25.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0b07c5 // ushr v5.16b, v30.16b, #5
+	WORD $0x6f0b07c3 // ushr v3.16b, v30.16b, #5
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0b07c6 // ushr v6.16b, v30.16b, #5
+	WORD $0x6f0b07c4 // ushr v4.16b, v30.16b, #5
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0907c5 // ushr v5.16b, v30.16b, #7
+	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e3b1ce7 // and v7.16b, v7.16b, v27.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0f07c7 // ushr v7.16b, v30.16b, #1
-	WORD $0x4e3a1ce7 // and v7.16b, v7.16b, v26.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0907c6 // ushr v6.16b, v30.16b, #7
+	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e3b1ce7 // and v7.16b, v7.16b, v27.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0f07c7 // ushr v7.16b, v30.16b, #1
-	WORD $0x4e3a1ce7 // and v7.16b, v7.16b, v26.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0a07c5 // ushr v5.16b, v30.16b, #6
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0d07c7 // ushr v7.16b, v30.16b, #3
-	WORD $0x4e391ce7 // and v7.16b, v7.16b, v25.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0a07c6 // ushr v6.16b, v30.16b, #6
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
 	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0d07c7 // ushr v7.16b, v30.16b, #3
-	WORD $0x4e391ce7 // and v7.16b, v7.16b, v25.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0xfd400024 // ldr d4, [x1, #0]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400425 // ldr d5, [x1, #8]
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xfd400825 // ldr d5, [x1, #16]
 	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xfd400827 // ldr d7, [x1, #16]
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	WORD $0xfd400c28 // ldr d8, [x1, #24]
-	WORD $0x0e217908 // fcvtl v8.4s, v8.4h
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4f8610e2 // fmla v2.4s, v7.4s, v6.s[0]
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0x4f861103 // fmla v3.4s, v8.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $192, R1
+	WORD $0xfd400c26 // ldr d6, [x1, #24]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $192, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -4968,166 +5319,164 @@ l1:
 	BNE l1
 	RET
 
-TEXT ·multiply8By32x1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream8By32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $2155905152, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	WORD $0xf98080c0 // prfm pldl1keep, [x6, #256]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0xf9886020 // prfm pldl1keep, [x1, #4288]
-	WORD $0xf9888020 // prfm pldl1keep, [x1, #4352]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc00826 // ldr q6, [x1, #32]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x3dc00423 // ldr q3, [x1, #16]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00824 // ldr q4, [x1, #32]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc01026 // ldr q6, [x1, #64]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc00c23 // ldr q3, [x1, #48]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01024 // ldr q4, [x1, #64]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc01425 // ldr q5, [x1, #80]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc01826 // ldr q6, [x1, #96]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc01423 // ldr q3, [x1, #80]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01824 // ldr q4, [x1, #96]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc01c25 // ldr q5, [x1, #112]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc02026 // ldr q6, [x1, #128]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc01c23 // ldr q3, [x1, #112]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02024 // ldr q4, [x1, #128]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc02425 // ldr q5, [x1, #144]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc02826 // ldr q6, [x1, #160]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc02423 // ldr q3, [x1, #144]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02824 // ldr q4, [x1, #160]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc02c25 // ldr q5, [x1, #176]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc03026 // ldr q6, [x1, #192]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc02c23 // ldr q3, [x1, #176]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03024 // ldr q4, [x1, #192]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc03425 // ldr q5, [x1, #208]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc03826 // ldr q6, [x1, #224]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc03423 // ldr q3, [x1, #208]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03824 // ldr q4, [x1, #224]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc03c25 // ldr q5, [x1, #240]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc04026 // ldr q6, [x1, #256]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc03c23 // ldr q3, [x1, #240]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc04024 // ldr q4, [x1, #256]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0xfd400024 // ldr d4, [x1, #0]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400425 // ldr d5, [x1, #8]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $272, R1
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $272, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -6091,249 +6440,263 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·multiply2By16KMinimax1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream2By16KMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $50529027, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
 	MOVD $15, R9
 	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD $8, R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0e07c3 // ushr v3.16b, v30.16b, #2
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0e07c4 // ushr v4.16b, v30.16b, #2
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400042 // ldr d2, [x2, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0xfd400443 // ldr d3, [x2, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400824 // ldr d4, [x1, #16]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400c25 // ldr d5, [x1, #24]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	ADD $32, R1
-	MOVD $8, R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00868 // ldr q8, [x3, #32]
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0e07c9 // ushr v9.16b, v30.16b, #2
-	WORD $0x4e3d1d29 // and v9.16b, v9.16b, v29.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0e07ca // ushr v10.16b, v30.16b, #2
-	WORD $0x4e3d1d4a // and v10.16b, v10.16b, v29.16b
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3d1d29 // and v9.16b, v9.16b, v29.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4e3d1d4a // and v10.16b, v10.16b, v29.16b
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07c9 // ushr v9.16b, v30.16b, #6
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0xbd404028 // ldr s8, [x1, #64]
+	WORD $0xbd404024 // ldr s4, [x1, #64]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x4e3c1c84 // and v4.16b, v4.16b, v28.16b
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd404425 // ldr s5, [x1, #68]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xfd400c46 // ldr d6, [x2, #24]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0xbd404027 // ldr s7, [x1, #64]
+	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
+	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
+	WORD $0xbd404428 // ldr s8, [x1, #68]
 	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
 	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
 	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e22dd08 // fmul v8.4s, v8.4s, v2.4s
-	WORD $0xbd404429 // ldr s9, [x1, #68]
-	WORD $0x0f08a529 // sxtl v9.8h, v9.8b
-	WORD $0x0f10a529 // sxtl v9.4s, v9.4h
-	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
-	WORD $0xbd40402b // ldr s11, [x1, #64]
-	WORD $0x0f08a56b // sxtl v11.8h, v11.8b
-	WORD $0x0f10a56b // sxtl v11.4s, v11.4h
-	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
-	WORD $0x4e3c1d6b // and v11.16b, v11.16b, v28.16b
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x6e24dd6b // fmul v11.4s, v11.4s, v4.4s
-	WORD $0xbd40442c // ldr s12, [x1, #68]
-	WORD $0x0f08a58c // sxtl v12.8h, v12.8b
-	WORD $0x0f10a58c // sxtl v12.4s, v12.4h
-	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
-	WORD $0x4e3c1d8c // and v12.16b, v12.16b, v28.16b
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x6e25dd8c // fmul v12.4s, v12.4s, v5.4s
-	WORD $0xbd40046a // ldr s10, [x3, #4]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
+	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
+	WORD $0xbd400462 // ldr s2, [x3, #4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0e07c3 // ushr v3.16b, v30.16b, #2
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0e07c4 // ushr v4.16b, v30.16b, #2
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400042 // ldr d2, [x2, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400443 // ldr d3, [x2, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xbd404824 // ldr s4, [x1, #72]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x4e3c1c84 // and v4.16b, v4.16b, v28.16b
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd404c25 // ldr s5, [x1, #76]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xfd400c46 // ldr d6, [x2, #24]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0xbd404827 // ldr s7, [x1, #72]
+	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
+	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a10c0 // fmla v0.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e1 // fmla v1.4s, v7.4s, v10.s[0]
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00c68 // ldr q8, [x3, #48]
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0e07c9 // ushr v9.16b, v30.16b, #2
-	WORD $0x4e3d1d29 // and v9.16b, v9.16b, v29.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0e07ca // ushr v10.16b, v30.16b, #2
-	WORD $0x4e3d1d4a // and v10.16b, v10.16b, v29.16b
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3d1d29 // and v9.16b, v9.16b, v29.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4e3d1d4a // and v10.16b, v10.16b, v29.16b
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0a07c9 // ushr v9.16b, v30.16b, #6
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0xbd404828 // ldr s8, [x1, #72]
+	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
+	WORD $0xbd404c28 // ldr s8, [x1, #76]
 	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
 	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
 	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e22dd08 // fmul v8.4s, v8.4s, v2.4s
-	WORD $0xbd404c29 // ldr s9, [x1, #76]
-	WORD $0x0f08a529 // sxtl v9.8h, v9.8b
-	WORD $0x0f10a529 // sxtl v9.4s, v9.4h
-	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
-	WORD $0xbd40482b // ldr s11, [x1, #72]
-	WORD $0x0f08a56b // sxtl v11.8h, v11.8b
-	WORD $0x0f10a56b // sxtl v11.4s, v11.4h
-	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
-	WORD $0x4e3c1d6b // and v11.16b, v11.16b, v28.16b
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x6e24dd6b // fmul v11.4s, v11.4s, v4.4s
-	WORD $0xbd404c2c // ldr s12, [x1, #76]
-	WORD $0x0f08a58c // sxtl v12.8h, v12.8b
-	WORD $0x0f10a58c // sxtl v12.4s, v12.4h
-	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
-	WORD $0x4e3c1d8c // and v12.16b, v12.16b, v28.16b
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x6e25dd8c // fmul v12.4s, v12.4s, v5.4s
-	WORD $0xbd40086a // ldr s10, [x3, #8]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a10c0 // fmla v0.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e1 // fmla v1.4s, v7.4s, v10.s[0]
-	ADD $64, R3
-	ADD $80, R1
+	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
+	WORD $0xbd400862 // ldr s2, [x3, #8]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $80, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -7441,7 +7804,7 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·multiply3By16Kx1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream3By16KNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $117901063, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
@@ -7451,221 +7814,231 @@ TEXT ·multiply3By16Kx1NEON(SB), NOSPLIT, $0-arguments__size
 	WORD $0x4e040d3b // dup v27.4s, w9
 	MOVD $101058054, R9
 	WORD $0x4e040d3a // dup v26.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $16, R7
+	MOVD $8, R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0d07c3 // ushr v3.16b, v30.16b, #3
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0d07c3 // ushr v3.16b, v30.16b, #3
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400042 // ldr d2, [x2, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0xfd400443 // ldr d3, [x2, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	ADD $16, R1
-	MOVD $8, R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x3dc00866 // ldr q6, [x3, #32]
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0d07c7 // ushr v7.16b, v30.16b, #3
-	WORD $0x4e3d1ce7 // and v7.16b, v7.16b, v29.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0d07c8 // ushr v8.16b, v30.16b, #3
-	WORD $0x4e3d1d08 // and v8.16b, v8.16b, v29.16b
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0d07c7 // ushr v7.16b, v30.16b, #3
-	WORD $0x4e3d1ce7 // and v7.16b, v7.16b, v29.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0d07c8 // ushr v8.16b, v30.16b, #3
-	WORD $0x4e3d1d08 // and v8.16b, v8.16b, v29.16b
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0xbd406026 // ldr s6, [x1, #96]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd406427 // ldr s7, [x1, #100]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400468 // ldr s8, [x3, #4]
+	WORD $0xbd406024 // ldr s4, [x1, #96]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd406425 // ldr s5, [x1, #100]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4f881385 // fmla v5.4s, v28.4s, v8.s[0]
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0xbd400c68 // ldr s8, [x3, #12]
-	WORD $0x4f881080 // fmla v0.4s, v4.4s, v8.s[0]
-	WORD $0x4f8810a1 // fmla v1.4s, v5.4s, v8.s[0]
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xbd400462 // ldr s2, [x3, #4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x3dc00c66 // ldr q6, [x3, #48]
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0d07c7 // ushr v7.16b, v30.16b, #3
-	WORD $0x4e3d1ce7 // and v7.16b, v7.16b, v29.16b
+	WORD $0x6f0d07c3 // ushr v3.16b, v30.16b, #3
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0d07c8 // ushr v8.16b, v30.16b, #3
-	WORD $0x4e3d1d08 // and v8.16b, v8.16b, v29.16b
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07c7 // ushr v7.16b, v30.16b, #6
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3b1d29 // and v9.16b, v9.16b, v27.16b
-	WORD $0x4ea91ce7 // orr v7.16b, v7.16b, v9.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07c8 // ushr v8.16b, v30.16b, #6
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3b1d29 // and v9.16b, v9.16b, v27.16b
-	WORD $0x4ea91d08 // orr v8.16b, v8.16b, v9.16b
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0907c7 // ushr v7.16b, v30.16b, #7
+	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0b07c9 // ushr v9.16b, v30.16b, #5
-	WORD $0x4e3a1d29 // and v9.16b, v9.16b, v26.16b
-	WORD $0x4ea91ce7 // orr v7.16b, v7.16b, v9.16b
+	WORD $0x6f0b07c5 // ushr v5.16b, v30.16b, #5
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0907c8 // ushr v8.16b, v30.16b, #7
+	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0b07c9 // ushr v9.16b, v30.16b, #5
-	WORD $0x4e3a1d29 // and v9.16b, v9.16b, v26.16b
-	WORD $0x4ea91d08 // orr v8.16b, v8.16b, v9.16b
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x6f0b07c5 // ushr v5.16b, v30.16b, #5
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0xbd406826 // ldr s6, [x1, #104]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd406c27 // ldr s7, [x1, #108]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400868 // ldr s8, [x3, #8]
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400042 // ldr d2, [x2, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400443 // ldr d3, [x2, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xbd406824 // ldr s4, [x1, #104]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd406c25 // ldr s5, [x1, #108]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4f881385 // fmla v5.4s, v28.4s, v8.s[0]
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0xbd400c68 // ldr s8, [x3, #12]
-	WORD $0x4f881080 // fmla v0.4s, v4.4s, v8.s[0]
-	WORD $0x4f8810a1 // fmla v1.4s, v5.4s, v8.s[0]
-	ADD $64, R3
-	ADD $112, R1
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xbd400862 // ldr s2, [x3, #8]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $112, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -8007,196 +8380,198 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·multiply4By32KMinimax1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By32KMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD $8, R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400042 // ldr d2, [x2, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0xfd400443 // ldr d3, [x2, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400824 // ldr d4, [x1, #16]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400c25 // ldr d5, [x1, #24]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	ADD $32, R1
-	MOVD $8, R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00868 // ldr q8, [x3, #32]
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00c68 // ldr q8, [x3, #48]
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0xbd408028 // ldr s8, [x1, #128]
+	WORD $0xbd408024 // ldr s4, [x1, #128]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd408425 // ldr s5, [x1, #132]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xfd400c46 // ldr d6, [x2, #24]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0xbd408827 // ldr s7, [x1, #136]
+	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
+	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
+	WORD $0xbd408c28 // ldr s8, [x1, #140]
 	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
 	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e22dd08 // fmul v8.4s, v8.4s, v2.4s
-	WORD $0xbd408429 // ldr s9, [x1, #132]
-	WORD $0x0f08a529 // sxtl v9.8h, v9.8b
-	WORD $0x0f10a529 // sxtl v9.4s, v9.4h
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
-	WORD $0xbd40882b // ldr s11, [x1, #136]
-	WORD $0x0f08a56b // sxtl v11.8h, v11.8b
-	WORD $0x0f10a56b // sxtl v11.4s, v11.4h
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x6e24dd6b // fmul v11.4s, v11.4s, v4.4s
-	WORD $0xbd408c2c // ldr s12, [x1, #140]
-	WORD $0x0f08a58c // sxtl v12.8h, v12.8b
-	WORD $0x0f10a58c // sxtl v12.4s, v12.4h
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x6e25dd8c // fmul v12.4s, v12.4s, v5.4s
-	WORD $0xbd40006a // ldr s10, [x3, #0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a10c0 // fmla v0.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e1 // fmla v1.4s, v7.4s, v10.s[0]
-	ADD $64, R3
-	ADD $144, R1
+	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
+	WORD $0xbd400062 // ldr s2, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $144, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -8362,7 +8737,7 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·multiply5By32KMinimax1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream5By32KMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $522133279, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
@@ -8374,224 +8749,226 @@ TEXT ·multiply5By32KMinimax1NEON(SB), NOSPLIT, $0-arguments__size
 	WORD $0x4e040d3a // dup v26.4s, w9
 	MOVD $471604252, R9
 	WORD $0x4e040d39 // dup v25.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD $8, R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0b07c3 // ushr v3.16b, v30.16b, #5
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0b07c4 // ushr v4.16b, v30.16b, #5
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400042 // ldr d2, [x2, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0xfd400443 // ldr d3, [x2, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400824 // ldr d4, [x1, #16]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400c25 // ldr d5, [x1, #24]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	ADD $32, R1
-	MOVD $8, R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00868 // ldr q8, [x3, #32]
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00c68 // ldr q8, [x3, #48]
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0b07c9 // ushr v9.16b, v30.16b, #5
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0e07cb // ushr v11.16b, v30.16b, #2
-	WORD $0x4e3c1d6b // and v11.16b, v11.16b, v28.16b
-	WORD $0x4eab1d29 // orr v9.16b, v9.16b, v11.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0b07ca // ushr v10.16b, v30.16b, #5
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0e07cb // ushr v11.16b, v30.16b, #2
-	WORD $0x4e3c1d6b // and v11.16b, v11.16b, v28.16b
-	WORD $0x4eab1d4a // orr v10.16b, v10.16b, v11.16b
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0907c9 // ushr v9.16b, v30.16b, #7
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
-	WORD $0x4e3b1d6b // and v11.16b, v11.16b, v27.16b
-	WORD $0x4eab1d29 // orr v9.16b, v9.16b, v11.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0f07cb // ushr v11.16b, v30.16b, #1
-	WORD $0x4e3a1d6b // and v11.16b, v11.16b, v26.16b
-	WORD $0x4eab1d29 // orr v9.16b, v9.16b, v11.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0907ca // ushr v10.16b, v30.16b, #7
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
-	WORD $0x4e3b1d6b // and v11.16b, v11.16b, v27.16b
-	WORD $0x4eab1d4a // orr v10.16b, v10.16b, v11.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0f07cb // ushr v11.16b, v30.16b, #1
-	WORD $0x4e3a1d6b // and v11.16b, v11.16b, v26.16b
-	WORD $0x4eab1d4a // orr v10.16b, v10.16b, v11.16b
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0a07c9 // ushr v9.16b, v30.16b, #6
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0d07cb // ushr v11.16b, v30.16b, #3
-	WORD $0x4e391d6b // and v11.16b, v11.16b, v25.16b
-	WORD $0x4eab1d29 // orr v9.16b, v9.16b, v11.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0d07cb // ushr v11.16b, v30.16b, #3
-	WORD $0x4e391d6b // and v11.16b, v11.16b, v25.16b
-	WORD $0x4eab1d4a // orr v10.16b, v10.16b, v11.16b
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0xbd40a028 // ldr s8, [x1, #160]
+	WORD $0xbd40a024 // ldr s4, [x1, #160]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd40a425 // ldr s5, [x1, #164]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xfd400c46 // ldr d6, [x2, #24]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0xbd40a827 // ldr s7, [x1, #168]
+	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
+	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
+	WORD $0xbd40ac28 // ldr s8, [x1, #172]
 	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
 	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e22dd08 // fmul v8.4s, v8.4s, v2.4s
-	WORD $0xbd40a429 // ldr s9, [x1, #164]
-	WORD $0x0f08a529 // sxtl v9.8h, v9.8b
-	WORD $0x0f10a529 // sxtl v9.4s, v9.4h
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
-	WORD $0xbd40a82b // ldr s11, [x1, #168]
-	WORD $0x0f08a56b // sxtl v11.8h, v11.8b
-	WORD $0x0f10a56b // sxtl v11.4s, v11.4h
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x6e24dd6b // fmul v11.4s, v11.4s, v4.4s
-	WORD $0xbd40ac2c // ldr s12, [x1, #172]
-	WORD $0x0f08a58c // sxtl v12.8h, v12.8b
-	WORD $0x0f10a58c // sxtl v12.4s, v12.4h
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x6e25dd8c // fmul v12.4s, v12.4s, v5.4s
-	WORD $0xbd40006a // ldr s10, [x3, #0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a10c0 // fmla v0.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e1 // fmla v1.4s, v7.4s, v10.s[0]
-	ADD $64, R3
-	ADD $176, R1
+	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
+	WORD $0xbd400062 // ldr s2, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $176, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -8747,7 +9124,7 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·multiply6By16Kx1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream6By16KNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $1061109567, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
@@ -8757,233 +9134,243 @@ TEXT ·multiply6By16Kx1NEON(SB), NOSPLIT, $0-arguments__size
 	WORD $0x4e040d3b // dup v27.4s, w9
 	MOVD $808464432, R9
 	WORD $0x4e040d3a // dup v26.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $16, R7
+	MOVD $8, R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400042 // ldr d2, [x2, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0xfd400443 // ldr d3, [x2, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	ADD $16, R1
-	MOVD $8, R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0xf9886020 // prfm pldl1keep, [x1, #4288]
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x3dc00866 // ldr q6, [x3, #32]
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0xbd40c026 // ldr s6, [x1, #192]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd40c427 // ldr s7, [x1, #196]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400468 // ldr s8, [x3, #4]
+	WORD $0xbd40c024 // ldr s4, [x1, #192]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd40c425 // ldr s5, [x1, #196]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4f881385 // fmla v5.4s, v28.4s, v8.s[0]
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0xbd400c68 // ldr s8, [x3, #12]
-	WORD $0x4f881080 // fmla v0.4s, v4.4s, v8.s[0]
-	WORD $0x4f8810a1 // fmla v1.4s, v5.4s, v8.s[0]
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xbd400462 // ldr s2, [x3, #4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x3dc00c66 // ldr q6, [x3, #48]
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07c7 // ushr v7.16b, v30.16b, #6
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3b1d29 // and v9.16b, v9.16b, v27.16b
-	WORD $0x4ea91ce7 // orr v7.16b, v7.16b, v9.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0e07c9 // ushr v9.16b, v30.16b, #2
-	WORD $0x4e3a1d29 // and v9.16b, v9.16b, v26.16b
-	WORD $0x4ea91ce7 // orr v7.16b, v7.16b, v9.16b
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07c8 // ushr v8.16b, v30.16b, #6
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3b1d29 // and v9.16b, v9.16b, v27.16b
-	WORD $0x4ea91d08 // orr v8.16b, v8.16b, v9.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0e07c9 // ushr v9.16b, v30.16b, #2
-	WORD $0x4e3a1d29 // and v9.16b, v9.16b, v26.16b
-	WORD $0x4ea91d08 // orr v8.16b, v8.16b, v9.16b
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0a07c7 // ushr v7.16b, v30.16b, #6
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3b1d29 // and v9.16b, v9.16b, v27.16b
-	WORD $0x4ea91ce7 // orr v7.16b, v7.16b, v9.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0e07c9 // ushr v9.16b, v30.16b, #2
-	WORD $0x4e3a1d29 // and v9.16b, v9.16b, v26.16b
-	WORD $0x4ea91ce7 // orr v7.16b, v7.16b, v9.16b
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0a07c8 // ushr v8.16b, v30.16b, #6
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3b1d29 // and v9.16b, v9.16b, v27.16b
-	WORD $0x4ea91d08 // orr v8.16b, v8.16b, v9.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
 	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0e07c9 // ushr v9.16b, v30.16b, #2
-	WORD $0x4e3a1d29 // and v9.16b, v9.16b, v26.16b
-	WORD $0x4ea91d08 // orr v8.16b, v8.16b, v9.16b
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0xbd40c826 // ldr s6, [x1, #200]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd40cc27 // ldr s7, [x1, #204]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400868 // ldr s8, [x3, #8]
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400042 // ldr d2, [x2, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400443 // ldr d3, [x2, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xbd40c824 // ldr s4, [x1, #200]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd40cc25 // ldr s5, [x1, #204]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4f881385 // fmla v5.4s, v28.4s, v8.s[0]
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0xbd400c68 // ldr s8, [x3, #12]
-	WORD $0x4f881080 // fmla v0.4s, v4.4s, v8.s[0]
-	WORD $0x4f8810a1 // fmla v1.4s, v5.4s, v8.s[0]
-	ADD $64, R3
-	ADD $208, R1
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xbd400862 // ldr s2, [x3, #8]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $208, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -9096,7 +9483,7 @@ l1:
 	BNE l1
 	RET
 
-TEXT ·multiply4By32Nonlinearx1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By32NonlinearNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $-654466911485192063, R9
 	WORD $0x4e081d3d // ins v29.d[0], x9
@@ -9104,176 +9491,174 @@ TEXT ·multiply4By32Nonlinearx1NEON(SB), NOSPLIT, $0-arguments__size
 	WORD $0x4e181d3d // ins v29.d[1], x9
 	MOVD $252645135, R9
 	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1f85 // and v5.16b, v28.16b, v30.16b
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1f86 // and v6.16b, v28.16b, v30.16b
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1f85 // and v5.16b, v28.16b, v30.16b
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1f86 // and v6.16b, v28.16b, v30.16b
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1f85 // and v5.16b, v28.16b, v30.16b
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1f86 // and v6.16b, v28.16b, v30.16b
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1f85 // and v5.16b, v28.16b, v30.16b
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1f86 // and v6.16b, v28.16b, v30.16b
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0xfd400024 // ldr d4, [x1, #0]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400425 // ldr d5, [x1, #8]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $144, R1
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $144, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -9401,7 +9786,7 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·multiply4By32KNonlinearx1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By32KNonlinearNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $-654466911485192063, R9
 	WORD $0x4e081d3d // ins v29.d[0], x9
@@ -9409,191 +9794,193 @@ TEXT ·multiply4By32KNonlinearx1NEON(SB), NOSPLIT, $0-arguments__size
 	WORD $0x4e181d3d // ins v29.d[1], x9
 	MOVD $252645135, R9
 	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $16, R7
+	MOVD $8, R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0xfd400042 // ldr d2, [x2, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0xfd400443 // ldr d3, [x2, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	ADD $16, R1
-	MOVD $8, R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1f87 // and v7.16b, v28.16b, v30.16b
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1f88 // and v8.16b, v28.16b, v30.16b
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x3dc00866 // ldr q6, [x3, #32]
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1f87 // and v7.16b, v28.16b, v30.16b
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1f88 // and v8.16b, v28.16b, v30.16b
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1f87 // and v7.16b, v28.16b, v30.16b
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1f88 // and v8.16b, v28.16b, v30.16b
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x3dc00c66 // ldr q6, [x3, #48]
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1f87 // and v7.16b, v28.16b, v30.16b
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1f88 // and v8.16b, v28.16b, v30.16b
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0xbd408026 // ldr s6, [x1, #128]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd408427 // ldr s7, [x1, #132]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
+	WORD $0xbd408024 // ldr s4, [x1, #128]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd408425 // ldr s5, [x1, #132]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0xbd400c68 // ldr s8, [x3, #12]
-	WORD $0x4f881080 // fmla v0.4s, v4.4s, v8.s[0]
-	WORD $0x4f8810a1 // fmla v1.4s, v5.4s, v8.s[0]
-	ADD $64, R3
-	ADD $136, R1
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $136, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -9688,181 +10075,183 @@ l1:
 	BNE l1
 	RET
 
-TEXT ·multiply4By16Uniformx1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By16UniformNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
 	MOVD $3238002688, R9
 	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0xbd400466 // ldr s6, [x3, #4]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f861382 // fmla v2.4s, v28.4s, v6.s[0]
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x4f861383 // fmla v3.4s, v28.4s, v6.s[0]
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc00022 // ldr q2, [x1, #0]
+	WORD $0x3dc00423 // ldr q3, [x1, #16]
+	WORD $0xbd400464 // ldr s4, [x3, #4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc00824 // ldr q4, [x1, #32]
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	WORD $0xbd400866 // ldr s6, [x3, #8]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f861382 // fmla v2.4s, v28.4s, v6.s[0]
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x4f861383 // fmla v3.4s, v28.4s, v6.s[0]
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $192, R1
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc00822 // ldr q2, [x1, #32]
+	WORD $0x3dc00c23 // ldr q3, [x1, #48]
+	WORD $0xbd400864 // ldr s4, [x3, #8]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $192, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -9969,190 +10358,192 @@ l1:
 	BNE l1
 	RET
 
-TEXT ·multiply4By16UniformMinimax1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By16UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
 	MOVD $3238002688, R9
 	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0xf9886020 // prfm pldl1keep, [x1, #4288]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x3dc00827 // ldr q7, [x1, #32]
-	WORD $0x3dc00c28 // ldr q8, [x1, #48]
-	WORD $0xbd400466 // ldr s6, [x3, #4]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f861382 // fmla v2.4s, v28.4s, v6.s[0]
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4f8610e2 // fmla v2.4s, v7.4s, v6.s[0]
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x4f861383 // fmla v3.4s, v28.4s, v6.s[0]
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0x4f861103 // fmla v3.4s, v8.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc00022 // ldr q2, [x1, #0]
+	WORD $0x3dc00423 // ldr q3, [x1, #16]
+	WORD $0x3dc00825 // ldr q5, [x1, #32]
+	WORD $0x3dc00c26 // ldr q6, [x1, #48]
+	WORD $0xbd400464 // ldr s4, [x3, #4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0303e // ldr q30, [x1, #192]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0343e // ldr q30, [x1, #208]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0303e // ldr q30, [x1, #192]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0343e // ldr q30, [x1, #208]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0383e // ldr q30, [x1, #224]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc03c3e // ldr q30, [x1, #240]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0383e // ldr q30, [x1, #224]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc03c3e // ldr q30, [x1, #240]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc01024 // ldr q4, [x1, #64]
-	WORD $0x3dc01425 // ldr q5, [x1, #80]
-	WORD $0x3dc01827 // ldr q7, [x1, #96]
-	WORD $0x3dc01c28 // ldr q8, [x1, #112]
-	WORD $0xbd400866 // ldr s6, [x3, #8]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f861382 // fmla v2.4s, v28.4s, v6.s[0]
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4f8610e2 // fmla v2.4s, v7.4s, v6.s[0]
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x4f861383 // fmla v3.4s, v28.4s, v6.s[0]
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0x4f861103 // fmla v3.4s, v8.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $256, R1
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc01022 // ldr q2, [x1, #64]
+	WORD $0x3dc01423 // ldr q3, [x1, #80]
+	WORD $0x3dc01825 // ldr q5, [x1, #96]
+	WORD $0x3dc01c26 // ldr q6, [x1, #112]
+	WORD $0xbd400864 // ldr s4, [x3, #8]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $256, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -10250,174 +10641,173 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·multiply4By32Uniformx1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By32UniformNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
 	MOVD $3238002688, R9
 	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD arguments_chunks(R0), R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0x3dc00022 // ldr q2, [x1, #0]
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	ADD $32, R1
-	MOVD arguments_chunks(R0), R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x3dc00866 // ldr q6, [x3, #32]
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x3dc00c66 // ldr q6, [x3, #48]
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x4ea21c46 // orr v6.16b, v2.16b, v2.16b
-	WORD $0x4ea31c67 // orr v7.16b, v3.16b, v3.16b
-	WORD $0xbd400068 // ldr s8, [x3, #0]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4f881385 // fmla v5.4s, v28.4s, v8.s[0]
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0xbd400c68 // ldr s8, [x3, #12]
-	WORD $0x4f881080 // fmla v0.4s, v4.4s, v8.s[0]
-	WORD $0x4f8810a1 // fmla v1.4s, v5.4s, v8.s[0]
-	ADD $64, R3
-	ADD $128, R1
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc00042 // ldr q2, [x2, #0]
+	WORD $0x3dc00443 // ldr q3, [x2, #16]
+	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $128, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -10523,180 +10913,177 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·multiply4By32UniformMinimax1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By32UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
 	MOVD $3238002688, R9
 	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $64, R7
+	MOVD arguments_chunks(R0), R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0x3dc00022 // ldr q2, [x1, #0]
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x3dc00824 // ldr q4, [x1, #32]
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	ADD $64, R1
-	MOVD arguments_chunks(R0), R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00868 // ldr q8, [x3, #32]
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00c68 // ldr q8, [x3, #48]
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x4ea21c48 // orr v8.16b, v2.16b, v2.16b
-	WORD $0x4ea31c69 // orr v9.16b, v3.16b, v3.16b
-	WORD $0x4ea41c8b // orr v11.16b, v4.16b, v4.16b
-	WORD $0x4ea51cac // orr v12.16b, v5.16b, v5.16b
-	WORD $0xbd40006a // ldr s10, [x3, #0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4f8a1386 // fmla v6.4s, v28.4s, v10.s[0]
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x4f8a1387 // fmla v7.4s, v28.4s, v10.s[0]
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a10c0 // fmla v0.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e1 // fmla v1.4s, v7.4s, v10.s[0]
-	ADD $64, R3
-	ADD $128, R1
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc00042 // ldr q2, [x2, #0]
+	WORD $0x3dc00443 // ldr q3, [x2, #16]
+	WORD $0x3dc00845 // ldr q5, [x2, #32]
+	WORD $0x3dc00c46 // ldr q6, [x2, #48]
+	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $128, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -10773,175 +11160,177 @@ l1:
 	BNE l1
 	RET
 
-TEXT ·multiply8By16Uniformx1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream8By16UniformNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $2155905152, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	WORD $0xf98080c0 // prfm pldl1keep, [x6, #256]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0xf9886020 // prfm pldl1keep, [x1, #4288]
-	WORD $0xf9888020 // prfm pldl1keep, [x1, #4352]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x3dc01025 // ldr q5, [x1, #64]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc01426 // ldr q6, [x1, #80]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x3dc01023 // ldr q3, [x1, #64]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01424 // ldr q4, [x1, #80]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc01825 // ldr q5, [x1, #96]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc01c26 // ldr q6, [x1, #112]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc01823 // ldr q3, [x1, #96]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01c24 // ldr q4, [x1, #112]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc02025 // ldr q5, [x1, #128]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc02426 // ldr q6, [x1, #144]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc02023 // ldr q3, [x1, #128]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02424 // ldr q4, [x1, #144]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc02825 // ldr q5, [x1, #160]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc02c26 // ldr q6, [x1, #176]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc02823 // ldr q3, [x1, #160]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02c24 // ldr q4, [x1, #176]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x3dc03025 // ldr q5, [x1, #192]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc03426 // ldr q6, [x1, #208]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc00022 // ldr q2, [x1, #0]
+	WORD $0x3dc00423 // ldr q3, [x1, #16]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x3dc03023 // ldr q3, [x1, #192]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03424 // ldr q4, [x1, #208]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc03825 // ldr q5, [x1, #224]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc03c26 // ldr q6, [x1, #240]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc03823 // ldr q3, [x1, #224]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03c24 // ldr q4, [x1, #240]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc04025 // ldr q5, [x1, #256]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc04426 // ldr q6, [x1, #272]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc04023 // ldr q3, [x1, #256]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc04424 // ldr q4, [x1, #272]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc04825 // ldr q5, [x1, #288]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc04c26 // ldr q6, [x1, #304]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc04823 // ldr q3, [x1, #288]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc04c24 // ldr q4, [x1, #304]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc00824 // ldr q4, [x1, #32]
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $320, R1
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc00822 // ldr q2, [x1, #32]
+	WORD $0x3dc00c23 // ldr q3, [x1, #48]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $320, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -11030,186 +11419,188 @@ l1:
 	BNE l1
 	RET
 
-TEXT ·multiply8By16UniformMinimax1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream8By16UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $2155905152, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	WORD $0xf98080c0 // prfm pldl1keep, [x6, #256]
+	WORD $0xf980a0c0 // prfm pldl1keep, [x6, #320]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0xf9886020 // prfm pldl1keep, [x1, #4288]
-	WORD $0xf9888020 // prfm pldl1keep, [x1, #4352]
-	WORD $0xf988a020 // prfm pldl1keep, [x1, #4416]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x3dc02025 // ldr q5, [x1, #128]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc02426 // ldr q6, [x1, #144]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x3dc02023 // ldr q3, [x1, #128]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02424 // ldr q4, [x1, #144]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc02825 // ldr q5, [x1, #160]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc02c26 // ldr q6, [x1, #176]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc02823 // ldr q3, [x1, #160]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02c24 // ldr q4, [x1, #176]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc03025 // ldr q5, [x1, #192]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc03426 // ldr q6, [x1, #208]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc03023 // ldr q3, [x1, #192]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03424 // ldr q4, [x1, #208]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc03825 // ldr q5, [x1, #224]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc03c26 // ldr q6, [x1, #240]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc03823 // ldr q3, [x1, #224]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03c24 // ldr q4, [x1, #240]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x3dc00827 // ldr q7, [x1, #32]
-	WORD $0x3dc00c28 // ldr q8, [x1, #48]
-	WORD $0xbd400466 // ldr s6, [x3, #4]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4f8610e2 // fmla v2.4s, v7.4s, v6.s[0]
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0x4f861103 // fmla v3.4s, v8.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x3dc04025 // ldr q5, [x1, #256]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc04426 // ldr q6, [x1, #272]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc00022 // ldr q2, [x1, #0]
+	WORD $0x3dc00423 // ldr q3, [x1, #16]
+	WORD $0x3dc00825 // ldr q5, [x1, #32]
+	WORD $0x3dc00c26 // ldr q6, [x1, #48]
+	WORD $0xbd400464 // ldr s4, [x3, #4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x3dc04023 // ldr q3, [x1, #256]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc04424 // ldr q4, [x1, #272]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e04049f // dup v31.4s, v4.s[0]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc04825 // ldr q5, [x1, #288]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc04c26 // ldr q6, [x1, #304]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc04823 // ldr q3, [x1, #288]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc04c24 // ldr q4, [x1, #304]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e0c049f // dup v31.4s, v4.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc05025 // ldr q5, [x1, #320]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc05426 // ldr q6, [x1, #336]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc05023 // ldr q3, [x1, #320]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc05424 // ldr q4, [x1, #336]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e14049f // dup v31.4s, v4.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc05825 // ldr q5, [x1, #352]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc05c26 // ldr q6, [x1, #368]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc05823 // ldr q3, [x1, #352]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc05c24 // ldr q4, [x1, #368]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e1c049f // dup v31.4s, v4.s[3]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc3 // sadalp v3.4s, v30.8h
-	WORD $0x3dc01024 // ldr q4, [x1, #64]
-	WORD $0x3dc01425 // ldr q5, [x1, #80]
-	WORD $0x3dc01827 // ldr q7, [x1, #96]
-	WORD $0x3dc01c28 // ldr q8, [x1, #112]
-	WORD $0xbd400866 // ldr s6, [x3, #8]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4f8610e2 // fmla v2.4s, v7.4s, v6.s[0]
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0x4f861103 // fmla v3.4s, v8.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $384, R1
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc01022 // ldr q2, [x1, #64]
+	WORD $0x3dc01423 // ldr q3, [x1, #80]
+	WORD $0x3dc01825 // ldr q5, [x1, #96]
+	WORD $0x3dc01c26 // ldr q6, [x1, #112]
+	WORD $0xbd400864 // ldr s4, [x3, #8]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $384, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -11289,171 +11680,170 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·multiply8By32Uniformx1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream8By32UniformNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $2155905152, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD arguments_chunks(R0), R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0x3dc00022 // ldr q2, [x1, #0]
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	ADD $32, R1
-	MOVD arguments_chunks(R0), R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0xf9886020 // prfm pldl1keep, [x1, #4288]
-	WORD $0xf9888020 // prfm pldl1keep, [x1, #4352]
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x3dc00027 // ldr q7, [x1, #0]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc00428 // ldr q8, [x1, #16]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x3dc00866 // ldr q6, [x3, #32]
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x3dc00023 // ldr q3, [x1, #0]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00424 // ldr q4, [x1, #16]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc00827 // ldr q7, [x1, #32]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc00c28 // ldr q8, [x1, #48]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc00823 // ldr q3, [x1, #32]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00c24 // ldr q4, [x1, #48]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc01027 // ldr q7, [x1, #64]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc01428 // ldr q8, [x1, #80]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc01023 // ldr q3, [x1, #64]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01424 // ldr q4, [x1, #80]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc01827 // ldr q7, [x1, #96]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc01c28 // ldr q8, [x1, #112]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc01823 // ldr q3, [x1, #96]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01c24 // ldr q4, [x1, #112]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc02027 // ldr q7, [x1, #128]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc02428 // ldr q8, [x1, #144]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x3dc00c66 // ldr q6, [x3, #48]
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc02023 // ldr q3, [x1, #128]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02424 // ldr q4, [x1, #144]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0404df // dup v31.4s, v6.s[0]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc02827 // ldr q7, [x1, #160]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc02c28 // ldr q8, [x1, #176]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc02823 // ldr q3, [x1, #160]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02c24 // ldr q4, [x1, #176]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e0c04df // dup v31.4s, v6.s[1]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc03027 // ldr q7, [x1, #192]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc03428 // ldr q8, [x1, #208]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc03023 // ldr q3, [x1, #192]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03424 // ldr q4, [x1, #208]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1404df // dup v31.4s, v6.s[2]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x3dc03827 // ldr q7, [x1, #224]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc03c28 // ldr q8, [x1, #240]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc03823 // ldr q3, [x1, #224]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03c24 // ldr q4, [x1, #240]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc4 // sadalp v4.4s, v30.8h
-	WORD $0x4e1c04df // dup v31.4s, v6.s[3]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc5 // sadalp v5.4s, v30.8h
-	WORD $0x4ea21c46 // orr v6.16b, v2.16b, v2.16b
-	WORD $0x4ea31c67 // orr v7.16b, v3.16b, v3.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0xbd400c68 // ldr s8, [x3, #12]
-	WORD $0x4f881080 // fmla v0.4s, v4.4s, v8.s[0]
-	WORD $0x4f8810a1 // fmla v1.4s, v5.4s, v8.s[0]
-	ADD $64, R3
-	ADD $256, R1
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc00042 // ldr q2, [x2, #0]
+	WORD $0x3dc00443 // ldr q3, [x2, #16]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $256, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -11541,178 +11931,175 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·multiply8By32UniformMinimax1NEON(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream8By32UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $2155905152, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $64, R7
+	MOVD arguments_chunks(R0), R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0x3dc00022 // ldr q2, [x1, #0]
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x3dc00824 // ldr q4, [x1, #32]
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	ADD $64, R1
-	MOVD arguments_chunks(R0), R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0xf9886020 // prfm pldl1keep, [x1, #4288]
-	WORD $0xf9888020 // prfm pldl1keep, [x1, #4352]
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x3dc00029 // ldr q9, [x1, #0]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc0042a // ldr q10, [x1, #16]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x3dc00868 // ldr q8, [x3, #32]
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x3dc00023 // ldr q3, [x1, #0]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00424 // ldr q4, [x1, #16]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc00829 // ldr q9, [x1, #32]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc00c2a // ldr q10, [x1, #48]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc00823 // ldr q3, [x1, #32]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00c24 // ldr q4, [x1, #48]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc01029 // ldr q9, [x1, #64]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc0142a // ldr q10, [x1, #80]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc01023 // ldr q3, [x1, #64]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01424 // ldr q4, [x1, #80]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc01829 // ldr q9, [x1, #96]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc01c2a // ldr q10, [x1, #112]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc01823 // ldr q3, [x1, #96]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01c24 // ldr q4, [x1, #112]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc02029 // ldr q9, [x1, #128]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc0242a // ldr q10, [x1, #144]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x3dc00c68 // ldr q8, [x3, #48]
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc02023 // ldr q3, [x1, #128]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02424 // ldr q4, [x1, #144]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e04051f // dup v31.4s, v8.s[0]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e04045f // dup v31.4s, v2.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc02829 // ldr q9, [x1, #160]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc02c2a // ldr q10, [x1, #176]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc02823 // ldr q3, [x1, #160]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02c24 // ldr q4, [x1, #176]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e0c051f // dup v31.4s, v8.s[1]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc03029 // ldr q9, [x1, #192]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc0342a // ldr q10, [x1, #208]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc03023 // ldr q3, [x1, #192]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03424 // ldr q4, [x1, #208]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e14051f // dup v31.4s, v8.s[2]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e14045f // dup v31.4s, v2.s[2]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x3dc03829 // ldr q9, [x1, #224]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc03c2a // ldr q10, [x1, #240]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc03823 // ldr q3, [x1, #224]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03c24 // ldr q4, [x1, #240]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e1c051f // dup v31.4s, v8.s[3]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
+	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
 	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x4ea21c48 // orr v8.16b, v2.16b, v2.16b
-	WORD $0x4ea31c69 // orr v9.16b, v3.16b, v3.16b
-	WORD $0x4ea41c8b // orr v11.16b, v4.16b, v4.16b
-	WORD $0x4ea51cac // orr v12.16b, v5.16b, v5.16b
-	WORD $0xbd40006a // ldr s10, [x3, #0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a10c0 // fmla v0.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e1 // fmla v1.4s, v7.4s, v10.s[0]
-	ADD $64, R3
-	ADD $256, R1
+	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
+	WORD $0x3dc00042 // ldr q2, [x2, #0]
+	WORD $0x3dc00443 // ldr q3, [x2, #16]
+	WORD $0x3dc00845 // ldr q5, [x2, #32]
+	WORD $0x3dc00c46 // ldr q6, [x2, #48]
+	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $256, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -12021,105 +12408,103 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·multiply4By32x1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By32SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
 	MOVD $3238002688, R9
 	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0xfd400024 // ldr d4, [x1, #0]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400425 // ldr d5, [x1, #8]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f861382 // fmla v2.4s, v28.4s, v6.s[0]
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x4f861383 // fmla v3.4s, v28.4s, v6.s[0]
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $144, R1
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $144, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -12450,112 +12835,110 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·multiply4By32Minimax1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By32MinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0xfd400024 // ldr d4, [x1, #0]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400425 // ldr d5, [x1, #8]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xfd400825 // ldr d5, [x1, #16]
 	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xfd400827 // ldr d7, [x1, #16]
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	WORD $0xfd400c28 // ldr d8, [x1, #24]
-	WORD $0x0e217908 // fcvtl v8.4s, v8.4h
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4f8610e2 // fmla v2.4s, v7.4s, v6.s[0]
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0x4f861103 // fmla v3.4s, v8.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $160, R1
+	WORD $0xfd400c26 // ldr d6, [x1, #24]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $160, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
 
-TEXT ·multiply5By32x1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream5By32SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $522133279, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
@@ -12569,136 +12952,134 @@ TEXT ·multiply5By32x1SDOT(SB), NOSPLIT, $0-arguments__size
 	WORD $0x4e040d39 // dup v25.4s, w9
 	MOVD $3246391296, R9
 	WORD $0x4e040d38 // dup v24.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0b07c5 // ushr v5.16b, v30.16b, #5
+	WORD $0x6f0b07c3 // ushr v3.16b, v30.16b, #5
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0b07c6 // ushr v6.16b, v30.16b, #5
+	WORD $0x6f0b07c4 // ushr v4.16b, v30.16b, #5
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0907c5 // ushr v5.16b, v30.16b, #7
+	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e3b1ce7 // and v7.16b, v7.16b, v27.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0f07c7 // ushr v7.16b, v30.16b, #1
-	WORD $0x4e3a1ce7 // and v7.16b, v7.16b, v26.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0907c6 // ushr v6.16b, v30.16b, #7
+	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e3b1ce7 // and v7.16b, v7.16b, v27.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0f07c7 // ushr v7.16b, v30.16b, #1
-	WORD $0x4e3a1ce7 // and v7.16b, v7.16b, v26.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
+	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0a07c5 // ushr v5.16b, v30.16b, #6
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0d07c7 // ushr v7.16b, v30.16b, #3
-	WORD $0x4e391ce7 // and v7.16b, v7.16b, v25.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0a07c6 // ushr v6.16b, v30.16b, #6
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0d07c7 // ushr v7.16b, v30.16b, #3
-	WORD $0x4e391ce7 // and v7.16b, v7.16b, v25.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0xfd400024 // ldr d4, [x1, #0]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400425 // ldr d5, [x1, #8]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f861302 // fmla v2.4s, v24.4s, v6.s[0]
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x4f861303 // fmla v3.4s, v24.4s, v6.s[0]
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $176, R1
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841300 // fmla v0.4s, v24.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841301 // fmla v1.4s, v24.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $176, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
 
-TEXT ·multiply5By32Minimax1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream5By32MinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $522133279, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
@@ -12710,235 +13091,231 @@ TEXT ·multiply5By32Minimax1SDOT(SB), NOSPLIT, $0-arguments__size
 	WORD $0x4e040d3a // dup v26.4s, w9
 	MOVD $471604252, R9
 	WORD $0x4e040d39 // dup v25.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0b07c5 // ushr v5.16b, v30.16b, #5
+	WORD $0x6f0b07c3 // ushr v3.16b, v30.16b, #5
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0b07c6 // ushr v6.16b, v30.16b, #5
+	WORD $0x6f0b07c4 // ushr v4.16b, v30.16b, #5
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0907c5 // ushr v5.16b, v30.16b, #7
+	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e3b1ce7 // and v7.16b, v7.16b, v27.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0f07c7 // ushr v7.16b, v30.16b, #1
-	WORD $0x4e3a1ce7 // and v7.16b, v7.16b, v26.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0907c6 // ushr v6.16b, v30.16b, #7
+	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e3b1ce7 // and v7.16b, v7.16b, v27.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0f07c7 // ushr v7.16b, v30.16b, #1
-	WORD $0x4e3a1ce7 // and v7.16b, v7.16b, v26.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
+	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0a07c5 // ushr v5.16b, v30.16b, #6
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0d07c7 // ushr v7.16b, v30.16b, #3
-	WORD $0x4e391ce7 // and v7.16b, v7.16b, v25.16b
-	WORD $0x4ea71ca5 // orr v5.16b, v5.16b, v7.16b
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0a07c6 // ushr v6.16b, v30.16b, #6
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
 	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0d07c7 // ushr v7.16b, v30.16b, #3
-	WORD $0x4e391ce7 // and v7.16b, v7.16b, v25.16b
-	WORD $0x4ea71cc6 // orr v6.16b, v6.16b, v7.16b
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0xfd400024 // ldr d4, [x1, #0]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400425 // ldr d5, [x1, #8]
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xfd400825 // ldr d5, [x1, #16]
 	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xfd400827 // ldr d7, [x1, #16]
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	WORD $0xfd400c28 // ldr d8, [x1, #24]
-	WORD $0x0e217908 // fcvtl v8.4s, v8.4h
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4f8610e2 // fmla v2.4s, v7.4s, v6.s[0]
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0x4f861103 // fmla v3.4s, v8.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $192, R1
+	WORD $0xfd400c26 // ldr d6, [x1, #24]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $192, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
 
-TEXT ·multiply8By32x1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream8By32SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $2155905152, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	WORD $0xf98080c0 // prfm pldl1keep, [x6, #256]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0xf9886020 // prfm pldl1keep, [x1, #4288]
-	WORD $0xf9888020 // prfm pldl1keep, [x1, #4352]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc00826 // ldr q6, [x1, #32]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc01026 // ldr q6, [x1, #64]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
-	WORD $0x3dc01425 // ldr q5, [x1, #80]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc01826 // ldr q6, [x1, #96]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
-	WORD $0x3dc01c25 // ldr q5, [x1, #112]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc02026 // ldr q6, [x1, #128]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0x3dc02425 // ldr q5, [x1, #144]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc02826 // ldr q6, [x1, #160]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
-	WORD $0x3dc02c25 // ldr q5, [x1, #176]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc03026 // ldr q6, [x1, #192]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
-	WORD $0x3dc03425 // ldr q5, [x1, #208]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc03826 // ldr q6, [x1, #224]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
-	WORD $0x3dc03c25 // ldr q5, [x1, #240]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc04026 // ldr q6, [x1, #256]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0xfd400024 // ldr d4, [x1, #0]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400425 // ldr d5, [x1, #8]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $272, R1
+	WORD $0x3dc00423 // ldr q3, [x1, #16]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00824 // ldr q4, [x1, #32]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc00c23 // ldr q3, [x1, #48]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01024 // ldr q4, [x1, #64]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc01423 // ldr q3, [x1, #80]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01824 // ldr q4, [x1, #96]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc01c23 // ldr q3, [x1, #112]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02024 // ldr q4, [x1, #128]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc02423 // ldr q3, [x1, #144]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02824 // ldr q4, [x1, #160]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc02c23 // ldr q3, [x1, #176]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03024 // ldr q4, [x1, #192]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc03423 // ldr q3, [x1, #208]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03824 // ldr q4, [x1, #224]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc03c23 // ldr q3, [x1, #240]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc04024 // ldr q4, [x1, #256]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $272, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -13349,185 +13726,199 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·multiply2By16KMinimax1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream2By16KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $50529027, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
 	MOVD $15, R9
 	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD $8, R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0e07c3 // ushr v3.16b, v30.16b, #2
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0e07c4 // ushr v4.16b, v30.16b, #2
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400042 // ldr d2, [x2, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0xfd400443 // ldr d3, [x2, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400824 // ldr d4, [x1, #16]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400c25 // ldr d5, [x1, #24]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	ADD $32, R1
-	MOVD $8, R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00868 // ldr q8, [x3, #32]
-	WORD $0x4f88e126 // sdot v6.4s, v9.16b, v8.4b[0]
-	WORD $0x4f88e147 // sdot v7.4s, v10.16b, v8.4b[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0e07c9 // ushr v9.16b, v30.16b, #2
-	WORD $0x4e3d1d29 // and v9.16b, v9.16b, v29.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0e07ca // ushr v10.16b, v30.16b, #2
-	WORD $0x4e3d1d4a // and v10.16b, v10.16b, v29.16b
-	WORD $0x4fa8e126 // sdot v6.4s, v9.16b, v8.4b[1]
-	WORD $0x4fa8e147 // sdot v7.4s, v10.16b, v8.4b[1]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3d1d29 // and v9.16b, v9.16b, v29.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4e3d1d4a // and v10.16b, v10.16b, v29.16b
-	WORD $0x4f88e926 // sdot v6.4s, v9.16b, v8.4b[2]
-	WORD $0x4f88e947 // sdot v7.4s, v10.16b, v8.4b[2]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07c9 // ushr v9.16b, v30.16b, #6
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
-	WORD $0x4fa8e926 // sdot v6.4s, v9.16b, v8.4b[3]
-	WORD $0x4fa8e947 // sdot v7.4s, v10.16b, v8.4b[3]
-	WORD $0xbd404028 // ldr s8, [x1, #64]
+	WORD $0xbd404024 // ldr s4, [x1, #64]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x4e3c1c84 // and v4.16b, v4.16b, v28.16b
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd404425 // ldr s5, [x1, #68]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xfd400c46 // ldr d6, [x2, #24]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0xbd404027 // ldr s7, [x1, #64]
+	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
+	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
+	WORD $0xbd404428 // ldr s8, [x1, #68]
 	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
 	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
 	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e22dd08 // fmul v8.4s, v8.4s, v2.4s
-	WORD $0xbd404429 // ldr s9, [x1, #68]
-	WORD $0x0f08a529 // sxtl v9.8h, v9.8b
-	WORD $0x0f10a529 // sxtl v9.4s, v9.4h
-	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
-	WORD $0xbd40402b // ldr s11, [x1, #64]
-	WORD $0x0f08a56b // sxtl v11.8h, v11.8b
-	WORD $0x0f10a56b // sxtl v11.4s, v11.4h
-	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
-	WORD $0x4e3c1d6b // and v11.16b, v11.16b, v28.16b
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x6e24dd6b // fmul v11.4s, v11.4s, v4.4s
-	WORD $0xbd40442c // ldr s12, [x1, #68]
-	WORD $0x0f08a58c // sxtl v12.8h, v12.8b
-	WORD $0x0f10a58c // sxtl v12.4s, v12.4h
-	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
-	WORD $0x4e3c1d8c // and v12.16b, v12.16b, v28.16b
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x6e25dd8c // fmul v12.4s, v12.4s, v5.4s
-	WORD $0xbd40046a // ldr s10, [x3, #4]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
+	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
+	WORD $0xbd400462 // ldr s2, [x3, #4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0e07c3 // ushr v3.16b, v30.16b, #2
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0e07c4 // ushr v4.16b, v30.16b, #2
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400042 // ldr d2, [x2, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400443 // ldr d3, [x2, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xbd404824 // ldr s4, [x1, #72]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x4e3c1c84 // and v4.16b, v4.16b, v28.16b
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd404c25 // ldr s5, [x1, #76]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xfd400c46 // ldr d6, [x2, #24]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0xbd404827 // ldr s7, [x1, #72]
+	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
+	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a10c0 // fmla v0.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e1 // fmla v1.4s, v7.4s, v10.s[0]
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00c68 // ldr q8, [x3, #48]
-	WORD $0x4f88e126 // sdot v6.4s, v9.16b, v8.4b[0]
-	WORD $0x4f88e147 // sdot v7.4s, v10.16b, v8.4b[0]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0e07c9 // ushr v9.16b, v30.16b, #2
-	WORD $0x4e3d1d29 // and v9.16b, v9.16b, v29.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0e07ca // ushr v10.16b, v30.16b, #2
-	WORD $0x4e3d1d4a // and v10.16b, v10.16b, v29.16b
-	WORD $0x4fa8e126 // sdot v6.4s, v9.16b, v8.4b[1]
-	WORD $0x4fa8e147 // sdot v7.4s, v10.16b, v8.4b[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3d1d29 // and v9.16b, v9.16b, v29.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4e3d1d4a // and v10.16b, v10.16b, v29.16b
-	WORD $0x4f88e926 // sdot v6.4s, v9.16b, v8.4b[2]
-	WORD $0x4f88e947 // sdot v7.4s, v10.16b, v8.4b[2]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0a07c9 // ushr v9.16b, v30.16b, #6
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
-	WORD $0x4fa8e926 // sdot v6.4s, v9.16b, v8.4b[3]
-	WORD $0x4fa8e947 // sdot v7.4s, v10.16b, v8.4b[3]
-	WORD $0xbd404828 // ldr s8, [x1, #72]
+	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
+	WORD $0xbd404c28 // ldr s8, [x1, #76]
 	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
 	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
 	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e22dd08 // fmul v8.4s, v8.4s, v2.4s
-	WORD $0xbd404c29 // ldr s9, [x1, #76]
-	WORD $0x0f08a529 // sxtl v9.8h, v9.8b
-	WORD $0x0f10a529 // sxtl v9.4s, v9.4h
-	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
-	WORD $0xbd40482b // ldr s11, [x1, #72]
-	WORD $0x0f08a56b // sxtl v11.8h, v11.8b
-	WORD $0x0f10a56b // sxtl v11.4s, v11.4h
-	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
-	WORD $0x4e3c1d6b // and v11.16b, v11.16b, v28.16b
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x6e24dd6b // fmul v11.4s, v11.4s, v4.4s
-	WORD $0xbd404c2c // ldr s12, [x1, #76]
-	WORD $0x0f08a58c // sxtl v12.8h, v12.8b
-	WORD $0x0f10a58c // sxtl v12.4s, v12.4h
-	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
-	WORD $0x4e3c1d8c // and v12.16b, v12.16b, v28.16b
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x6e25dd8c // fmul v12.4s, v12.4s, v5.4s
-	WORD $0xbd40086a // ldr s10, [x3, #8]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a10c0 // fmla v0.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e1 // fmla v1.4s, v7.4s, v10.s[0]
-	ADD $64, R3
-	ADD $80, R1
+	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
+	WORD $0xbd400862 // ldr s2, [x3, #8]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $80, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
@@ -13894,7 +14285,7 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·multiply3By16Kx1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream3By16KSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $117901063, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
@@ -13904,292 +14295,304 @@ TEXT ·multiply3By16Kx1SDOT(SB), NOSPLIT, $0-arguments__size
 	WORD $0x4e040d3b // dup v27.4s, w9
 	MOVD $101058054, R9
 	WORD $0x4e040d3a // dup v26.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $16, R7
+	MOVD $8, R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0d07c3 // ushr v3.16b, v30.16b, #3
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0d07c3 // ushr v3.16b, v30.16b, #3
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400042 // ldr d2, [x2, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0xfd400443 // ldr d3, [x2, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	ADD $16, R1
-	MOVD $8, R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x3dc00866 // ldr q6, [x3, #32]
-	WORD $0x4f86e0e4 // sdot v4.4s, v7.16b, v6.4b[0]
-	WORD $0x4f86e105 // sdot v5.4s, v8.16b, v6.4b[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0d07c7 // ushr v7.16b, v30.16b, #3
-	WORD $0x4e3d1ce7 // and v7.16b, v7.16b, v29.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0d07c8 // ushr v8.16b, v30.16b, #3
-	WORD $0x4e3d1d08 // and v8.16b, v8.16b, v29.16b
-	WORD $0x4fa6e0e4 // sdot v4.4s, v7.16b, v6.4b[1]
-	WORD $0x4fa6e105 // sdot v5.4s, v8.16b, v6.4b[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x4f86e8e4 // sdot v4.4s, v7.16b, v6.4b[2]
-	WORD $0x4f86e905 // sdot v5.4s, v8.16b, v6.4b[2]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0d07c7 // ushr v7.16b, v30.16b, #3
-	WORD $0x4e3d1ce7 // and v7.16b, v7.16b, v29.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0d07c8 // ushr v8.16b, v30.16b, #3
-	WORD $0x4e3d1d08 // and v8.16b, v8.16b, v29.16b
-	WORD $0x4fa6e8e4 // sdot v4.4s, v7.16b, v6.4b[3]
-	WORD $0x4fa6e905 // sdot v5.4s, v8.16b, v6.4b[3]
-	WORD $0xbd406026 // ldr s6, [x1, #96]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd406427 // ldr s7, [x1, #100]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400468 // ldr s8, [x3, #4]
+	WORD $0xbd406024 // ldr s4, [x1, #96]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd406425 // ldr s5, [x1, #100]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4f881385 // fmla v5.4s, v28.4s, v8.s[0]
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0xbd400c68 // ldr s8, [x3, #12]
-	WORD $0x4f881080 // fmla v0.4s, v4.4s, v8.s[0]
-	WORD $0x4f8810a1 // fmla v1.4s, v5.4s, v8.s[0]
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xbd400462 // ldr s2, [x3, #4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x3dc00c66 // ldr q6, [x3, #48]
-	WORD $0x4f86e0e4 // sdot v4.4s, v7.16b, v6.4b[0]
-	WORD $0x4f86e105 // sdot v5.4s, v8.16b, v6.4b[0]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0d07c7 // ushr v7.16b, v30.16b, #3
-	WORD $0x4e3d1ce7 // and v7.16b, v7.16b, v29.16b
+	WORD $0x6f0d07c3 // ushr v3.16b, v30.16b, #3
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0d07c8 // ushr v8.16b, v30.16b, #3
-	WORD $0x4e3d1d08 // and v8.16b, v8.16b, v29.16b
-	WORD $0x4fa6e0e4 // sdot v4.4s, v7.16b, v6.4b[1]
-	WORD $0x4fa6e105 // sdot v5.4s, v8.16b, v6.4b[1]
+	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07c7 // ushr v7.16b, v30.16b, #6
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3b1d29 // and v9.16b, v9.16b, v27.16b
-	WORD $0x4ea91ce7 // orr v7.16b, v7.16b, v9.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07c8 // ushr v8.16b, v30.16b, #6
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3b1d29 // and v9.16b, v9.16b, v27.16b
-	WORD $0x4ea91d08 // orr v8.16b, v8.16b, v9.16b
-	WORD $0x4f86e8e4 // sdot v4.4s, v7.16b, v6.4b[2]
-	WORD $0x4f86e905 // sdot v5.4s, v8.16b, v6.4b[2]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0907c7 // ushr v7.16b, v30.16b, #7
+	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0b07c9 // ushr v9.16b, v30.16b, #5
-	WORD $0x4e3a1d29 // and v9.16b, v9.16b, v26.16b
-	WORD $0x4ea91ce7 // orr v7.16b, v7.16b, v9.16b
+	WORD $0x6f0b07c5 // ushr v5.16b, v30.16b, #5
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0907c8 // ushr v8.16b, v30.16b, #7
+	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0b07c9 // ushr v9.16b, v30.16b, #5
-	WORD $0x4e3a1d29 // and v9.16b, v9.16b, v26.16b
-	WORD $0x4ea91d08 // orr v8.16b, v8.16b, v9.16b
-	WORD $0x4fa6e8e4 // sdot v4.4s, v7.16b, v6.4b[3]
-	WORD $0x4fa6e905 // sdot v5.4s, v8.16b, v6.4b[3]
-	WORD $0xbd406826 // ldr s6, [x1, #104]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd406c27 // ldr s7, [x1, #108]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400868 // ldr s8, [x3, #8]
+	WORD $0x6f0b07c5 // ushr v5.16b, v30.16b, #5
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400042 // ldr d2, [x2, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400443 // ldr d3, [x2, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xbd406824 // ldr s4, [x1, #104]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd406c25 // ldr s5, [x1, #108]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4f881385 // fmla v5.4s, v28.4s, v8.s[0]
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0xbd400c68 // ldr s8, [x3, #12]
-	WORD $0x4f881080 // fmla v0.4s, v4.4s, v8.s[0]
-	WORD $0x4f8810a1 // fmla v1.4s, v5.4s, v8.s[0]
-	ADD $64, R3
-	ADD $112, R1
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xbd400862 // ldr s2, [x3, #8]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $112, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
 
-TEXT ·multiply4By32KMinimax1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By32KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD $8, R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400042 // ldr d2, [x2, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0xfd400443 // ldr d3, [x2, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400824 // ldr d4, [x1, #16]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400c25 // ldr d5, [x1, #24]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	ADD $32, R1
-	MOVD $8, R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00868 // ldr q8, [x3, #32]
-	WORD $0x4f88e126 // sdot v6.4s, v9.16b, v8.4b[0]
-	WORD $0x4f88e147 // sdot v7.4s, v10.16b, v8.4b[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4fa8e126 // sdot v6.4s, v9.16b, v8.4b[1]
-	WORD $0x4fa8e147 // sdot v7.4s, v10.16b, v8.4b[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4f88e926 // sdot v6.4s, v9.16b, v8.4b[2]
-	WORD $0x4f88e947 // sdot v7.4s, v10.16b, v8.4b[2]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4fa8e926 // sdot v6.4s, v9.16b, v8.4b[3]
-	WORD $0x4fa8e947 // sdot v7.4s, v10.16b, v8.4b[3]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00c68 // ldr q8, [x3, #48]
-	WORD $0x4f88e126 // sdot v6.4s, v9.16b, v8.4b[0]
-	WORD $0x4f88e147 // sdot v7.4s, v10.16b, v8.4b[0]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4fa8e126 // sdot v6.4s, v9.16b, v8.4b[1]
-	WORD $0x4fa8e147 // sdot v7.4s, v10.16b, v8.4b[1]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4f88e926 // sdot v6.4s, v9.16b, v8.4b[2]
-	WORD $0x4f88e947 // sdot v7.4s, v10.16b, v8.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4fa8e926 // sdot v6.4s, v9.16b, v8.4b[3]
-	WORD $0x4fa8e947 // sdot v7.4s, v10.16b, v8.4b[3]
-	WORD $0xbd408028 // ldr s8, [x1, #128]
+	WORD $0xbd408024 // ldr s4, [x1, #128]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd408425 // ldr s5, [x1, #132]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xfd400c46 // ldr d6, [x2, #24]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0xbd408827 // ldr s7, [x1, #136]
+	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
+	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
+	WORD $0xbd408c28 // ldr s8, [x1, #140]
 	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
 	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e22dd08 // fmul v8.4s, v8.4s, v2.4s
-	WORD $0xbd408429 // ldr s9, [x1, #132]
-	WORD $0x0f08a529 // sxtl v9.8h, v9.8b
-	WORD $0x0f10a529 // sxtl v9.4s, v9.4h
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
-	WORD $0xbd40882b // ldr s11, [x1, #136]
-	WORD $0x0f08a56b // sxtl v11.8h, v11.8b
-	WORD $0x0f10a56b // sxtl v11.4s, v11.4h
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x6e24dd6b // fmul v11.4s, v11.4s, v4.4s
-	WORD $0xbd408c2c // ldr s12, [x1, #140]
-	WORD $0x0f08a58c // sxtl v12.8h, v12.8b
-	WORD $0x0f10a58c // sxtl v12.4s, v12.4h
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x6e25dd8c // fmul v12.4s, v12.4s, v5.4s
-	WORD $0xbd40006a // ldr s10, [x3, #0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a10c0 // fmla v0.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e1 // fmla v1.4s, v7.4s, v10.s[0]
-	ADD $64, R3
-	ADD $144, R1
+	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
+	WORD $0xbd400062 // ldr s2, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $144, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
 
-TEXT ·multiply5By32KMinimax1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream5By32KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $522133279, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
@@ -14201,165 +14604,167 @@ TEXT ·multiply5By32KMinimax1SDOT(SB), NOSPLIT, $0-arguments__size
 	WORD $0x4e040d3a // dup v26.4s, w9
 	MOVD $471604252, R9
 	WORD $0x4e040d39 // dup v25.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD $8, R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0b07c3 // ushr v3.16b, v30.16b, #5
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0b07c4 // ushr v4.16b, v30.16b, #5
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400042 // ldr d2, [x2, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0xfd400443 // ldr d3, [x2, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400824 // ldr d4, [x1, #16]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400c25 // ldr d5, [x1, #24]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	ADD $32, R1
-	MOVD $8, R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00868 // ldr q8, [x3, #32]
-	WORD $0x4f88e126 // sdot v6.4s, v9.16b, v8.4b[0]
-	WORD $0x4f88e147 // sdot v7.4s, v10.16b, v8.4b[0]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4fa8e126 // sdot v6.4s, v9.16b, v8.4b[1]
-	WORD $0x4fa8e147 // sdot v7.4s, v10.16b, v8.4b[1]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4f88e926 // sdot v6.4s, v9.16b, v8.4b[2]
-	WORD $0x4f88e947 // sdot v7.4s, v10.16b, v8.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4fa8e926 // sdot v6.4s, v9.16b, v8.4b[3]
-	WORD $0x4fa8e947 // sdot v7.4s, v10.16b, v8.4b[3]
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00c68 // ldr q8, [x3, #48]
-	WORD $0x4f88e126 // sdot v6.4s, v9.16b, v8.4b[0]
-	WORD $0x4f88e147 // sdot v7.4s, v10.16b, v8.4b[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0b07c9 // ushr v9.16b, v30.16b, #5
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0e07cb // ushr v11.16b, v30.16b, #2
-	WORD $0x4e3c1d6b // and v11.16b, v11.16b, v28.16b
-	WORD $0x4eab1d29 // orr v9.16b, v9.16b, v11.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0b07ca // ushr v10.16b, v30.16b, #5
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0e07cb // ushr v11.16b, v30.16b, #2
-	WORD $0x4e3c1d6b // and v11.16b, v11.16b, v28.16b
-	WORD $0x4eab1d4a // orr v10.16b, v10.16b, v11.16b
-	WORD $0x4fa8e126 // sdot v6.4s, v9.16b, v8.4b[1]
-	WORD $0x4fa8e147 // sdot v7.4s, v10.16b, v8.4b[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0907c9 // ushr v9.16b, v30.16b, #7
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
-	WORD $0x4e3b1d6b // and v11.16b, v11.16b, v27.16b
-	WORD $0x4eab1d29 // orr v9.16b, v9.16b, v11.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0f07cb // ushr v11.16b, v30.16b, #1
-	WORD $0x4e3a1d6b // and v11.16b, v11.16b, v26.16b
-	WORD $0x4eab1d29 // orr v9.16b, v9.16b, v11.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0907ca // ushr v10.16b, v30.16b, #7
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
-	WORD $0x4e3b1d6b // and v11.16b, v11.16b, v27.16b
-	WORD $0x4eab1d4a // orr v10.16b, v10.16b, v11.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0f07cb // ushr v11.16b, v30.16b, #1
-	WORD $0x4e3a1d6b // and v11.16b, v11.16b, v26.16b
-	WORD $0x4eab1d4a // orr v10.16b, v10.16b, v11.16b
-	WORD $0x4f88e926 // sdot v6.4s, v9.16b, v8.4b[2]
-	WORD $0x4f88e947 // sdot v7.4s, v10.16b, v8.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0a07c9 // ushr v9.16b, v30.16b, #6
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0d07cb // ushr v11.16b, v30.16b, #3
-	WORD $0x4e391d6b // and v11.16b, v11.16b, v25.16b
-	WORD $0x4eab1d29 // orr v9.16b, v9.16b, v11.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0d07cb // ushr v11.16b, v30.16b, #3
-	WORD $0x4e391d6b // and v11.16b, v11.16b, v25.16b
-	WORD $0x4eab1d4a // orr v10.16b, v10.16b, v11.16b
-	WORD $0x4fa8e926 // sdot v6.4s, v9.16b, v8.4b[3]
-	WORD $0x4fa8e947 // sdot v7.4s, v10.16b, v8.4b[3]
-	WORD $0xbd40a028 // ldr s8, [x1, #160]
+	WORD $0xbd40a024 // ldr s4, [x1, #160]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd40a425 // ldr s5, [x1, #164]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xfd400c46 // ldr d6, [x2, #24]
+	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
+	WORD $0xbd40a827 // ldr s7, [x1, #168]
+	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
+	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
+	WORD $0xbd40ac28 // ldr s8, [x1, #172]
 	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
 	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e22dd08 // fmul v8.4s, v8.4s, v2.4s
-	WORD $0xbd40a429 // ldr s9, [x1, #164]
-	WORD $0x0f08a529 // sxtl v9.8h, v9.8b
-	WORD $0x0f10a529 // sxtl v9.4s, v9.4h
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
-	WORD $0xbd40a82b // ldr s11, [x1, #168]
-	WORD $0x0f08a56b // sxtl v11.8h, v11.8b
-	WORD $0x0f10a56b // sxtl v11.4s, v11.4h
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x6e24dd6b // fmul v11.4s, v11.4s, v4.4s
-	WORD $0xbd40ac2c // ldr s12, [x1, #172]
-	WORD $0x0f08a58c // sxtl v12.8h, v12.8b
-	WORD $0x0f10a58c // sxtl v12.4s, v12.4h
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x6e25dd8c // fmul v12.4s, v12.4s, v5.4s
-	WORD $0xbd40006a // ldr s10, [x3, #0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a10c0 // fmla v0.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e1 // fmla v1.4s, v7.4s, v10.s[0]
-	ADD $64, R3
-	ADD $176, R1
+	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
+	WORD $0xbd400062 // ldr s2, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $176, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
 
-TEXT ·multiply6By16Kx1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream6By16KSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $1061109567, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
@@ -14369,174 +14774,184 @@ TEXT ·multiply6By16Kx1SDOT(SB), NOSPLIT, $0-arguments__size
 	WORD $0x4e040d3b // dup v27.4s, w9
 	MOVD $808464432, R9
 	WORD $0x4e040d3a // dup v26.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $16, R7
+	MOVD $8, R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400042 // ldr d2, [x2, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0xfd400443 // ldr d3, [x2, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	ADD $16, R1
-	MOVD $8, R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0xf9886020 // prfm pldl1keep, [x1, #4288]
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x3dc00866 // ldr q6, [x3, #32]
-	WORD $0x4f86e0e4 // sdot v4.4s, v7.16b, v6.4b[0]
-	WORD $0x4f86e105 // sdot v5.4s, v8.16b, v6.4b[0]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x4fa6e0e4 // sdot v4.4s, v7.16b, v6.4b[1]
-	WORD $0x4fa6e105 // sdot v5.4s, v8.16b, v6.4b[1]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x4f86e8e4 // sdot v4.4s, v7.16b, v6.4b[2]
-	WORD $0x4f86e905 // sdot v5.4s, v8.16b, v6.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x4fa6e8e4 // sdot v4.4s, v7.16b, v6.4b[3]
-	WORD $0x4fa6e905 // sdot v5.4s, v8.16b, v6.4b[3]
-	WORD $0xbd40c026 // ldr s6, [x1, #192]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd40c427 // ldr s7, [x1, #196]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400468 // ldr s8, [x3, #4]
+	WORD $0xbd40c024 // ldr s4, [x1, #192]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd40c425 // ldr s5, [x1, #196]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4f881385 // fmla v5.4s, v28.4s, v8.s[0]
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0xbd400c68 // ldr s8, [x3, #12]
-	WORD $0x4f881080 // fmla v0.4s, v4.4s, v8.s[0]
-	WORD $0x4f8810a1 // fmla v1.4s, v5.4s, v8.s[0]
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xbd400462 // ldr s2, [x3, #4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x3dc00c66 // ldr q6, [x3, #48]
-	WORD $0x4f86e0e4 // sdot v4.4s, v7.16b, v6.4b[0]
-	WORD $0x4f86e105 // sdot v5.4s, v8.16b, v6.4b[0]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x4fa6e0e4 // sdot v4.4s, v7.16b, v6.4b[1]
-	WORD $0x4fa6e105 // sdot v5.4s, v8.16b, v6.4b[1]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07c7 // ushr v7.16b, v30.16b, #6
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3b1d29 // and v9.16b, v9.16b, v27.16b
-	WORD $0x4ea91ce7 // orr v7.16b, v7.16b, v9.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0e07c9 // ushr v9.16b, v30.16b, #2
-	WORD $0x4e3a1d29 // and v9.16b, v9.16b, v26.16b
-	WORD $0x4ea91ce7 // orr v7.16b, v7.16b, v9.16b
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07c8 // ushr v8.16b, v30.16b, #6
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3b1d29 // and v9.16b, v9.16b, v27.16b
-	WORD $0x4ea91d08 // orr v8.16b, v8.16b, v9.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0e07c9 // ushr v9.16b, v30.16b, #2
-	WORD $0x4e3a1d29 // and v9.16b, v9.16b, v26.16b
-	WORD $0x4ea91d08 // orr v8.16b, v8.16b, v9.16b
-	WORD $0x4f86e8e4 // sdot v4.4s, v7.16b, v6.4b[2]
-	WORD $0x4f86e905 // sdot v5.4s, v8.16b, v6.4b[2]
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0a07c7 // ushr v7.16b, v30.16b, #6
+	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3b1d29 // and v9.16b, v9.16b, v27.16b
-	WORD $0x4ea91ce7 // orr v7.16b, v7.16b, v9.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0e07c9 // ushr v9.16b, v30.16b, #2
-	WORD $0x4e3a1d29 // and v9.16b, v9.16b, v26.16b
-	WORD $0x4ea91ce7 // orr v7.16b, v7.16b, v9.16b
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0a07c8 // ushr v8.16b, v30.16b, #6
+	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
 	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3b1d29 // and v9.16b, v9.16b, v27.16b
-	WORD $0x4ea91d08 // orr v8.16b, v8.16b, v9.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
 	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0e07c9 // ushr v9.16b, v30.16b, #2
-	WORD $0x4e3a1d29 // and v9.16b, v9.16b, v26.16b
-	WORD $0x4ea91d08 // orr v8.16b, v8.16b, v9.16b
-	WORD $0x4fa6e8e4 // sdot v4.4s, v7.16b, v6.4b[3]
-	WORD $0x4fa6e905 // sdot v5.4s, v8.16b, v6.4b[3]
-	WORD $0xbd40c826 // ldr s6, [x1, #200]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd40cc27 // ldr s7, [x1, #204]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400868 // ldr s8, [x3, #8]
+	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
+	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
+	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400042 // ldr d2, [x2, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400443 // ldr d3, [x2, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0xbd40c824 // ldr s4, [x1, #200]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd40cc25 // ldr s5, [x1, #204]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4f881385 // fmla v5.4s, v28.4s, v8.s[0]
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0xbd400c68 // ldr s8, [x3, #12]
-	WORD $0x4f881080 // fmla v0.4s, v4.4s, v8.s[0]
-	WORD $0x4f8810a1 // fmla v1.4s, v5.4s, v8.s[0]
-	ADD $64, R3
-	ADD $208, R1
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0xbd400862 // ldr s2, [x3, #8]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $208, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
 
-TEXT ·multiply4By32Nonlinearx1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By32NonlinearSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $-654466911485192063, R9
 	WORD $0x4e081d3d // ins v29.d[0], x9
@@ -14544,117 +14959,115 @@ TEXT ·multiply4By32Nonlinearx1SDOT(SB), NOSPLIT, $0-arguments__size
 	WORD $0x4e181d3d // ins v29.d[1], x9
 	MOVD $252645135, R9
 	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1f85 // and v5.16b, v28.16b, v30.16b
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1f86 // and v6.16b, v28.16b, v30.16b
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1f85 // and v5.16b, v28.16b, v30.16b
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1f86 // and v6.16b, v28.16b, v30.16b
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1f85 // and v5.16b, v28.16b, v30.16b
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1f86 // and v6.16b, v28.16b, v30.16b
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1f85 // and v5.16b, v28.16b, v30.16b
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1f86 // and v6.16b, v28.16b, v30.16b
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0xfd400024 // ldr d4, [x1, #0]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400425 // ldr d5, [x1, #8]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $144, R1
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $144, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
 
-TEXT ·multiply4By32KNonlinearx1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By32KNonlinearSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $-654466911485192063, R9
 	WORD $0x4e081d3d // ins v29.d[0], x9
@@ -14662,1034 +15075,1036 @@ TEXT ·multiply4By32KNonlinearx1SDOT(SB), NOSPLIT, $0-arguments__size
 	WORD $0x4e181d3d // ins v29.d[1], x9
 	MOVD $252645135, R9
 	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD R7, R8
+	ADD $16, R7
+	MOVD $8, R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xfd400022 // ldr d2, [x1, #0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0xfd400042 // ldr d2, [x2, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
+	WORD $0xfd400443 // ldr d3, [x2, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	ADD $16, R1
-	MOVD $8, R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1f87 // and v7.16b, v28.16b, v30.16b
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1f88 // and v8.16b, v28.16b, v30.16b
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x3dc00866 // ldr q6, [x3, #32]
-	WORD $0x4f86e0e4 // sdot v4.4s, v7.16b, v6.4b[0]
-	WORD $0x4f86e105 // sdot v5.4s, v8.16b, v6.4b[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x4fa6e0e4 // sdot v4.4s, v7.16b, v6.4b[1]
-	WORD $0x4fa6e105 // sdot v5.4s, v8.16b, v6.4b[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1f87 // and v7.16b, v28.16b, v30.16b
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1f88 // and v8.16b, v28.16b, v30.16b
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x4f86e8e4 // sdot v4.4s, v7.16b, v6.4b[2]
-	WORD $0x4f86e905 // sdot v5.4s, v8.16b, v6.4b[2]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x4fa6e8e4 // sdot v4.4s, v7.16b, v6.4b[3]
-	WORD $0x4fa6e905 // sdot v5.4s, v8.16b, v6.4b[3]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1f87 // and v7.16b, v28.16b, v30.16b
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1f88 // and v8.16b, v28.16b, v30.16b
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x3dc00c66 // ldr q6, [x3, #48]
-	WORD $0x4f86e0e4 // sdot v4.4s, v7.16b, v6.4b[0]
-	WORD $0x4f86e105 // sdot v5.4s, v8.16b, v6.4b[0]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x4fa6e0e4 // sdot v4.4s, v7.16b, v6.4b[1]
-	WORD $0x4fa6e105 // sdot v5.4s, v8.16b, v6.4b[1]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1f87 // and v7.16b, v28.16b, v30.16b
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1f88 // and v8.16b, v28.16b, v30.16b
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x4f86e8e4 // sdot v4.4s, v7.16b, v6.4b[2]
-	WORD $0x4f86e905 // sdot v5.4s, v8.16b, v6.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
-	WORD $0x4fa6e8e4 // sdot v4.4s, v7.16b, v6.4b[3]
-	WORD $0x4fa6e905 // sdot v5.4s, v8.16b, v6.4b[3]
-	WORD $0xbd408026 // ldr s6, [x1, #128]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd408427 // ldr s7, [x1, #132]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
+	WORD $0xbd408024 // ldr s4, [x1, #128]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
+	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
+	WORD $0xbd408425 // ldr s5, [x1, #132]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0xbd400c68 // ldr s8, [x3, #12]
-	WORD $0x4f881080 // fmla v0.4s, v4.4s, v8.s[0]
-	WORD $0x4f8810a1 // fmla v1.4s, v5.4s, v8.s[0]
-	ADD $64, R3
-	ADD $136, R1
+	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0xbd400c62 // ldr s2, [x3, #12]
+	WORD $0x3dc000a3 // ldr q3, [x5, #0]
+	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
+	WORD $0x3d8000a3 // str q3, [x5, #0]
+	WORD $0x3dc004a3 // ldr q3, [x5, #16]
+	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
+	WORD $0x3d8004a3 // str q3, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
-	SUBS $1, R11
-	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
-	SUBS $1, R10
-	BNE l1
-	RET
-
-TEXT ·multiply4By16Uniformx1SDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3238002688, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
-l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0xbd400466 // ldr s6, [x3, #4]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f861382 // fmla v2.4s, v28.4s, v6.s[0]
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x4f861383 // fmla v3.4s, v28.4s, v6.s[0]
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0x3dc00824 // ldr q4, [x1, #32]
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	WORD $0xbd400866 // ldr s6, [x3, #8]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f861382 // fmla v2.4s, v28.4s, v6.s[0]
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x4f861383 // fmla v3.4s, v28.4s, v6.s[0]
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
+	ADD $136, R7
 	ADD $64, R3
-	ADD $192, R1
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
 
-TEXT ·multiply4By16UniformMinimax1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By16UniformSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
 	MOVD $3238002688, R9
 	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0xf9886020 // prfm pldl1keep, [x1, #4288]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x3dc00827 // ldr q7, [x1, #32]
-	WORD $0x3dc00c28 // ldr q8, [x1, #48]
-	WORD $0xbd400466 // ldr s6, [x3, #4]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f861382 // fmla v2.4s, v28.4s, v6.s[0]
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4f8610e2 // fmla v2.4s, v7.4s, v6.s[0]
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x4f861383 // fmla v3.4s, v28.4s, v6.s[0]
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0x4f861103 // fmla v3.4s, v8.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x3dc0303e // ldr q30, [x1, #192]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
-	WORD $0x3dc0343e // ldr q30, [x1, #208]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
-	WORD $0x3dc0303e // ldr q30, [x1, #192]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x3dc0343e // ldr q30, [x1, #208]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
-	WORD $0x3dc0383e // ldr q30, [x1, #224]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
-	WORD $0x3dc03c3e // ldr q30, [x1, #240]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
-	WORD $0x3dc0383e // ldr q30, [x1, #224]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x3dc03c3e // ldr q30, [x1, #240]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0x3dc01024 // ldr q4, [x1, #64]
-	WORD $0x3dc01425 // ldr q5, [x1, #80]
-	WORD $0x3dc01827 // ldr q7, [x1, #96]
-	WORD $0x3dc01c28 // ldr q8, [x1, #112]
-	WORD $0xbd400866 // ldr s6, [x3, #8]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f861382 // fmla v2.4s, v28.4s, v6.s[0]
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4f8610e2 // fmla v2.4s, v7.4s, v6.s[0]
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x4f861383 // fmla v3.4s, v28.4s, v6.s[0]
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0x4f861103 // fmla v3.4s, v8.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $256, R1
-	SUBS $1, R11
-	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
-	SUBS $1, R10
-	BNE l1
-	RET
-
-TEXT ·multiply4By32Uniformx1SDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3238002688, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
-l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	ADD $32, R1
-	MOVD arguments_chunks(R0), R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x3dc00866 // ldr q6, [x3, #32]
-	WORD $0x4f86e0e4 // sdot v4.4s, v7.16b, v6.4b[0]
-	WORD $0x4f86e105 // sdot v5.4s, v8.16b, v6.4b[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4fa6e0e4 // sdot v4.4s, v7.16b, v6.4b[1]
-	WORD $0x4fa6e105 // sdot v5.4s, v8.16b, v6.4b[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x4f86e8e4 // sdot v4.4s, v7.16b, v6.4b[2]
-	WORD $0x4f86e905 // sdot v5.4s, v8.16b, v6.4b[2]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4fa6e8e4 // sdot v4.4s, v7.16b, v6.4b[3]
-	WORD $0x4fa6e905 // sdot v5.4s, v8.16b, v6.4b[3]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x3dc00c66 // ldr q6, [x3, #48]
-	WORD $0x4f86e0e4 // sdot v4.4s, v7.16b, v6.4b[0]
-	WORD $0x4f86e105 // sdot v5.4s, v8.16b, v6.4b[0]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4fa6e0e4 // sdot v4.4s, v7.16b, v6.4b[1]
-	WORD $0x4fa6e105 // sdot v5.4s, v8.16b, v6.4b[1]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x4f86e8e4 // sdot v4.4s, v7.16b, v6.4b[2]
-	WORD $0x4f86e905 // sdot v5.4s, v8.16b, v6.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4fa6e8e4 // sdot v4.4s, v7.16b, v6.4b[3]
-	WORD $0x4fa6e905 // sdot v5.4s, v8.16b, v6.4b[3]
-	WORD $0x4ea21c46 // orr v6.16b, v2.16b, v2.16b
-	WORD $0x4ea31c67 // orr v7.16b, v3.16b, v3.16b
-	WORD $0xbd400068 // ldr s8, [x3, #0]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4f881385 // fmla v5.4s, v28.4s, v8.s[0]
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0xbd400c68 // ldr s8, [x3, #12]
-	WORD $0x4f881080 // fmla v0.4s, v4.4s, v8.s[0]
-	WORD $0x4f8810a1 // fmla v1.4s, v5.4s, v8.s[0]
-	ADD $64, R3
-	ADD $128, R1
-	SUBS $1, R12
-	BNE l3
+	WORD $0xbd400464 // ldr s4, [x3, #4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc00822 // ldr q2, [x1, #32]
+	WORD $0x3dc00c23 // ldr q3, [x1, #48]
+	WORD $0xbd400864 // ldr s4, [x3, #8]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $192, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
 
-TEXT ·multiply4By32UniformMinimax1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By16UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
 	MOVD $3238002688, R9
 	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x3dc00824 // ldr q4, [x1, #32]
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	ADD $64, R1
-	MOVD arguments_chunks(R0), R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00868 // ldr q8, [x3, #32]
-	WORD $0x4f88e126 // sdot v6.4s, v9.16b, v8.4b[0]
-	WORD $0x4f88e147 // sdot v7.4s, v10.16b, v8.4b[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4fa8e126 // sdot v6.4s, v9.16b, v8.4b[1]
-	WORD $0x4fa8e147 // sdot v7.4s, v10.16b, v8.4b[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4f88e926 // sdot v6.4s, v9.16b, v8.4b[2]
-	WORD $0x4f88e947 // sdot v7.4s, v10.16b, v8.4b[2]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4fa8e926 // sdot v6.4s, v9.16b, v8.4b[3]
-	WORD $0x4fa8e947 // sdot v7.4s, v10.16b, v8.4b[3]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc00c68 // ldr q8, [x3, #48]
-	WORD $0x4f88e126 // sdot v6.4s, v9.16b, v8.4b[0]
-	WORD $0x4f88e147 // sdot v7.4s, v10.16b, v8.4b[0]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4fa8e126 // sdot v6.4s, v9.16b, v8.4b[1]
-	WORD $0x4fa8e147 // sdot v7.4s, v10.16b, v8.4b[1]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x4f88e926 // sdot v6.4s, v9.16b, v8.4b[2]
-	WORD $0x4f88e947 // sdot v7.4s, v10.16b, v8.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x4fa8e926 // sdot v6.4s, v9.16b, v8.4b[3]
-	WORD $0x4fa8e947 // sdot v7.4s, v10.16b, v8.4b[3]
-	WORD $0x4ea21c48 // orr v8.16b, v2.16b, v2.16b
-	WORD $0x4ea31c69 // orr v9.16b, v3.16b, v3.16b
-	WORD $0x4ea41c8b // orr v11.16b, v4.16b, v4.16b
-	WORD $0x4ea51cac // orr v12.16b, v5.16b, v5.16b
-	WORD $0xbd40006a // ldr s10, [x3, #0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4f8a1386 // fmla v6.4s, v28.4s, v10.s[0]
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x4f8a1387 // fmla v7.4s, v28.4s, v10.s[0]
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a10c0 // fmla v0.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e1 // fmla v1.4s, v7.4s, v10.s[0]
-	ADD $64, R3
-	ADD $128, R1
-	SUBS $1, R12
-	BNE l3
-	SUBS $1, R11
-	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
-	SUBS $1, R10
-	BNE l1
-	RET
-
-TEXT ·multiply8By16Uniformx1SDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $2155905152, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
-l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	WORD $0x3dc00825 // ldr q5, [x1, #32]
+	WORD $0x3dc00c26 // ldr q6, [x1, #48]
+	WORD $0xbd400464 // ldr s4, [x3, #4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0xf9886020 // prfm pldl1keep, [x1, #4288]
-	WORD $0xf9888020 // prfm pldl1keep, [x1, #4352]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x3dc01025 // ldr q5, [x1, #64]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc01426 // ldr q6, [x1, #80]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
+	WORD $0x3dc0303e // ldr q30, [x1, #192]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0343e // ldr q30, [x1, #208]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0303e // ldr q30, [x1, #192]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc0343e // ldr q30, [x1, #208]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0383e // ldr q30, [x1, #224]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc03c3e // ldr q30, [x1, #240]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0383e // ldr q30, [x1, #224]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc03c3e // ldr q30, [x1, #240]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc01022 // ldr q2, [x1, #64]
+	WORD $0x3dc01423 // ldr q3, [x1, #80]
 	WORD $0x3dc01825 // ldr q5, [x1, #96]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
 	WORD $0x3dc01c26 // ldr q6, [x1, #112]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
-	WORD $0x3dc02025 // ldr q5, [x1, #128]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc02426 // ldr q6, [x1, #144]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
-	WORD $0x3dc02825 // ldr q5, [x1, #160]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc02c26 // ldr q6, [x1, #176]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x3dc03025 // ldr q5, [x1, #192]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc03426 // ldr q6, [x1, #208]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
-	WORD $0x3dc03825 // ldr q5, [x1, #224]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc03c26 // ldr q6, [x1, #240]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
-	WORD $0x3dc04025 // ldr q5, [x1, #256]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc04426 // ldr q6, [x1, #272]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
-	WORD $0x3dc04825 // ldr q5, [x1, #288]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc04c26 // ldr q6, [x1, #304]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0x3dc00824 // ldr q4, [x1, #32]
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $320, R1
+	WORD $0xbd400864 // ldr s4, [x3, #8]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
+	ADD $256, R7
+	ADD $64, R3
 	SUBS $1, R10
 	BNE l1
 	RET
 
-TEXT ·multiply8By16UniformMinimax1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By32UniformSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $2155905152, R9
+	MOVD $252645135, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD $3238002688, R9
+	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD arguments_chunks(R0), R11
 l2:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0xf9886020 // prfm pldl1keep, [x1, #4288]
-	WORD $0xf9888020 // prfm pldl1keep, [x1, #4352]
-	WORD $0xf988a020 // prfm pldl1keep, [x1, #4416]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x3dc02025 // ldr q5, [x1, #128]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc02426 // ldr q6, [x1, #144]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x3dc00864 // ldr q4, [x3, #32]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
-	WORD $0x3dc02825 // ldr q5, [x1, #160]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc02c26 // ldr q6, [x1, #176]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
-	WORD $0x3dc03025 // ldr q5, [x1, #192]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc03426 // ldr q6, [x1, #208]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
-	WORD $0x3dc03825 // ldr q5, [x1, #224]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc03c26 // ldr q6, [x1, #240]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x3dc00827 // ldr q7, [x1, #32]
-	WORD $0x3dc00c28 // ldr q8, [x1, #48]
-	WORD $0xbd400466 // ldr s6, [x3, #4]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4f8610e2 // fmla v2.4s, v7.4s, v6.s[0]
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0x4f861103 // fmla v3.4s, v8.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x3dc04025 // ldr q5, [x1, #256]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc04426 // ldr q6, [x1, #272]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x3dc00c64 // ldr q4, [x3, #48]
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
-	WORD $0x3dc04825 // ldr q5, [x1, #288]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc04c26 // ldr q6, [x1, #304]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4fa4e0a2 // sdot v2.4s, v5.16b, v4.4b[1]
-	WORD $0x4fa4e0c3 // sdot v3.4s, v6.16b, v4.4b[1]
-	WORD $0x3dc05025 // ldr q5, [x1, #320]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc05426 // ldr q6, [x1, #336]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4f84e8a2 // sdot v2.4s, v5.16b, v4.4b[2]
-	WORD $0x4f84e8c3 // sdot v3.4s, v6.16b, v4.4b[2]
-	WORD $0x3dc05825 // ldr q5, [x1, #352]
-	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
-	WORD $0x3dc05c26 // ldr q6, [x1, #368]
-	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
-	WORD $0x4fa4e8a2 // sdot v2.4s, v5.16b, v4.4b[3]
-	WORD $0x4fa4e8c3 // sdot v3.4s, v6.16b, v4.4b[3]
-	WORD $0x3dc01024 // ldr q4, [x1, #64]
-	WORD $0x3dc01425 // ldr q5, [x1, #80]
-	WORD $0x3dc01827 // ldr q7, [x1, #96]
-	WORD $0x3dc01c28 // ldr q8, [x1, #112]
-	WORD $0xbd400866 // ldr s6, [x3, #8]
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x4f8610e2 // fmla v2.4s, v7.4s, v6.s[0]
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	WORD $0x4f861103 // fmla v3.4s, v8.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x4f861040 // fmla v0.4s, v2.4s, v6.s[0]
-	WORD $0x4f861061 // fmla v1.4s, v3.4s, v6.s[0]
-	ADD $64, R3
-	ADD $384, R1
-	SUBS $1, R11
-	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
-	SUBS $1, R10
-	BNE l1
-	RET
-
-TEXT ·multiply8By32Uniformx1SDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $2155905152, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
-l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
-	WORD $0x3dc00022 // ldr q2, [x1, #0]
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	ADD $32, R1
-	MOVD arguments_chunks(R0), R12
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
 l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0xf9886020 // prfm pldl1keep, [x1, #4288]
-	WORD $0xf9888020 // prfm pldl1keep, [x1, #4352]
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x3dc00027 // ldr q7, [x1, #0]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc00428 // ldr q8, [x1, #16]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x3dc00866 // ldr q6, [x3, #32]
-	WORD $0x4f86e0e4 // sdot v4.4s, v7.16b, v6.4b[0]
-	WORD $0x4f86e105 // sdot v5.4s, v8.16b, v6.4b[0]
-	WORD $0x3dc00827 // ldr q7, [x1, #32]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc00c28 // ldr q8, [x1, #48]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x4fa6e0e4 // sdot v4.4s, v7.16b, v6.4b[1]
-	WORD $0x4fa6e105 // sdot v5.4s, v8.16b, v6.4b[1]
-	WORD $0x3dc01027 // ldr q7, [x1, #64]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc01428 // ldr q8, [x1, #80]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x4f86e8e4 // sdot v4.4s, v7.16b, v6.4b[2]
-	WORD $0x4f86e905 // sdot v5.4s, v8.16b, v6.4b[2]
-	WORD $0x3dc01827 // ldr q7, [x1, #96]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc01c28 // ldr q8, [x1, #112]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x4fa6e8e4 // sdot v4.4s, v7.16b, v6.4b[3]
-	WORD $0x4fa6e905 // sdot v5.4s, v8.16b, v6.4b[3]
-	WORD $0x3dc02027 // ldr q7, [x1, #128]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc02428 // ldr q8, [x1, #144]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x3dc00c66 // ldr q6, [x3, #48]
-	WORD $0x4f86e0e4 // sdot v4.4s, v7.16b, v6.4b[0]
-	WORD $0x4f86e105 // sdot v5.4s, v8.16b, v6.4b[0]
-	WORD $0x3dc02827 // ldr q7, [x1, #160]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc02c28 // ldr q8, [x1, #176]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x4fa6e0e4 // sdot v4.4s, v7.16b, v6.4b[1]
-	WORD $0x4fa6e105 // sdot v5.4s, v8.16b, v6.4b[1]
-	WORD $0x3dc03027 // ldr q7, [x1, #192]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc03428 // ldr q8, [x1, #208]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x4f86e8e4 // sdot v4.4s, v7.16b, v6.4b[2]
-	WORD $0x4f86e905 // sdot v5.4s, v8.16b, v6.4b[2]
-	WORD $0x3dc03827 // ldr q7, [x1, #224]
-	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
-	WORD $0x3dc03c28 // ldr q8, [x1, #240]
-	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
-	WORD $0x4fa6e8e4 // sdot v4.4s, v7.16b, v6.4b[3]
-	WORD $0x4fa6e905 // sdot v5.4s, v8.16b, v6.4b[3]
-	WORD $0x4ea21c46 // orr v6.16b, v2.16b, v2.16b
-	WORD $0x4ea31c67 // orr v7.16b, v3.16b, v3.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0xbd400c68 // ldr s8, [x3, #12]
-	WORD $0x4f881080 // fmla v0.4s, v4.4s, v8.s[0]
-	WORD $0x4f8810a1 // fmla v1.4s, v5.4s, v8.s[0]
-	ADD $64, R3
-	ADD $256, R1
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc00042 // ldr q2, [x2, #0]
+	WORD $0x3dc00443 // ldr q3, [x2, #16]
+	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
 	SUBS $1, R12
 	BNE l3
+	ADD $128, R7
+	ADD $64, R3
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
-	ADD $1088, R5
 	SUBS $1, R10
 	BNE l1
 	RET
 
-TEXT ·multiply8By32UniformMinimax1SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·stream4By32UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R9
+	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $3238002688, R9
+	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
+l1:
+	MOVD R7, R8
+	ADD $64, R7
+	MOVD arguments_chunks(R0), R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc00042 // ldr q2, [x2, #0]
+	WORD $0x3dc00443 // ldr q3, [x2, #16]
+	WORD $0x3dc00845 // ldr q5, [x2, #32]
+	WORD $0x3dc00c46 // ldr q6, [x2, #48]
+	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
+	SUBS $1, R12
+	BNE l3
+	ADD $128, R7
+	ADD $64, R3
+	SUBS $1, R11
+	BNE l2
+	SUBS $1, R10
+	BNE l1
+	RET
+
+TEXT ·stream8By16UniformSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $2155905152, R9
 	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD arguments_a(R0), R4
-	MOVD arguments_out(R0), R5
-	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
 l1:
-	MOVD arguments_w(R0), R1
-	MOVD R4, R3
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	WORD $0xf98080c0 // prfm pldl1keep, [x6, #256]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD arguments_blocks(R0), R11
-l2:
+	WORD $0x3dc01023 // ldr q3, [x1, #64]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01424 // ldr q4, [x1, #80]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc01823 // ldr q3, [x1, #96]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01c24 // ldr q4, [x1, #112]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc02023 // ldr q3, [x1, #128]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02424 // ldr q4, [x1, #144]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc02823 // ldr q3, [x1, #160]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02c24 // ldr q4, [x1, #176]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x3dc00824 // ldr q4, [x1, #32]
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	ADD $64, R1
-	MOVD arguments_chunks(R0), R12
-l3:
-	WORD $0xf9880020 // prfm pldl1keep, [x1, #4096]
-	WORD $0xf9882020 // prfm pldl1keep, [x1, #4160]
-	WORD $0xf9884020 // prfm pldl1keep, [x1, #4224]
-	WORD $0xf9886020 // prfm pldl1keep, [x1, #4288]
-	WORD $0xf9888020 // prfm pldl1keep, [x1, #4352]
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x3dc00029 // ldr q9, [x1, #0]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc0042a // ldr q10, [x1, #16]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x3dc00868 // ldr q8, [x3, #32]
-	WORD $0x4f88e126 // sdot v6.4s, v9.16b, v8.4b[0]
-	WORD $0x4f88e147 // sdot v7.4s, v10.16b, v8.4b[0]
-	WORD $0x3dc00829 // ldr q9, [x1, #32]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc00c2a // ldr q10, [x1, #48]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x4fa8e126 // sdot v6.4s, v9.16b, v8.4b[1]
-	WORD $0x4fa8e147 // sdot v7.4s, v10.16b, v8.4b[1]
-	WORD $0x3dc01029 // ldr q9, [x1, #64]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc0142a // ldr q10, [x1, #80]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x4f88e926 // sdot v6.4s, v9.16b, v8.4b[2]
-	WORD $0x4f88e947 // sdot v7.4s, v10.16b, v8.4b[2]
-	WORD $0x3dc01829 // ldr q9, [x1, #96]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc01c2a // ldr q10, [x1, #112]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x4fa8e926 // sdot v6.4s, v9.16b, v8.4b[3]
-	WORD $0x4fa8e947 // sdot v7.4s, v10.16b, v8.4b[3]
-	WORD $0x3dc02029 // ldr q9, [x1, #128]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc0242a // ldr q10, [x1, #144]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x3dc00c68 // ldr q8, [x3, #48]
-	WORD $0x4f88e126 // sdot v6.4s, v9.16b, v8.4b[0]
-	WORD $0x4f88e147 // sdot v7.4s, v10.16b, v8.4b[0]
-	WORD $0x3dc02829 // ldr q9, [x1, #160]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc02c2a // ldr q10, [x1, #176]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x4fa8e126 // sdot v6.4s, v9.16b, v8.4b[1]
-	WORD $0x4fa8e147 // sdot v7.4s, v10.16b, v8.4b[1]
-	WORD $0x3dc03029 // ldr q9, [x1, #192]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc0342a // ldr q10, [x1, #208]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x4f88e926 // sdot v6.4s, v9.16b, v8.4b[2]
-	WORD $0x4f88e947 // sdot v7.4s, v10.16b, v8.4b[2]
-	WORD $0x3dc03829 // ldr q9, [x1, #224]
-	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
-	WORD $0x3dc03c2a // ldr q10, [x1, #240]
-	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
-	WORD $0x4fa8e926 // sdot v6.4s, v9.16b, v8.4b[3]
-	WORD $0x4fa8e947 // sdot v7.4s, v10.16b, v8.4b[3]
-	WORD $0x4ea21c48 // orr v8.16b, v2.16b, v2.16b
-	WORD $0x4ea31c69 // orr v9.16b, v3.16b, v3.16b
-	WORD $0x4ea41c8b // orr v11.16b, v4.16b, v4.16b
-	WORD $0x4ea51cac // orr v12.16b, v5.16b, v5.16b
-	WORD $0xbd40006a // ldr s10, [x3, #0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a10c0 // fmla v0.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e1 // fmla v1.4s, v7.4s, v10.s[0]
-	ADD $64, R3
-	ADD $256, R1
-	SUBS $1, R12
-	BNE l3
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x3dc03023 // ldr q3, [x1, #192]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03424 // ldr q4, [x1, #208]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc03823 // ldr q3, [x1, #224]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03c24 // ldr q4, [x1, #240]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc04023 // ldr q3, [x1, #256]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc04424 // ldr q4, [x1, #272]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc04823 // ldr q3, [x1, #288]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc04c24 // ldr q4, [x1, #304]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc00822 // ldr q2, [x1, #32]
+	WORD $0x3dc00c23 // ldr q3, [x1, #48]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	ADD $1088, R5
 	SUBS $1, R11
 	BNE l2
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x4e3ed400 // fadd v0.4s, v0.4s, v30.4s
-	WORD $0x3d8000a0 // str q0, [x5, #0]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x4e3ed421 // fadd v1.4s, v1.4s, v30.4s
-	WORD $0x3d8004a1 // str q1, [x5, #16]
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R4, R4
+	ADD $320, R7
+	ADD $64, R3
+	SUBS $1, R10
+	BNE l1
+	RET
+
+TEXT ·stream8By16UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $2155905152, R9
+	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
+l1:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R11
+l2:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	WORD $0xf98080c0 // prfm pldl1keep, [x6, #256]
+	WORD $0xf980a0c0 // prfm pldl1keep, [x6, #320]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x3dc02023 // ldr q3, [x1, #128]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02424 // ldr q4, [x1, #144]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc02823 // ldr q3, [x1, #160]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02c24 // ldr q4, [x1, #176]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc03023 // ldr q3, [x1, #192]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03424 // ldr q4, [x1, #208]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc03823 // ldr q3, [x1, #224]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03c24 // ldr q4, [x1, #240]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc00022 // ldr q2, [x1, #0]
+	WORD $0x3dc00423 // ldr q3, [x1, #16]
+	WORD $0x3dc00825 // ldr q5, [x1, #32]
+	WORD $0x3dc00c26 // ldr q6, [x1, #48]
+	WORD $0xbd400464 // ldr s4, [x3, #4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x3dc04023 // ldr q3, [x1, #256]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc04424 // ldr q4, [x1, #272]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc04823 // ldr q3, [x1, #288]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc04c24 // ldr q4, [x1, #304]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc05023 // ldr q3, [x1, #320]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc05424 // ldr q4, [x1, #336]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc05823 // ldr q3, [x1, #352]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc05c24 // ldr q4, [x1, #368]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc01022 // ldr q2, [x1, #64]
+	WORD $0x3dc01423 // ldr q3, [x1, #80]
+	WORD $0x3dc01825 // ldr q5, [x1, #96]
+	WORD $0x3dc01c26 // ldr q6, [x1, #112]
+	WORD $0xbd400864 // ldr s4, [x3, #8]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
 	ADD $1088, R5
+	SUBS $1, R11
+	BNE l2
+	ADD $384, R7
+	ADD $64, R3
+	SUBS $1, R10
+	BNE l1
+	RET
+
+TEXT ·stream8By32UniformSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $2155905152, R9
+	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
+l1:
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD arguments_chunks(R0), R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x3dc00023 // ldr q3, [x1, #0]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00424 // ldr q4, [x1, #16]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc00823 // ldr q3, [x1, #32]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00c24 // ldr q4, [x1, #48]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc01023 // ldr q3, [x1, #64]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01424 // ldr q4, [x1, #80]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc01823 // ldr q3, [x1, #96]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01c24 // ldr q4, [x1, #112]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc02023 // ldr q3, [x1, #128]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02424 // ldr q4, [x1, #144]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc02823 // ldr q3, [x1, #160]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02c24 // ldr q4, [x1, #176]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc03023 // ldr q3, [x1, #192]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03424 // ldr q4, [x1, #208]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc03823 // ldr q3, [x1, #224]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03c24 // ldr q4, [x1, #240]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc00042 // ldr q2, [x2, #0]
+	WORD $0x3dc00443 // ldr q3, [x2, #16]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a5 // ldr q5, [x5, #0]
+	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a5 // str q5, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a5 // str q5, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
+	SUBS $1, R12
+	BNE l3
+	ADD $256, R7
+	ADD $64, R3
+	SUBS $1, R11
+	BNE l2
+	SUBS $1, R10
+	BNE l1
+	RET
+
+TEXT ·stream8By32UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $2155905152, R9
+	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R3
+	MOVD arguments_blocks(R0), R10
+l1:
+	MOVD R7, R8
+	ADD $64, R7
+	MOVD arguments_chunks(R0), R11
+l2:
+	MOVD arguments_out(R0), R5
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R12
+l3:
+	MOVD R1, R6
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R6, R6
+	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x3dc00023 // ldr q3, [x1, #0]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00424 // ldr q4, [x1, #16]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00862 // ldr q2, [x3, #32]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc00823 // ldr q3, [x1, #32]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00c24 // ldr q4, [x1, #48]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc01023 // ldr q3, [x1, #64]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01424 // ldr q4, [x1, #80]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc01823 // ldr q3, [x1, #96]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01c24 // ldr q4, [x1, #112]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc02023 // ldr q3, [x1, #128]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02424 // ldr q4, [x1, #144]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00c62 // ldr q2, [x3, #48]
+	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
+	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
+	WORD $0x3dc02823 // ldr q3, [x1, #160]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc02c24 // ldr q4, [x1, #176]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
+	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
+	WORD $0x3dc03023 // ldr q3, [x1, #192]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03424 // ldr q4, [x1, #208]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
+	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
+	WORD $0x3dc03823 // ldr q3, [x1, #224]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03c24 // ldr q4, [x1, #240]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
+	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
+	WORD $0x3dc00042 // ldr q2, [x2, #0]
+	WORD $0x3dc00443 // ldr q3, [x2, #16]
+	WORD $0x3dc00845 // ldr q5, [x2, #32]
+	WORD $0x3dc00c46 // ldr q6, [x2, #48]
+	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x3d8000a7 // str q7, [x5, #0]
+	WORD $0x3dc004a7 // ldr q7, [x5, #16]
+	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	ADD $1088, R5
+	SUBS $1, R12
+	BNE l3
+	ADD $256, R7
+	ADD $64, R3
+	SUBS $1, R11
+	BNE l2
 	SUBS $1, R10
 	BNE l1
 	RET

@@ -19,11 +19,12 @@ type kernelSet struct {
 
 // formatKernels are the kernels for one format's panels.
 type formatKernels struct {
+	// stream multiplies panels as they are stored by one row, which is rounded unless they hold floats. With
+	// floats it counts blocks in runs of panel.StreamQuads, and streamQuad takes the rest.
+	stream, streamQuad kernel
 	// floats multiplies float panels by records of floats.
 	floats products
 
-	// oneRow multiplies a panel of codes by one rounded row.
-	oneRow kernel
 	// widen writes the panel at w to out in its widened layout, and codes multiplies that by rounded rows.
 	// They need widen to have this bias and this shift. With words, both operands have 16 bits.
 	widen kernel
@@ -38,11 +39,11 @@ type formatKernels struct {
 	lowestCode                          float32
 }
 
-// products are the kernels for strips of 1, 2, 4, 6... rows. Only those for floats have the first.
+// products are the kernels for strips of 2, 4, 6... rows.
 type products []kernel
 
 // stripRows is the height of the tallest strip.
-func (p products) stripRows() int { return 2 * (len(p) - 1) }
+func (p products) stripRows() int { return 2 * len(p) }
 
 // arguments has what any kernel needs.
 type arguments struct {
@@ -54,6 +55,9 @@ type arguments struct {
 	// For each record of a row, it prefetches aheadCount times, from the address ahead on, in steps of aheadStep bytes.
 	ahead                 uintptr
 	aheadCount, aheadStep int
+	// A kernel that streams takes so many panels, which are wStep bytes apart, and adds each one's
+	// results to a row of the tile. It prefetches aheadStep bytes in front of itself.
+	streams, wStep int
 	// Widening adds each byte of bias to a field, and shift times its scale to a minimum.
 	bias  uint32
 	shift float32

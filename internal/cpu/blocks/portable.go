@@ -19,8 +19,8 @@ var portableKernels = sync.OnceValue(func() *kernelSet {
 			layout.WidenRow(values[:x.blocks*length], unsafe.Slice((*byte)(x.w), x.blocks*bytes), 0)
 		}
 		k := &formatKernels{toFloats: func(x arguments) { widen(unsafe.Slice((*float32)(x.out), floatDepth), &x) }}
-		for _, rows := range []int{1, 2, 4} {
-			k.floats = append(k.floats, func(x arguments) {
+		multiply := func(rows int) kernel {
+			return func(x arguments) {
 				if f == blockformat.F16 || f == blockformat.BF16 {
 					var values [floatDepth]float32
 					widen(values[:], &x)
@@ -28,8 +28,9 @@ var portableKernels = sync.OnceValue(func() *kernelSet {
 				} else {
 					multiplyStrips(&x, rows, x.w)
 				}
-			})
+			}
 		}
+		k.oneExactRow, k.floats = multiply(1), products{multiply(2), multiply(4)}
 		set.formats[f] = k
 	}
 	return set

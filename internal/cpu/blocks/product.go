@@ -1,6 +1,9 @@
 package blocks
 
 import (
+	"math"
+	"slices"
+
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/blocks/panel"
 	"github.com/tenon/tenon/internal/cpu/elementwise"
@@ -12,7 +15,7 @@ const (
 	// fewRows is the most rows for which reading the weights in order matters more than keeping A in the cache.
 	fewRows = 16
 	// mostTileRows keeps a tile's sums and its rows of a slab in the L2 cache.
-	mostTileRows = 128
+	mostTileRows = 176
 	// A slab is as deep as lets a widened piece of a panel stay in the L1 cache. Both are multiples of every block's length.
 	roundedDepth, floatDepth = 512, 256
 	// tilesPerThread leaves enough tiles for the workers that finish first to even out the rest.
@@ -36,6 +39,7 @@ type product struct {
 	// A tile has columns of one part, or in a gated product the same columns of both.
 	tileRows, tileColumns int
 	rowTiles, columnTiles int
+	streams               int // 1 unless every part is streamed
 	epilogue              *elementwise.Kernel
 
 	// The workspace has the inputs, and then for each worker these areas.
@@ -49,9 +53,13 @@ type part struct {
 	*formatKernels
 	input *input
 	// products reads what the part's panels are widened to, or the panels themselves if they hold floats.
-	products                products
-	blockLength, blockBytes int
-	firstTile               int // among the tiles of a row
+	products                        products
+	blocks, blockLength, blockBytes int
+	// streamed says that the one row is multiplied by the panels as they are stored.
+	streamed bool
+	// The part's first columns are cut into streams of streamLength, and its tiles take an equal
+	// piece of each. The rest make one more tile. Tiles are counted along a row, through all parts.
+	streamLength, firstTile int
 }
 
 func newProduct(m *host.Machine, kernels *kernelSet, d op.BlockProduct) *product {
@@ -73,17 +81,16 @@ func newProduct(m *host.Machine, kernels *kernelSet, d op.BlockProduct) *product
 func (p *product) addPart(kernels *kernelSet, stored storedPart) {
 	k := kernels.formats[stored.Format]
 	added := part{storedPart: stored, formatKernels: k, products: k.floats, blockLength: stored.layout.BlockLength(), blockBytes: stored.layout.BlockBytes()}
+	added.blocks = stored.panelBytes / added.blockBytes
 	needed := &input{recordLength: panel.QuadLength, recordBytes: panel.FloatRecordBytes, depth: floatDepth}
-	if p.Rounded && k.oneRow != nil {
+	if p.Rounded && k.codes != nil {
 		added.products = k.codes
 		needed = &input{round: kernels.roundToBytes, recordLength: panel.ChunkLength, recordBytes: panel.ByteRecordBytes, depth: roundedDepth}
 		if k.words {
 			needed.round, needed.recordBytes = kernels.roundToWords, panel.WordRecordBytes
 		}
-		if p.M == 1 { // Nothing is widened, so one slab will do.
-			needed.depth = op.RoundUp(p.W.Columns, roundedDepth)
-		}
 	}
+	added.streamed = p.M == 1 && k.stream != nil && (needed.round != nil || stored.Format.IsFloat())
 	needed.stripRows, needed.rows = added.products.stripRows(), p.paddedRows
 	for _, in := range p.inputs {
 		if in.recordBytes == needed.recordBytes {
@@ -114,16 +121,37 @@ func (p *product) chooseTiles() {
 	if p.Gated {
 		tiled, most = p.parts[:1], most/2
 	}
-	p.tileColumns = most
+	p.tileColumns, p.streams = most, p.chooseStreams()
 	if p.threads > 1 {
-		shared := p.N() * p.rowTiles / (tilesPerThread * p.threads) / p.width * p.width
-		least := op.RoundUp(op.CeilDiv(leastTileWork, min(rows, p.tileRows)*p.W.Columns), p.width)
+		shared := p.N() * p.rowTiles / (tilesPerThread * p.threads * p.streams) / p.width * p.width
+		least := op.RoundUp(op.CeilDiv(leastTileWork, p.streams*min(rows, p.tileRows)*p.W.Columns), p.width)
 		p.tileColumns = min(max(shared, least), most)
 	}
 	for i := range tiled {
-		tiled[i].firstTile = p.columnTiles
-		p.columnTiles += op.CeilDiv(tiled[i].Rows, p.tileColumns)
+		w := &tiled[i]
+		if w.firstTile, w.streamLength = p.columnTiles, w.Rows; p.streams > 1 {
+			w.streamLength = w.Rows / (p.streams * p.width) * p.width
+		}
+		p.columnTiles += op.CeilDiv(w.streamLength, p.tileColumns) + min(w.Rows-p.streams*w.streamLength, 1)
 	}
+}
+
+// streamCosts has roughly the time that reading a panel takes, with 1, 2, 3... streams.
+var streamCosts = [...]int{115, 104, 102, 100}
+
+// chooseStreams weighs the speed of more streams against the coarser shares that they give the threads.
+func (p *product) chooseStreams() int {
+	if slices.ContainsFunc(p.parts, func(w part) bool { return !w.streamed }) {
+		return 1
+	}
+	best, leastTime := 0, math.MaxInt
+	for i, cost := range streamCosts {
+		streams := i + 1
+		if time := op.CeilDiv(p.N(), p.width*streams*p.threads) * streams * cost; time < leastTime {
+			best, leastTime = streams, time
+		}
+	}
+	return best
 }
 
 func (p *product) shareOutWorkspace() {
@@ -132,7 +160,7 @@ func (p *product) shareOutWorkspace() {
 	}
 	widenedBytes, floatBytes := 0, 0
 	for _, part := range p.parts {
-		if part.Format.IsFloat() || p.M == 1 && part.input.round != nil {
+		if part.Format.IsFloat() || part.streamed {
 			continue
 		}
 		largest := part.layout.Widened(16)
@@ -141,7 +169,7 @@ func (p *product) shareOutWorkspace() {
 		}
 	}
 	p.rowArea = p.workerSpace.take(4 * p.paddedLength)
-	p.sumsArea = p.workerSpace.take(min(p.tileRows, p.paddedRows) * panel.TileRowBytes)
+	p.sumsArea = p.workerSpace.take(min(p.tileRows, p.paddedRows) * p.streams * panel.TileRowBytes)
 	p.widenedArea, p.floatArea = p.workerSpace.take(widenedBytes), p.workerSpace.take(floatBytes)
 }
 

@@ -9,7 +9,11 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-const cacheLine = 64
+const (
+	cacheLine = 64
+	// bytesAhead is how much a worker prefetches in front of itself when it reads weights in order, over all its streams.
+	bytesAhead = 4096
+)
 
 // A tile is a rectangle of C, with the memory that its worker computes it in.
 type tile struct {
@@ -17,6 +21,8 @@ type tile struct {
 	worker          int
 	row, rows       int // with any padding
 	column, columns int // within a part
+	// A tile of one row may have several runs of columns, which are streamLength apart. Each has a row of the sums.
+	streams, streamLength int
 }
 
 // computeTile is the task that multiplies one tile and finishes it. Adjacent tiles share their weights.
@@ -26,7 +32,11 @@ func (p *product) computeTile(call *backend.Call, _, worker, index int) {
 		first = &p.parts[i]
 	}
 	t := tile{call: call, worker: worker, row: index % p.rowTiles * p.tileRows, column: (columnTile - first.firstTile) * p.tileColumns}
-	t.rows, t.columns = min(p.tileRows, p.paddedRows-t.row), min(p.tileColumns, first.Rows-t.column)
+	t.rows, t.columns = min(p.tileRows, p.paddedRows-t.row), min(p.tileColumns, first.streamLength-t.column)
+	if t.streams, t.streamLength = p.streams, first.streamLength; t.columns <= 0 {
+		t.column = p.streams * first.streamLength
+		t.columns, t.streams = first.Rows-t.column, 1
+	}
 	sums := p.scratch(call, worker, p.sumsArea).Host()
 	if p.multiply(&t, first, sums); p.Gated {
 		p.multiply(&t, &p.parts[1], secondSums(sums))
@@ -40,16 +50,13 @@ func secondSums(sums unsafe.Pointer) unsafe.Pointer { return unsafe.Add(sums, 4*
 // multiply sets the sums of a tile in one part.
 func (p *product) multiply(t *tile, w *part, sums unsafe.Pointer) {
 	count := op.CeilDiv(t.columns, p.width)
-	for row := range t.rows {
+	for row := range t.rows * t.streams {
 		clear(unsafe.Slice((*float32)(unsafe.Add(sums, row*panel.TileRowBytes)), count*p.width))
 	}
 	first := t.call.Args[op.BlockW].Add(w.offset + t.column/p.width*w.panelBytes).Host()
-	if p.M == 1 && w.input.round != nil {
-		x := arguments{blocks: w.panelBytes / w.blockBytes, chunks: w.layout.Chunks, strips: 1}
-		x.a, _ = w.input.slab(t.call, 0)
+	if w.streamed {
 		for i := range count {
-			x.w, x.out = unsafe.Add(first, i*w.panelBytes), unsafe.Add(sums, 4*i*p.width)
-			w.oneRow(x)
+			p.stream(t, w, unsafe.Add(first, i*w.panelBytes), unsafe.Add(sums, 4*i*p.width))
 		}
 		return
 	}
@@ -69,9 +76,28 @@ func (p *product) multiply(t *tile, w *part, sums unsafe.Pointer) {
 		}
 		x.ahead = uintptr(first) + uintptr(i*w.panelBytes+slab*slabBytes)
 		if p.M <= fewRows {
-			x.ahead = uintptr(x.w) + uintptr(max(bytes, panel.StreamAhead))
+			x.ahead = uintptr(x.w) + uintptr(max(bytes, bytesAhead))
 		}
 		p.multiplyPiece(t, w, &x, column, bytes)
+	}
+}
+
+// stream adds the products of the one row and a panel of each of the tile's streams. One row's slabs follow one another.
+func (p *product) stream(t *tile, w *part, first, sums unsafe.Pointer) {
+	x := arguments{
+		w: first, out: sums, blocks: w.blocks, chunks: w.layout.Chunks,
+		streams: t.streams, wStep: t.streamLength / p.width * w.panelBytes, aheadStep: bytesAhead / t.streams,
+	}
+	if x.a, _ = w.input.slab(t.call, 0); w.streamQuad == nil {
+		w.stream(x)
+		return
+	}
+	if x.blocks = w.blocks / panel.StreamQuads; x.blocks > 0 {
+		w.stream(x)
+	}
+	if done := x.blocks * panel.StreamQuads; done < w.blocks {
+		x.w, x.a, x.blocks = unsafe.Add(x.w, done*w.blockBytes), unsafe.Add(x.a, done*panel.FloatRecordBytes), w.blocks-done
+		w.streamQuad(x)
 	}
 }
 
@@ -84,11 +110,8 @@ func (p *product) multiplyPiece(t *tile, w *part, x *arguments, column, bytes in
 	x.aheadCount = op.CeilDiv(bytes, cacheLine*steps)
 	x.aheadStep = op.CeilDiv(bytes, x.aheadCount*steps)
 
-	lastKernel := w.products[rest/2]
 	if !w.Format.IsFloat() {
-		if p.widenPiece(t, w, x); p.M == 1 && w.oneExactRow != nil {
-			lastKernel = w.oneExactRow
-		}
+		p.widenPiece(t, w, x)
 	}
 	slab, rowBytes := in.slab(t.call, column)
 	x.a, x.aStep = unsafe.Add(slab, t.row*rowBytes), in.stripRows*rowBytes
@@ -98,7 +121,11 @@ func (p *product) multiplyPiece(t *tile, w *part, x *arguments, column, bytes in
 	if x.strips = 1; rest > 0 {
 		x.a, x.out = unsafe.Add(x.a, whole*x.aStep), unsafe.Add(x.out, whole*in.stripRows*panel.TileRowBytes)
 		x.ahead += uintptr(whole * records * x.aheadCount * x.aheadStep)
-		lastKernel(*x)
+		if rest == 1 {
+			w.oneExactRow(*x)
+		} else {
+			w.products[rest/2-1](*x)
+		}
 	}
 }
 
@@ -144,6 +171,9 @@ func (p *product) finish(t *tile, column int, sums unsafe.Pointer) {
 	b := elementwise.Block{Rows: min(t.rows, p.M-t.row), Cols: t.columns, Scalars: t.call.Scalars}
 	size := p.CType.Size()
 	rowBytes := p.N() * size
+	if t.streams > 1 {
+		b.Rows, rowBytes, b.RowBytes[op.EpilogueBias] = t.streams, t.streamLength*size, t.streamLength*4
+	}
 	use := func(position, operand int) {
 		b.Ptr[position], b.RowBytes[position] = t.call.Args[operand].Add(t.row*rowBytes+column*size).Host(), rowBytes
 	}

@@ -70,10 +70,13 @@ func newJob(threads int) *job {
 func (j *job) start(tiles int, task Task, call *backend.Call, phase int) {
 	j.task, j.call, j.phase = task, call, phase
 	j.unfinished.Store(int64(tiles))
+	// Plain stores fetch all the shares' cache lines at once, where atomic ones would wait for each in turn.
+	for i := range j.shares {
+		j.shares[i].end = ((i+1)*tiles + len(j.shares) - 1) / len(j.shares)
+	}
 	first := 0
 	for i := range j.shares {
 		s := &j.shares[i]
-		s.end = ((i+1)*tiles + len(j.shares) - 1) / len(j.shares)
 		s.unclaimed.Store(int64(s.end - first))
 		first = s.end
 	}

@@ -30,5 +30,5 @@ const (
 	TileRowBytes = 4*TileColumns + 64
 )
 
-// StreamAhead is how many bytes in front of itself a kernel prefetches, when it reads weights straight from memory.
-const StreamAhead = 4096
+// StreamQuads is how many quads of floats a kernel for one row takes from a panel, before it turns to the next.
+const StreamQuads = 4

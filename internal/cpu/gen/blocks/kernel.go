@@ -67,6 +67,13 @@ func (k *kernel) releaseLines(lines ...line) {
 	}
 }
 
+func (k *kernel) zeroLines(lines []line) {
+	for _, l := range lines {
+		k.zero(l[0])
+		k.zero(l[1])
+	}
+}
+
 // takeForElements returns the registers that element uses for each of some rows.
 func (k *kernel) takeForElements(rows int) []int {
 	registers := slices.Repeat([]int{k.take()}, rows)

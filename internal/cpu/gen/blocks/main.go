@@ -87,7 +87,11 @@ func (t *tables) add(l level, to, spare target, rounders func(definer) (toBytes,
 			floatFormat = f
 		}
 		fmt.Fprintf(&t.source, "%d: { // %v\nfloats: %s,\n", f, f, floatProducts(define, l, floatFormat))
-		if !f.IsFloat() {
+		if f.IsFloat() {
+			fmt.Fprintf(&t.source, "stream: %s, streamQuad: %s,\n",
+				define(fmt.Sprint("stream", f, l.family), func(k *kernel) { k.streamFloats(layout, panel.StreamQuads) }),
+				define(fmt.Sprint("streamQuad", f, l.family), func(k *kernel) { k.streamFloats(layout, 1) }))
+		} else {
 			t.source.WriteString(codeKernels(define, l, layout))
 		}
 		t.source.WriteString("},\n")
@@ -97,7 +101,7 @@ func (t *tables) add(l level, to, spare target, rounders func(definer) (toBytes,
 
 func floatProducts(define definer, l level, f blockformat.Format) string {
 	var names []string
-	for rows := 1; rows <= l.floatRows; rows += 2 - rows%2 {
+	for rows := 2; rows <= l.floatRows; rows += 2 {
 		names = append(names, define(fmt.Sprint("multiply", f, "x", rows, l.family), func(k *kernel) { k.multiplyFloats(panel.Of(f, l.width()), rows) }))
 	}
 	return "products{" + strings.Join(names, ", ") + "}"
@@ -116,14 +120,14 @@ func codeKernels(define definer, l level, stored panel.Layout) string {
 		widened = stored.Widened(16)
 		widen = define("widenToWords"+describe(stored)+l.family, func(k *kernel) { k.widen(stored, 16) })
 	}
-	products := "nil"
+	var products []string
 	for rows := 2; rows <= l.roundedRows; rows += 2 {
 		name := fmt.Sprint("multiply", describe(widened), word(m.centred, "Centred"), "x", rows, l.name)
-		products += ", " + define(name, func(k *kernel) { k.multiplyCodes(widened, m, rows) })
+		products = append(products, define(name, func(k *kernel) { k.multiplyCodes(widened, m, rows) }))
 	}
-	return fmt.Sprintf("oneRow: %s, widen: %s, bias: %d, shift: %d, words: %t,\ncodes: products{%s},\nwidenExactly: %s, toFloats: %s, oneExactRow: %s, lowestCode: %d,\n",
-		define("multiply"+describe(stored)+"x1"+l.name, func(k *kernel) { k.multiplyCodes(stored, l.directMethod(stored), 1) }),
-		widen, uint8(bias), shift, m.arithmetic == byWordPairs, products, widenExactly,
+	return fmt.Sprintf("stream: %s, widen: %s, bias: %d, shift: %d, words: %t,\ncodes: products{%s},\nwidenExactly: %s, toFloats: %s, oneExactRow: %s, lowestCode: %d,\n",
+		define("stream"+describe(stored)+l.name, func(k *kernel) { k.streamCodes(stored, l.directMethod(stored)) }),
+		widen, uint8(bias), shift, m.arithmetic == byWordPairs, strings.Join(products, ", "), widenExactly,
 		define("toFloats"+describe(bytes)+l.family, func(k *kernel) { k.toFloats(bytes) }),
 		define("multiplyExactly"+describe(bytes)+l.family, func(k *kernel) { k.multiplyFloats(bytes, 1) }), lowestCode(stored))
 }

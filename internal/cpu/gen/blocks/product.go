@@ -3,7 +3,7 @@ package main
 import "github.com/tenon/tenon/internal/cpu/blocks/panel"
 
 // eachStrip runs body, which adds up the products of the panel and one strip, for each strip. The totals start at 0, and are then added
-// to the tile. Row i has the totals i, i + rows and so on. Without totals, body adds to the tile itself.
+// to the tile. Without totals, body adds to the tile itself.
 func (k *kernel) eachStrip(rows int, totals []line, body func()) {
 	k.get(atStrip, "a")
 	k.get(atOut, "out")
@@ -11,24 +11,26 @@ func (k *kernel) eachStrip(rows int, totals []line, body func()) {
 	k.repeat("strips", func() {
 		k.get(atWeights, "w")
 		k.copyPointer(atInput, atStrip)
-		for _, total := range totals {
-			k.zero(total[0])
-			k.zero(total[1])
-		}
+		k.zeroLines(totals)
 		body()
-		for i := len(totals) - 1; i >= 0; i-- {
-			for half, v := range totals[i] {
-				if i >= rows {
-					k.do(addFloats, totals[i-rows][half], totals[i-rows][half], register(v))
-				} else {
-					k.do(addFloats, v, v, k.inTile(i, half))
-					k.store(k.inTile(i, half), v)
-				}
-			}
-		}
+		k.addToTile(rows, totals)
 		k.advanceByField(atStrip, "aStep")
 		k.advance(atOut, rows*panel.TileRowBytes)
 	})
+}
+
+// addToTile adds totals to some rows of the tile. Row i has the totals i, i + rows and so on.
+func (k *kernel) addToTile(rows int, totals []line) {
+	for i := len(totals) - 1; i >= 0; i-- {
+		for half, v := range totals[i] {
+			if i >= rows {
+				k.do(addFloats, totals[i-rows][half], totals[i-rows][half], register(v))
+			} else {
+				k.do(addFloats, v, v, k.inTile(i, half))
+				k.store(k.inTile(i, half), v)
+			}
+		}
+	}
 }
 
 func (k *kernel) inTile(row, half int) operand {
@@ -82,27 +84,18 @@ func (k *kernel) multiplyCodes(l panel.Layout, m method, rows int) {
 	}
 	k.eachStrip(rows, p.totals, func() {
 		p.eachChunk(func() {
-			if rows == 1 {
-				p.prefetchChunk()
-			} else {
-				k.prefetchAsAsked()
-			}
-			for group := range l.Groups() {
-				sums := p.sumGroup(group)
-				p.scaleGroup(group, sums)
-				k.releaseLines(sums...)
-			}
+			k.prefetchAsAsked()
+			p.multiplyChunk()
 			k.advance(atInput, rows*m.recordBytes())
 		})
 	})
 }
 
-// prefetchChunk prefetches as much as a chunk and its share of the units, at a constant distance in front of it.
-func (p *codeProduct) prefetchChunk() {
-	const cacheLine = 64
-	bytes := p.ChunkBytes() + p.FirstChunk()/max(p.Chunks, 1)
-	for offset := 0; offset < bytes; offset += cacheLine {
-		p.prefetch(memory(atWeights, panel.StreamAhead+offset), true)
+func (p *codeProduct) multiplyChunk() {
+	for group := range p.Groups() {
+		sums := p.sumGroup(group)
+		p.scaleGroup(group, sums)
+		p.releaseLines(sums...)
 	}
 }
 
@@ -134,9 +127,7 @@ func (p *codeProduct) sumGroup(group int) []line {
 		p.eachOperand(quad, func(weights line, offset int) {
 			for row, sum := range sums {
 				a := p.element(elements[row], p.record(row, offset), quad)
-				for half, v := range sum {
-					p.addProducts(v, weights[half], a, started)
-				}
+				p.addProducts(sum, weights, a, started)
 			}
 			started = true
 			p.releaseLines(weights)
@@ -166,24 +157,30 @@ func (p *codeProduct) eachOperand(quad int, use func(weights line, offset int)) 
 	}
 }
 
-// addProducts adds to a sum, or sets it if it has not been started.
-func (p *codeProduct) addProducts(sum, weights int, a operand, started bool) {
-	if p.arithmetic == byQuads {
-		p.do(dotQuads, sum, weights, a)
-		return
-	}
+// addProducts adds to a row's sums, or sets them if they have not been started. On x86 it may overwrite a.
+func (p *codeProduct) addProducts(sum, weights line, a operand, started bool) {
 	product, add := multiplyBytePairs, addWords
-	if p.arithmetic == byWordPairs {
+	switch p.arithmetic {
+	case byQuads:
+		product = dotQuads
+	case byWordPairs:
 		product, add = multiplyWordPairs, addLanes
 	}
-	if !started {
-		p.do(product, sum, weights, a)
+	if product == dotQuads || !started {
+		for half, v := range sum {
+			p.do(product, v, weights[half], a)
+		}
 		return
 	}
-	products := p.take()
-	p.do(product, products, weights, a)
-	p.do(add, sum, sum, register(products))
-	p.release(products)
+	// Zen shares the work among its pipes better if both multiplications come before the additions.
+	products := line{p.take(), a.register}
+	for half, v := range products {
+		p.do(product, v, weights[half], a)
+	}
+	for half, v := range sum {
+		p.do(add, v, v, register(products[half]))
+	}
+	p.release(products[0])
 }
 
 // scaleGroup adds a group's sums to the totals, with the weights' scales and minima and the rows' scales.
@@ -214,6 +211,12 @@ func (p *codeProduct) scaleGroup(group int, sums []line) {
 		for half, v := range sum {
 			if p.totals != nil {
 				p.do(multiplyAdd, p.totals[row][half], v, rowScale)
+			} else if p.isARM {
+				total := p.take()
+				p.load(total, p.inTile(row, half))
+				p.do(multiplyAdd, total, v, rowScale)
+				p.store(p.inTile(row, half), total)
+				p.release(total)
 			} else {
 				p.do(scaleAdd, v, rowScale.register, p.inTile(row, half))
 				p.store(p.inTile(row, half), v)

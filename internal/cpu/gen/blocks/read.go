@@ -11,7 +11,7 @@ type reader struct {
 	panel.Layout
 	// signed gives fields that span a byte as int8. Otherwise they are their codes plus 128.
 	signed bool
-	units  []line // by factor, for blocks whose chunks share them
+	units  []line // by factor, if a block's chunks share them in registers; otherwise they are at atUnits
 	start  int    // of the current chunk, from atWeights
 }
 
@@ -48,6 +48,14 @@ func (r *reader) table() int {
 	return r.patternRegister(string(codes))
 }
 
+// chunks is the number of chunks in a block, as repeat takes it.
+func (r *reader) chunks() any {
+	if r.Chunks == anyChunks {
+		return "chunks"
+	}
+	return r.Chunks
+}
+
 // eachChunk runs body for every chunk of the argument's blocks.
 func (r *reader) eachChunk(body func()) {
 	r.repeat("blocks", func() {
@@ -61,11 +69,7 @@ func (r *reader) eachChunk(body func()) {
 			r.units = append(r.units, r.loadUnits(atWeights, 0, f))
 		}
 		r.advance(atWeights, r.FirstChunk())
-		var times any = r.Chunks
-		if r.Chunks == anyChunks {
-			times = "chunks"
-		}
-		r.repeat(times, func() {
+		r.repeat(r.chunks(), func() {
 			body()
 			r.advance(atWeights, r.ChunkBytes())
 		})
@@ -92,10 +96,18 @@ func (r *reader) factor(group int, f panel.Factor) line {
 	if r.Chunks == 1 {
 		return r.loadUnits(atWeights, group, f)
 	}
+	var units line
+	if r.units != nil {
+		units = r.units[f]
+	} else if units = r.loadUnits(atUnits, 0, f); r.MultipleBits == 0 {
+		return units
+	} else {
+		defer r.releaseLines(units)
+	}
 	result := r.takeLine()
 	for half, v := range result {
 		if r.MultipleBits == 0 {
-			r.load(v, register(r.units[f][half]))
+			r.load(v, register(units[half]))
 			continue
 		}
 		r.loadBytes(v, memory(atWeights, r.Multiples(group, f)+half*r.Width/2))
@@ -106,7 +118,7 @@ func (r *reader) factor(group int, f panel.Factor) line {
 			r.do(and, v, v, r.pattern(lanes(15)))
 		}
 		r.toFloat(v)
-		r.do(multiply, v, v, register(r.units[f][half]))
+		r.do(multiply, v, v, register(units[half]))
 	}
 	return result
 }
@@ -210,10 +222,9 @@ func (r *reader) loadBases() line {
 	if r.HasMinima {
 		return r.loadUnits(atUnits, 0, panel.Minimum)
 	}
-	zeros := r.takeLine()
-	r.zero(zeros[0])
-	r.zero(zeros[1])
-	return zeros
+	zeros := r.takeLines(1)
+	r.zeroLines(zeros)
+	return zeros[0]
 }
 
 func (r *reader) floatColumn(index int) line {
@@ -223,7 +234,7 @@ func (r *reader) floatColumn(index int) line {
 		case r.Float == blockformat.F32:
 			r.load(v, r.vector(index, half))
 		case r.Float == blockformat.F16:
-			r.loadHalves(v, memory(atWeights, (2*index+half)*r.vectorBytes/2))
+			r.loadHalves(v, memory(atWeights, r.start+(2*index+half)*r.vectorBytes/2))
 		case index%2 == 0:
 			r.shift(lanesLeft, v, r.vector(index/2, half), 16)
 		default:

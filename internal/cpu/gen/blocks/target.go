@@ -49,6 +49,8 @@ const (
 	atStrip
 	atOut
 	atAhead
+	atFirstWeights
+	atFirstUnits
 )
 
 // An operand is a vector register, one of its lanes, or memory.
@@ -120,7 +122,7 @@ var (
 	x86Levels = []level{
 		{name: "AVX2", family: "AVX2", vectorBytes: 32, registers: 16, roundedRows: 4, floatRows: 6},
 		{name: "AVX512", family: "AVX512", vectorBytes: 64, registers: 32, roundedRows: 4, floatRows: 8},
-		{name: "VNNI", family: "AVX512", vectorBytes: 64, registers: 32, roundedRows: 6, floatRows: 8, hasDots: true},
+		{name: "VNNI", family: "AVX512", vectorBytes: 64, registers: 32, roundedRows: 8, floatRows: 8, hasDots: true},
 	}
 	// The target keeps some registers for itself, and stands in for SDOT where that is missing.
 	armLevels = []level{
