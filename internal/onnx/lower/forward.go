@@ -35,7 +35,9 @@ func (p *Program) Forward(s *tenon.Scope, inputs map[string]*tenon.Tensor) map[s
 		replayed := r.runFrom(entry)
 		r.eachOutput(func(c *call, port ir.Port, v *value) {
 			y := c.tensor(v)
-			if !slices.Contains(replayed, v) {
+			if v.fresh && v.array == nil && !taped {
+				v.fresh = false // A second output of this value gets memory of its own.
+			} else if !slices.Contains(replayed, v) {
 				y = c.Clone(y) // It keeps the caller from writing to a weight or an input.
 			}
 			outputs[port.Name] = s.Return(c.Return(newHandle(c.Scope, y)))

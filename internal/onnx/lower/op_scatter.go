@@ -12,7 +12,7 @@ func init() {
 	define("Scatter", scatterElements)
 	define("ScatterElements", scatterElements)
 	define("ScatterND", scatterND)
-	define("TensorScatter", tensorScatter)
+	defineValue("TensorScatter", tensorScatter)
 }
 
 func (c *call) reduction() tenon.Combine {
@@ -43,14 +43,15 @@ func scatterND(c *call) *tensor {
 	return c.Reshape(y, shape...)
 }
 
-func tensorScatter(c *call) *tensor {
+// tensorScatter copies the cache once, as an input must not change, and writes the new rows to the copy.
+func tensorScatter(c *call) *value {
 	cache, update, starts := c.x(0), c.x(1), c.ints(2)
 	axis, shape, circular := c.axis(c.integer("axis"), cache.Rank()), cache.Shape(), c.choice("mode", "linear", "circular") == "circular"
 	fits := axis > 0 && update.Rank() == len(shape) && (!c.has(2) || len(starts) == shape[0])
 	if !fits || update.Dim(axis) > shape[axis] || !slices.Equal(slices.Replace(update.Shape(), axis, axis+1, shape[axis]), shape) {
 		c.fail("an update of the shape %v at %d positions does not fit axis %d of a cache of %v", update.Shape(), len(starts), axis, shape)
 	} else if update.Len() == 0 {
-		return cache
+		return computed(cache)
 	} else if !c.has(2) {
 		starts = table(c, shape[0], func(int) int { return 0 })
 	}
@@ -64,7 +65,9 @@ func tensorScatter(c *call) *tensor {
 	})
 	placed := slices.Repeat([]int{1}, len(shape))
 	placed[0], placed[axis] = shape[0], count
-	return c.Scatter(cache, c.Broadcast(c.Reshape(positions, placed...), update.Shape()...), update, axis)
+	y := computed(c.Scatter(cache, c.Broadcast(c.Reshape(positions, placed...), update.Shape()...), update, axis))
+	y.fresh = true
+	return y
 }
 
 // maxUnpool takes its indices as positions in the result, whose shape is output_shape if that is given.

@@ -17,6 +17,7 @@ type value struct {
 
 	constant bool     // It is shared by all runs, and never changes unless it is trained.
 	trained  bool     // It is a parameter, so the host has no copy, and nothing that is made from it may be kept.
+	fresh    bool     // Its tensor is no weight, no input and no view of either, so Forward may hand it over without a copy.
 	derived  sync.Map // the tensors that derive has made from a constant, by key
 	refs     int      // see adopt
 }
