@@ -92,10 +92,10 @@ func TestChatGoesOnAfterAFailedTurn(t *testing.T) {
 		t.Errorf("got %q, the error %v and the messages %q, want %q", got, err, chat.Messages, want)
 	}
 	var first Token
-	for first = range chat.Send(ctx, "more") {
+	for first, last = range chat.Send(ctx, "more") {
 		break
 	}
-	if !slices.Equal(chat.Messages[2:], []Message{{RoleUser, "more"}, {RoleAssistant, first.Text}}) {
+	if last != nil || !slices.Equal(chat.Messages[2:], []Message{{RoleUser, "more"}, {RoleAssistant, first.Text}}) {
 		t.Errorf("after a break, the messages are %q", chat.Messages)
 	}
 }
