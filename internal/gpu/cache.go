@@ -157,6 +157,7 @@ func planPlainCached(b *builder, d op.CachedAttention) error {
 	if err != nil {
 		return err
 	}
+	b.reluctant = tensorCacheRefusal(b.Arch, &d, cachePiece) == nil
 	schedule := c.schedule(cacheTiling{rows: 4, step: 8, resident: 16, leastKeys: 16})
 	queries := c.write(op.Float32)
 	args := slices.Concat(c.cacheArguments(), c.resultArguments(), []any{queries, schedule})
@@ -165,24 +166,32 @@ func planPlainCached(b *builder, d op.CachedAttention) error {
 	return nil
 }
 
-// newTensorCachePlan is newCachePlan for a kernel on tensor cores, which copies runs of so many positions.
-func newTensorCachePlan(b *builder, d *op.CachedAttention, run int) (*cachePlan, error) {
+// tensorCacheRefusal says why a kernel on tensor cores, which copies runs of so many positions, cannot take d.
+func tensorCacheRefusal(arch int, d *op.CachedAttention, run int) error {
 	const (
 		chunk      = 8
 		largestCap = 256 // The error of a capped score grows with the cap.
 		aligned    = 1<<op.CachedY | 1<<op.CachedKeys | 1<<op.CachedValues
 	)
 	switch {
-	case b.Arch < 80:
-		return nil, backend.Refuse("needs sm_80")
+	case arch < 80:
+		return backend.Refuse("needs sm_80")
 	case !d.CacheType.IsHalf():
-		return nil, backend.Refuse("needs a cache of float16 or bfloat16")
+		return backend.Refuse("needs a cache of float16 or bfloat16")
 	case d.Width%chunk != 0 || d.Misaligned&aligned != 0:
-		return nil, backend.Refuse("needs the heads of the cache and the result to be aligned to 16 bytes")
+		return backend.Refuse("needs the heads of the cache and the result to be aligned to 16 bytes")
 	case d.PageLength%run != 0:
-		return nil, backend.Refuse("needs pages of a multiple of %d positions", run)
+		return backend.Refuse("needs pages of a multiple of %d positions", run)
 	case !(d.Scale > 0) || d.SoftCap > largestCap:
-		return nil, backend.Refuse("needs a positive scale, and no soft cap above %d", largestCap)
+		return backend.Refuse("needs a positive scale, and no soft cap above %d", largestCap)
+	}
+	return nil
+}
+
+// newTensorCachePlan is newCachePlan for a kernel on tensor cores.
+func newTensorCachePlan(b *builder, d *op.CachedAttention, run int) (*cachePlan, error) {
+	if err := tensorCacheRefusal(b.Arch, d, run); err != nil {
+		return nil, err
 	}
 	return newCachePlan(b, d)
 }

@@ -16,22 +16,22 @@ const (
 
 // A decodeShape is a variant of cache_decode.cu.
 type decodeShape struct {
-	warps, stages int
-	clustered     bool // the splits merge within the launch, which needs Hopper
-
-	most, fill, splitPieces, earlyMB, ahead int
+	warps     int
+	clustered bool // the splits merge within the launch, which needs Hopper
 }
 
-// chooseDecodeShape gives a block 64 KiB of stages.
+// chooseDecodeShape keeps a block small, so that the kernels before and after it can share its multiprocessor.
 func chooseDecodeShape(d *op.CachedAttention, clustered bool) decodeShape {
-	warps := min(1024/paddedWidth(d), 8)
-	return decodeShape{warps: warps, stages: 1024 / paddedWidth(d) / warps, clustered: clustered, most: 16, fill: 1, splitPieces: warps, earlyMB: 0}
+	if paddedWidth(d) == 64 {
+		return decodeShape{warps: 8, clustered: clustered}
+	}
+	return decodeShape{warps: 4, clustered: clustered}
 }
 
 // A decodeSchedule mirrors cache_decode.cu's Decoding.
 type decodeSchedule struct {
-	bands, splitPieces            divisor
-	bandHeads, earlyPieces, ahead int32
+	bands     divisor
+	bandHeads int32
 }
 
 func (s decodeShape) plan(b *builder, d op.CachedAttention) error {
@@ -45,14 +45,12 @@ func (s decodeShape) plan(b *builder, d op.CachedAttention) error {
 	group := d.Heads / d.KeyHeads
 	bands := op.CeilDiv(group, decodeBand)
 	heads := op.CeilDiv(group, bands)
-	k := c.kernel("cache_decode", defines{"WGMMA": false, "STEP": cachePiece, "HELD": false, "CAPPED": d.SoftCap > 0, "NORMED": d.Normed, "WARPS": s.warps, "STAGES": s.stages, "CLUSTERED": s.clustered})
+	k := c.kernel("cache_decode", defines{
+		"WGMMA": false, "STEP": cachePiece, "HELD": false, "CAPPED": d.SoftCap > 0, "NORMED": d.Normed, "WARPS": s.warps, "CLUSTERED": s.clustered,
+	})
 	g := grid{blocks: driver.Dim{1, d.KeyHeads * bands, d.Sequences}, threads: driver.Dim{32 * s.warps}, sharedBytes: s.sharedBytes(&d, heads)}
 
-	unsplit := g.blocks[1] * g.blocks[2]
-	splits := c.limitSplits(min(s.fill*b.Multiprocessors/unsplit, s.most), s.splitPieces*cachePiece)
-	if s.clustered && s.most == 16 && 2*unsplit*splits > b.Multiprocessors {
-		splits = min(splits, 8)
-	}
+	splits := s.splits(c, g.blocks[1]*g.blocks[2])
 	if s.clustered && splits > 1 {
 		splits = min(splits, b.largestCluster(k, g))
 		g.cluster = splits
@@ -61,18 +59,30 @@ func (s decodeShape) plan(b *builder, d op.CachedAttention) error {
 	if !s.clustered {
 		c.reserveSplits()
 	}
-	roundBytes := unsplit * splits * s.warps * 2 * cachePiece * d.Width * d.CacheType.Size()
-	schedule := decodeSchedule{newDivisor(bands), newDivisor(s.splitPieces), int32(heads), int32(min(s.earlyMB<<20/roundBytes, 32)), int32(s.ahead)}
+	schedule := decodeSchedule{newDivisor(bands), int32(heads)}
 	c.launch(k, g, slices.Concat(c.cacheArguments(), c.tokenArguments(), c.resultArguments(), []any{schedule})...)
 	c.merge()
 	return nil
+}
+
+// splits returns the most splits of the keys, which is enough to give nearly every multiprocessor a block.
+func (s decodeShape) splits(c *cachePlan, unsplitBlocks int) int {
+	const mostUnclustered, smallCluster, longKeys = 32, 8, 8192
+	most := mostUnclustered
+	if s.clustered {
+		// Many large clusters start late, which only long sequences repay.
+		if most = smallCluster; c.problem.window > longKeys || 2*unsplitBlocks*decodeCluster <= c.Multiprocessors {
+			most = decodeCluster
+		}
+	}
+	return c.limitSplits(min(op.CeilDiv(c.Multiprocessors*15/16, unsplitBlocks), most), s.warps*cachePiece/2)
 }
 
 // sharedBytes counts the kernel's Shared, its prepared heads, and the most parcels that a block can receive.
 func (s decodeShape) sharedBytes(d *op.CachedAttention, heads int) int {
 	const noteBytes, barrierBytes, padBytes, parcelFeatures, parcelBytes = 8, 16, 16, 32, 144
 	lineBytes := paddedWidth(d)*d.CacheType.Size() + padBytes
-	bytes := s.warps*(s.stages*2*cachePiece*lineBytes+decodeBand*noteBytes) + barrierBytes + (heads+2)*lineBytes
+	bytes := s.warps*(2*cachePiece*lineBytes+decodeBand*noteBytes) + barrierBytes + (heads+2)*lineBytes
 	parcels := 0
 	for splits := 2; s.clustered && splits <= decodeCluster; splits++ {
 		owners := 1 << (ceilLog2(splits+1) - 1)

@@ -20,11 +20,12 @@ func rotatedHeads(t op.DType, tokens, heads, keyHeads, width int) op.CachedAtten
 	return d
 }
 
-// ownCachedCases reach the corners of this back end's kernels. They need no variant that the shared cases do not.
+// ownCachedCases reach the corners of this back end's kernels. Only a GPU compiles them.
 func ownCachedCases() (cases []optest.Case) {
 	add := func(d op.CachedAttention, lengths ...int) { cases = append(cases, optest.CachedCase(d, lengths, nil)) }
-	// Every number of splits in a cluster, and more than one band of heads.
-	add(rotatedHeads(op.BFloat16, 1, 3, 1, 128), 15, 16, 100, 170, 300, 420, 700, 950, 1023)
+	// These use different numbers of a cluster's blocks, and some have more than one band of heads.
+	add(rotatedHeads(op.BFloat16, 1, 3, 1, 128), 15, 16, 63, 64, 100, 150, 170, 200, 250)
+	add(rotatedHeads(op.BFloat16, 1, 7, 1, 128), 270, 400, 470, 1023)
 	add(rotatedHeads(op.BFloat16, 1, 35, 1, 256), 64, 900, 1100)
 	add(rotatedHeads(op.BFloat16, 1, 1, 1, 8), 1200)
 	// A warp looks up more than 32 pieces, and the copy engine's warp more than 32 boxes.

@@ -95,8 +95,8 @@ INLINE void produce(Shared& shared, const Cache& cache, const PromptJob& job, co
     }
 }
 
-INLINE void await_turn(int team) { if (TURNS) asm volatile("bar.sync %0, %1;" ::"r"(1 + team), "n"(2 * TEAM) : "memory"); }
-INLINE void pass_turn(int team) { if (TURNS) asm volatile("bar.arrive %0, %1;" ::"r"(2 - team), "n"(2 * TEAM) : "memory"); }
+INLINE void await_turn(int team) { asm volatile("bar.sync %0, %1;" ::"r"(1 + team), "n"(2 * TEAM) : "memory"); }
+INLINE void pass_turn(int team) { asm volatile("bar.arrive %0, %1;" ::"r"(2 - team), "n"(2 * TEAM) : "memory"); }
 
 INLINE void consume(Shared& shared, WarpRows& rows, Sums<DIM>& sums, int team, int steps) {
     const Owned own = {shared_address(shared.queries[team])};
@@ -113,13 +113,12 @@ INLINE void consume(Shared& shared, WarpRows& rows, Sums<DIM>& sums, int team, i
         k.release();
         rows.weigh(s, 0);
         weights.round(s);
-        if (EARLY) await_keys(1);
+        await_keys(1);
     }
 #pragma unroll 1
     for (int step = 1; step < steps; step++) {
         const Slot k(shared, step, KEYS), v(shared, step - 1, VALUES);
         Sums<STEP> s;
-        if (!EARLY) k.await();
         await_turn(team);
         sums.pin();
         start_dots(s, own, k.tile);
@@ -131,8 +130,7 @@ INLINE void consume(Shared& shared, WarpRows& rows, Sums<DIM>& sums, int team, i
         rows.weigh(s, step);
         s.pin();
         // This loop also keeps the assembler from waiting for the sums before it takes the exponentials.
-        if (EARLY) await_keys(step + 1);
-        else barrier_wait(shared_address(&shared.queries_full), 0);
+        await_keys(step + 1);
         await_products<0>(sums);
         v.release();
         rows.softmax.rescale(sums);
