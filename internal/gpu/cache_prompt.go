@@ -15,7 +15,6 @@ func planMmaPrompt(b *builder, d op.CachedAttention) error {
 	if err != nil {
 		return err
 	}
-	// It can win at short lengths, but the same plan must serve long ones.
 	b.reluctant = wgmmaPromptRefusal(b.Arch, &d) == nil
 	schedule := c.schedule(cacheTiling{rows: attentionTeamRows, step: step, resident: 2, leastKeys: 4 * step})
 	queries := c.write(d.CacheType)
