@@ -22,7 +22,7 @@ var harmless = map[string]string{
 	"CastLike round_mode":           "it is for float8 only",
 	"QuantizeLinear saturate":       "it is for float8 only",
 	"Dropout ratio":                 "it is for training only",
-	"Dropout seed":                  "it is for training only",
+	"LinearAttention chunk_size":    "it is a hint for speed",
 	"GroupNormalization stash_type": "statistics always have float32 or more",
 	"RMSNormalization stash_type":   "statistics always have float32 or more",
 	"Range stash_type":              "floats are always counted in float64",

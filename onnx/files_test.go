@@ -114,11 +114,11 @@ func TestFunctions(t *testing.T) {
 
 func TestLoadListsAllThatItLacks(t *testing.T) {
 	var g, branch graph
-	branch.Output("z", branch.Op("Det", nil, "x"), f32)
+	branch.Output("z", branch.Op("ImageDecoder", nil, "x"), f32)
 	x := g.Op("Cast", attributes{"to": 17}, g.Op("mine.Odd", nil, g.Input("x", f32, 2)))
 	g.Output("y", g.Op("If", attributes{"then_branch": &branch, "else_branch": &branch}, x), f32)
 	_, err := onnx.Parse(devicetest.Open(t, "cpu"), g.Model(99))
-	if devicetest.Mentions(t, err, "mine.Odd", "Det", "float8e4m3fn", "opset 99"); !errors.Is(err, onnx.ErrUnsupported) {
+	if devicetest.Mentions(t, err, "mine.Odd", "ImageDecoder", "float8e4m3fn", "opset 99"); !errors.Is(err, onnx.ErrUnsupported) {
 		t.Errorf("%v is no ErrUnsupported", err)
 	}
 }

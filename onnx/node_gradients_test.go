@@ -149,7 +149,7 @@ func (p *probe) checkInputs(dev *tenon.Device, names ...string) (judged int, err
 }
 
 // withoutDerivative has the operators that may name themselves in an error in place of a gradient, some only for one input of the tests.
-var withoutDerivative = strings.Fields("Range QuantizeLinear DynamicQuantizeLinear OneHot.depth Dropout.r Resize.scales Resize.roi Upsample.scales")
+var withoutDerivative = strings.Fields("Range MelWeightMatrix QuantizeLinear DynamicQuantizeLinear OneHot.depth Dropout.r Resize.scales Resize.roi Upsample.scales")
 
 func TestEachNodeHasTheRightGradientOrIsNamed(t *testing.T) {
 	root := need.Path(t, need.ONNX, "TENON_ONNX_NODES", "")
@@ -181,7 +181,7 @@ func checkNodeGradient(t *testing.T, dev *tenon.Device, folder string) {
 		inputs[port.Name] = readTensor(t, folder, "input", i)
 	}
 	p, err := newProbe(t, model, inputs)
-	if errors.Is(err, onnx.ErrUnsupported) || slices.ContainsFunc(info.Operators, func(o onnx.OperatorUse) bool { return strings.HasPrefix(o.Name, "Random") }) {
+	if errors.Is(err, onnx.ErrUnsupported) || isRandom(folder) {
 		t.Skip("it is refused, or random")
 	}
 	must(p, err)(t)

@@ -42,6 +42,38 @@ func withoutOverhang(stored tenon.Array) tenon.Array {
 	return tenon.NewArray(values, stored.Shape...)
 }
 
+// isRandom reports whether a test draws random numbers. Its stored answer then comes from another generator.
+func isRandom(folder string) bool {
+	name := filepath.Base(folder)
+	return strings.Contains(name, "bernoulli") || strings.Contains(name, "training_dropout") && !strings.Contains(name, "zero_ratio")
+}
+
+// withoutDraws returns an output of a random test as it would be if every draw had kept its element or given a 1.
+func withoutDraws(inputs arrays, y tenon.Array) tenon.Array {
+	values := tenon.Values[float64](y)
+	for i, v := range values {
+		if v == 0 && inputs["r"].Type != 0 && y.Type.IsFloat() {
+			values[i] = tenon.Values[float64](inputs["x"])[i] / (1 - tenon.Values[float64](inputs["r"])[0])
+		} else if v == 0 {
+			values[i] = 1
+		}
+	}
+	return arrayOf(y.Type, y.Shape, values...)
+}
+
+// hasPlainTypes reports whether a test's inputs and outputs are all tensors of NumPy's own number types.
+func hasPlainTypes(t *testing.T, folder string) bool {
+	g := must(file.Decode(must(os.ReadFile(filepath.Join(folder, "model.onnx")))(t)))(t).Graph
+	return !slices.ContainsFunc(slices.Concat(g.Inputs, g.Outputs), func(p file.Port) bool {
+		return p.Kind != "" || !slices.Contains(plainTypes, p.Type.String())
+	})
+}
+
+var plainTypes = strings.Fields("bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128")
+
+// leastShare is the share of the tests with plain types that must pass.
+const leastShare = 0.95
+
 func must[T any](v T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {
 		t.Helper()
@@ -90,7 +122,6 @@ func runNodeTest(t *testing.T, dev *tenon.Device, folder string) error {
 	for i, p := range info.Inputs {
 		inputs[p.Name] = readTensor(t, folder, "input", i)
 	}
-	random := slices.ContainsFunc(info.Operators, func(o onnx.OperatorUse) bool { return strings.HasPrefix(o.Name, "Random") })
 	for run := range 3 {
 		outputs, err := model.Run(t.Context(), inputs)
 		if err != nil {
@@ -102,8 +133,9 @@ func runNodeTest(t *testing.T, dev *tenon.Device, folder string) error {
 			if want.Type == tenon.BFloat16 {
 				relative = max(relative, 1.0/64) // as in ONNX's own runner
 			}
-			if random {
-				absolute = 1 // Its draws are 0 or 1, from another generator.
+			got := outputs[p.Name]
+			if isRandom(folder) {
+				got, want = withoutDraws(inputs, got), withoutDraws(inputs, want)
 			}
 			switch filepath.Base(folder) {
 			case hangsOver:
@@ -111,7 +143,7 @@ func runNodeTest(t *testing.T, dev *tenon.Device, folder string) error {
 			case "test_dft_inverse", "test_dft_inverse_opset19":
 				absolute = 2e-7 // The stored answer has rounding noise of 1.9e-7 where 0 is right.
 			}
-			if err := difference(outputs[p.Name], want, relative, absolute); err != nil {
+			if err := difference(got, want, relative, absolute); err != nil {
 				t.Fatalf("run %d, %s: %v", run+1, p.Name, err)
 			}
 		}
@@ -119,14 +151,36 @@ func runNodeTest(t *testing.T, dev *tenon.Device, folder string) error {
 	return nil
 }
 
-// The cases come from testdata/cases/nodes.py.
-func TestNodes(t *testing.T) {
-	root := need.Path(t, need.ONNX, "TENON_ONNX_NODES", "")
+// refusedTests returns the reason for each test that is listed as refused.
+func refusedTests(t *testing.T) map[string]string {
 	listed := map[string]string{}
 	for line := range strings.Lines(string(must(os.ReadFile(refusedPath))(t))) {
 		name, reason, _ := strings.Cut(strings.TrimSpace(line), ": ")
 		listed[name] = reason
 	}
+	return listed
+}
+
+// TestNodes makes sure that every test passes unless it is listed as refused, so this one counts from that list.
+func TestEnoughTestsPass(t *testing.T) {
+	root, refused := need.Path(t, need.ONNX, "TENON_ONNX_NODES", ""), refusedTests(t)
+	plain, passing := 0, 0
+	for _, entry := range must(os.ReadDir(root))(t) {
+		if hasPlainTypes(t, filepath.Join(root, entry.Name())) {
+			if plain++; refused[strings.TrimPrefix(entry.Name(), "test_")] == "" {
+				passing++
+			}
+		}
+	}
+	t.Logf("%d of the %d tests with plain types pass", passing, plain)
+	if plain == 0 || float64(passing) < leastShare*float64(plain) {
+		t.Errorf("that is less than %v%%", 100*leastShare)
+	}
+}
+
+// The cases come from testdata/cases/nodes.py.
+func TestNodes(t *testing.T) {
+	root, listed := need.Path(t, need.ONNX, "TENON_ONNX_NODES", ""), refusedTests(t)
 	devicetest.Each(t, func(t *testing.T, dev *tenon.Device) {
 		var mu sync.Mutex
 		refused := map[string]string{}

@@ -17,7 +17,7 @@ func inModelFolder(t *testing.T) {
 	var g, odd onnxbuild.Graph
 	y := g.Op("MatMul", nil, g.Input("x", tenon.Float32, -1, 2), g.Constant(tenon.NewArray([]float32{1, -1, 2, 1}, 2, 2)))
 	g.Output("y", g.Op("Add", nil, g.Op("Relu", nil, y), g.Input("shift", tenon.Float32, -1, 1)), tenon.Float32, -1, 2)
-	odd.Output("y", odd.Op("Det", nil, odd.Op("NonZero", nil, odd.Input("x", tenon.Float32, 2))), tenon.Float32)
+	odd.Output("y", odd.Op("ImageDecoder", nil, odd.Op("NonZero", nil, odd.Input("x", tenon.Float32, 2))), tenon.Float32)
 	x, shift := tenon.NewArray([]float32{3, 1}, 1, 2), tenon.NewArray([]float32{0.5}, 1, 1)
 	if err := errors.Join(os.WriteFile("m.onnx", g.Model(17), 0o600), os.WriteFile("odd.onnx", odd.Model(17), 0o600),
 		npy.SaveArchive("in.npz", map[string]tenon.Array{"x": x, "shift": shift}), npy.Save("x.npy", x), npy.Save("shift.npy", shift)); err != nil {
@@ -48,7 +48,7 @@ func TestRunRefuses(t *testing.T) {
 		"m.onnx --input in.npz --input x=x.npy":          {code: exitUsage, errOut: "twice"},
 		"m.onnx --shape z=1":                             {code: exitUsage, errOut: "NAME=SIZES"},
 		"m.onnx --repeats 0":                             {code: exitUsage, errOut: "at least 1"},
-		"odd.onnx":                                       {code: exitFailure, errOut: "the operator Det"},
+		"odd.onnx":                                       {code: exitFailure, errOut: "the operator ImageDecoder"},
 	} {
 		got := invoke(t.Context(), "", "run "+line)
 		if has(t, got.errOut, want.errOut); got.code != want.code {
@@ -60,7 +60,7 @@ func TestRunRefuses(t *testing.T) {
 func TestInspect(t *testing.T) {
 	inModelFolder(t)
 	has(t, succeed(t, "", "inspect m.onnx"), "opset 17", "shift", "float32[n 1]", "MatMul")
-	has(t, succeed(t, "", "inspect odd.onnx"), "not supported\n  the operator Det", "on the host: always")
+	has(t, succeed(t, "", "inspect odd.onnx"), "not supported\n  the operator ImageDecoder", "on the host: always")
 	var g onnxbuild.Graph
 	g.Node("Softmax", nil, []string{g.Op("Mul", nil, g.Input("x", tenon.Float32, 2), g.Op("Sigmoid", nil, "x"))}, "classes")
 	g.Output("y", "classes", tenon.Float32, 2)

@@ -10,7 +10,7 @@ import (
 
 // rules has the checks that the table cannot state. Each gets a node that fits its schema, and may set the types of its outputs.
 var rules = map[string]func(n *Node) error{
-	"If": checkIf, "Loop": checkLoop, "Scan": checkScan,
+	"If": checkIf, "Loop": checkLoop, "Scan": checkScan, "ai.onnx.preview.FlexAttention": checkModifiers,
 	"Identity": func(n *Node) error {
 		n.setOutput(0, n.Inputs[0].Type)
 		return nil
@@ -75,6 +75,16 @@ func checkIf(n *Node) error {
 			return fmt.Errorf("its branches give %v and %v for output %d", a, b, i+1)
 		}
 		n.setOutput(i, t)
+	}
+	return nil
+}
+
+// checkModifiers checks the subgraphs of FlexAttention, each of which turns one tensor into another.
+func checkModifiers(n *Node) error {
+	for _, name := range []string{"score_mod", "prob_mod"} {
+		if body := n.Bodies[name]; body != nil && (len(body.Inputs) != 1 || len(body.Outputs) != 1 || body.Outputs[0].Value.Kind == Sequence) {
+			return fmt.Errorf("its %s must take one tensor and give one", name)
+		}
 	}
 	return nil
 }

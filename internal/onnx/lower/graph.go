@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/onnx/ir"
@@ -34,7 +35,8 @@ type node struct {
 	opset    int
 	in, out  []*slot // nil where one is left out
 	bodies   map[string]*graph
-	frees    []*slot // the values that no later node needs
+	frees    []*slot       // the values that no later node needs
+	draws    atomic.Uint64 // the masks that a Dropout has drawn
 }
 
 func (n *node) String() string { return fmt.Sprintf("%s %q", n.op, n.name) }

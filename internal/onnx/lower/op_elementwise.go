@@ -80,18 +80,8 @@ func init() {
 	defineValue("Abs", func(c *call) *value { return c.signed("abs($1)", c.Abs) })
 	defineValue("Neg", func(c *call) *value { return c.signed("-$1", c.Neg) })
 	defineValue("Relu", relu)
-	defineValue("Gelu", func(c *call) *value {
-		if c.choice("approximate", "none", "tanh") == "tanh" {
-			return c.unary("gelu_tanh($1)")
-		}
-		return c.unary("gelu($1)")
-	})
-	defineValue("Swish", func(c *call) *value {
-		if alpha := c.float("alpha"); alpha != 1 {
-			return c.unary(gatedBy("sigmoid($1 * " + literal(alpha) + ")"))
-		}
-		return c.unary("silu($1)")
-	})
+	defineValue("Gelu", func(c *call) *value { return c.unary(c.geluText()) })
+	defineValue("Swish", func(c *call) *value { return c.unary(c.swishText()) })
 	defineValue("PRelu", func(c *call) *value {
 		if !c.input(0).dtype.IsFloat() {
 			return computed(c.Where(c.Less(c.x(0), c.Zeros(c.x(0).Type())), c.Mul(c.x(0), c.x(1)), c.x(0)))
@@ -109,7 +99,6 @@ func init() {
 	defineValue("Cast", func(c *call) *value { return c.cast(c.input(0), c.elementType(c.integer("to"))) })
 	defineValue("CastLike", func(c *call) *value { return c.cast(c.input(0), c.input(1).dtype) })
 	defineValue("Identity", func(c *call) *value { return c.input(0) })
-	defineAll("Dropout", dropout)
 }
 
 // overInputs returns the operator that combines all its inputs with f, from the first to the last.
@@ -138,6 +127,20 @@ func (c *call) unary(text string) *value {
 		return computed(c.Cast(c.tensor(c.formula(tenon.Float64, text, x)), x.dtype))
 	}
 	return c.formula(x.dtype, text, x)
+}
+
+func (c *call) geluText() string {
+	if c.choice("approximate", "none", "tanh") == "tanh" {
+		return "gelu_tanh($1)"
+	}
+	return "gelu($1)"
+}
+
+func (c *call) swishText() string {
+	if alpha := c.float("alpha"); alpha != 1 {
+		return gatedBy("sigmoid($1 * " + literal(alpha) + ")")
+	}
+	return "silu($1)"
 }
 
 func (c *call) signed(text string, integers func(*tensor) *tensor) *value {
@@ -291,17 +294,4 @@ func (c *call) cast(x *value, t tenon.DType) *value {
 		return c.formula(t, "$1", x)
 	}
 	return computed(c.Cast(c.tensor(x), t))
-}
-
-func dropout(c *call) []*value {
-	if firstOr(c.ints(2), 0) != 0 && firstOr(c.floats(1), 0.5) != 0 {
-		c.refuse("Dropout in training mode")
-	}
-	x, maskType := c.input(0), tenon.Bool
-	if !c.wants(1) {
-		return []*value{x}
-	} else if c.opset < 10 {
-		maskType = x.dtype
-	}
-	return []*value{x, computed(c.Full(maskType, 1, x.shape...))}
 }

@@ -48,6 +48,7 @@ func (c *call) softmaxOf(x *tensor, axis int, guarded bool) *tensor {
 
 // logSoftmax keeps the digits of a log-probability near 0, which the logarithm of a sum near 1 loses.
 // At most one class has a log-probability above −0.5, and that is found again from the probabilities of the others.
+// That takes three more passes. They can go once every back end's kernel sums the others apart from the peak, and takes log1p of that.
 func (c *call) logSoftmax(x *tensor, axis int) *tensor {
 	if c.Tracks(x) { // The gradient would be NaN where the correction is not used.
 		return c.LogSoftmax(x, axis)

@@ -31,13 +31,14 @@ var halfRoles = func() map[string]halfRole {
 	roles := map[string]halfRole{
 		"Attention": {true, []int{0, 1, 2, 4, 5}}, "Where": {data: []int{1, 2}}, "Pad": {data: []int{0, 2}}, "RotaryEmbedding": {data: []int{0, 1, 2}},
 	}
+	roles["GroupedMatMul"] = halfRole{true, []int{0, 1, 3}}
 	add := func(role halfRole, names map[string]bool) {
 		for name := range names {
 			roles[name] = role
 		}
 	}
 	add(halfRole{leads: true}, namesOf("MatMul Gemm Conv ConvTranspose Einsum"))
-	add(halfRole{}, namesOf("Add Sum Sub Mul Div Neg Abs Max Min Clip PRelu Concat LayerNormalization RMSNormalization"))
+	add(halfRole{}, namesOf("Add Sum Sub Mul Div Neg Abs Max Min Clip PRelu GeGLU SwiGLU Concat LayerNormalization RMSNormalization"))
 	add(halfRole{data: []int{0}}, namesOf("Relu LeakyRelu Gelu Swish HardSwish Mish BatchNormalization InstanceNormalization GroupNormalization "+
 		"MaxPool AveragePool GlobalMaxPool GlobalAveragePool Resize Upsample"))
 	add(halfRole{data: []int{0}}, views)

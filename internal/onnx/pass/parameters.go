@@ -19,11 +19,13 @@ var (
 	weightInputs = map[string][]int{
 		"MatMul": {0, 1}, "Gemm": {0, 1, 2}, "Conv": {1, 2}, "ConvTranspose": {1, 2}, "PRelu": {1}, "Gather": {0},
 		"LSTM": {1, 2, 3}, "GRU": {1, 2, 3}, "RNN": {1, 2, 3}, "RMSNormalization": {1},
+		"GroupedMatMul": {1, 3}, "CausalConvWithState": {1, 2}, "DeformConv": {1, 3},
 		"BatchNormalization": {1, 2}, "LayerNormalization": {1, 2}, "InstanceNormalization": {1, 2}, "GroupNormalization": {1, 2},
 	}
 	settingInputs = map[string][]int{
 		"BatchNormalization": {3, 4}, "RotaryEmbedding": {1, 2}, "Pow": {1}, "Clip": {1, 2}, "OneHot": {2}, "STFT": {2},
 		"QuantizeLinear": {1}, "DequantizeLinear": {1}, "QLinearMatMul": {1, 4, 6}, "QLinearConv": {1, 4, 6},
+		"NegativeLogLikelihoodLoss": {2}, "SoftmaxCrossEntropyLoss": {2},
 	}
 	// bufferNames end the names that frameworks give to such tensors, where a norm or a rotation is written out.
 	bufferNames = namesOf("running_mean running_var moving_mean moving_variance inv_freq")

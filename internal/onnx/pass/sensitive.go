@@ -29,7 +29,7 @@ var (
 	functions = namesOf("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan Tanh Ceil Floor Round Sign Erf Exp Log Sqrt Expm1 Log1p " +
 		"Reciprocal Sigmoid Softplus Softsign Mish HardSwish HardSigmoid LeakyRelu ThresholdedRelu Elu Celu Selu Shrink")
 	// arithmetic has the other elementwise operators of floats, and those that join or sum values.
-	arithmetic = namesOf("Add Sum Sub Mul Div Max Min Pow Mod Mean Abs Neg Relu Gelu Swish PRelu Where Clip Cast CastLike " +
+	arithmetic = namesOf("Add Sum Sub Mul Div Max Min Pow Mod Mean Abs Neg Relu Gelu Swish GeGLU SwiGLU PRelu Where Clip Cast CastLike " +
 		"Concat Pad CumSum ReduceSum ReduceMean ReduceMax ReduceMin")
 )
 

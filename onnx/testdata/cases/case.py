@@ -21,6 +21,8 @@ class Case:
     tolerance: float = 1e-4
     optimised: bool = False
     threads: int = 2
+    # The answers come from onnx's reference evaluator, not from ONNX Runtime.
+    by_reference: bool = False
 
 
 def normal(*shape: int) -> np.ndarray:

@@ -4,16 +4,19 @@ import argparse
 import importlib
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
+from onnx.reference import ReferenceEvaluator
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("groups", nargs="+", help="graphs; shared, from TENON_TESTDATA; exports, with PyTorch; hub; or GROUP:NAME,NAME")
+    parser.add_argument("groups", nargs="+", help="graphs; single_nodes; shared, from TENON_TESTDATA; exports, with PyTorch; hub; or GROUP:NAME,NAME")
     options = parser.parse_args()
+    np.seterr(all="ignore")  # Some cases have infinities and NaN on purpose.
     onnxruntime.set_default_logger_severity(4)
     for group, _, names in (text.partition(":") for text in options.groups):
         for case in importlib.import_module(group).cases():
@@ -27,9 +30,15 @@ def main() -> None:
             if not case.optimised:
                 settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             try:
-                session = onnxruntime.InferenceSession(folder / "model.onnx", settings, providers=["CPUExecutionProvider"])
+                path = str(folder / "model.onnx")
+                if case.by_reference:
+                    session: Any = ReferenceEvaluator(path)
+                    ports = session.output_names
+                else:
+                    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+                    ports = [o.name for o in session.get_outputs()]
                 for i, inputs in enumerate(case.inputs):
-                    outputs = dict(zip((o.name for o in session.get_outputs()), session.run(None, inputs), strict=True))
+                    outputs = dict(zip(ports, session.run(None, inputs), strict=True))
                     np.savez(folder / f"in{i}.npz", **inputs)
                     np.savez(folder / f"out{i}.npz", **outputs)
             except Exception as error:

@@ -25,10 +25,10 @@ def attribute(stated: Any, default: onnx.AttributeProto) -> dict[str, Any]:
 
 
 def describe(schema: Any) -> dict[str, Any]:
-    standard = schema.domain == ""
+    standard = isinstance(schema, onnx.defs.OpSchema)
     constraints = {c.type_param_str: list(c.allowed_type_strs) for c in schema.type_constraints}
     return {
-        "Name": schema.name if standard else f"{schema.domain}.{schema.name}",
+        "Name": f"{schema.domain}.{schema.name}" if schema.domain else schema.name,
         "Since": schema.since_version,
         "Deprecated": schema.deprecated,
         "Inputs": [operand(p, p.type_str if standard else p.typeStr, constraints) for p in schema.inputs],
@@ -43,7 +43,7 @@ def describe(schema: Any) -> dict[str, Any]:
 
 
 def main() -> None:
-    schemas = [s for s in onnx.defs.get_all_schemas_with_history() if s.domain == ""]
+    schemas = [s for s in onnx.defs.get_all_schemas_with_history() if s.domain in ("", "ai.onnx.preview")]
     schemas += [s for s in get_all_operator_schema() if s.domain == "com.microsoft"]
     described = sorted((describe(s) for s in schemas), key=lambda s: (s["Name"], s["Since"]))
     Path(sys.argv[1]).write_text(json.dumps({"NewestOpset": onnx.defs.onnx_opset_version(), "Schemas": described}))
