@@ -23,7 +23,6 @@ func (*Machine) Alloc(bytes int) (backend.Ptr, error) {
 	if err != nil {
 		return backend.Ptr{}, fmt.Errorf("%w: %w", backend.ErrOutOfMemory, err)
 	}
-	preferHugePages(unsafe.Slice((*byte)(p), bytes))
 	return backend.Ptr{Base: p}, nil
 }
 
