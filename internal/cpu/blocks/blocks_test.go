@@ -30,7 +30,7 @@ func TestCases(t *testing.T) {
 func TestEveryKernel(t *testing.T) {
 	eachLevel(t, func(t *testing.T, m *host.Machine) {
 		for _, f := range blockformat.All() {
-			for _, rows := range []int{1, 2, 9, 11, 14} {
+			for _, rows := range []int{1, 3, 17, 19, 22} {
 				d := optest.BlockLayer(rows, optest.Blocks(f, 550, 35))
 				exact := d
 				exact.Rounded = false

@@ -46,6 +46,8 @@ func multiply8By32Centredx4AVX2(x arguments)
 
 func stream4By32AVX2(x arguments)
 
+func streamRows4By32AVX2(x arguments)
+
 func toFloats8By32AVX2(x arguments)
 
 func multiplyExactly8By32AVX2(x arguments)
@@ -58,6 +60,8 @@ func multiply8By32Minimax4AVX2(x arguments)
 
 func stream4By32MinimaAVX2(x arguments)
 
+func streamRows4By32MinimaAVX2(x arguments)
+
 func toFloats8By32MinimaAVX2(x arguments)
 
 func multiplyExactly8By32MinimaAVX2(x arguments)
@@ -66,6 +70,8 @@ func widen5By32AVX2(x arguments)
 
 func stream5By32AVX2(x arguments)
 
+func streamRows5By32AVX2(x arguments)
+
 func widen5By32MinimaAVX2(x arguments)
 
 func multiply8By32MinimaCentredx2AVX2(x arguments)
@@ -73,6 +79,8 @@ func multiply8By32MinimaCentredx2AVX2(x arguments)
 func multiply8By32MinimaCentredx4AVX2(x arguments)
 
 func stream5By32MinimaAVX2(x arguments)
+
+func streamRows5By32MinimaAVX2(x arguments)
 
 func widen8By32AVX2(x arguments)
 
@@ -84,6 +92,8 @@ func multiply16By32x4AVX2(x arguments)
 
 func stream8By32AVX2(x arguments)
 
+func streamRows8By32AVX2(x arguments)
+
 func widen2By16KMinimaAVX2(x arguments)
 
 func multiply8By16Minimax2AVX2(x arguments)
@@ -91,6 +101,8 @@ func multiply8By16Minimax2AVX2(x arguments)
 func multiply8By16Minimax4AVX2(x arguments)
 
 func stream2By16KMinimaAVX2(x arguments)
+
+func streamRows2By16KMinimaAVX2(x arguments)
 
 func toFloats8By16MinimaAVX2(x arguments)
 
@@ -104,6 +116,8 @@ func multiply8By16Centredx4AVX2(x arguments)
 
 func stream3By16KAVX2(x arguments)
 
+func streamRows3By16KAVX2(x arguments)
+
 func toFloats8By16AVX2(x arguments)
 
 func multiplyExactly8By16AVX2(x arguments)
@@ -112,13 +126,19 @@ func widen4By32KMinimaAVX2(x arguments)
 
 func stream4By32KMinimaAVX2(x arguments)
 
+func streamRows4By32KMinimaAVX2(x arguments)
+
 func widen5By32KMinimaAVX2(x arguments)
 
 func stream5By32KMinimaAVX2(x arguments)
 
+func streamRows5By32KMinimaAVX2(x arguments)
+
 func widen6By16KAVX2(x arguments)
 
 func stream6By16KAVX2(x arguments)
+
+func streamRows6By16KAVX2(x arguments)
 
 func widen4By32NonlinearAVX2(x arguments)
 
@@ -126,27 +146,39 @@ func widenToWords4By32NonlinearAVX2(x arguments)
 
 func stream4By32NonlinearAVX2(x arguments)
 
+func streamRows4By32NonlinearAVX2(x arguments)
+
 func widen4By32KNonlinearAVX2(x arguments)
 
 func widenToWords4By32KNonlinearAVX2(x arguments)
 
 func stream4By32KNonlinearAVX2(x arguments)
 
+func streamRows4By32KNonlinearAVX2(x arguments)
+
 func widen4By16UniformAVX2(x arguments)
 
 func stream4By16UniformAVX2(x arguments)
+
+func streamRows4By16UniformAVX2(x arguments)
 
 func widen4By16UniformMinimaAVX2(x arguments)
 
 func stream4By16UniformMinimaAVX2(x arguments)
 
+func streamRows4By16UniformMinimaAVX2(x arguments)
+
 func widen4By32UniformAVX2(x arguments)
 
 func stream4By32UniformAVX2(x arguments)
 
+func streamRows4By32UniformAVX2(x arguments)
+
 func widen4By32UniformMinimaAVX2(x arguments)
 
 func stream4By32UniformMinimaAVX2(x arguments)
+
+func streamRows4By32UniformMinimaAVX2(x arguments)
 
 func widen8By16UniformAVX2(x arguments)
 
@@ -158,6 +190,8 @@ func multiply16By16x4AVX2(x arguments)
 
 func stream8By16UniformAVX2(x arguments)
 
+func streamRows8By16UniformAVX2(x arguments)
+
 func widen8By16UniformMinimaAVX2(x arguments)
 
 func widenToWords8By16UniformMinimaAVX2(x arguments)
@@ -168,11 +202,15 @@ func multiply16By16Minimax4AVX2(x arguments)
 
 func stream8By16UniformMinimaAVX2(x arguments)
 
+func streamRows8By16UniformMinimaAVX2(x arguments)
+
 func widen8By32UniformAVX2(x arguments)
 
 func widenToWords8By32UniformAVX2(x arguments)
 
 func stream8By32UniformAVX2(x arguments)
+
+func streamRows8By32UniformAVX2(x arguments)
 
 func widen8By32UniformMinimaAVX2(x arguments)
 
@@ -183,6 +221,8 @@ func multiply16By32Minimax2AVX2(x arguments)
 func multiply16By32Minimax4AVX2(x arguments)
 
 func stream8By32UniformMinimaAVX2(x arguments)
+
+func streamRows8By32UniformMinimaAVX2(x arguments)
 
 func multiplyF32x2AVX512(x arguments)
 
@@ -228,6 +268,8 @@ func multiply8By32Centredx4AVX512(x arguments)
 
 func stream4By32AVX512(x arguments)
 
+func streamRows4By32AVX512(x arguments)
+
 func toFloats8By32AVX512(x arguments)
 
 func multiplyExactly8By32AVX512(x arguments)
@@ -240,6 +282,8 @@ func multiply8By32Minimax4AVX512(x arguments)
 
 func stream4By32MinimaAVX512(x arguments)
 
+func streamRows4By32MinimaAVX512(x arguments)
+
 func toFloats8By32MinimaAVX512(x arguments)
 
 func multiplyExactly8By32MinimaAVX512(x arguments)
@@ -248,6 +292,8 @@ func widen5By32AVX512(x arguments)
 
 func stream5By32AVX512(x arguments)
 
+func streamRows5By32AVX512(x arguments)
+
 func widen5By32MinimaAVX512(x arguments)
 
 func multiply8By32MinimaCentredx2AVX512(x arguments)
@@ -255,6 +301,8 @@ func multiply8By32MinimaCentredx2AVX512(x arguments)
 func multiply8By32MinimaCentredx4AVX512(x arguments)
 
 func stream5By32MinimaAVX512(x arguments)
+
+func streamRows5By32MinimaAVX512(x arguments)
 
 func widen8By32AVX512(x arguments)
 
@@ -266,6 +314,8 @@ func multiply16By32x4AVX512(x arguments)
 
 func stream8By32AVX512(x arguments)
 
+func streamRows8By32AVX512(x arguments)
+
 func widen2By16KMinimaAVX512(x arguments)
 
 func multiply8By16Minimax2AVX512(x arguments)
@@ -273,6 +323,8 @@ func multiply8By16Minimax2AVX512(x arguments)
 func multiply8By16Minimax4AVX512(x arguments)
 
 func stream2By16KMinimaAVX512(x arguments)
+
+func streamRows2By16KMinimaAVX512(x arguments)
 
 func toFloats8By16MinimaAVX512(x arguments)
 
@@ -286,6 +338,8 @@ func multiply8By16Centredx4AVX512(x arguments)
 
 func stream3By16KAVX512(x arguments)
 
+func streamRows3By16KAVX512(x arguments)
+
 func toFloats8By16AVX512(x arguments)
 
 func multiplyExactly8By16AVX512(x arguments)
@@ -294,13 +348,19 @@ func widen4By32KMinimaAVX512(x arguments)
 
 func stream4By32KMinimaAVX512(x arguments)
 
+func streamRows4By32KMinimaAVX512(x arguments)
+
 func widen5By32KMinimaAVX512(x arguments)
 
 func stream5By32KMinimaAVX512(x arguments)
 
+func streamRows5By32KMinimaAVX512(x arguments)
+
 func widen6By16KAVX512(x arguments)
 
 func stream6By16KAVX512(x arguments)
+
+func streamRows6By16KAVX512(x arguments)
 
 func widen4By32NonlinearAVX512(x arguments)
 
@@ -308,27 +368,39 @@ func widenToWords4By32NonlinearAVX512(x arguments)
 
 func stream4By32NonlinearAVX512(x arguments)
 
+func streamRows4By32NonlinearAVX512(x arguments)
+
 func widen4By32KNonlinearAVX512(x arguments)
 
 func widenToWords4By32KNonlinearAVX512(x arguments)
 
 func stream4By32KNonlinearAVX512(x arguments)
 
+func streamRows4By32KNonlinearAVX512(x arguments)
+
 func widen4By16UniformAVX512(x arguments)
 
 func stream4By16UniformAVX512(x arguments)
+
+func streamRows4By16UniformAVX512(x arguments)
 
 func widen4By16UniformMinimaAVX512(x arguments)
 
 func stream4By16UniformMinimaAVX512(x arguments)
 
+func streamRows4By16UniformMinimaAVX512(x arguments)
+
 func widen4By32UniformAVX512(x arguments)
 
 func stream4By32UniformAVX512(x arguments)
 
+func streamRows4By32UniformAVX512(x arguments)
+
 func widen4By32UniformMinimaAVX512(x arguments)
 
 func stream4By32UniformMinimaAVX512(x arguments)
+
+func streamRows4By32UniformMinimaAVX512(x arguments)
 
 func widen8By16UniformAVX512(x arguments)
 
@@ -340,6 +412,8 @@ func multiply16By16x4AVX512(x arguments)
 
 func stream8By16UniformAVX512(x arguments)
 
+func streamRows8By16UniformAVX512(x arguments)
+
 func widen8By16UniformMinimaAVX512(x arguments)
 
 func widenToWords8By16UniformMinimaAVX512(x arguments)
@@ -350,11 +424,15 @@ func multiply16By16Minimax4AVX512(x arguments)
 
 func stream8By16UniformMinimaAVX512(x arguments)
 
+func streamRows8By16UniformMinimaAVX512(x arguments)
+
 func widen8By32UniformAVX512(x arguments)
 
 func widenToWords8By32UniformAVX512(x arguments)
 
 func stream8By32UniformAVX512(x arguments)
+
+func streamRows8By32UniformAVX512(x arguments)
 
 func widen8By32UniformMinimaAVX512(x arguments)
 
@@ -365,6 +443,8 @@ func multiply16By32Minimax2AVX512(x arguments)
 func multiply16By32Minimax4AVX512(x arguments)
 
 func stream8By32UniformMinimaAVX512(x arguments)
+
+func streamRows8By32UniformMinimaAVX512(x arguments)
 
 func roundForDots(x arguments)
 
@@ -378,6 +458,8 @@ func multiply8By32Centredx8VNNI(x arguments)
 
 func stream4By32VNNI(x arguments)
 
+func streamRows4By32VNNI(x arguments)
+
 func multiply8By32Minimax2VNNI(x arguments)
 
 func multiply8By32Minimax4VNNI(x arguments)
@@ -388,11 +470,19 @@ func multiply8By32Minimax8VNNI(x arguments)
 
 func stream4By32MinimaVNNI(x arguments)
 
+func streamRows4By32MinimaVNNI(x arguments)
+
 func stream5By32VNNI(x arguments)
+
+func streamRows5By32VNNI(x arguments)
 
 func stream5By32MinimaVNNI(x arguments)
 
+func streamRows5By32MinimaVNNI(x arguments)
+
 func stream8By32VNNI(x arguments)
+
+func streamRows8By32VNNI(x arguments)
 
 func multiply8By16Minimax2VNNI(x arguments)
 
@@ -404,6 +494,8 @@ func multiply8By16Minimax8VNNI(x arguments)
 
 func stream2By16KMinimaVNNI(x arguments)
 
+func streamRows2By16KMinimaVNNI(x arguments)
+
 func multiply8By16Centredx2VNNI(x arguments)
 
 func multiply8By16Centredx4VNNI(x arguments)
@@ -414,28 +506,56 @@ func multiply8By16Centredx8VNNI(x arguments)
 
 func stream3By16KVNNI(x arguments)
 
+func streamRows3By16KVNNI(x arguments)
+
 func stream4By32KMinimaVNNI(x arguments)
+
+func streamRows4By32KMinimaVNNI(x arguments)
 
 func stream5By32KMinimaVNNI(x arguments)
 
+func streamRows5By32KMinimaVNNI(x arguments)
+
 func stream6By16KVNNI(x arguments)
+
+func streamRows6By16KVNNI(x arguments)
 
 func stream4By32NonlinearVNNI(x arguments)
 
+func streamRows4By32NonlinearVNNI(x arguments)
+
 func stream4By32KNonlinearVNNI(x arguments)
+
+func streamRows4By32KNonlinearVNNI(x arguments)
 
 func stream4By16UniformVNNI(x arguments)
 
+func streamRows4By16UniformVNNI(x arguments)
+
 func stream4By16UniformMinimaVNNI(x arguments)
+
+func streamRows4By16UniformMinimaVNNI(x arguments)
 
 func stream4By32UniformVNNI(x arguments)
 
+func streamRows4By32UniformVNNI(x arguments)
+
 func stream4By32UniformMinimaVNNI(x arguments)
+
+func streamRows4By32UniformMinimaVNNI(x arguments)
 
 func stream8By16UniformVNNI(x arguments)
 
+func streamRows8By16UniformVNNI(x arguments)
+
 func stream8By16UniformMinimaVNNI(x arguments)
+
+func streamRows8By16UniformMinimaVNNI(x arguments)
 
 func stream8By32UniformVNNI(x arguments)
 
+func streamRows8By32UniformVNNI(x arguments)
+
 func stream8By32UniformMinimaVNNI(x arguments)
+
+func streamRows8By32UniformMinimaVNNI(x arguments)

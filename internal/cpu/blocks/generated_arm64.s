@@ -7,17 +7,17 @@
 
 TEXT ·roundToBytes(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $67108864, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $2147483647, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $1006699012, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVD $1123942400, R9
-	WORD $0x4e040d3a // dup v26.4s, w9
+	MOVD $67108864, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $2147483647, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $1006699012, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $1123942400, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
 	MOVD arguments_a(R0), R3
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0x4ebd1fa8 // orr v8.16b, v29.16b, v29.16b
 	WORD $0x3dc00060 // ldr q0, [x3, #0]
@@ -88,7 +88,7 @@ l1:
 	ADD $128, R3
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R5, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -97,7 +97,7 @@ TEXT ·multiplyF32x2NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -109,14 +109,14 @@ l1:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x3dc0002a // ldr q10, [x1, #0]
 	WORD $0x3dc0042b // ldr q11, [x1, #16]
@@ -146,7 +146,7 @@ l3:
 	WORD $0x4fa91967 // fmla v7.4s, v11.4s, v9.s[3]
 	ADD $32, R3
 	ADD $128, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
 	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
@@ -167,7 +167,7 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $2176, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -176,7 +176,7 @@ TEXT ·multiplyF32x4NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -188,14 +188,14 @@ l1:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x3dc0002c // ldr q12, [x1, #0]
 	WORD $0x3dc0042d // ldr q13, [x1, #16]
@@ -243,7 +243,7 @@ l3:
 	WORD $0x4fab19a7 // fmla v7.4s, v13.4s, v11.s[3]
 	ADD $64, R3
 	ADD $128, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc330be // ldr q30, [x5, #3264]
 	WORD $0x4e3ed4c6 // fadd v6.4s, v6.4s, v30.4s
@@ -272,7 +272,7 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $4352, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -281,7 +281,7 @@ TEXT ·multiplyF32x6NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -297,14 +297,14 @@ l1:
 	WORD $0x4f00e409 // movi v9.16b, #0
 	WORD $0x4f00e40a // movi v10.16b, #0
 	WORD $0x4f00e40b // movi v11.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x3dc00032 // ldr q18, [x1, #0]
 	WORD $0x3dc00433 // ldr q19, [x1, #16]
@@ -370,7 +370,7 @@ l3:
 	WORD $0x4fb11a6b // fmla v11.4s, v19.4s, v17.s[3]
 	ADD $96, R3
 	ADD $128, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc550be // ldr q30, [x5, #5440]
 	WORD $0x4e3ed54a // fadd v10.4s, v10.4s, v30.4s
@@ -411,7 +411,7 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $6528, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -420,7 +420,7 @@ TEXT ·multiplyF32x8NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -440,14 +440,14 @@ l1:
 	WORD $0x4f00e40d // movi v13.16b, #0
 	WORD $0x4f00e40e // movi v14.16b, #0
 	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x3dc00038 // ldr q24, [x1, #0]
 	WORD $0x3dc00439 // ldr q25, [x1, #16]
@@ -531,7 +531,7 @@ l3:
 	WORD $0x4fb71b2f // fmla v15.4s, v25.4s, v23.s[3]
 	ADD $128, R3
 	ADD $128, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc770be // ldr q30, [x5, #7616]
 	WORD $0x4e3ed5ce // fadd v14.4s, v14.4s, v30.4s
@@ -584,31 +584,33 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $8704, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·streamF32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
-	WORD $0xf98080c0 // prfm pldl1keep, [x6, #256]
-	WORD $0xf980a0c0 // prfm pldl1keep, [x6, #320]
-	WORD $0xf980c0c0 // prfm pldl1keep, [x6, #384]
-	WORD $0xf980e0c0 // prfm pldl1keep, [x6, #448]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	WORD $0xf980a060 // prfm pldl1keep, [x3, #320]
+	WORD $0xf980c060 // prfm pldl1keep, [x3, #384]
+	WORD $0xf980e060 // prfm pldl1keep, [x3, #448]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -691,30 +693,33 @@ l2:
 	WORD $0x3d8004a1 // str q1, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $512, R7
-	ADD $64, R3
-	SUBS $1, R10
+	ADD $64, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·streamQuadF32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -746,12 +751,13 @@ l2:
 	WORD $0x3d8004a1 // str q1, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $128, R7
-	ADD $16, R3
-	SUBS $1, R10
+	ADD $16, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -760,7 +766,7 @@ TEXT ·multiplyF16x2NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -772,14 +778,14 @@ l1:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0xfd40002a // ldr d10, [x1, #0]
 	WORD $0x0e21794a // fcvtl v10.4s, v10.4h
@@ -817,7 +823,7 @@ l3:
 	WORD $0x4fa91967 // fmla v7.4s, v11.4s, v9.s[3]
 	ADD $32, R3
 	ADD $64, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
 	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
@@ -838,7 +844,7 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $2176, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -847,7 +853,7 @@ TEXT ·multiplyF16x4NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -859,14 +865,14 @@ l1:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0xfd40002c // ldr d12, [x1, #0]
 	WORD $0x0e21798c // fcvtl v12.4s, v12.4h
@@ -922,7 +928,7 @@ l3:
 	WORD $0x4fab19a7 // fmla v7.4s, v13.4s, v11.s[3]
 	ADD $64, R3
 	ADD $64, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc330be // ldr q30, [x5, #3264]
 	WORD $0x4e3ed4c6 // fadd v6.4s, v6.4s, v30.4s
@@ -951,7 +957,7 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $4352, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -960,7 +966,7 @@ TEXT ·multiplyF16x6NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -976,14 +982,14 @@ l1:
 	WORD $0x4f00e409 // movi v9.16b, #0
 	WORD $0x4f00e40a // movi v10.16b, #0
 	WORD $0x4f00e40b // movi v11.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0xfd400032 // ldr d18, [x1, #0]
 	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
@@ -1057,7 +1063,7 @@ l3:
 	WORD $0x4fb11a6b // fmla v11.4s, v19.4s, v17.s[3]
 	ADD $96, R3
 	ADD $64, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc550be // ldr q30, [x5, #5440]
 	WORD $0x4e3ed54a // fadd v10.4s, v10.4s, v30.4s
@@ -1098,7 +1104,7 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $6528, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -1107,7 +1113,7 @@ TEXT ·multiplyF16x8NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -1127,14 +1133,14 @@ l1:
 	WORD $0x4f00e40d // movi v13.16b, #0
 	WORD $0x4f00e40e // movi v14.16b, #0
 	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0xfd400038 // ldr d24, [x1, #0]
 	WORD $0x0e217b18 // fcvtl v24.4s, v24.4h
@@ -1226,7 +1232,7 @@ l3:
 	WORD $0x4fb71b2f // fmla v15.4s, v25.4s, v23.s[3]
 	ADD $128, R3
 	ADD $64, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc770be // ldr q30, [x5, #7616]
 	WORD $0x4e3ed5ce // fadd v14.4s, v14.4s, v30.4s
@@ -1279,27 +1285,29 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $8704, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·streamF16NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -1414,29 +1422,32 @@ l2:
 	WORD $0x3d8004a1 // str q1, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $256, R7
-	ADD $64, R3
-	SUBS $1, R10
+	ADD $64, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·streamQuadF16NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -1476,23 +1487,24 @@ l2:
 	WORD $0x3d8004a1 // str q1, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $64, R7
-	ADD $16, R3
-	SUBS $1, R10
+	ADD $16, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·multiplyBF16x2NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $4294901760, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $4294901760, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -1504,14 +1516,14 @@ l1:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
 	WORD $0x4f3057ca // shl v10.4s, v30.4s, #16
@@ -1549,7 +1561,7 @@ l3:
 	WORD $0x4fa91967 // fmla v7.4s, v11.4s, v9.s[3]
 	ADD $32, R3
 	ADD $64, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
 	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
@@ -1570,18 +1582,18 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $2176, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·multiplyBF16x4NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $4294901760, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $4294901760, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -1593,14 +1605,14 @@ l1:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
 	WORD $0x4f3057cc // shl v12.4s, v30.4s, #16
@@ -1656,7 +1668,7 @@ l3:
 	WORD $0x4fab19a7 // fmla v7.4s, v13.4s, v11.s[3]
 	ADD $64, R3
 	ADD $64, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc330be // ldr q30, [x5, #3264]
 	WORD $0x4e3ed4c6 // fadd v6.4s, v6.4s, v30.4s
@@ -1685,18 +1697,18 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $4352, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·multiplyBF16x6NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $4294901760, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $4294901760, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -1712,14 +1724,14 @@ l1:
 	WORD $0x4f00e409 // movi v9.16b, #0
 	WORD $0x4f00e40a // movi v10.16b, #0
 	WORD $0x4f00e40b // movi v11.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
 	WORD $0x4f3057d2 // shl v18.4s, v30.4s, #16
@@ -1793,7 +1805,7 @@ l3:
 	WORD $0x4fb11a6b // fmla v11.4s, v19.4s, v17.s[3]
 	ADD $96, R3
 	ADD $64, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc550be // ldr q30, [x5, #5440]
 	WORD $0x4e3ed54a // fadd v10.4s, v10.4s, v30.4s
@@ -1834,18 +1846,18 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $6528, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·multiplyBF16x8NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $4294901760, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $4294901760, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -1865,14 +1877,14 @@ l1:
 	WORD $0x4f00e40d // movi v13.16b, #0
 	WORD $0x4f00e40e // movi v14.16b, #0
 	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
 	WORD $0x4f3057d8 // shl v24.4s, v30.4s, #16
@@ -1964,7 +1976,7 @@ l3:
 	WORD $0x4fb71b2f // fmla v15.4s, v25.4s, v23.s[3]
 	ADD $128, R3
 	ADD $64, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc770be // ldr q30, [x5, #7616]
 	WORD $0x4e3ed5ce // fadd v14.4s, v14.4s, v30.4s
@@ -2017,29 +2029,31 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $8704, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·streamBF16NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $4294901760, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $4294901760, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -2154,31 +2168,34 @@ l2:
 	WORD $0x3d8004a1 // str q1, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $256, R7
-	ADD $64, R3
-	SUBS $1, R10
+	ADD $64, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·streamQuadBF16NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $4294901760, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $4294901760, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -2218,26 +2235,27 @@ l2:
 	WORD $0x3d8004a1 // str q1, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $64, R7
-	ADD $16, R3
-	SUBS $1, R10
+	ADD $16, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen4By32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0xfd400022 // ldr d2, [x1, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
@@ -2311,7 +2329,7 @@ l1:
 	WORD $0x3d8044a3 // str q3, [x5, #272]
 	ADD $288, R5
 	ADD $144, R1
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -2320,7 +2338,7 @@ TEXT ·multiply8By32x2NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -2328,14 +2346,14 @@ l1:
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e404 // movi v4.16b, #0
 	WORD $0x4f00e405 // movi v5.16b, #0
@@ -2539,7 +2557,7 @@ l3:
 	WORD $0x4f8a10e3 // fmla v3.4s, v7.4s, v10.s[0]
 	ADD $128, R3
 	ADD $288, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc110be // ldr q30, [x5, #1088]
 	WORD $0x4e3ed442 // fadd v2.4s, v2.4s, v30.4s
@@ -2556,7 +2574,7 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $2176, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -2565,7 +2583,7 @@ TEXT ·multiply8By32x4NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -2577,14 +2595,14 @@ l1:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e408 // movi v8.16b, #0
 	WORD $0x4f00e409 // movi v9.16b, #0
@@ -2970,7 +2988,7 @@ l3:
 	WORD $0x4f9211e7 // fmla v7.4s, v15.4s, v18.s[0]
 	ADD $256, R3
 	ADD $288, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc330be // ldr q30, [x5, #3264]
 	WORD $0x4e3ed4c6 // fadd v6.4s, v6.4s, v30.4s
@@ -2999,30 +3017,32 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $4352, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3238002688, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
@@ -3159,120 +3179,291 @@ l2:
 	WORD $0x3d8004a5 // str q5, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $144, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32NEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fab // and v11.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07cd // ushr v13.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fae // and v14.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1faf // and v15.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07d1 // ushr v17.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc05e // smull v30.8h, v2.8b, v31.8b
+	WORD $0x4e3fc05f // smull2 v31.8h, v2.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0xbd400074 // ldr s20, [x3, #0]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f941392 // fmla v18.4s, v28.4s, v20.s[0]
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f941393 // fmla v19.4s, v28.4s, v20.s[0]
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $144, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·toFloats8By32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $255, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $-9187202478716715007, R9
-	WORD $0x4e081d3c // ins v28.d[0], x9
-	MOVD $-9187202444356976631, R9
-	WORD $0x4e181d3c // ins v28.d[1], x9
-	MOVD $-9187202474421747710, R9
-	WORD $0x4e081d3b // ins v27.d[0], x9
-	MOVD $-9187202440062009334, R9
-	WORD $0x4e181d3b // ins v27.d[1], x9
+	MOVD $255, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $-9187202478716715007, R11
+	WORD $0x4e081d7c // ins v28.d[0], x11
+	MOVD $-9187202444356976631, R11
+	WORD $0x4e181d7c // ins v28.d[1], x11
+	MOVD $-9187202474421747710, R11
+	WORD $0x4e081d7b // ins v27.d[0], x11
+	MOVD $-9187202440062009334, R11
+	WORD $0x4e181d7b // ins v27.d[1], x11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R1, R2
 	ADD $32, R1
-	MOVD $1, R11
+	MOVD $1, R13
 l2:
 	WORD $0x3dc00040 // ldr q0, [x2, #0]
 	WORD $0x3dc00441 // ldr q1, [x2, #16]
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d24 // dup v4.4s, w9
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d64 // dup v4.4s, w11
 	WORD $0x4e24cc02 // fmla v2.4s, v0.4s, v4.4s
 	WORD $0x4e24cc23 // fmla v3.4s, v1.4s, v4.4s
-	MOVD $8, R12
+	MOVD $8, R14
 l3:
 	WORD $0x3dc00024 // ldr q4, [x1, #0]
 	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8000a4 // str q4, [x5, #0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e1c0084 // tbl v4.16b, {v4.16b}, v28.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x4e1c00a5 // tbl v5.16b, {v5.16b}, v28.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8008a4 // str q4, [x5, #32]
-	WORD $0x3d800ca5 // str q5, [x5, #48]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e1b0084 // tbl v4.16b, {v4.16b}, v27.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x4e1b00a5 // tbl v5.16b, {v5.16b}, v27.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8010a4 // str q4, [x5, #64]
-	WORD $0x3d8014a5 // str q5, [x5, #80]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x6f280484 // ushr v4.4s, v4.4s, #24
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x6f2804a5 // ushr v5.4s, v5.4s, #24
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8018a4 // str q4, [x5, #96]
-	WORD $0x3d801ca5 // str q5, [x5, #112]
+	WORD $0x4e3d1c86 // and v6.16b, v4.16b, v29.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x4e3d1ca7 // and v7.16b, v5.16b, v29.16b
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8000a6 // str q6, [x5, #0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	WORD $0x4e1c0086 // tbl v6.16b, {v4.16b}, v28.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x4e1c00a7 // tbl v7.16b, {v5.16b}, v28.16b
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8008a6 // str q6, [x5, #32]
+	WORD $0x3d800ca7 // str q7, [x5, #48]
+	WORD $0x4e1b0086 // tbl v6.16b, {v4.16b}, v27.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x4e1b00a7 // tbl v7.16b, {v5.16b}, v27.16b
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8010a6 // str q6, [x5, #64]
+	WORD $0x3d8014a7 // str q7, [x5, #80]
+	WORD $0x6f280486 // ushr v6.4s, v4.4s, #24
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x6f2804a7 // ushr v7.4s, v5.4s, #24
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8018a6 // str q6, [x5, #96]
+	WORD $0x3d801ca7 // str q7, [x5, #112]
 	ADD $128, R5
 	ADD $32, R1
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	ADD $32, R2
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·multiplyExactly8By32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $255, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $-9187202478716715007, R9
-	WORD $0x4e081d3c // ins v28.d[0], x9
-	MOVD $-9187202444356976631, R9
-	WORD $0x4e181d3c // ins v28.d[1], x9
-	MOVD $-9187202474421747710, R9
-	WORD $0x4e081d3b // ins v27.d[0], x9
-	MOVD $-9187202440062009334, R9
-	WORD $0x4e181d3b // ins v27.d[1], x9
+	MOVD $255, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $-9187202478716715007, R11
+	WORD $0x4e081d7c // ins v28.d[0], x11
+	MOVD $-9187202444356976631, R11
+	WORD $0x4e181d7c // ins v28.d[1], x11
+	MOVD $-9187202474421747710, R11
+	WORD $0x4e081d7b // ins v27.d[0], x11
+	MOVD $-9187202440062009334, R11
+	WORD $0x4e181d7b // ins v27.d[1], x11
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -3280,95 +3471,81 @@ l1:
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
 	MOVD R1, R2
 	ADD $32, R1
-	MOVD $1, R12
+	MOVD $1, R14
 l3:
-	WORD $0x3dc00049 // ldr q9, [x2, #0]
-	WORD $0x3dc0044a // ldr q10, [x2, #16]
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d2d // dup v13.4s, w9
-	WORD $0x4e2dcd2b // fmla v11.4s, v9.4s, v13.4s
-	WORD $0x4e2dcd4c // fmla v12.4s, v10.4s, v13.4s
-	MOVD $8, R13
+	WORD $0x3dc00045 // ldr q5, [x2, #0]
+	WORD $0x3dc00446 // ldr q6, [x2, #16]
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d69 // dup v9.4s, w11
+	WORD $0x4e29cca7 // fmla v7.4s, v5.4s, v9.4s
+	WORD $0x4e29ccc8 // fmla v8.4s, v6.4s, v9.4s
+	MOVD $8, R15
 l4:
-	MOVD arguments_aheadCount(R0), R14
+	WORD $0x3dc00029 // ldr q9, [x1, #0]
+	WORD $0x3dc0042a // ldr q10, [x1, #16]
+	MOVD arguments_aheadCount(R0), R16
 l5:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R14
+	SUBS $1, R16
 	BNE l5
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x4e3d1dad // and v13.16b, v13.16b, v29.16b
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x4e3d1dce // and v14.16b, v14.16b, v29.16b
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x3dc00068 // ldr q8, [x3, #0]
-	WORD $0x4f8811a0 // fmla v0.4s, v13.4s, v8.s[0]
-	WORD $0x4f8811c1 // fmla v1.4s, v14.4s, v8.s[0]
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x4e1c01ad // tbl v13.16b, {v13.16b}, v28.16b
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x4e1c01ce // tbl v14.16b, {v14.16b}, v28.16b
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x4fa811a2 // fmla v2.4s, v13.4s, v8.s[1]
-	WORD $0x4fa811c3 // fmla v3.4s, v14.4s, v8.s[1]
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x4e1b01ad // tbl v13.16b, {v13.16b}, v27.16b
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x4e1b01ce // tbl v14.16b, {v14.16b}, v27.16b
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x4f8819a4 // fmla v4.4s, v13.4s, v8.s[2]
-	WORD $0x4f8819c5 // fmla v5.4s, v14.4s, v8.s[2]
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x6f2805ad // ushr v13.4s, v13.4s, #24
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x6f2805ce // ushr v14.4s, v14.4s, #24
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x4fa819a6 // fmla v6.4s, v13.4s, v8.s[3]
-	WORD $0x4fa819c7 // fmla v7.4s, v14.4s, v8.s[3]
+	WORD $0x4e3d1d2b // and v11.16b, v9.16b, v29.16b
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x4e3d1d4c // and v12.16b, v10.16b, v29.16b
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x3dc00064 // ldr q4, [x3, #0]
+	WORD $0x4f841160 // fmla v0.4s, v11.4s, v4.s[0]
+	WORD $0x4f841181 // fmla v1.4s, v12.4s, v4.s[0]
+	WORD $0x4e1c012b // tbl v11.16b, {v9.16b}, v28.16b
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x4e1c014c // tbl v12.16b, {v10.16b}, v28.16b
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x4fa41162 // fmla v2.4s, v11.4s, v4.s[1]
+	WORD $0x4fa41183 // fmla v3.4s, v12.4s, v4.s[1]
+	WORD $0x4e1b012b // tbl v11.16b, {v9.16b}, v27.16b
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x4e1b014c // tbl v12.16b, {v10.16b}, v27.16b
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x4f841960 // fmla v0.4s, v11.4s, v4.s[2]
+	WORD $0x4f841981 // fmla v1.4s, v12.4s, v4.s[2]
+	WORD $0x6f28052b // ushr v11.4s, v9.4s, #24
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x6f28054c // ushr v12.4s, v10.4s, #24
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x4fa41962 // fmla v2.4s, v11.4s, v4.s[3]
+	WORD $0x4fa41983 // fmla v3.4s, v12.4s, v4.s[3]
 	ADD $16, R3
 	ADD $32, R1
-	SUBS $1, R13
+	SUBS $1, R15
 	BNE l4
 	ADD $32, R2
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
-	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
-	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
-	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
 	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
 	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
 	WORD $0x3dc000be // ldr q30, [x5, #0]
@@ -3380,21 +3557,21 @@ l5:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $1088, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen4By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0xfd400022 // ldr d2, [x1, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
@@ -3476,7 +3653,7 @@ l1:
 	WORD $0x3d804ca3 // str q3, [x5, #304]
 	ADD $320, R5
 	ADD $160, R1
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -3485,7 +3662,7 @@ TEXT ·multiply8By32Minimax2NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -3493,14 +3670,14 @@ l1:
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e404 // movi v4.16b, #0
 	WORD $0x4f00e405 // movi v5.16b, #0
@@ -3688,31 +3865,31 @@ l3:
 	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
 	WORD $0x3dc00028 // ldr q8, [x1, #0]
 	WORD $0x3dc00429 // ldr q9, [x1, #16]
-	WORD $0x3dc0082b // ldr q11, [x1, #32]
-	WORD $0x3dc00c2c // ldr q12, [x1, #48]
-	WORD $0xbd40006a // ldr s10, [x3, #0]
+	WORD $0x3dc0082a // ldr q10, [x1, #32]
+	WORD $0x3dc00c2b // ldr q11, [x1, #48]
+	WORD $0xbd40006c // ldr s12, [x3, #0]
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
 	WORD $0x6e28dc84 // fmul v4.4s, v4.4s, v8.4s
-	WORD $0x4f8a1164 // fmla v4.4s, v11.4s, v10.s[0]
+	WORD $0x4f8c1144 // fmla v4.4s, v10.4s, v12.s[0]
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
-	WORD $0x4f8a1185 // fmla v5.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a1080 // fmla v0.4s, v4.4s, v10.s[0]
-	WORD $0x4f8a10a1 // fmla v1.4s, v5.4s, v10.s[0]
-	WORD $0xbd40406a // ldr s10, [x3, #64]
+	WORD $0x4f8c1165 // fmla v5.4s, v11.4s, v12.s[0]
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x4f8c1080 // fmla v0.4s, v4.4s, v12.s[0]
+	WORD $0x4f8c10a1 // fmla v1.4s, v5.4s, v12.s[0]
+	WORD $0xbd40406c // ldr s12, [x3, #64]
 	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
 	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
+	WORD $0x4f8c1146 // fmla v6.4s, v10.4s, v12.s[0]
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
 	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd404c6a // ldr s10, [x3, #76]
-	WORD $0x4f8a10c2 // fmla v2.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e3 // fmla v3.4s, v7.4s, v10.s[0]
+	WORD $0x4f8c1167 // fmla v7.4s, v11.4s, v12.s[0]
+	WORD $0xbd404c6c // ldr s12, [x3, #76]
+	WORD $0x4f8c10c2 // fmla v2.4s, v6.4s, v12.s[0]
+	WORD $0x4f8c10e3 // fmla v3.4s, v7.4s, v12.s[0]
 	ADD $128, R3
 	ADD $320, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc110be // ldr q30, [x5, #1088]
 	WORD $0x4e3ed442 // fadd v2.4s, v2.4s, v30.4s
@@ -3729,7 +3906,7 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $2176, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -3738,7 +3915,7 @@ TEXT ·multiply8By32Minimax4NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -3750,14 +3927,14 @@ l1:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e408 // movi v8.16b, #0
 	WORD $0x4f00e409 // movi v9.16b, #0
@@ -4113,51 +4290,51 @@ l3:
 	WORD $0x4e606bcf // sadalp v15.4s, v30.8h
 	WORD $0x3dc00030 // ldr q16, [x1, #0]
 	WORD $0x3dc00431 // ldr q17, [x1, #16]
-	WORD $0x3dc00833 // ldr q19, [x1, #32]
-	WORD $0x3dc00c34 // ldr q20, [x1, #48]
-	WORD $0xbd400072 // ldr s18, [x3, #0]
+	WORD $0x3dc00832 // ldr q18, [x1, #32]
+	WORD $0x3dc00c33 // ldr q19, [x1, #48]
+	WORD $0xbd400074 // ldr s20, [x3, #0]
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
 	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
-	WORD $0x4f921268 // fmla v8.4s, v19.4s, v18.s[0]
+	WORD $0x4f941248 // fmla v8.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
 	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0xbd400c72 // ldr s18, [x3, #12]
-	WORD $0x4f921100 // fmla v0.4s, v8.4s, v18.s[0]
-	WORD $0x4f921121 // fmla v1.4s, v9.4s, v18.s[0]
-	WORD $0xbd404072 // ldr s18, [x3, #64]
+	WORD $0x4f941269 // fmla v9.4s, v19.4s, v20.s[0]
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x4f941100 // fmla v0.4s, v8.4s, v20.s[0]
+	WORD $0x4f941121 // fmla v1.4s, v9.4s, v20.s[0]
+	WORD $0xbd404074 // ldr s20, [x3, #64]
 	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
 	WORD $0x6e30dd4a // fmul v10.4s, v10.4s, v16.4s
-	WORD $0x4f92126a // fmla v10.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124a // fmla v10.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
 	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
-	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
-	WORD $0xbd404c72 // ldr s18, [x3, #76]
-	WORD $0x4f921142 // fmla v2.4s, v10.4s, v18.s[0]
-	WORD $0x4f921163 // fmla v3.4s, v11.4s, v18.s[0]
-	WORD $0xbd408072 // ldr s18, [x3, #128]
+	WORD $0x4f94126b // fmla v11.4s, v19.4s, v20.s[0]
+	WORD $0xbd404c74 // ldr s20, [x3, #76]
+	WORD $0x4f941142 // fmla v2.4s, v10.4s, v20.s[0]
+	WORD $0x4f941163 // fmla v3.4s, v11.4s, v20.s[0]
+	WORD $0xbd408074 // ldr s20, [x3, #128]
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e30dd8c // fmul v12.4s, v12.4s, v16.4s
-	WORD $0x4f92126c // fmla v12.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124c // fmla v12.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
-	WORD $0x4f92128d // fmla v13.4s, v20.4s, v18.s[0]
-	WORD $0xbd408c72 // ldr s18, [x3, #140]
-	WORD $0x4f921184 // fmla v4.4s, v12.4s, v18.s[0]
-	WORD $0x4f9211a5 // fmla v5.4s, v13.4s, v18.s[0]
-	WORD $0xbd40c072 // ldr s18, [x3, #192]
+	WORD $0x4f94126d // fmla v13.4s, v19.4s, v20.s[0]
+	WORD $0xbd408c74 // ldr s20, [x3, #140]
+	WORD $0x4f941184 // fmla v4.4s, v12.4s, v20.s[0]
+	WORD $0x4f9411a5 // fmla v5.4s, v13.4s, v20.s[0]
+	WORD $0xbd40c074 // ldr s20, [x3, #192]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e30ddce // fmul v14.4s, v14.4s, v16.4s
-	WORD $0x4f92126e // fmla v14.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124e // fmla v14.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
-	WORD $0x4f92128f // fmla v15.4s, v20.4s, v18.s[0]
-	WORD $0xbd40cc72 // ldr s18, [x3, #204]
-	WORD $0x4f9211c6 // fmla v6.4s, v14.4s, v18.s[0]
-	WORD $0x4f9211e7 // fmla v7.4s, v15.4s, v18.s[0]
+	WORD $0x4f94126f // fmla v15.4s, v19.4s, v20.s[0]
+	WORD $0xbd40cc74 // ldr s20, [x3, #204]
+	WORD $0x4f9411c6 // fmla v6.4s, v14.4s, v20.s[0]
+	WORD $0x4f9411e7 // fmla v7.4s, v15.4s, v20.s[0]
 	ADD $256, R3
 	ADD $320, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc330be // ldr q30, [x5, #3264]
 	WORD $0x4e3ed4c6 // fadd v6.4s, v6.4s, v30.4s
@@ -4186,28 +4363,30 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $4352, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
@@ -4328,140 +4507,313 @@ l2:
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
 	WORD $0xfd400423 // ldr d3, [x1, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400825 // ldr d5, [x1, #16]
+	WORD $0xfd400824 // ldr d4, [x1, #16]
+	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
+	WORD $0xfd400c25 // ldr d5, [x1, #24]
 	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xfd400c26 // ldr d6, [x1, #24]
-	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
-	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0xbd400066 // ldr s6, [x3, #0]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $160, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xfd400822 // ldr d2, [x1, #16]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400c23 // ldr d3, [x1, #24]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fac // and v12.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fad // and v13.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07ce // ushr v14.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07cf // ushr v15.16b, v30.16b, #4
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fb0 // and v16.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fb1 // and v17.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0c07d3 // ushr v19.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x3dc00876 // ldr q22, [x3, #32]
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x3dc00c76 // ldr q22, [x3, #48]
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc25e // smull v30.8h, v18.8b, v31.8b
+	WORD $0x4e3fc25f // smull2 v31.8h, v18.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc27e // smull v30.8h, v19.8b, v31.8b
+	WORD $0x4e3fc27f // smull2 v31.8h, v19.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0xbd400076 // ldr s22, [x3, #0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f961054 // fmla v20.4s, v2.4s, v22.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f961075 // fmla v21.4s, v3.4s, v22.s[0]
+	WORD $0xbd400c76 // ldr s22, [x3, #12]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
+	WORD $0x3d8000b7 // str q23, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
+	WORD $0x3d8004b7 // str q23, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $160, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·toFloats8By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $255, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $-9187202478716715007, R9
-	WORD $0x4e081d3c // ins v28.d[0], x9
-	MOVD $-9187202444356976631, R9
-	WORD $0x4e181d3c // ins v28.d[1], x9
-	MOVD $-9187202474421747710, R9
-	WORD $0x4e081d3b // ins v27.d[0], x9
-	MOVD $-9187202440062009334, R9
-	WORD $0x4e181d3b // ins v27.d[1], x9
+	MOVD $255, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $-9187202478716715007, R11
+	WORD $0x4e081d7c // ins v28.d[0], x11
+	MOVD $-9187202444356976631, R11
+	WORD $0x4e181d7c // ins v28.d[1], x11
+	MOVD $-9187202474421747710, R11
+	WORD $0x4e081d7b // ins v27.d[0], x11
+	MOVD $-9187202440062009334, R11
+	WORD $0x4e181d7b // ins v27.d[1], x11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R1, R2
 	ADD $64, R1
-	MOVD $1, R11
+	MOVD $1, R13
 l2:
 	WORD $0x3dc00040 // ldr q0, [x2, #0]
 	WORD $0x3dc00441 // ldr q1, [x2, #16]
 	WORD $0x3dc00842 // ldr q2, [x2, #32]
 	WORD $0x3dc00c43 // ldr q3, [x2, #48]
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d24 // dup v4.4s, w9
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d64 // dup v4.4s, w11
 	WORD $0x4e24cc02 // fmla v2.4s, v0.4s, v4.4s
 	WORD $0x4e24cc23 // fmla v3.4s, v1.4s, v4.4s
-	MOVD $8, R12
+	MOVD $8, R14
 l3:
 	WORD $0x3dc00024 // ldr q4, [x1, #0]
 	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8000a4 // str q4, [x5, #0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e1c0084 // tbl v4.16b, {v4.16b}, v28.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x4e1c00a5 // tbl v5.16b, {v5.16b}, v28.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8008a4 // str q4, [x5, #32]
-	WORD $0x3d800ca5 // str q5, [x5, #48]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e1b0084 // tbl v4.16b, {v4.16b}, v27.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x4e1b00a5 // tbl v5.16b, {v5.16b}, v27.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8010a4 // str q4, [x5, #64]
-	WORD $0x3d8014a5 // str q5, [x5, #80]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x6f280484 // ushr v4.4s, v4.4s, #24
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x6f2804a5 // ushr v5.4s, v5.4s, #24
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8018a4 // str q4, [x5, #96]
-	WORD $0x3d801ca5 // str q5, [x5, #112]
+	WORD $0x4e3d1c86 // and v6.16b, v4.16b, v29.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x4e3d1ca7 // and v7.16b, v5.16b, v29.16b
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8000a6 // str q6, [x5, #0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	WORD $0x4e1c0086 // tbl v6.16b, {v4.16b}, v28.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x4e1c00a7 // tbl v7.16b, {v5.16b}, v28.16b
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8008a6 // str q6, [x5, #32]
+	WORD $0x3d800ca7 // str q7, [x5, #48]
+	WORD $0x4e1b0086 // tbl v6.16b, {v4.16b}, v27.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x4e1b00a7 // tbl v7.16b, {v5.16b}, v27.16b
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8010a6 // str q6, [x5, #64]
+	WORD $0x3d8014a7 // str q7, [x5, #80]
+	WORD $0x6f280486 // ushr v6.4s, v4.4s, #24
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x6f2804a7 // ushr v7.4s, v5.4s, #24
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8018a6 // str q6, [x5, #96]
+	WORD $0x3d801ca7 // str q7, [x5, #112]
 	ADD $128, R5
 	ADD $32, R1
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	ADD $64, R2
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·multiplyExactly8By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $255, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $-9187202478716715007, R9
-	WORD $0x4e081d3c // ins v28.d[0], x9
-	MOVD $-9187202444356976631, R9
-	WORD $0x4e181d3c // ins v28.d[1], x9
-	MOVD $-9187202474421747710, R9
-	WORD $0x4e081d3b // ins v27.d[0], x9
-	MOVD $-9187202440062009334, R9
-	WORD $0x4e181d3b // ins v27.d[1], x9
+	MOVD $255, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $-9187202478716715007, R11
+	WORD $0x4e081d7c // ins v28.d[0], x11
+	MOVD $-9187202444356976631, R11
+	WORD $0x4e181d7c // ins v28.d[1], x11
+	MOVD $-9187202474421747710, R11
+	WORD $0x4e081d7b // ins v27.d[0], x11
+	MOVD $-9187202440062009334, R11
+	WORD $0x4e181d7b // ins v27.d[1], x11
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -4469,95 +4821,81 @@ l1:
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
 	MOVD R1, R2
 	ADD $64, R1
-	MOVD $1, R12
+	MOVD $1, R14
 l3:
-	WORD $0x3dc00049 // ldr q9, [x2, #0]
-	WORD $0x3dc0044a // ldr q10, [x2, #16]
-	WORD $0x3dc0084b // ldr q11, [x2, #32]
-	WORD $0x3dc00c4c // ldr q12, [x2, #48]
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d2d // dup v13.4s, w9
-	WORD $0x4e2dcd2b // fmla v11.4s, v9.4s, v13.4s
-	WORD $0x4e2dcd4c // fmla v12.4s, v10.4s, v13.4s
-	MOVD $8, R13
+	WORD $0x3dc00045 // ldr q5, [x2, #0]
+	WORD $0x3dc00446 // ldr q6, [x2, #16]
+	WORD $0x3dc00847 // ldr q7, [x2, #32]
+	WORD $0x3dc00c48 // ldr q8, [x2, #48]
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d69 // dup v9.4s, w11
+	WORD $0x4e29cca7 // fmla v7.4s, v5.4s, v9.4s
+	WORD $0x4e29ccc8 // fmla v8.4s, v6.4s, v9.4s
+	MOVD $8, R15
 l4:
-	MOVD arguments_aheadCount(R0), R14
+	WORD $0x3dc00029 // ldr q9, [x1, #0]
+	WORD $0x3dc0042a // ldr q10, [x1, #16]
+	MOVD arguments_aheadCount(R0), R16
 l5:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R14
+	SUBS $1, R16
 	BNE l5
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x4e3d1dad // and v13.16b, v13.16b, v29.16b
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x4e3d1dce // and v14.16b, v14.16b, v29.16b
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x3dc00068 // ldr q8, [x3, #0]
-	WORD $0x4f8811a0 // fmla v0.4s, v13.4s, v8.s[0]
-	WORD $0x4f8811c1 // fmla v1.4s, v14.4s, v8.s[0]
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x4e1c01ad // tbl v13.16b, {v13.16b}, v28.16b
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x4e1c01ce // tbl v14.16b, {v14.16b}, v28.16b
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x4fa811a2 // fmla v2.4s, v13.4s, v8.s[1]
-	WORD $0x4fa811c3 // fmla v3.4s, v14.4s, v8.s[1]
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x4e1b01ad // tbl v13.16b, {v13.16b}, v27.16b
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x4e1b01ce // tbl v14.16b, {v14.16b}, v27.16b
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x4f8819a4 // fmla v4.4s, v13.4s, v8.s[2]
-	WORD $0x4f8819c5 // fmla v5.4s, v14.4s, v8.s[2]
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x6f2805ad // ushr v13.4s, v13.4s, #24
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x6f2805ce // ushr v14.4s, v14.4s, #24
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x4fa819a6 // fmla v6.4s, v13.4s, v8.s[3]
-	WORD $0x4fa819c7 // fmla v7.4s, v14.4s, v8.s[3]
+	WORD $0x4e3d1d2b // and v11.16b, v9.16b, v29.16b
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x4e3d1d4c // and v12.16b, v10.16b, v29.16b
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x3dc00064 // ldr q4, [x3, #0]
+	WORD $0x4f841160 // fmla v0.4s, v11.4s, v4.s[0]
+	WORD $0x4f841181 // fmla v1.4s, v12.4s, v4.s[0]
+	WORD $0x4e1c012b // tbl v11.16b, {v9.16b}, v28.16b
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x4e1c014c // tbl v12.16b, {v10.16b}, v28.16b
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x4fa41162 // fmla v2.4s, v11.4s, v4.s[1]
+	WORD $0x4fa41183 // fmla v3.4s, v12.4s, v4.s[1]
+	WORD $0x4e1b012b // tbl v11.16b, {v9.16b}, v27.16b
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x4e1b014c // tbl v12.16b, {v10.16b}, v27.16b
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x4f841960 // fmla v0.4s, v11.4s, v4.s[2]
+	WORD $0x4f841981 // fmla v1.4s, v12.4s, v4.s[2]
+	WORD $0x6f28052b // ushr v11.4s, v9.4s, #24
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x6f28054c // ushr v12.4s, v10.4s, #24
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x4fa41962 // fmla v2.4s, v11.4s, v4.s[3]
+	WORD $0x4fa41983 // fmla v3.4s, v12.4s, v4.s[3]
 	ADD $16, R3
 	ADD $32, R1
-	SUBS $1, R13
+	SUBS $1, R15
 	BNE l4
 	ADD $64, R2
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
-	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
-	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
-	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
 	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
 	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
 	WORD $0x3dc000be // ldr q30, [x5, #0]
@@ -4569,29 +4907,29 @@ l5:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $1088, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen5By32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $522133279, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $404232216, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $235802126, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVD $269488144, R9
-	WORD $0x4e040d3a // dup v26.4s, w9
-	MOVD $471604252, R9
-	WORD $0x4e040d39 // dup v25.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0xfd400022 // ldr d2, [x1, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
@@ -4697,38 +5035,40 @@ l1:
 	WORD $0x3d8044a3 // str q3, [x5, #272]
 	ADD $288, R5
 	ADD $176, R1
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream5By32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $522133279, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $404232216, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $235802126, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVD $269488144, R9
-	WORD $0x4e040d3a // dup v26.4s, w9
-	MOVD $471604252, R9
-	WORD $0x4e040d39 // dup v25.4s, w9
-	MOVD $3246391296, R9
-	WORD $0x4e040d38 // dup v24.4s, w9
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
+	MOVD $3246391296, R11
+	WORD $0x4e040d78 // dup v24.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
@@ -4897,34 +5237,251 @@ l2:
 	WORD $0x3d8004a5 // str q5, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $176, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows5By32NEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
+	MOVD $3246391296, R11
+	WORD $0x4e040d78 // dup v24.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x4e3e1fab // and v11.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0b07cc // ushr v12.16b, v30.16b, #5
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0e07ce // ushr v14.16b, v30.16b, #2
+	WORD $0x4e3c1dce // and v14.16b, v14.16b, v28.16b
+	WORD $0x4eae1d8c // orr v12.16b, v12.16b, v14.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0b07cd // ushr v13.16b, v30.16b, #5
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0e07ce // ushr v14.16b, v30.16b, #2
+	WORD $0x4e3c1dce // and v14.16b, v14.16b, v28.16b
+	WORD $0x4eae1dad // orr v13.16b, v13.16b, v14.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0907ce // ushr v14.16b, v30.16b, #7
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x4e3b1e10 // and v16.16b, v16.16b, v27.16b
+	WORD $0x4eb01dce // orr v14.16b, v14.16b, v16.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0f07d0 // ushr v16.16b, v30.16b, #1
+	WORD $0x4e3a1e10 // and v16.16b, v16.16b, v26.16b
+	WORD $0x4eb01dce // orr v14.16b, v14.16b, v16.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0907cf // ushr v15.16b, v30.16b, #7
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x4e3b1e10 // and v16.16b, v16.16b, v27.16b
+	WORD $0x4eb01def // orr v15.16b, v15.16b, v16.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0f07d0 // ushr v16.16b, v30.16b, #1
+	WORD $0x4e3a1e10 // and v16.16b, v16.16b, v26.16b
+	WORD $0x4eb01def // orr v15.16b, v15.16b, v16.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0a07d0 // ushr v16.16b, v30.16b, #6
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0d07d2 // ushr v18.16b, v30.16b, #3
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4eb21e10 // orr v16.16b, v16.16b, v18.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0a07d1 // ushr v17.16b, v30.16b, #6
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x6f0d07d2 // ushr v18.16b, v30.16b, #3
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4eb21e31 // orr v17.16b, v17.16b, v18.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc05e // smull v30.8h, v2.8b, v31.8b
+	WORD $0x4e3fc05f // smull2 v31.8h, v2.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0xbd400074 // ldr s20, [x3, #0]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f941312 // fmla v18.4s, v24.4s, v20.s[0]
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f941313 // fmla v19.4s, v24.4s, v20.s[0]
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $176, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen5By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $522133279, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $404232216, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $235802126, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVD $269488144, R9
-	WORD $0x4e040d3a // dup v26.4s, w9
-	MOVD $471604252, R9
-	WORD $0x4e040d39 // dup v25.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0xfd400022 // ldr d2, [x1, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
@@ -5038,36 +5595,38 @@ l1:
 	WORD $0x3d804ca3 // str q3, [x5, #304]
 	ADD $320, R5
 	ADD $192, R1
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream5By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $522133279, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $404232216, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $235802126, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVD $269488144, R9
-	WORD $0x4e040d3a // dup v26.4s, w9
-	MOVD $471604252, R9
-	WORD $0x4e040d39 // dup v25.4s, w9
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
@@ -5220,44 +5779,263 @@ l2:
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
 	WORD $0xfd400423 // ldr d3, [x1, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400825 // ldr d5, [x1, #16]
+	WORD $0xfd400824 // ldr d4, [x1, #16]
+	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
+	WORD $0xfd400c25 // ldr d5, [x1, #24]
 	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xfd400c26 // ldr d6, [x1, #24]
-	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
-	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0xbd400066 // ldr s6, [x3, #0]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $192, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows5By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xfd400822 // ldr d2, [x1, #16]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400c23 // ldr d3, [x1, #24]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fab // and v11.16b, v29.16b, v30.16b
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x4e3e1fac // and v12.16b, v29.16b, v30.16b
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x4e3e1fad // and v13.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0b07ce // ushr v14.16b, v30.16b, #5
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0e07d0 // ushr v16.16b, v30.16b, #2
+	WORD $0x4e3c1e10 // and v16.16b, v16.16b, v28.16b
+	WORD $0x4eb01dce // orr v14.16b, v14.16b, v16.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0b07cf // ushr v15.16b, v30.16b, #5
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0e07d0 // ushr v16.16b, v30.16b, #2
+	WORD $0x4e3c1e10 // and v16.16b, v16.16b, v28.16b
+	WORD $0x4eb01def // orr v15.16b, v15.16b, v16.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0907d0 // ushr v16.16b, v30.16b, #7
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x4e3b1e52 // and v18.16b, v18.16b, v27.16b
+	WORD $0x4eb21e10 // orr v16.16b, v16.16b, v18.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0f07d2 // ushr v18.16b, v30.16b, #1
+	WORD $0x4e3a1e52 // and v18.16b, v18.16b, v26.16b
+	WORD $0x4eb21e10 // orr v16.16b, v16.16b, v18.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0907d1 // ushr v17.16b, v30.16b, #7
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x4e3b1e52 // and v18.16b, v18.16b, v27.16b
+	WORD $0x4eb21e31 // orr v17.16b, v17.16b, v18.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0f07d2 // ushr v18.16b, v30.16b, #1
+	WORD $0x4e3a1e52 // and v18.16b, v18.16b, v26.16b
+	WORD $0x4eb21e31 // orr v17.16b, v17.16b, v18.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0a07d2 // ushr v18.16b, v30.16b, #6
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x6f0d07d4 // ushr v20.16b, v30.16b, #3
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4eb41e52 // orr v18.16b, v18.16b, v20.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0a07d3 // ushr v19.16b, v30.16b, #6
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x6f0d07d4 // ushr v20.16b, v30.16b, #3
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4eb41e73 // orr v19.16b, v19.16b, v20.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x3dc00876 // ldr q22, [x3, #32]
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x3dc00c76 // ldr q22, [x3, #48]
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc25e // smull v30.8h, v18.8b, v31.8b
+	WORD $0x4e3fc25f // smull2 v31.8h, v18.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc27e // smull v30.8h, v19.8b, v31.8b
+	WORD $0x4e3fc27f // smull2 v31.8h, v19.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0xbd400076 // ldr s22, [x3, #0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f961054 // fmla v20.4s, v2.4s, v22.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f961075 // fmla v21.4s, v3.4s, v22.s[0]
+	WORD $0xbd400c76 // ldr s22, [x3, #12]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
+	WORD $0x3d8000b7 // str q23, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
+	WORD $0x3d8004b7 // str q23, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $192, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen8By32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0xfd400022 // ldr d2, [x1, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
@@ -5315,30 +6093,32 @@ l1:
 	WORD $0x3d8044a3 // str q3, [x5, #272]
 	ADD $288, R5
 	ADD $272, R1
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream8By32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $2155905152, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
-	WORD $0xf98080c0 // prfm pldl1keep, [x6, #256]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
@@ -5472,28 +6252,202 @@ l2:
 	WORD $0x3d8004a5 // str q5, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $272, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows8By32NEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0x3dc00422 // ldr q2, [x1, #16]
+	WORD $0x4e3d8442 // add v2.16b, v2.16b, v29.16b
+	WORD $0x3dc00823 // ldr q3, [x1, #32]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00c24 // ldr q4, [x1, #48]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc01025 // ldr q5, [x1, #64]
+	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
+	WORD $0x3dc01426 // ldr q6, [x1, #80]
+	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
+	WORD $0x3dc01827 // ldr q7, [x1, #96]
+	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
+	WORD $0x3dc01c28 // ldr q8, [x1, #112]
+	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
+	WORD $0x3dc02029 // ldr q9, [x1, #128]
+	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
+	WORD $0x3dc0242a // ldr q10, [x1, #144]
+	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
+	WORD $0x3dc0282b // ldr q11, [x1, #160]
+	WORD $0x4e3d856b // add v11.16b, v11.16b, v29.16b
+	WORD $0x3dc02c2c // ldr q12, [x1, #176]
+	WORD $0x4e3d858c // add v12.16b, v12.16b, v29.16b
+	WORD $0x3dc0302d // ldr q13, [x1, #192]
+	WORD $0x4e3d85ad // add v13.16b, v13.16b, v29.16b
+	WORD $0x3dc0342e // ldr q14, [x1, #208]
+	WORD $0x4e3d85ce // add v14.16b, v14.16b, v29.16b
+	WORD $0x3dc0382f // ldr q15, [x1, #224]
+	WORD $0x4e3d85ef // add v15.16b, v15.16b, v29.16b
+	WORD $0x3dc03c30 // ldr q16, [x1, #240]
+	WORD $0x4e3d8610 // add v16.16b, v16.16b, v29.16b
+	WORD $0x3dc04031 // ldr q17, [x1, #256]
+	WORD $0x4e3d8631 // add v17.16b, v17.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc05e // smull v30.8h, v2.8b, v31.8b
+	WORD $0x4e3fc05f // smull2 v31.8h, v2.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $272, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen2By16KMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $15, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $50529027, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $15, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $50529027, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0xfd400022 // ldr d2, [x1, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
@@ -5504,7 +6458,7 @@ l1:
 	WORD $0xfd400c25 // ldr d5, [x1, #24]
 	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
 	ADD $32, R1
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
 	WORD $0xbd404026 // ldr s6, [x1, #64]
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
@@ -5644,9 +6598,9 @@ l2:
 	WORD $0x3d805ca7 // str q7, [x5, #368]
 	ADD $384, R5
 	ADD $80, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -5655,7 +6609,7 @@ TEXT ·multiply8By16Minimax2NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -5663,14 +6617,14 @@ l1:
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e404 // movi v4.16b, #0
 	WORD $0x4f00e405 // movi v5.16b, #0
@@ -5768,28 +6722,28 @@ l3:
 	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
 	WORD $0x3dc00028 // ldr q8, [x1, #0]
 	WORD $0x3dc00429 // ldr q9, [x1, #16]
-	WORD $0x3dc0082b // ldr q11, [x1, #32]
-	WORD $0x3dc00c2c // ldr q12, [x1, #48]
-	WORD $0xbd40046a // ldr s10, [x3, #4]
+	WORD $0x3dc0082a // ldr q10, [x1, #32]
+	WORD $0x3dc00c2b // ldr q11, [x1, #48]
+	WORD $0xbd40046c // ldr s12, [x3, #4]
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
 	WORD $0x6e28dc84 // fmul v4.4s, v4.4s, v8.4s
-	WORD $0x4f8a1164 // fmla v4.4s, v11.4s, v10.s[0]
+	WORD $0x4f8c1144 // fmla v4.4s, v10.4s, v12.s[0]
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
-	WORD $0x4f8a1185 // fmla v5.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a1080 // fmla v0.4s, v4.4s, v10.s[0]
-	WORD $0x4f8a10a1 // fmla v1.4s, v5.4s, v10.s[0]
-	WORD $0xbd40446a // ldr s10, [x3, #68]
+	WORD $0x4f8c1165 // fmla v5.4s, v11.4s, v12.s[0]
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x4f8c1080 // fmla v0.4s, v4.4s, v12.s[0]
+	WORD $0x4f8c10a1 // fmla v1.4s, v5.4s, v12.s[0]
+	WORD $0xbd40446c // ldr s12, [x3, #68]
 	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
 	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
+	WORD $0x4f8c1146 // fmla v6.4s, v10.4s, v12.s[0]
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
 	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd404c6a // ldr s10, [x3, #76]
-	WORD $0x4f8a10c2 // fmla v2.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e3 // fmla v3.4s, v7.4s, v10.s[0]
+	WORD $0x4f8c1167 // fmla v7.4s, v11.4s, v12.s[0]
+	WORD $0xbd404c6c // ldr s12, [x3, #76]
+	WORD $0x4f8c10c2 // fmla v2.4s, v6.4s, v12.s[0]
+	WORD $0x4f8c10e3 // fmla v3.4s, v7.4s, v12.s[0]
 	WORD $0x4f00e404 // movi v4.16b, #0
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
@@ -5886,31 +6840,31 @@ l3:
 	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
 	WORD $0x3dc01028 // ldr q8, [x1, #64]
 	WORD $0x3dc01429 // ldr q9, [x1, #80]
-	WORD $0x3dc0182b // ldr q11, [x1, #96]
-	WORD $0x3dc01c2c // ldr q12, [x1, #112]
-	WORD $0xbd40086a // ldr s10, [x3, #8]
+	WORD $0x3dc0182a // ldr q10, [x1, #96]
+	WORD $0x3dc01c2b // ldr q11, [x1, #112]
+	WORD $0xbd40086c // ldr s12, [x3, #8]
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
 	WORD $0x6e28dc84 // fmul v4.4s, v4.4s, v8.4s
-	WORD $0x4f8a1164 // fmla v4.4s, v11.4s, v10.s[0]
+	WORD $0x4f8c1144 // fmla v4.4s, v10.4s, v12.s[0]
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
-	WORD $0x4f8a1185 // fmla v5.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a1080 // fmla v0.4s, v4.4s, v10.s[0]
-	WORD $0x4f8a10a1 // fmla v1.4s, v5.4s, v10.s[0]
-	WORD $0xbd40486a // ldr s10, [x3, #72]
+	WORD $0x4f8c1165 // fmla v5.4s, v11.4s, v12.s[0]
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x4f8c1080 // fmla v0.4s, v4.4s, v12.s[0]
+	WORD $0x4f8c10a1 // fmla v1.4s, v5.4s, v12.s[0]
+	WORD $0xbd40486c // ldr s12, [x3, #72]
 	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
 	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
+	WORD $0x4f8c1146 // fmla v6.4s, v10.4s, v12.s[0]
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
 	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd404c6a // ldr s10, [x3, #76]
-	WORD $0x4f8a10c2 // fmla v2.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e3 // fmla v3.4s, v7.4s, v10.s[0]
+	WORD $0x4f8c1167 // fmla v7.4s, v11.4s, v12.s[0]
+	WORD $0xbd404c6c // ldr s12, [x3, #76]
+	WORD $0x4f8c10c2 // fmla v2.4s, v6.4s, v12.s[0]
+	WORD $0x4f8c10e3 // fmla v3.4s, v7.4s, v12.s[0]
 	ADD $128, R3
 	ADD $384, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc110be // ldr q30, [x5, #1088]
 	WORD $0x4e3ed442 // fadd v2.4s, v2.4s, v30.4s
@@ -5927,7 +6881,7 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $2176, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -5936,7 +6890,7 @@ TEXT ·multiply8By16Minimax4NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -5948,14 +6902,14 @@ l1:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e408 // movi v8.16b, #0
 	WORD $0x4f00e409 // movi v9.16b, #0
@@ -6139,48 +7093,48 @@ l3:
 	WORD $0x4e606bcf // sadalp v15.4s, v30.8h
 	WORD $0x3dc00030 // ldr q16, [x1, #0]
 	WORD $0x3dc00431 // ldr q17, [x1, #16]
-	WORD $0x3dc00833 // ldr q19, [x1, #32]
-	WORD $0x3dc00c34 // ldr q20, [x1, #48]
-	WORD $0xbd400472 // ldr s18, [x3, #4]
+	WORD $0x3dc00832 // ldr q18, [x1, #32]
+	WORD $0x3dc00c33 // ldr q19, [x1, #48]
+	WORD $0xbd400474 // ldr s20, [x3, #4]
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
 	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
-	WORD $0x4f921268 // fmla v8.4s, v19.4s, v18.s[0]
+	WORD $0x4f941248 // fmla v8.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
 	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0xbd400c72 // ldr s18, [x3, #12]
-	WORD $0x4f921100 // fmla v0.4s, v8.4s, v18.s[0]
-	WORD $0x4f921121 // fmla v1.4s, v9.4s, v18.s[0]
-	WORD $0xbd404472 // ldr s18, [x3, #68]
+	WORD $0x4f941269 // fmla v9.4s, v19.4s, v20.s[0]
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x4f941100 // fmla v0.4s, v8.4s, v20.s[0]
+	WORD $0x4f941121 // fmla v1.4s, v9.4s, v20.s[0]
+	WORD $0xbd404474 // ldr s20, [x3, #68]
 	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
 	WORD $0x6e30dd4a // fmul v10.4s, v10.4s, v16.4s
-	WORD $0x4f92126a // fmla v10.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124a // fmla v10.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
 	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
-	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
-	WORD $0xbd404c72 // ldr s18, [x3, #76]
-	WORD $0x4f921142 // fmla v2.4s, v10.4s, v18.s[0]
-	WORD $0x4f921163 // fmla v3.4s, v11.4s, v18.s[0]
-	WORD $0xbd408472 // ldr s18, [x3, #132]
+	WORD $0x4f94126b // fmla v11.4s, v19.4s, v20.s[0]
+	WORD $0xbd404c74 // ldr s20, [x3, #76]
+	WORD $0x4f941142 // fmla v2.4s, v10.4s, v20.s[0]
+	WORD $0x4f941163 // fmla v3.4s, v11.4s, v20.s[0]
+	WORD $0xbd408474 // ldr s20, [x3, #132]
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e30dd8c // fmul v12.4s, v12.4s, v16.4s
-	WORD $0x4f92126c // fmla v12.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124c // fmla v12.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
-	WORD $0x4f92128d // fmla v13.4s, v20.4s, v18.s[0]
-	WORD $0xbd408c72 // ldr s18, [x3, #140]
-	WORD $0x4f921184 // fmla v4.4s, v12.4s, v18.s[0]
-	WORD $0x4f9211a5 // fmla v5.4s, v13.4s, v18.s[0]
-	WORD $0xbd40c472 // ldr s18, [x3, #196]
+	WORD $0x4f94126d // fmla v13.4s, v19.4s, v20.s[0]
+	WORD $0xbd408c74 // ldr s20, [x3, #140]
+	WORD $0x4f941184 // fmla v4.4s, v12.4s, v20.s[0]
+	WORD $0x4f9411a5 // fmla v5.4s, v13.4s, v20.s[0]
+	WORD $0xbd40c474 // ldr s20, [x3, #196]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e30ddce // fmul v14.4s, v14.4s, v16.4s
-	WORD $0x4f92126e // fmla v14.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124e // fmla v14.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
-	WORD $0x4f92128f // fmla v15.4s, v20.4s, v18.s[0]
-	WORD $0xbd40cc72 // ldr s18, [x3, #204]
-	WORD $0x4f9211c6 // fmla v6.4s, v14.4s, v18.s[0]
-	WORD $0x4f9211e7 // fmla v7.4s, v15.4s, v18.s[0]
+	WORD $0x4f94126f // fmla v15.4s, v19.4s, v20.s[0]
+	WORD $0xbd40cc74 // ldr s20, [x3, #204]
+	WORD $0x4f9411c6 // fmla v6.4s, v14.4s, v20.s[0]
+	WORD $0x4f9411e7 // fmla v7.4s, v15.4s, v20.s[0]
 	WORD $0x4f00e408 // movi v8.16b, #0
 	WORD $0x4f00e409 // movi v9.16b, #0
 	WORD $0x4f00e40a // movi v10.16b, #0
@@ -6363,51 +7317,51 @@ l3:
 	WORD $0x4e606bcf // sadalp v15.4s, v30.8h
 	WORD $0x3dc01030 // ldr q16, [x1, #64]
 	WORD $0x3dc01431 // ldr q17, [x1, #80]
-	WORD $0x3dc01833 // ldr q19, [x1, #96]
-	WORD $0x3dc01c34 // ldr q20, [x1, #112]
-	WORD $0xbd400872 // ldr s18, [x3, #8]
+	WORD $0x3dc01832 // ldr q18, [x1, #96]
+	WORD $0x3dc01c33 // ldr q19, [x1, #112]
+	WORD $0xbd400874 // ldr s20, [x3, #8]
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
 	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
-	WORD $0x4f921268 // fmla v8.4s, v19.4s, v18.s[0]
+	WORD $0x4f941248 // fmla v8.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
 	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0xbd400c72 // ldr s18, [x3, #12]
-	WORD $0x4f921100 // fmla v0.4s, v8.4s, v18.s[0]
-	WORD $0x4f921121 // fmla v1.4s, v9.4s, v18.s[0]
-	WORD $0xbd404872 // ldr s18, [x3, #72]
+	WORD $0x4f941269 // fmla v9.4s, v19.4s, v20.s[0]
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x4f941100 // fmla v0.4s, v8.4s, v20.s[0]
+	WORD $0x4f941121 // fmla v1.4s, v9.4s, v20.s[0]
+	WORD $0xbd404874 // ldr s20, [x3, #72]
 	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
 	WORD $0x6e30dd4a // fmul v10.4s, v10.4s, v16.4s
-	WORD $0x4f92126a // fmla v10.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124a // fmla v10.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
 	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
-	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
-	WORD $0xbd404c72 // ldr s18, [x3, #76]
-	WORD $0x4f921142 // fmla v2.4s, v10.4s, v18.s[0]
-	WORD $0x4f921163 // fmla v3.4s, v11.4s, v18.s[0]
-	WORD $0xbd408872 // ldr s18, [x3, #136]
+	WORD $0x4f94126b // fmla v11.4s, v19.4s, v20.s[0]
+	WORD $0xbd404c74 // ldr s20, [x3, #76]
+	WORD $0x4f941142 // fmla v2.4s, v10.4s, v20.s[0]
+	WORD $0x4f941163 // fmla v3.4s, v11.4s, v20.s[0]
+	WORD $0xbd408874 // ldr s20, [x3, #136]
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e30dd8c // fmul v12.4s, v12.4s, v16.4s
-	WORD $0x4f92126c // fmla v12.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124c // fmla v12.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
-	WORD $0x4f92128d // fmla v13.4s, v20.4s, v18.s[0]
-	WORD $0xbd408c72 // ldr s18, [x3, #140]
-	WORD $0x4f921184 // fmla v4.4s, v12.4s, v18.s[0]
-	WORD $0x4f9211a5 // fmla v5.4s, v13.4s, v18.s[0]
-	WORD $0xbd40c872 // ldr s18, [x3, #200]
+	WORD $0x4f94126d // fmla v13.4s, v19.4s, v20.s[0]
+	WORD $0xbd408c74 // ldr s20, [x3, #140]
+	WORD $0x4f941184 // fmla v4.4s, v12.4s, v20.s[0]
+	WORD $0x4f9411a5 // fmla v5.4s, v13.4s, v20.s[0]
+	WORD $0xbd40c874 // ldr s20, [x3, #200]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e30ddce // fmul v14.4s, v14.4s, v16.4s
-	WORD $0x4f92126e // fmla v14.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124e // fmla v14.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
-	WORD $0x4f92128f // fmla v15.4s, v20.4s, v18.s[0]
-	WORD $0xbd40cc72 // ldr s18, [x3, #204]
-	WORD $0x4f9211c6 // fmla v6.4s, v14.4s, v18.s[0]
-	WORD $0x4f9211e7 // fmla v7.4s, v15.4s, v18.s[0]
+	WORD $0x4f94126f // fmla v15.4s, v19.4s, v20.s[0]
+	WORD $0xbd40cc74 // ldr s20, [x3, #204]
+	WORD $0x4f9411c6 // fmla v6.4s, v14.4s, v20.s[0]
+	WORD $0x4f9411e7 // fmla v7.4s, v15.4s, v20.s[0]
 	ADD $256, R3
 	ADD $384, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc330be // ldr q30, [x5, #3264]
 	WORD $0x4e3ed4c6 // fadd v6.4s, v6.4s, v30.4s
@@ -6436,34 +7390,36 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $4352, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream2By16KMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $50529027, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $15, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $50529027, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $15, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $32, R7
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -6543,31 +7499,31 @@ l3:
 	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0xfd400842 // ldr d2, [x2, #16]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400c43 // ldr d3, [x2, #24]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400c46 // ldr d6, [x2, #24]
-	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
-	WORD $0xbd404027 // ldr s7, [x1, #64]
+	WORD $0xbd404026 // ldr s6, [x1, #64]
+	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
+	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
+	WORD $0xbd404427 // ldr s7, [x1, #68]
 	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
 	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
 	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
 	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
 	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd404428 // ldr s8, [x1, #68]
-	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
-	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
-	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
-	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
 	WORD $0xbd400462 // ldr s2, [x3, #4]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
 	WORD $0xbd400c62 // ldr s2, [x3, #12]
 	WORD $0x3dc000a3 // ldr q3, [x5, #0]
 	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
@@ -6654,31 +7610,31 @@ l3:
 	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0xfd400842 // ldr d2, [x2, #16]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400c43 // ldr d3, [x2, #24]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400c46 // ldr d6, [x2, #24]
-	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
-	WORD $0xbd404827 // ldr s7, [x1, #72]
+	WORD $0xbd404826 // ldr s6, [x1, #72]
+	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
+	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
+	WORD $0xbd404c27 // ldr s7, [x1, #76]
 	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
 	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
 	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
 	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
 	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd404c28 // ldr s8, [x1, #76]
-	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
-	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
-	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
-	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
 	WORD $0xbd400862 // ldr s2, [x3, #8]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
 	WORD $0xbd400c62 // ldr s2, [x3, #12]
 	WORD $0x3dc000a3 // ldr q3, [x5, #0]
 	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
@@ -6690,122 +7646,397 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $80, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows2By16KMinimaNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $15, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $50529027, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404022 // ldr s2, [x1, #64]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e3d1c42 // and v2.16b, v2.16b, v29.16b
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd404423 // ldr s3, [x1, #68]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0xfd400840 // ldr d0, [x2, #16]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400c41 // ldr d1, [x2, #24]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404024 // ldr s4, [x1, #64]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x6f3c0484 // ushr v4.4s, v4.4s, #4
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0xbd404425 // ldr s5, [x1, #68]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1f80 // and v0.16b, v28.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1f81 // and v1.16b, v28.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0e07c6 // ushr v6.16b, v30.16b, #2
+	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
+	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0a07cb // ushr v11.16b, v30.16b, #6
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc0086e // ldr q14, [x3, #32]
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
+	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
+	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0xbd40046e // ldr s14, [x3, #4]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e22dd8c // fmul v12.4s, v12.4s, v2.4s
+	WORD $0x4f8e108c // fmla v12.4s, v4.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x6e23ddad // fmul v13.4s, v13.4s, v3.4s
+	WORD $0x4f8e10ad // fmla v13.4s, v5.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404822 // ldr s2, [x1, #72]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e3d1c42 // and v2.16b, v2.16b, v29.16b
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd404c23 // ldr s3, [x1, #76]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0xfd400840 // ldr d0, [x2, #16]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400c41 // ldr d1, [x2, #24]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404824 // ldr s4, [x1, #72]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x6f3c0484 // ushr v4.4s, v4.4s, #4
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0xbd404c25 // ldr s5, [x1, #76]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1f80 // and v0.16b, v28.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1f81 // and v1.16b, v28.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0e07c6 // ushr v6.16b, v30.16b, #2
+	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
+	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0a07cb // ushr v11.16b, v30.16b, #6
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l5:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc00c6e // ldr q14, [x3, #48]
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
+	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
+	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0xbd40086e // ldr s14, [x3, #8]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e22dd8c // fmul v12.4s, v12.4s, v2.4s
+	WORD $0x4f8e108c // fmla v12.4s, v4.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x6e23ddad // fmul v13.4s, v13.4s, v3.4s
+	WORD $0x4f8e10ad // fmla v13.4s, v5.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l5
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $80, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·toFloats8By16MinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $255, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $-9187202478716715007, R9
-	WORD $0x4e081d3c // ins v28.d[0], x9
-	MOVD $-9187202444356976631, R9
-	WORD $0x4e181d3c // ins v28.d[1], x9
-	MOVD $-9187202474421747710, R9
-	WORD $0x4e081d3b // ins v27.d[0], x9
-	MOVD $-9187202440062009334, R9
-	WORD $0x4e181d3b // ins v27.d[1], x9
+	MOVD $255, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $-9187202478716715007, R11
+	WORD $0x4e081d7c // ins v28.d[0], x11
+	MOVD $-9187202444356976631, R11
+	WORD $0x4e181d7c // ins v28.d[1], x11
+	MOVD $-9187202474421747710, R11
+	WORD $0x4e081d7b // ins v27.d[0], x11
+	MOVD $-9187202440062009334, R11
+	WORD $0x4e181d7b // ins v27.d[1], x11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R1, R2
 	ADD $128, R1
-	MOVD $2, R11
+	MOVD $2, R13
 l2:
 	WORD $0x3dc00040 // ldr q0, [x2, #0]
 	WORD $0x3dc00441 // ldr q1, [x2, #16]
 	WORD $0x3dc00842 // ldr q2, [x2, #32]
 	WORD $0x3dc00c43 // ldr q3, [x2, #48]
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d24 // dup v4.4s, w9
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d64 // dup v4.4s, w11
 	WORD $0x4e24cc02 // fmla v2.4s, v0.4s, v4.4s
 	WORD $0x4e24cc23 // fmla v3.4s, v1.4s, v4.4s
-	MOVD $4, R12
+	MOVD $4, R14
 l3:
 	WORD $0x3dc00024 // ldr q4, [x1, #0]
 	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8000a4 // str q4, [x5, #0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e1c0084 // tbl v4.16b, {v4.16b}, v28.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x4e1c00a5 // tbl v5.16b, {v5.16b}, v28.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8008a4 // str q4, [x5, #32]
-	WORD $0x3d800ca5 // str q5, [x5, #48]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e1b0084 // tbl v4.16b, {v4.16b}, v27.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x4e1b00a5 // tbl v5.16b, {v5.16b}, v27.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8010a4 // str q4, [x5, #64]
-	WORD $0x3d8014a5 // str q5, [x5, #80]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x6f280484 // ushr v4.4s, v4.4s, #24
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x6f2804a5 // ushr v5.4s, v5.4s, #24
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8018a4 // str q4, [x5, #96]
-	WORD $0x3d801ca5 // str q5, [x5, #112]
+	WORD $0x4e3d1c86 // and v6.16b, v4.16b, v29.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x4e3d1ca7 // and v7.16b, v5.16b, v29.16b
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8000a6 // str q6, [x5, #0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	WORD $0x4e1c0086 // tbl v6.16b, {v4.16b}, v28.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x4e1c00a7 // tbl v7.16b, {v5.16b}, v28.16b
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8008a6 // str q6, [x5, #32]
+	WORD $0x3d800ca7 // str q7, [x5, #48]
+	WORD $0x4e1b0086 // tbl v6.16b, {v4.16b}, v27.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x4e1b00a7 // tbl v7.16b, {v5.16b}, v27.16b
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8010a6 // str q6, [x5, #64]
+	WORD $0x3d8014a7 // str q7, [x5, #80]
+	WORD $0x6f280486 // ushr v6.4s, v4.4s, #24
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x6f2804a7 // ushr v7.4s, v5.4s, #24
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8018a6 // str q6, [x5, #96]
+	WORD $0x3d801ca7 // str q7, [x5, #112]
 	ADD $128, R5
 	ADD $32, R1
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	ADD $64, R2
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·multiplyExactly8By16MinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $255, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $-9187202478716715007, R9
-	WORD $0x4e081d3c // ins v28.d[0], x9
-	MOVD $-9187202444356976631, R9
-	WORD $0x4e181d3c // ins v28.d[1], x9
-	MOVD $-9187202474421747710, R9
-	WORD $0x4e081d3b // ins v27.d[0], x9
-	MOVD $-9187202440062009334, R9
-	WORD $0x4e181d3b // ins v27.d[1], x9
+	MOVD $255, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $-9187202478716715007, R11
+	WORD $0x4e081d7c // ins v28.d[0], x11
+	MOVD $-9187202444356976631, R11
+	WORD $0x4e181d7c // ins v28.d[1], x11
+	MOVD $-9187202474421747710, R11
+	WORD $0x4e081d7b // ins v27.d[0], x11
+	MOVD $-9187202440062009334, R11
+	WORD $0x4e181d7b // ins v27.d[1], x11
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -6813,95 +8044,81 @@ l1:
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
 	MOVD R1, R2
 	ADD $128, R1
-	MOVD $2, R12
+	MOVD $2, R14
 l3:
-	WORD $0x3dc00049 // ldr q9, [x2, #0]
-	WORD $0x3dc0044a // ldr q10, [x2, #16]
-	WORD $0x3dc0084b // ldr q11, [x2, #32]
-	WORD $0x3dc00c4c // ldr q12, [x2, #48]
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d2d // dup v13.4s, w9
-	WORD $0x4e2dcd2b // fmla v11.4s, v9.4s, v13.4s
-	WORD $0x4e2dcd4c // fmla v12.4s, v10.4s, v13.4s
-	MOVD $4, R13
+	WORD $0x3dc00045 // ldr q5, [x2, #0]
+	WORD $0x3dc00446 // ldr q6, [x2, #16]
+	WORD $0x3dc00847 // ldr q7, [x2, #32]
+	WORD $0x3dc00c48 // ldr q8, [x2, #48]
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d69 // dup v9.4s, w11
+	WORD $0x4e29cca7 // fmla v7.4s, v5.4s, v9.4s
+	WORD $0x4e29ccc8 // fmla v8.4s, v6.4s, v9.4s
+	MOVD $4, R15
 l4:
-	MOVD arguments_aheadCount(R0), R14
+	WORD $0x3dc00029 // ldr q9, [x1, #0]
+	WORD $0x3dc0042a // ldr q10, [x1, #16]
+	MOVD arguments_aheadCount(R0), R16
 l5:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R14
+	SUBS $1, R16
 	BNE l5
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x4e3d1dad // and v13.16b, v13.16b, v29.16b
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x4e3d1dce // and v14.16b, v14.16b, v29.16b
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x3dc00068 // ldr q8, [x3, #0]
-	WORD $0x4f8811a0 // fmla v0.4s, v13.4s, v8.s[0]
-	WORD $0x4f8811c1 // fmla v1.4s, v14.4s, v8.s[0]
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x4e1c01ad // tbl v13.16b, {v13.16b}, v28.16b
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x4e1c01ce // tbl v14.16b, {v14.16b}, v28.16b
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x4fa811a2 // fmla v2.4s, v13.4s, v8.s[1]
-	WORD $0x4fa811c3 // fmla v3.4s, v14.4s, v8.s[1]
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x4e1b01ad // tbl v13.16b, {v13.16b}, v27.16b
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x4e1b01ce // tbl v14.16b, {v14.16b}, v27.16b
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x4f8819a4 // fmla v4.4s, v13.4s, v8.s[2]
-	WORD $0x4f8819c5 // fmla v5.4s, v14.4s, v8.s[2]
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x6f2805ad // ushr v13.4s, v13.4s, #24
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x6f2805ce // ushr v14.4s, v14.4s, #24
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x4fa819a6 // fmla v6.4s, v13.4s, v8.s[3]
-	WORD $0x4fa819c7 // fmla v7.4s, v14.4s, v8.s[3]
+	WORD $0x4e3d1d2b // and v11.16b, v9.16b, v29.16b
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x4e3d1d4c // and v12.16b, v10.16b, v29.16b
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x3dc00064 // ldr q4, [x3, #0]
+	WORD $0x4f841160 // fmla v0.4s, v11.4s, v4.s[0]
+	WORD $0x4f841181 // fmla v1.4s, v12.4s, v4.s[0]
+	WORD $0x4e1c012b // tbl v11.16b, {v9.16b}, v28.16b
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x4e1c014c // tbl v12.16b, {v10.16b}, v28.16b
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x4fa41162 // fmla v2.4s, v11.4s, v4.s[1]
+	WORD $0x4fa41183 // fmla v3.4s, v12.4s, v4.s[1]
+	WORD $0x4e1b012b // tbl v11.16b, {v9.16b}, v27.16b
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x4e1b014c // tbl v12.16b, {v10.16b}, v27.16b
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x4f841960 // fmla v0.4s, v11.4s, v4.s[2]
+	WORD $0x4f841981 // fmla v1.4s, v12.4s, v4.s[2]
+	WORD $0x6f28052b // ushr v11.4s, v9.4s, #24
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x6f28054c // ushr v12.4s, v10.4s, #24
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x4fa41962 // fmla v2.4s, v11.4s, v4.s[3]
+	WORD $0x4fa41983 // fmla v3.4s, v12.4s, v4.s[3]
 	ADD $16, R3
 	ADD $32, R1
-	SUBS $1, R13
+	SUBS $1, R15
 	BNE l4
 	ADD $64, R2
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
-	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
-	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
-	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
 	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
 	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
 	WORD $0x3dc000be // ldr q30, [x5, #0]
@@ -6913,32 +8130,32 @@ l5:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $1088, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen3By16KNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $117901063, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $67372036, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $101058054, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $117901063, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $67372036, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $101058054, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0xfd400022 // ldr d2, [x1, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
 	WORD $0xfd400423 // ldr d3, [x1, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
 	ADD $16, R1
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
 	WORD $0xbd406024 // ldr s4, [x1, #96]
 	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
@@ -7052,9 +8269,9 @@ l2:
 	WORD $0x3d804ca5 // str q5, [x5, #304]
 	ADD $320, R5
 	ADD $112, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -7063,7 +8280,7 @@ TEXT ·multiply8By16x2NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -7071,14 +8288,14 @@ l1:
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e404 // movi v4.16b, #0
 	WORD $0x4f00e405 // movi v5.16b, #0
@@ -7302,7 +8519,7 @@ l3:
 	WORD $0x4f8a10e3 // fmla v3.4s, v7.4s, v10.s[0]
 	ADD $128, R3
 	ADD $320, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc110be // ldr q30, [x5, #1088]
 	WORD $0x4e3ed442 // fadd v2.4s, v2.4s, v30.4s
@@ -7319,7 +8536,7 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $2176, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -7328,7 +8545,7 @@ TEXT ·multiply8By16x4NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -7340,14 +8557,14 @@ l1:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e408 // movi v8.16b, #0
 	WORD $0x4f00e409 // movi v9.16b, #0
@@ -7771,7 +8988,7 @@ l3:
 	WORD $0x4f9211e7 // fmla v7.4s, v15.4s, v18.s[0]
 	ADD $256, R3
 	ADD $320, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc330be // ldr q30, [x5, #3264]
 	WORD $0x4e3ed4c6 // fadd v6.4s, v6.4s, v30.4s
@@ -7800,38 +9017,40 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $4352, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream3By16KNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $117901063, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3229614080, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $67372036, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVD $101058054, R9
-	WORD $0x4e040d3a // dup v26.4s, w9
+	MOVD $117901063, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3229614080, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $67372036, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $101058054, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $16, R7
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -8032,122 +9251,375 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $112, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows3By16KNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $117901063, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3229614080, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $67372036, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $101058054, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $16, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd406022 // ldr s2, [x1, #96]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd406423 // ldr s3, [x1, #100]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0d07c8 // ushr v8.16b, v30.16b, #3
+	WORD $0x4e3d1d08 // and v8.16b, v8.16b, v29.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0d07c9 // ushr v9.16b, v30.16b, #3
+	WORD $0x4e3d1d29 // and v9.16b, v9.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc0086c // ldr q12, [x3, #32]
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
+	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
+	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0xbd40046c // ldr s12, [x3, #4]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd406822 // ldr s2, [x1, #104]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd406c23 // ldr s3, [x1, #108]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0a07c6 // ushr v6.16b, v30.16b, #6
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
+	WORD $0x4ea81cc6 // orr v6.16b, v6.16b, v8.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0a07c7 // ushr v7.16b, v30.16b, #6
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
+	WORD $0x4ea81ce7 // orr v7.16b, v7.16b, v8.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0907c8 // ushr v8.16b, v30.16b, #7
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0b07ca // ushr v10.16b, v30.16b, #5
+	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
+	WORD $0x4eaa1d08 // orr v8.16b, v8.16b, v10.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0907c9 // ushr v9.16b, v30.16b, #7
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0b07ca // ushr v10.16b, v30.16b, #5
+	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
+	WORD $0x4eaa1d29 // orr v9.16b, v9.16b, v10.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l5:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc00c6c // ldr q12, [x3, #48]
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
+	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
+	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0xbd40086c // ldr s12, [x3, #8]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l5
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $112, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·toFloats8By16NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $255, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $-9187202478716715007, R9
-	WORD $0x4e081d3c // ins v28.d[0], x9
-	MOVD $-9187202444356976631, R9
-	WORD $0x4e181d3c // ins v28.d[1], x9
-	MOVD $-9187202474421747710, R9
-	WORD $0x4e081d3b // ins v27.d[0], x9
-	MOVD $-9187202440062009334, R9
-	WORD $0x4e181d3b // ins v27.d[1], x9
+	MOVD $255, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $-9187202478716715007, R11
+	WORD $0x4e081d7c // ins v28.d[0], x11
+	MOVD $-9187202444356976631, R11
+	WORD $0x4e181d7c // ins v28.d[1], x11
+	MOVD $-9187202474421747710, R11
+	WORD $0x4e081d7b // ins v27.d[0], x11
+	MOVD $-9187202440062009334, R11
+	WORD $0x4e181d7b // ins v27.d[1], x11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R1, R2
 	ADD $64, R1
-	MOVD $2, R11
+	MOVD $2, R13
 l2:
 	WORD $0x3dc00040 // ldr q0, [x2, #0]
 	WORD $0x3dc00441 // ldr q1, [x2, #16]
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d24 // dup v4.4s, w9
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d64 // dup v4.4s, w11
 	WORD $0x4e24cc02 // fmla v2.4s, v0.4s, v4.4s
 	WORD $0x4e24cc23 // fmla v3.4s, v1.4s, v4.4s
-	MOVD $4, R12
+	MOVD $4, R14
 l3:
 	WORD $0x3dc00024 // ldr q4, [x1, #0]
 	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8000a4 // str q4, [x5, #0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e1c0084 // tbl v4.16b, {v4.16b}, v28.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x4e1c00a5 // tbl v5.16b, {v5.16b}, v28.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8008a4 // str q4, [x5, #32]
-	WORD $0x3d800ca5 // str q5, [x5, #48]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x4e1b0084 // tbl v4.16b, {v4.16b}, v27.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x4e1b00a5 // tbl v5.16b, {v5.16b}, v27.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8010a4 // str q4, [x5, #64]
-	WORD $0x3d8014a5 // str q5, [x5, #80]
-	WORD $0x3dc00024 // ldr q4, [x1, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x6f280484 // ushr v4.4s, v4.4s, #24
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0x4e22d484 // fadd v4.4s, v4.4s, v2.4s
-	WORD $0x6f2804a5 // ushr v5.4s, v5.4s, #24
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x4e23d4a5 // fadd v5.4s, v5.4s, v3.4s
-	WORD $0x3d8018a4 // str q4, [x5, #96]
-	WORD $0x3d801ca5 // str q5, [x5, #112]
+	WORD $0x4e3d1c86 // and v6.16b, v4.16b, v29.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x4e3d1ca7 // and v7.16b, v5.16b, v29.16b
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8000a6 // str q6, [x5, #0]
+	WORD $0x3d8004a7 // str q7, [x5, #16]
+	WORD $0x4e1c0086 // tbl v6.16b, {v4.16b}, v28.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x4e1c00a7 // tbl v7.16b, {v5.16b}, v28.16b
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8008a6 // str q6, [x5, #32]
+	WORD $0x3d800ca7 // str q7, [x5, #48]
+	WORD $0x4e1b0086 // tbl v6.16b, {v4.16b}, v27.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x4e1b00a7 // tbl v7.16b, {v5.16b}, v27.16b
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8010a6 // str q6, [x5, #64]
+	WORD $0x3d8014a7 // str q7, [x5, #80]
+	WORD $0x6f280486 // ushr v6.4s, v4.4s, #24
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x6f2804a7 // ushr v7.4s, v5.4s, #24
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x4e23d4e7 // fadd v7.4s, v7.4s, v3.4s
+	WORD $0x3d8018a6 // str q6, [x5, #96]
+	WORD $0x3d801ca7 // str q7, [x5, #112]
 	ADD $128, R5
 	ADD $32, R1
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	ADD $32, R2
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·multiplyExactly8By16NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $255, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $-9187202478716715007, R9
-	WORD $0x4e081d3c // ins v28.d[0], x9
-	MOVD $-9187202444356976631, R9
-	WORD $0x4e181d3c // ins v28.d[1], x9
-	MOVD $-9187202474421747710, R9
-	WORD $0x4e081d3b // ins v27.d[0], x9
-	MOVD $-9187202440062009334, R9
-	WORD $0x4e181d3b // ins v27.d[1], x9
+	MOVD $255, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $-9187202478716715007, R11
+	WORD $0x4e081d7c // ins v28.d[0], x11
+	MOVD $-9187202444356976631, R11
+	WORD $0x4e181d7c // ins v28.d[1], x11
+	MOVD $-9187202474421747710, R11
+	WORD $0x4e081d7b // ins v27.d[0], x11
+	MOVD $-9187202440062009334, R11
+	WORD $0x4e181d7b // ins v27.d[1], x11
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -8155,95 +9627,81 @@ l1:
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
 	MOVD R1, R2
 	ADD $64, R1
-	MOVD $2, R12
+	MOVD $2, R14
 l3:
-	WORD $0x3dc00049 // ldr q9, [x2, #0]
-	WORD $0x3dc0044a // ldr q10, [x2, #16]
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d2d // dup v13.4s, w9
-	WORD $0x4e2dcd2b // fmla v11.4s, v9.4s, v13.4s
-	WORD $0x4e2dcd4c // fmla v12.4s, v10.4s, v13.4s
-	MOVD $4, R13
+	WORD $0x3dc00045 // ldr q5, [x2, #0]
+	WORD $0x3dc00446 // ldr q6, [x2, #16]
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d69 // dup v9.4s, w11
+	WORD $0x4e29cca7 // fmla v7.4s, v5.4s, v9.4s
+	WORD $0x4e29ccc8 // fmla v8.4s, v6.4s, v9.4s
+	MOVD $4, R15
 l4:
-	MOVD arguments_aheadCount(R0), R14
+	WORD $0x3dc00029 // ldr q9, [x1, #0]
+	WORD $0x3dc0042a // ldr q10, [x1, #16]
+	MOVD arguments_aheadCount(R0), R16
 l5:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R14
+	SUBS $1, R16
 	BNE l5
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x4e3d1dad // and v13.16b, v13.16b, v29.16b
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x4e3d1dce // and v14.16b, v14.16b, v29.16b
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x3dc00068 // ldr q8, [x3, #0]
-	WORD $0x4f8811a0 // fmla v0.4s, v13.4s, v8.s[0]
-	WORD $0x4f8811c1 // fmla v1.4s, v14.4s, v8.s[0]
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x4e1c01ad // tbl v13.16b, {v13.16b}, v28.16b
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x4e1c01ce // tbl v14.16b, {v14.16b}, v28.16b
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x4fa811a2 // fmla v2.4s, v13.4s, v8.s[1]
-	WORD $0x4fa811c3 // fmla v3.4s, v14.4s, v8.s[1]
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x4e1b01ad // tbl v13.16b, {v13.16b}, v27.16b
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x4e1b01ce // tbl v14.16b, {v14.16b}, v27.16b
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x4f8819a4 // fmla v4.4s, v13.4s, v8.s[2]
-	WORD $0x4f8819c5 // fmla v5.4s, v14.4s, v8.s[2]
-	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x3dc0042e // ldr q14, [x1, #16]
-	WORD $0x6f2805ad // ushr v13.4s, v13.4s, #24
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e29ddad // fmul v13.4s, v13.4s, v9.4s
-	WORD $0x4e2bd5ad // fadd v13.4s, v13.4s, v11.4s
-	WORD $0x6f2805ce // ushr v14.4s, v14.4s, #24
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e2addce // fmul v14.4s, v14.4s, v10.4s
-	WORD $0x4e2cd5ce // fadd v14.4s, v14.4s, v12.4s
-	WORD $0x4fa819a6 // fmla v6.4s, v13.4s, v8.s[3]
-	WORD $0x4fa819c7 // fmla v7.4s, v14.4s, v8.s[3]
+	WORD $0x4e3d1d2b // and v11.16b, v9.16b, v29.16b
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x4e3d1d4c // and v12.16b, v10.16b, v29.16b
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x3dc00064 // ldr q4, [x3, #0]
+	WORD $0x4f841160 // fmla v0.4s, v11.4s, v4.s[0]
+	WORD $0x4f841181 // fmla v1.4s, v12.4s, v4.s[0]
+	WORD $0x4e1c012b // tbl v11.16b, {v9.16b}, v28.16b
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x4e1c014c // tbl v12.16b, {v10.16b}, v28.16b
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x4fa41162 // fmla v2.4s, v11.4s, v4.s[1]
+	WORD $0x4fa41183 // fmla v3.4s, v12.4s, v4.s[1]
+	WORD $0x4e1b012b // tbl v11.16b, {v9.16b}, v27.16b
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x4e1b014c // tbl v12.16b, {v10.16b}, v27.16b
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x4f841960 // fmla v0.4s, v11.4s, v4.s[2]
+	WORD $0x4f841981 // fmla v1.4s, v12.4s, v4.s[2]
+	WORD $0x6f28052b // ushr v11.4s, v9.4s, #24
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e25dd6b // fmul v11.4s, v11.4s, v5.4s
+	WORD $0x4e27d56b // fadd v11.4s, v11.4s, v7.4s
+	WORD $0x6f28054c // ushr v12.4s, v10.4s, #24
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e26dd8c // fmul v12.4s, v12.4s, v6.4s
+	WORD $0x4e28d58c // fadd v12.4s, v12.4s, v8.4s
+	WORD $0x4fa41962 // fmla v2.4s, v11.4s, v4.s[3]
+	WORD $0x4fa41983 // fmla v3.4s, v12.4s, v4.s[3]
 	ADD $16, R3
 	ADD $32, R1
-	SUBS $1, R13
+	SUBS $1, R15
 	BNE l4
 	ADD $32, R2
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
-	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
-	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
-	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
 	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
 	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
 	WORD $0x3dc000be // ldr q30, [x5, #0]
@@ -8255,21 +9713,21 @@ l5:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $1088, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen4By32KMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0xfd400022 // ldr d2, [x1, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
@@ -8280,7 +9738,7 @@ l1:
 	WORD $0xfd400c25 // ldr d5, [x1, #24]
 	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
 	ADD $32, R1
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
 	WORD $0xbd408026 // ldr s6, [x1, #128]
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
@@ -8374,35 +9832,37 @@ l2:
 	WORD $0x3d804ca7 // str q7, [x5, #304]
 	ADD $320, R5
 	ADD $144, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By32KMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $32, R7
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -8533,27 +9993,27 @@ l3:
 	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0xfd400842 // ldr d2, [x2, #16]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400c43 // ldr d3, [x2, #24]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400c46 // ldr d6, [x2, #24]
-	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
-	WORD $0xbd408827 // ldr s7, [x1, #136]
+	WORD $0xbd408826 // ldr s6, [x1, #136]
+	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
+	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
+	WORD $0xbd408c27 // ldr s7, [x1, #140]
 	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
 	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
 	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd408c28 // ldr s8, [x1, #140]
-	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
-	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
 	WORD $0xbd400062 // ldr s2, [x3, #0]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
 	WORD $0xbd400c62 // ldr s2, [x3, #12]
 	WORD $0x3dc000a3 // ldr q3, [x5, #0]
 	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
@@ -8565,36 +10025,244 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $144, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32KMinimaNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd408022 // ldr s2, [x1, #128]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd408423 // ldr s3, [x1, #132]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0xfd400840 // ldr d0, [x2, #16]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400c41 // ldr d1, [x2, #24]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd408824 // ldr s4, [x1, #136]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0xbd408c25 // ldr s5, [x1, #140]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fac // and v12.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fad // and v13.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07ce // ushr v14.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cf // ushr v15.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fb0 // and v16.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fb1 // and v17.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d3 // ushr v19.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x3dc00876 // ldr q22, [x3, #32]
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
+	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
+	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x3dc00c76 // ldr q22, [x3, #48]
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc25e // smull v30.8h, v18.8b, v31.8b
+	WORD $0x4e3fc25f // smull2 v31.8h, v18.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc27e // smull v30.8h, v19.8b, v31.8b
+	WORD $0x4e3fc27f // smull2 v31.8h, v19.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0xbd400076 // ldr s22, [x3, #0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e22de94 // fmul v20.4s, v20.4s, v2.4s
+	WORD $0x4f961094 // fmla v20.4s, v4.4s, v22.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e23deb5 // fmul v21.4s, v21.4s, v3.4s
+	WORD $0x4f9610b5 // fmla v21.4s, v5.4s, v22.s[0]
+	WORD $0xbd400c76 // ldr s22, [x3, #12]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
+	WORD $0x3d8000b7 // str q23, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
+	WORD $0x3d8004b7 // str q23, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $144, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen5By32KMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $522133279, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $404232216, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $235802126, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVD $269488144, R9
-	WORD $0x4e040d3a // dup v26.4s, w9
-	MOVD $471604252, R9
-	WORD $0x4e040d39 // dup v25.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0xfd400022 // ldr d2, [x1, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
@@ -8605,7 +10273,7 @@ l1:
 	WORD $0xfd400c25 // ldr d5, [x1, #24]
 	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
 	ADD $32, R1
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
 	WORD $0xbd40a026 // ldr s6, [x1, #160]
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
@@ -8731,43 +10399,45 @@ l2:
 	WORD $0x3d804ca7 // str q7, [x5, #304]
 	ADD $320, R5
 	ADD $176, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream5By32KMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $522133279, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $404232216, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $235802126, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVD $269488144, R9
-	WORD $0x4e040d3a // dup v26.4s, w9
-	MOVD $471604252, R9
-	WORD $0x4e040d39 // dup v25.4s, w9
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $32, R7
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -8930,27 +10600,27 @@ l3:
 	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0xfd400842 // ldr d2, [x2, #16]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400c43 // ldr d3, [x2, #24]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400c46 // ldr d6, [x2, #24]
-	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
-	WORD $0xbd40a827 // ldr s7, [x1, #168]
+	WORD $0xbd40a826 // ldr s6, [x1, #168]
+	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
+	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
+	WORD $0xbd40ac27 // ldr s7, [x1, #172]
 	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
 	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
 	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd40ac28 // ldr s8, [x1, #172]
-	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
-	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
 	WORD $0xbd400062 // ldr s2, [x3, #0]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
 	WORD $0xbd400c62 // ldr s2, [x3, #12]
 	WORD $0x3dc000a3 // ldr q3, [x5, #0]
 	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
@@ -8962,39 +10632,287 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $176, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows5By32KMinimaNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd40a022 // ldr s2, [x1, #160]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd40a423 // ldr s3, [x1, #164]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0xfd400840 // ldr d0, [x2, #16]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400c41 // ldr d1, [x2, #24]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd40a824 // ldr s4, [x1, #168]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0xbd40ac25 // ldr s5, [x1, #172]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fab // and v11.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fac // and v12.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fad // and v13.16b, v29.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0b07ce // ushr v14.16b, v30.16b, #5
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0e07d0 // ushr v16.16b, v30.16b, #2
+	WORD $0x4e3c1e10 // and v16.16b, v16.16b, v28.16b
+	WORD $0x4eb01dce // orr v14.16b, v14.16b, v16.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0b07cf // ushr v15.16b, v30.16b, #5
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0e07d0 // ushr v16.16b, v30.16b, #2
+	WORD $0x4e3c1e10 // and v16.16b, v16.16b, v28.16b
+	WORD $0x4eb01def // orr v15.16b, v15.16b, v16.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0907d0 // ushr v16.16b, v30.16b, #7
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x4e3b1e52 // and v18.16b, v18.16b, v27.16b
+	WORD $0x4eb21e10 // orr v16.16b, v16.16b, v18.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0f07d2 // ushr v18.16b, v30.16b, #1
+	WORD $0x4e3a1e52 // and v18.16b, v18.16b, v26.16b
+	WORD $0x4eb21e10 // orr v16.16b, v16.16b, v18.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0907d1 // ushr v17.16b, v30.16b, #7
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x4e3b1e52 // and v18.16b, v18.16b, v27.16b
+	WORD $0x4eb21e31 // orr v17.16b, v17.16b, v18.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0f07d2 // ushr v18.16b, v30.16b, #1
+	WORD $0x4e3a1e52 // and v18.16b, v18.16b, v26.16b
+	WORD $0x4eb21e31 // orr v17.16b, v17.16b, v18.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0a07d2 // ushr v18.16b, v30.16b, #6
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0d07d4 // ushr v20.16b, v30.16b, #3
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4eb41e52 // orr v18.16b, v18.16b, v20.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0a07d3 // ushr v19.16b, v30.16b, #6
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0d07d4 // ushr v20.16b, v30.16b, #3
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4eb41e73 // orr v19.16b, v19.16b, v20.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x3dc00876 // ldr q22, [x3, #32]
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
+	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
+	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x3dc00c76 // ldr q22, [x3, #48]
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc25e // smull v30.8h, v18.8b, v31.8b
+	WORD $0x4e3fc25f // smull2 v31.8h, v18.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc27e // smull v30.8h, v19.8b, v31.8b
+	WORD $0x4e3fc27f // smull2 v31.8h, v19.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0xbd400076 // ldr s22, [x3, #0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e22de94 // fmul v20.4s, v20.4s, v2.4s
+	WORD $0x4f961094 // fmla v20.4s, v4.4s, v22.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e23deb5 // fmul v21.4s, v21.4s, v3.4s
+	WORD $0x4f9610b5 // fmla v21.4s, v5.4s, v22.s[0]
+	WORD $0xbd400c76 // ldr s22, [x3, #12]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
+	WORD $0x3d8000b7 // str q23, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
+	WORD $0x3d8004b7 // str q23, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $176, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen6By16KNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $1061109567, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $202116108, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $808464432, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $1061109567, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $202116108, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $808464432, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0xfd400022 // ldr d2, [x1, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
 	WORD $0xfd400423 // ldr d3, [x1, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
 	ADD $16, R1
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
 	WORD $0xbd40c024 // ldr s4, [x1, #192]
 	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
@@ -9118,42 +11036,44 @@ l2:
 	WORD $0x3d804ca5 // str q5, [x5, #304]
 	ADD $320, R5
 	ADD $208, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream6By16KNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $1061109567, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3254779904, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $202116108, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVD $808464432, R9
-	WORD $0x4e040d3a // dup v26.4s, w9
+	MOVD $1061109567, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3254779904, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $202116108, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $808464432, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $16, R7
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -9364,32 +11284,303 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $208, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows6By16KNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $1061109567, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3254779904, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $202116108, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $808464432, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $16, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd40c022 // ldr s2, [x1, #192]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd40c423 // ldr s3, [x1, #196]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc0086c // ldr q12, [x3, #32]
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
+	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
+	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0xbd40046c // ldr s12, [x3, #4]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd40c822 // ldr s2, [x1, #200]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd40cc23 // ldr s3, [x1, #204]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0a07c6 // ushr v6.16b, v30.16b, #6
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
+	WORD $0x4ea81cc6 // orr v6.16b, v6.16b, v8.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0e07c8 // ushr v8.16b, v30.16b, #2
+	WORD $0x4e3a1d08 // and v8.16b, v8.16b, v26.16b
+	WORD $0x4ea81cc6 // orr v6.16b, v6.16b, v8.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0a07c7 // ushr v7.16b, v30.16b, #6
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
+	WORD $0x4ea81ce7 // orr v7.16b, v7.16b, v8.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0e07c8 // ushr v8.16b, v30.16b, #2
+	WORD $0x4e3a1d08 // and v8.16b, v8.16b, v26.16b
+	WORD $0x4ea81ce7 // orr v7.16b, v7.16b, v8.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0a07c8 // ushr v8.16b, v30.16b, #6
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x4e3b1d4a // and v10.16b, v10.16b, v27.16b
+	WORD $0x4eaa1d08 // orr v8.16b, v8.16b, v10.16b
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x6f0e07ca // ushr v10.16b, v30.16b, #2
+	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
+	WORD $0x4eaa1d08 // orr v8.16b, v8.16b, v10.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0a07c9 // ushr v9.16b, v30.16b, #6
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x4e3b1d4a // and v10.16b, v10.16b, v27.16b
+	WORD $0x4eaa1d29 // orr v9.16b, v9.16b, v10.16b
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x6f0e07ca // ushr v10.16b, v30.16b, #2
+	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
+	WORD $0x4eaa1d29 // orr v9.16b, v9.16b, v10.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l5:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc00c6c // ldr q12, [x3, #48]
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
+	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
+	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0xbd40086c // ldr s12, [x3, #8]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l5
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $208, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen4By32NonlinearNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $8532735038950545409, R9
-	WORD $0x4e081d3d // ins v29.d[0], x9
-	MOVD $-1019566456647873151, R9
-	WORD $0x4e181d3d // ins v29.d[1], x9
-	MOVD $252645135, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $8532735038950545409, R11
+	WORD $0x4e081d7d // ins v29.d[0], x11
+	MOVD $-1019566456647873151, R11
+	WORD $0x4e181d7d // ins v29.d[1], x11
+	MOVD $252645135, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0xfd400022 // ldr d2, [x1, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
@@ -9479,32 +11670,34 @@ l1:
 	WORD $0x3d8044a3 // str q3, [x5, #272]
 	ADD $288, R5
 	ADD $144, R1
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By32NonlinearNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $-654466911485192063, R9
-	WORD $0x4e081d3d // ins v29.d[0], x9
-	MOVD $8167635493787864321, R9
-	WORD $0x4e181d3d // ins v29.d[1], x9
-	MOVD $252645135, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $-654466911485192063, R11
+	WORD $0x4e081d7d // ins v29.d[0], x11
+	MOVD $8167635493787864321, R11
+	WORD $0x4e181d7d // ins v29.d[1], x11
+	MOVD $252645135, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
@@ -9654,37 +11847,229 @@ l2:
 	WORD $0x3d8004a5 // str q5, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $144, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32NonlinearNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $-654466911485192063, R11
+	WORD $0x4e081d7d // ins v29.d[0], x11
+	MOVD $8167635493787864321, R11
+	WORD $0x4e181d7d // ins v29.d[1], x11
+	MOVD $252645135, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1f82 // and v2.16b, v28.16b, v30.16b
+	WORD $0x4e0203a2 // tbl v2.16b, {v29.16b}, v2.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1f86 // and v6.16b, v28.16b, v30.16b
+	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1f87 // and v7.16b, v28.16b, v30.16b
+	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x4e0903a9 // tbl v9.16b, {v29.16b}, v9.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1f8a // and v10.16b, v28.16b, v30.16b
+	WORD $0x4e0a03aa // tbl v10.16b, {v29.16b}, v10.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1f8b // and v11.16b, v28.16b, v30.16b
+	WORD $0x4e0b03ab // tbl v11.16b, {v29.16b}, v11.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
+	WORD $0x4e0c03ac // tbl v12.16b, {v29.16b}, v12.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07cd // ushr v13.16b, v30.16b, #4
+	WORD $0x4e0d03ad // tbl v13.16b, {v29.16b}, v13.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1f8e // and v14.16b, v28.16b, v30.16b
+	WORD $0x4e0e03ae // tbl v14.16b, {v29.16b}, v14.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1f8f // and v15.16b, v28.16b, v30.16b
+	WORD $0x4e0f03af // tbl v15.16b, {v29.16b}, v15.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x4e1003b0 // tbl v16.16b, {v29.16b}, v16.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07d1 // ushr v17.16b, v30.16b, #4
+	WORD $0x4e1103b1 // tbl v17.16b, {v29.16b}, v17.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc05e // smull v30.8h, v2.8b, v31.8b
+	WORD $0x4e3fc05f // smull2 v31.8h, v2.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $144, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen4By32KNonlinearNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $8532735038950545409, R9
-	WORD $0x4e081d3d // ins v29.d[0], x9
-	MOVD $-1019566456647873151, R9
-	WORD $0x4e181d3d // ins v29.d[1], x9
-	MOVD $252645135, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $8532735038950545409, R11
+	WORD $0x4e081d7d // ins v29.d[0], x11
+	MOVD $-1019566456647873151, R11
+	WORD $0x4e181d7d // ins v29.d[1], x11
+	MOVD $252645135, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0xfd400022 // ldr d2, [x1, #0]
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
 	WORD $0xfd400423 // ldr d3, [x1, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
 	ADD $16, R1
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
 	WORD $0xbd408024 // ldr s4, [x1, #128]
 	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
@@ -9780,39 +12165,41 @@ l2:
 	WORD $0x3d8044a5 // str q5, [x5, #272]
 	ADD $288, R5
 	ADD $136, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By32KNonlinearNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $-654466911485192063, R9
-	WORD $0x4e081d3d // ins v29.d[0], x9
-	MOVD $8167635493787864321, R9
-	WORD $0x4e181d3d // ins v29.d[1], x9
-	MOVD $252645135, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $-654466911485192063, R11
+	WORD $0x4e081d7d // ins v29.d[0], x11
+	MOVD $8167635493787864321, R11
+	WORD $0x4e181d7d // ins v29.d[1], x11
+	MOVD $252645135, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $16, R7
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -9974,28 +12361,239 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $136, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32KNonlinearNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $-654466911485192063, R11
+	WORD $0x4e081d7d // ins v29.d[0], x11
+	MOVD $8167635493787864321, R11
+	WORD $0x4e181d7d // ins v29.d[1], x11
+	MOVD $252645135, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $16, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd408022 // ldr s2, [x1, #128]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd408423 // ldr s3, [x1, #132]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1f80 // and v0.16b, v28.16b, v30.16b
+	WORD $0x4e0003a0 // tbl v0.16b, {v29.16b}, v0.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1f81 // and v1.16b, v28.16b, v30.16b
+	WORD $0x4e0103a1 // tbl v1.16b, {v29.16b}, v1.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1f86 // and v6.16b, v28.16b, v30.16b
+	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1f87 // and v7.16b, v28.16b, v30.16b
+	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x4e0903a9 // tbl v9.16b, {v29.16b}, v9.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1f8a // and v10.16b, v28.16b, v30.16b
+	WORD $0x4e0a03aa // tbl v10.16b, {v29.16b}, v10.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1f8b // and v11.16b, v28.16b, v30.16b
+	WORD $0x4e0b03ab // tbl v11.16b, {v29.16b}, v11.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
+	WORD $0x4e0c03ac // tbl v12.16b, {v29.16b}, v12.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cd // ushr v13.16b, v30.16b, #4
+	WORD $0x4e0d03ad // tbl v13.16b, {v29.16b}, v13.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1f8e // and v14.16b, v28.16b, v30.16b
+	WORD $0x4e0e03ae // tbl v14.16b, {v29.16b}, v14.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1f8f // and v15.16b, v28.16b, v30.16b
+	WORD $0x4e0f03af // tbl v15.16b, {v29.16b}, v15.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x4e1003b0 // tbl v16.16b, {v29.16b}, v16.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d1 // ushr v17.16b, v30.16b, #4
+	WORD $0x4e1103b1 // tbl v17.16b, {v29.16b}, v17.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
+	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
+	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e22de52 // fmul v18.4s, v18.4s, v2.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e23de73 // fmul v19.4s, v19.4s, v3.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $136, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen4By16UniformNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
@@ -10071,30 +12669,32 @@ l1:
 	WORD $0x3d804ca3 // str q3, [x5, #304]
 	ADD $320, R5
 	ADD $192, R1
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By16UniformNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3238002688, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
@@ -10247,26 +12847,227 @@ l2:
 	WORD $0x3d8004a5 // str q5, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $192, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By16UniformNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0x3dc00020 // ldr q0, [x1, #0]
+	WORD $0x3dc00421 // ldr q1, [x1, #16]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc0086c // ldr q12, [x3, #32]
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc05e // smull v30.8h, v2.8b, v31.8b
+	WORD $0x4e3fc05f // smull2 v31.8h, v2.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0xbd40046c // ldr s12, [x3, #4]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e20dd4a // fmul v10.4s, v10.4s, v0.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e21dd6b // fmul v11.4s, v11.4s, v1.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	WORD $0x3dc00820 // ldr q0, [x1, #32]
+	WORD $0x3dc00c21 // ldr q1, [x1, #48]
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l4:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc00c6c // ldr q12, [x3, #48]
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc05e // smull v30.8h, v2.8b, v31.8b
+	WORD $0x4e3fc05f // smull2 v31.8h, v2.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0xbd40086c // ldr s12, [x3, #8]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e20dd4a // fmul v10.4s, v10.4s, v0.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e21dd6b // fmul v11.4s, v11.4s, v1.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $192, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen4By16UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
@@ -10354,31 +13155,33 @@ l1:
 	WORD $0x3d805ca3 // str q3, [x5, #368]
 	ADD $384, R5
 	ADD $256, R1
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By16UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3238002688, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
@@ -10440,23 +13243,23 @@ l2:
 	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x3dc00825 // ldr q5, [x1, #32]
-	WORD $0x3dc00c26 // ldr q6, [x1, #48]
-	WORD $0xbd400464 // ldr s4, [x3, #4]
+	WORD $0x3dc00824 // ldr q4, [x1, #32]
+	WORD $0x3dc00c25 // ldr q5, [x1, #48]
+	WORD $0xbd400466 // ldr s6, [x3, #4]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x4f861380 // fmla v0.4s, v28.4s, v6.s[0]
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x4f861381 // fmla v1.4s, v28.4s, v6.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
@@ -10519,51 +13322,261 @@ l2:
 	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc01022 // ldr q2, [x1, #64]
 	WORD $0x3dc01423 // ldr q3, [x1, #80]
-	WORD $0x3dc01825 // ldr q5, [x1, #96]
-	WORD $0x3dc01c26 // ldr q6, [x1, #112]
-	WORD $0xbd400864 // ldr s4, [x3, #8]
+	WORD $0x3dc01824 // ldr q4, [x1, #96]
+	WORD $0x3dc01c25 // ldr q5, [x1, #112]
+	WORD $0xbd400866 // ldr s6, [x3, #8]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x4f861380 // fmla v0.4s, v28.4s, v6.s[0]
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x4f861381 // fmla v1.4s, v28.4s, v6.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $256, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By16UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0x3dc00020 // ldr q0, [x1, #0]
+	WORD $0x3dc00421 // ldr q1, [x1, #16]
+	WORD $0x3dc00822 // ldr q2, [x1, #32]
+	WORD $0x3dc00c23 // ldr q3, [x1, #48]
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc0086e // ldr q14, [x3, #32]
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0xbd40046e // ldr s14, [x3, #4]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4f8e138c // fmla v12.4s, v28.4s, v14.s[0]
+	WORD $0x6e20dd8c // fmul v12.4s, v12.4s, v0.4s
+	WORD $0x4f8e104c // fmla v12.4s, v2.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4f8e138d // fmla v13.4s, v28.4s, v14.s[0]
+	WORD $0x6e21ddad // fmul v13.4s, v13.4s, v1.4s
+	WORD $0x4f8e106d // fmla v13.4s, v3.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	WORD $0x3dc01020 // ldr q0, [x1, #64]
+	WORD $0x3dc01421 // ldr q1, [x1, #80]
+	WORD $0x3dc01822 // ldr q2, [x1, #96]
+	WORD $0x3dc01c23 // ldr q3, [x1, #112]
+	WORD $0x3dc0303e // ldr q30, [x1, #192]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc0343e // ldr q30, [x1, #208]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0303e // ldr q30, [x1, #192]
+	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
+	WORD $0x3dc0343e // ldr q30, [x1, #208]
+	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x3dc0383e // ldr q30, [x1, #224]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc03c3e // ldr q30, [x1, #240]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0383e // ldr q30, [x1, #224]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x3dc03c3e // ldr q30, [x1, #240]
+	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l4:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc00c6e // ldr q14, [x3, #48]
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0xbd40086e // ldr s14, [x3, #8]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4f8e138c // fmla v12.4s, v28.4s, v14.s[0]
+	WORD $0x6e20dd8c // fmul v12.4s, v12.4s, v0.4s
+	WORD $0x4f8e104c // fmla v12.4s, v2.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4f8e138d // fmla v13.4s, v28.4s, v14.s[0]
+	WORD $0x6e21ddad // fmul v13.4s, v13.4s, v1.4s
+	WORD $0x4f8e106d // fmla v13.4s, v3.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $256, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen4By32UniformNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
 	ADD $32, R1
-	MOVD arguments_chunks(R0), R11
+	MOVD arguments_chunks(R0), R13
 l2:
 	WORD $0x4ea21c44 // orr v4.16b, v2.16b, v2.16b
 	WORD $0x4ea31c65 // orr v5.16b, v3.16b, v3.16b
@@ -10635,36 +13648,38 @@ l2:
 	WORD $0x3d8044a5 // str q5, [x5, #272]
 	ADD $288, R5
 	ADD $128, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By32UniformNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3238002688, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $32, R7
-	MOVD arguments_chunks(R0), R11
+	MOVD arguments_chunks(R0), R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -10801,35 +13816,218 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $128, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32UniformNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD arguments_chunks(R0), R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0x3dc00040 // ldr q0, [x2, #0]
+	WORD $0x3dc00441 // ldr q1, [x2, #16]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fab // and v11.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cd // ushr v13.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fae // and v14.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1faf // and v15.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d1 // ushr v17.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc05e // smull v30.8h, v2.8b, v31.8b
+	WORD $0x4e3fc05f // smull2 v31.8h, v2.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0xbd400074 // ldr s20, [x3, #0]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f941392 // fmla v18.4s, v28.4s, v20.s[0]
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f941393 // fmla v19.4s, v28.4s, v20.s[0]
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $128, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen4By32UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
 	WORD $0x3dc00824 // ldr q4, [x1, #32]
 	WORD $0x3dc00c25 // ldr q5, [x1, #48]
 	ADD $64, R1
-	MOVD arguments_chunks(R0), R11
+	MOVD arguments_chunks(R0), R13
 l2:
 	WORD $0x4ea21c46 // orr v6.16b, v2.16b, v2.16b
 	WORD $0x4ea31c67 // orr v7.16b, v3.16b, v3.16b
@@ -10907,36 +14105,38 @@ l2:
 	WORD $0x3d804ca7 // str q7, [x5, #304]
 	ADD $320, R5
 	ADD $128, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By32UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3238002688, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $64, R7
-	MOVD arguments_chunks(R0), R11
+	MOVD arguments_chunks(R0), R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -11055,48 +14255,235 @@ l3:
 	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00443 // ldr q3, [x2, #16]
-	WORD $0x3dc00845 // ldr q5, [x2, #32]
-	WORD $0x3dc00c46 // ldr q6, [x2, #48]
-	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x3dc00844 // ldr q4, [x2, #32]
+	WORD $0x3dc00c45 // ldr q5, [x2, #48]
+	WORD $0xbd400066 // ldr s6, [x3, #0]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x4f861380 // fmla v0.4s, v28.4s, v6.s[0]
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x4f861381 // fmla v1.4s, v28.4s, v6.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $128, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $64, R7
+	MOVD arguments_chunks(R0), R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0x3dc00040 // ldr q0, [x2, #0]
+	WORD $0x3dc00441 // ldr q1, [x2, #16]
+	WORD $0x3dc00842 // ldr q2, [x2, #32]
+	WORD $0x3dc00c43 // ldr q3, [x2, #48]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fac // and v12.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fad // and v13.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07ce // ushr v14.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cf // ushr v15.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fb0 // and v16.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fb1 // and v17.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d3 // ushr v19.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x3dc00876 // ldr q22, [x3, #32]
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x3dc00c76 // ldr q22, [x3, #48]
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc25e // smull v30.8h, v18.8b, v31.8b
+	WORD $0x4e3fc25f // smull2 v31.8h, v18.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc27e // smull v30.8h, v19.8b, v31.8b
+	WORD $0x4e3fc27f // smull2 v31.8h, v19.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0xbd400076 // ldr s22, [x3, #0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f961394 // fmla v20.4s, v28.4s, v22.s[0]
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f961054 // fmla v20.4s, v2.4s, v22.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f961395 // fmla v21.4s, v28.4s, v22.s[0]
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f961075 // fmla v21.4s, v3.4s, v22.s[0]
+	WORD $0xbd400c76 // ldr s22, [x3, #12]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
+	WORD $0x3d8000b7 // str q23, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
+	WORD $0x3d8004b7 // str q23, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $128, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen8By16UniformNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
@@ -11156,30 +14543,32 @@ l1:
 	WORD $0x3d804ca3 // str q3, [x5, #304]
 	ADD $320, R5
 	ADD $320, R1
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream8By16UniformNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $2155905152, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
-	WORD $0xf98080c0 // prfm pldl1keep, [x6, #256]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc01023 // ldr q3, [x1, #64]
@@ -11326,24 +14715,219 @@ l2:
 	WORD $0x3d8004a5 // str q5, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $320, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows8By16UniformNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	WORD $0x3dc00020 // ldr q0, [x1, #0]
+	WORD $0x3dc00421 // ldr q1, [x1, #16]
+	WORD $0x3dc01022 // ldr q2, [x1, #64]
+	WORD $0x4e3d8442 // add v2.16b, v2.16b, v29.16b
+	WORD $0x3dc01423 // ldr q3, [x1, #80]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01824 // ldr q4, [x1, #96]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc01c25 // ldr q5, [x1, #112]
+	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
+	WORD $0x3dc02026 // ldr q6, [x1, #128]
+	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
+	WORD $0x3dc02427 // ldr q7, [x1, #144]
+	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
+	WORD $0x3dc02828 // ldr q8, [x1, #160]
+	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
+	WORD $0x3dc02c29 // ldr q9, [x1, #176]
+	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc0086c // ldr q12, [x3, #32]
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc05e // smull v30.8h, v2.8b, v31.8b
+	WORD $0x4e3fc05f // smull2 v31.8h, v2.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x6e20dd4a // fmul v10.4s, v10.4s, v0.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e21dd6b // fmul v11.4s, v11.4s, v1.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	WORD $0x3dc00820 // ldr q0, [x1, #32]
+	WORD $0x3dc00c21 // ldr q1, [x1, #48]
+	WORD $0x3dc03022 // ldr q2, [x1, #192]
+	WORD $0x4e3d8442 // add v2.16b, v2.16b, v29.16b
+	WORD $0x3dc03423 // ldr q3, [x1, #208]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03824 // ldr q4, [x1, #224]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc03c25 // ldr q5, [x1, #240]
+	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
+	WORD $0x3dc04026 // ldr q6, [x1, #256]
+	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
+	WORD $0x3dc04427 // ldr q7, [x1, #272]
+	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
+	WORD $0x3dc04828 // ldr q8, [x1, #288]
+	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
+	WORD $0x3dc04c29 // ldr q9, [x1, #304]
+	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l4:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc00c6c // ldr q12, [x3, #48]
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc05e // smull v30.8h, v2.8b, v31.8b
+	WORD $0x4e3fc05f // smull2 v31.8h, v2.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x6e20dd4a // fmul v10.4s, v10.4s, v0.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e21dd6b // fmul v11.4s, v11.4s, v1.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $320, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen8By16UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
@@ -11415,31 +14999,33 @@ l1:
 	WORD $0x3d805ca3 // str q3, [x5, #368]
 	ADD $384, R5
 	ADD $384, R1
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream8By16UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $2155905152, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
-	WORD $0xf98080c0 // prfm pldl1keep, [x6, #256]
-	WORD $0xf980a0c0 // prfm pldl1keep, [x6, #320]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	WORD $0xf980a060 // prfm pldl1keep, [x3, #320]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc02023 // ldr q3, [x1, #128]
@@ -11501,21 +15087,21 @@ l2:
 	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x3dc00825 // ldr q5, [x1, #32]
-	WORD $0x3dc00c26 // ldr q6, [x1, #48]
-	WORD $0xbd400464 // ldr s4, [x3, #4]
+	WORD $0x3dc00824 // ldr q4, [x1, #32]
+	WORD $0x3dc00c25 // ldr q5, [x1, #48]
+	WORD $0xbd400466 // ldr s6, [x3, #4]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
@@ -11578,47 +15164,253 @@ l2:
 	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc01022 // ldr q2, [x1, #64]
 	WORD $0x3dc01423 // ldr q3, [x1, #80]
-	WORD $0x3dc01825 // ldr q5, [x1, #96]
-	WORD $0x3dc01c26 // ldr q6, [x1, #112]
-	WORD $0xbd400864 // ldr s4, [x3, #8]
+	WORD $0x3dc01824 // ldr q4, [x1, #96]
+	WORD $0x3dc01c25 // ldr q5, [x1, #112]
+	WORD $0xbd400866 // ldr s6, [x3, #8]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $384, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows8By16UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	WORD $0xf980a060 // prfm pldl1keep, [x3, #320]
+	WORD $0x3dc00020 // ldr q0, [x1, #0]
+	WORD $0x3dc00421 // ldr q1, [x1, #16]
+	WORD $0x3dc00822 // ldr q2, [x1, #32]
+	WORD $0x3dc00c23 // ldr q3, [x1, #48]
+	WORD $0x3dc02024 // ldr q4, [x1, #128]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc02425 // ldr q5, [x1, #144]
+	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
+	WORD $0x3dc02826 // ldr q6, [x1, #160]
+	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
+	WORD $0x3dc02c27 // ldr q7, [x1, #176]
+	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
+	WORD $0x3dc03028 // ldr q8, [x1, #192]
+	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
+	WORD $0x3dc03429 // ldr q9, [x1, #208]
+	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
+	WORD $0x3dc0382a // ldr q10, [x1, #224]
+	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
+	WORD $0x3dc03c2b // ldr q11, [x1, #240]
+	WORD $0x4e3d856b // add v11.16b, v11.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc0086e // ldr q14, [x3, #32]
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0xbd40046e // ldr s14, [x3, #4]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e20dd8c // fmul v12.4s, v12.4s, v0.4s
+	WORD $0x4f8e104c // fmla v12.4s, v2.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x6e21ddad // fmul v13.4s, v13.4s, v1.4s
+	WORD $0x4f8e106d // fmla v13.4s, v3.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	WORD $0x3dc01020 // ldr q0, [x1, #64]
+	WORD $0x3dc01421 // ldr q1, [x1, #80]
+	WORD $0x3dc01822 // ldr q2, [x1, #96]
+	WORD $0x3dc01c23 // ldr q3, [x1, #112]
+	WORD $0x3dc04024 // ldr q4, [x1, #256]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc04425 // ldr q5, [x1, #272]
+	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
+	WORD $0x3dc04826 // ldr q6, [x1, #288]
+	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
+	WORD $0x3dc04c27 // ldr q7, [x1, #304]
+	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
+	WORD $0x3dc05028 // ldr q8, [x1, #320]
+	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
+	WORD $0x3dc05429 // ldr q9, [x1, #336]
+	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
+	WORD $0x3dc0582a // ldr q10, [x1, #352]
+	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
+	WORD $0x3dc05c2b // ldr q11, [x1, #368]
+	WORD $0x4e3d856b // add v11.16b, v11.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l4:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc00c6e // ldr q14, [x3, #48]
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0xbd40086e // ldr s14, [x3, #8]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e20dd8c // fmul v12.4s, v12.4s, v0.4s
+	WORD $0x4f8e104c // fmla v12.4s, v2.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x6e21ddad // fmul v13.4s, v13.4s, v1.4s
+	WORD $0x4f8e106d // fmla v13.4s, v3.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $384, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen8By32UniformNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
 	ADD $32, R1
-	MOVD arguments_chunks(R0), R11
+	MOVD arguments_chunks(R0), R13
 l2:
 	WORD $0x4ea21c44 // orr v4.16b, v2.16b, v2.16b
 	WORD $0x4ea31c65 // orr v5.16b, v3.16b, v3.16b
@@ -11674,36 +15466,38 @@ l2:
 	WORD $0x3d8044a5 // str q5, [x5, #272]
 	ADD $288, R5
 	ADD $256, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream8By32UniformNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $2155905152, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $32, R7
-	MOVD arguments_chunks(R0), R11
+	MOVD arguments_chunks(R0), R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc00023 // ldr q3, [x1, #0]
@@ -11837,33 +15631,213 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $256, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows8By32UniformNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD arguments_chunks(R0), R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0x3dc00040 // ldr q0, [x2, #0]
+	WORD $0x3dc00441 // ldr q1, [x2, #16]
+	WORD $0x3dc00022 // ldr q2, [x1, #0]
+	WORD $0x4e3d8442 // add v2.16b, v2.16b, v29.16b
+	WORD $0x3dc00423 // ldr q3, [x1, #16]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00824 // ldr q4, [x1, #32]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00c25 // ldr q5, [x1, #48]
+	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
+	WORD $0x3dc01026 // ldr q6, [x1, #64]
+	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
+	WORD $0x3dc01427 // ldr q7, [x1, #80]
+	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
+	WORD $0x3dc01828 // ldr q8, [x1, #96]
+	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
+	WORD $0x3dc01c29 // ldr q9, [x1, #112]
+	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
+	WORD $0x3dc0202a // ldr q10, [x1, #128]
+	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
+	WORD $0x3dc0242b // ldr q11, [x1, #144]
+	WORD $0x4e3d856b // add v11.16b, v11.16b, v29.16b
+	WORD $0x3dc0282c // ldr q12, [x1, #160]
+	WORD $0x4e3d858c // add v12.16b, v12.16b, v29.16b
+	WORD $0x3dc02c2d // ldr q13, [x1, #176]
+	WORD $0x4e3d85ad // add v13.16b, v13.16b, v29.16b
+	WORD $0x3dc0302e // ldr q14, [x1, #192]
+	WORD $0x4e3d85ce // add v14.16b, v14.16b, v29.16b
+	WORD $0x3dc0342f // ldr q15, [x1, #208]
+	WORD $0x4e3d85ef // add v15.16b, v15.16b, v29.16b
+	WORD $0x3dc03830 // ldr q16, [x1, #224]
+	WORD $0x4e3d8610 // add v16.16b, v16.16b, v29.16b
+	WORD $0x3dc03c31 // ldr q17, [x1, #240]
+	WORD $0x4e3d8631 // add v17.16b, v17.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc05e // smull v30.8h, v2.8b, v31.8b
+	WORD $0x4e3fc05f // smull2 v31.8h, v2.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $256, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·widen8By32UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVWU arguments_bias(R0), R9
-	WORD $0x4e040d20 // dup v0.4s, w9
-	MOVWU arguments_shift(R0), R9
-	WORD $0x4e040d21 // dup v1.4s, w9
+	MOVWU arguments_bias(R0), R11
+	WORD $0x4e040d60 // dup v0.4s, w11
+	MOVWU arguments_shift(R0), R11
+	WORD $0x4e040d61 // dup v1.4s, w11
 	MOVD arguments_w(R0), R1
 	MOVD arguments_out(R0), R5
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_blocks(R0), R12
 l1:
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
 	WORD $0x3dc00824 // ldr q4, [x1, #32]
 	WORD $0x3dc00c25 // ldr q5, [x1, #48]
 	ADD $64, R1
-	MOVD arguments_chunks(R0), R11
+	MOVD arguments_chunks(R0), R13
 l2:
 	WORD $0x4ea21c46 // orr v6.16b, v2.16b, v2.16b
 	WORD $0x4ea31c67 // orr v7.16b, v3.16b, v3.16b
@@ -11925,36 +15899,38 @@ l2:
 	WORD $0x3d804ca7 // str q7, [x5, #304]
 	ADD $320, R5
 	ADD $256, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream8By32UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $2155905152, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $64, R7
-	MOVD arguments_chunks(R0), R11
+	MOVD arguments_chunks(R0), R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc00023 // ldr q3, [x1, #0]
@@ -12073,34 +16049,219 @@ l3:
 	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00443 // ldr q3, [x2, #16]
-	WORD $0x3dc00845 // ldr q5, [x2, #32]
-	WORD $0x3dc00c46 // ldr q6, [x2, #48]
-	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x3dc00844 // ldr q4, [x2, #32]
+	WORD $0x3dc00c45 // ldr q5, [x2, #48]
+	WORD $0xbd400066 // ldr s6, [x3, #0]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $256, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows8By32UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $64, R7
+	MOVD arguments_chunks(R0), R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0x3dc00040 // ldr q0, [x2, #0]
+	WORD $0x3dc00441 // ldr q1, [x2, #16]
+	WORD $0x3dc00842 // ldr q2, [x2, #32]
+	WORD $0x3dc00c43 // ldr q3, [x2, #48]
+	WORD $0x3dc00024 // ldr q4, [x1, #0]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00425 // ldr q5, [x1, #16]
+	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
+	WORD $0x3dc00826 // ldr q6, [x1, #32]
+	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
+	WORD $0x3dc00c27 // ldr q7, [x1, #48]
+	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
+	WORD $0x3dc01028 // ldr q8, [x1, #64]
+	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
+	WORD $0x3dc01429 // ldr q9, [x1, #80]
+	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
+	WORD $0x3dc0182a // ldr q10, [x1, #96]
+	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
+	WORD $0x3dc01c2b // ldr q11, [x1, #112]
+	WORD $0x4e3d856b // add v11.16b, v11.16b, v29.16b
+	WORD $0x3dc0202c // ldr q12, [x1, #128]
+	WORD $0x4e3d858c // add v12.16b, v12.16b, v29.16b
+	WORD $0x3dc0242d // ldr q13, [x1, #144]
+	WORD $0x4e3d85ad // add v13.16b, v13.16b, v29.16b
+	WORD $0x3dc0282e // ldr q14, [x1, #160]
+	WORD $0x4e3d85ce // add v14.16b, v14.16b, v29.16b
+	WORD $0x3dc02c2f // ldr q15, [x1, #176]
+	WORD $0x4e3d85ef // add v15.16b, v15.16b, v29.16b
+	WORD $0x3dc03030 // ldr q16, [x1, #192]
+	WORD $0x4e3d8610 // add v16.16b, v16.16b, v29.16b
+	WORD $0x3dc03431 // ldr q17, [x1, #208]
+	WORD $0x4e3d8631 // add v17.16b, v17.16b, v29.16b
+	WORD $0x3dc03832 // ldr q18, [x1, #224]
+	WORD $0x4e3d8652 // add v18.16b, v18.16b, v29.16b
+	WORD $0x3dc03c33 // ldr q19, [x1, #240]
+	WORD $0x4e3d8673 // add v19.16b, v19.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x3dc00876 // ldr q22, [x3, #32]
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x3dc00c76 // ldr q22, [x3, #48]
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc25e // smull v30.8h, v18.8b, v31.8b
+	WORD $0x4e3fc25f // smull2 v31.8h, v18.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc27e // smull v30.8h, v19.8b, v31.8b
+	WORD $0x4e3fc27f // smull2 v31.8h, v19.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0xbd400076 // ldr s22, [x3, #0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f961054 // fmla v20.4s, v2.4s, v22.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f961075 // fmla v21.4s, v3.4s, v22.s[0]
+	WORD $0xbd400c76 // ldr s22, [x3, #12]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
+	WORD $0x3d8000b7 // str q23, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
+	WORD $0x3d8004b7 // str q23, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $256, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -12109,7 +16270,7 @@ TEXT ·multiply8By32x2SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -12117,14 +16278,14 @@ l1:
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e404 // movi v4.16b, #0
 	WORD $0x4f00e405 // movi v5.16b, #0
@@ -12200,7 +16361,7 @@ l3:
 	WORD $0x4f8a10e3 // fmla v3.4s, v7.4s, v10.s[0]
 	ADD $128, R3
 	ADD $288, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc110be // ldr q30, [x5, #1088]
 	WORD $0x4e3ed442 // fadd v2.4s, v2.4s, v30.4s
@@ -12217,7 +16378,7 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $2176, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -12226,7 +16387,7 @@ TEXT ·multiply8By32x4SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -12238,14 +16399,14 @@ l1:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e408 // movi v8.16b, #0
 	WORD $0x4f00e409 // movi v9.16b, #0
@@ -12375,7 +16536,7 @@ l3:
 	WORD $0x4f9211e7 // fmla v7.4s, v15.4s, v18.s[0]
 	ADD $256, R3
 	ADD $288, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc330be // ldr q30, [x5, #3264]
 	WORD $0x4e3ed4c6 // fadd v6.4s, v6.4s, v30.4s
@@ -12404,30 +16565,32 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $4352, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By32SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3238002688, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
@@ -12500,12 +16663,125 @@ l2:
 	WORD $0x3d8004a5 // str q5, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $144, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32SDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fab // and v11.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07cd // ushr v13.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fae // and v14.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1faf // and v15.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07d1 // ushr v17.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4f94e052 // sdot v18.4s, v2.16b, v20.4b[0]
+	WORD $0x4f94e073 // sdot v19.4s, v3.16b, v20.4b[0]
+	WORD $0x4fb4e092 // sdot v18.4s, v4.16b, v20.4b[1]
+	WORD $0x4fb4e0b3 // sdot v19.4s, v5.16b, v20.4b[1]
+	WORD $0x4f94e8d2 // sdot v18.4s, v6.16b, v20.4b[2]
+	WORD $0x4f94e8f3 // sdot v19.4s, v7.16b, v20.4b[2]
+	WORD $0x4fb4e912 // sdot v18.4s, v8.16b, v20.4b[3]
+	WORD $0x4fb4e933 // sdot v19.4s, v9.16b, v20.4b[3]
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4f94e152 // sdot v18.4s, v10.16b, v20.4b[0]
+	WORD $0x4f94e173 // sdot v19.4s, v11.16b, v20.4b[0]
+	WORD $0x4fb4e192 // sdot v18.4s, v12.16b, v20.4b[1]
+	WORD $0x4fb4e1b3 // sdot v19.4s, v13.16b, v20.4b[1]
+	WORD $0x4f94e9d2 // sdot v18.4s, v14.16b, v20.4b[2]
+	WORD $0x4f94e9f3 // sdot v19.4s, v15.16b, v20.4b[2]
+	WORD $0x4fb4ea12 // sdot v18.4s, v16.16b, v20.4b[3]
+	WORD $0x4fb4ea33 // sdot v19.4s, v17.16b, v20.4b[3]
+	WORD $0xbd400074 // ldr s20, [x3, #0]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f941392 // fmla v18.4s, v28.4s, v20.s[0]
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f941393 // fmla v19.4s, v28.4s, v20.s[0]
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $144, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -12514,7 +16790,7 @@ TEXT ·multiply8By32Minimax2SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -12522,14 +16798,14 @@ l1:
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e404 // movi v4.16b, #0
 	WORD $0x4f00e405 // movi v5.16b, #0
@@ -12589,31 +16865,31 @@ l3:
 	WORD $0x4fa9e967 // sdot v7.4s, v11.16b, v9.4b[3]
 	WORD $0x3dc00028 // ldr q8, [x1, #0]
 	WORD $0x3dc00429 // ldr q9, [x1, #16]
-	WORD $0x3dc0082b // ldr q11, [x1, #32]
-	WORD $0x3dc00c2c // ldr q12, [x1, #48]
-	WORD $0xbd40006a // ldr s10, [x3, #0]
+	WORD $0x3dc0082a // ldr q10, [x1, #32]
+	WORD $0x3dc00c2b // ldr q11, [x1, #48]
+	WORD $0xbd40006c // ldr s12, [x3, #0]
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
 	WORD $0x6e28dc84 // fmul v4.4s, v4.4s, v8.4s
-	WORD $0x4f8a1164 // fmla v4.4s, v11.4s, v10.s[0]
+	WORD $0x4f8c1144 // fmla v4.4s, v10.4s, v12.s[0]
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
-	WORD $0x4f8a1185 // fmla v5.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a1080 // fmla v0.4s, v4.4s, v10.s[0]
-	WORD $0x4f8a10a1 // fmla v1.4s, v5.4s, v10.s[0]
-	WORD $0xbd40406a // ldr s10, [x3, #64]
+	WORD $0x4f8c1165 // fmla v5.4s, v11.4s, v12.s[0]
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x4f8c1080 // fmla v0.4s, v4.4s, v12.s[0]
+	WORD $0x4f8c10a1 // fmla v1.4s, v5.4s, v12.s[0]
+	WORD $0xbd40406c // ldr s12, [x3, #64]
 	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
 	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
+	WORD $0x4f8c1146 // fmla v6.4s, v10.4s, v12.s[0]
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
 	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd404c6a // ldr s10, [x3, #76]
-	WORD $0x4f8a10c2 // fmla v2.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e3 // fmla v3.4s, v7.4s, v10.s[0]
+	WORD $0x4f8c1167 // fmla v7.4s, v11.4s, v12.s[0]
+	WORD $0xbd404c6c // ldr s12, [x3, #76]
+	WORD $0x4f8c10c2 // fmla v2.4s, v6.4s, v12.s[0]
+	WORD $0x4f8c10e3 // fmla v3.4s, v7.4s, v12.s[0]
 	ADD $128, R3
 	ADD $320, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc110be // ldr q30, [x5, #1088]
 	WORD $0x4e3ed442 // fadd v2.4s, v2.4s, v30.4s
@@ -12630,7 +16906,7 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $2176, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -12639,7 +16915,7 @@ TEXT ·multiply8By32Minimax4SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -12651,14 +16927,14 @@ l1:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e408 // movi v8.16b, #0
 	WORD $0x4f00e409 // movi v9.16b, #0
@@ -12758,51 +17034,51 @@ l3:
 	WORD $0x4fb3eaaf // sdot v15.4s, v21.16b, v19.4b[3]
 	WORD $0x3dc00030 // ldr q16, [x1, #0]
 	WORD $0x3dc00431 // ldr q17, [x1, #16]
-	WORD $0x3dc00833 // ldr q19, [x1, #32]
-	WORD $0x3dc00c34 // ldr q20, [x1, #48]
-	WORD $0xbd400072 // ldr s18, [x3, #0]
+	WORD $0x3dc00832 // ldr q18, [x1, #32]
+	WORD $0x3dc00c33 // ldr q19, [x1, #48]
+	WORD $0xbd400074 // ldr s20, [x3, #0]
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
 	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
-	WORD $0x4f921268 // fmla v8.4s, v19.4s, v18.s[0]
+	WORD $0x4f941248 // fmla v8.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
 	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0xbd400c72 // ldr s18, [x3, #12]
-	WORD $0x4f921100 // fmla v0.4s, v8.4s, v18.s[0]
-	WORD $0x4f921121 // fmla v1.4s, v9.4s, v18.s[0]
-	WORD $0xbd404072 // ldr s18, [x3, #64]
+	WORD $0x4f941269 // fmla v9.4s, v19.4s, v20.s[0]
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x4f941100 // fmla v0.4s, v8.4s, v20.s[0]
+	WORD $0x4f941121 // fmla v1.4s, v9.4s, v20.s[0]
+	WORD $0xbd404074 // ldr s20, [x3, #64]
 	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
 	WORD $0x6e30dd4a // fmul v10.4s, v10.4s, v16.4s
-	WORD $0x4f92126a // fmla v10.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124a // fmla v10.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
 	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
-	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
-	WORD $0xbd404c72 // ldr s18, [x3, #76]
-	WORD $0x4f921142 // fmla v2.4s, v10.4s, v18.s[0]
-	WORD $0x4f921163 // fmla v3.4s, v11.4s, v18.s[0]
-	WORD $0xbd408072 // ldr s18, [x3, #128]
+	WORD $0x4f94126b // fmla v11.4s, v19.4s, v20.s[0]
+	WORD $0xbd404c74 // ldr s20, [x3, #76]
+	WORD $0x4f941142 // fmla v2.4s, v10.4s, v20.s[0]
+	WORD $0x4f941163 // fmla v3.4s, v11.4s, v20.s[0]
+	WORD $0xbd408074 // ldr s20, [x3, #128]
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e30dd8c // fmul v12.4s, v12.4s, v16.4s
-	WORD $0x4f92126c // fmla v12.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124c // fmla v12.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
-	WORD $0x4f92128d // fmla v13.4s, v20.4s, v18.s[0]
-	WORD $0xbd408c72 // ldr s18, [x3, #140]
-	WORD $0x4f921184 // fmla v4.4s, v12.4s, v18.s[0]
-	WORD $0x4f9211a5 // fmla v5.4s, v13.4s, v18.s[0]
-	WORD $0xbd40c072 // ldr s18, [x3, #192]
+	WORD $0x4f94126d // fmla v13.4s, v19.4s, v20.s[0]
+	WORD $0xbd408c74 // ldr s20, [x3, #140]
+	WORD $0x4f941184 // fmla v4.4s, v12.4s, v20.s[0]
+	WORD $0x4f9411a5 // fmla v5.4s, v13.4s, v20.s[0]
+	WORD $0xbd40c074 // ldr s20, [x3, #192]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e30ddce // fmul v14.4s, v14.4s, v16.4s
-	WORD $0x4f92126e // fmla v14.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124e // fmla v14.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
-	WORD $0x4f92128f // fmla v15.4s, v20.4s, v18.s[0]
-	WORD $0xbd40cc72 // ldr s18, [x3, #204]
-	WORD $0x4f9211c6 // fmla v6.4s, v14.4s, v18.s[0]
-	WORD $0x4f9211e7 // fmla v7.4s, v15.4s, v18.s[0]
+	WORD $0x4f94126f // fmla v15.4s, v19.4s, v20.s[0]
+	WORD $0xbd40cc74 // ldr s20, [x3, #204]
+	WORD $0x4f9411c6 // fmla v6.4s, v14.4s, v20.s[0]
+	WORD $0x4f9411e7 // fmla v7.4s, v15.4s, v20.s[0]
 	ADD $256, R3
 	ADD $320, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc330be // ldr q30, [x5, #3264]
 	WORD $0x4e3ed4c6 // fadd v6.4s, v6.4s, v30.4s
@@ -12831,28 +17107,30 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $4352, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By32MinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
@@ -12909,63 +17187,180 @@ l2:
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
 	WORD $0xfd400423 // ldr d3, [x1, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400825 // ldr d5, [x1, #16]
+	WORD $0xfd400824 // ldr d4, [x1, #16]
+	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
+	WORD $0xfd400c25 // ldr d5, [x1, #24]
 	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xfd400c26 // ldr d6, [x1, #24]
-	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
-	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0xbd400066 // ldr s6, [x3, #0]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $160, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32MinimaSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xfd400822 // ldr d2, [x1, #16]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400c23 // ldr d3, [x1, #24]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fac // and v12.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fad // and v13.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07ce // ushr v14.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07cf // ushr v15.16b, v30.16b, #4
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fb0 // and v16.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fb1 // and v17.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0c07d3 // ushr v19.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x3dc00876 // ldr q22, [x3, #32]
+	WORD $0x4f96e094 // sdot v20.4s, v4.16b, v22.4b[0]
+	WORD $0x4f96e0b5 // sdot v21.4s, v5.16b, v22.4b[0]
+	WORD $0x4fb6e0d4 // sdot v20.4s, v6.16b, v22.4b[1]
+	WORD $0x4fb6e0f5 // sdot v21.4s, v7.16b, v22.4b[1]
+	WORD $0x4f96e914 // sdot v20.4s, v8.16b, v22.4b[2]
+	WORD $0x4f96e935 // sdot v21.4s, v9.16b, v22.4b[2]
+	WORD $0x4fb6e954 // sdot v20.4s, v10.16b, v22.4b[3]
+	WORD $0x4fb6e975 // sdot v21.4s, v11.16b, v22.4b[3]
+	WORD $0x3dc00c76 // ldr q22, [x3, #48]
+	WORD $0x4f96e194 // sdot v20.4s, v12.16b, v22.4b[0]
+	WORD $0x4f96e1b5 // sdot v21.4s, v13.16b, v22.4b[0]
+	WORD $0x4fb6e1d4 // sdot v20.4s, v14.16b, v22.4b[1]
+	WORD $0x4fb6e1f5 // sdot v21.4s, v15.16b, v22.4b[1]
+	WORD $0x4f96ea14 // sdot v20.4s, v16.16b, v22.4b[2]
+	WORD $0x4f96ea35 // sdot v21.4s, v17.16b, v22.4b[2]
+	WORD $0x4fb6ea54 // sdot v20.4s, v18.16b, v22.4b[3]
+	WORD $0x4fb6ea75 // sdot v21.4s, v19.16b, v22.4b[3]
+	WORD $0xbd400076 // ldr s22, [x3, #0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f961054 // fmla v20.4s, v2.4s, v22.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f961075 // fmla v21.4s, v3.4s, v22.s[0]
+	WORD $0xbd400c76 // ldr s22, [x3, #12]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
+	WORD $0x3d8000b7 // str q23, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
+	WORD $0x3d8004b7 // str q23, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $160, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream5By32SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $522133279, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $404232216, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $235802126, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVD $269488144, R9
-	WORD $0x4e040d3a // dup v26.4s, w9
-	MOVD $471604252, R9
-	WORD $0x4e040d39 // dup v25.4s, w9
-	MOVD $3246391296, R9
-	WORD $0x4e040d38 // dup v24.4s, w9
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
+	MOVD $3246391296, R11
+	WORD $0x4e040d78 // dup v24.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
@@ -13070,41 +17465,196 @@ l2:
 	WORD $0x3d8004a5 // str q5, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $176, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows5By32SDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
+	MOVD $3246391296, R11
+	WORD $0x4e040d78 // dup v24.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x4e3e1fab // and v11.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0b07cc // ushr v12.16b, v30.16b, #5
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0e07ce // ushr v14.16b, v30.16b, #2
+	WORD $0x4e3c1dce // and v14.16b, v14.16b, v28.16b
+	WORD $0x4eae1d8c // orr v12.16b, v12.16b, v14.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0b07cd // ushr v13.16b, v30.16b, #5
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0e07ce // ushr v14.16b, v30.16b, #2
+	WORD $0x4e3c1dce // and v14.16b, v14.16b, v28.16b
+	WORD $0x4eae1dad // orr v13.16b, v13.16b, v14.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0907ce // ushr v14.16b, v30.16b, #7
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x4e3b1e10 // and v16.16b, v16.16b, v27.16b
+	WORD $0x4eb01dce // orr v14.16b, v14.16b, v16.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0f07d0 // ushr v16.16b, v30.16b, #1
+	WORD $0x4e3a1e10 // and v16.16b, v16.16b, v26.16b
+	WORD $0x4eb01dce // orr v14.16b, v14.16b, v16.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0907cf // ushr v15.16b, v30.16b, #7
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x4e3b1e10 // and v16.16b, v16.16b, v27.16b
+	WORD $0x4eb01def // orr v15.16b, v15.16b, v16.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0f07d0 // ushr v16.16b, v30.16b, #1
+	WORD $0x4e3a1e10 // and v16.16b, v16.16b, v26.16b
+	WORD $0x4eb01def // orr v15.16b, v15.16b, v16.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0a07d0 // ushr v16.16b, v30.16b, #6
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0d07d2 // ushr v18.16b, v30.16b, #3
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4eb21e10 // orr v16.16b, v16.16b, v18.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0a07d1 // ushr v17.16b, v30.16b, #6
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x6f0d07d2 // ushr v18.16b, v30.16b, #3
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4eb21e31 // orr v17.16b, v17.16b, v18.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4f94e052 // sdot v18.4s, v2.16b, v20.4b[0]
+	WORD $0x4f94e073 // sdot v19.4s, v3.16b, v20.4b[0]
+	WORD $0x4fb4e092 // sdot v18.4s, v4.16b, v20.4b[1]
+	WORD $0x4fb4e0b3 // sdot v19.4s, v5.16b, v20.4b[1]
+	WORD $0x4f94e8d2 // sdot v18.4s, v6.16b, v20.4b[2]
+	WORD $0x4f94e8f3 // sdot v19.4s, v7.16b, v20.4b[2]
+	WORD $0x4fb4e912 // sdot v18.4s, v8.16b, v20.4b[3]
+	WORD $0x4fb4e933 // sdot v19.4s, v9.16b, v20.4b[3]
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4f94e152 // sdot v18.4s, v10.16b, v20.4b[0]
+	WORD $0x4f94e173 // sdot v19.4s, v11.16b, v20.4b[0]
+	WORD $0x4fb4e192 // sdot v18.4s, v12.16b, v20.4b[1]
+	WORD $0x4fb4e1b3 // sdot v19.4s, v13.16b, v20.4b[1]
+	WORD $0x4f94e9d2 // sdot v18.4s, v14.16b, v20.4b[2]
+	WORD $0x4f94e9f3 // sdot v19.4s, v15.16b, v20.4b[2]
+	WORD $0x4fb4ea12 // sdot v18.4s, v16.16b, v20.4b[3]
+	WORD $0x4fb4ea33 // sdot v19.4s, v17.16b, v20.4b[3]
+	WORD $0xbd400074 // ldr s20, [x3, #0]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f941312 // fmla v18.4s, v24.4s, v20.s[0]
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f941313 // fmla v19.4s, v24.4s, v20.s[0]
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $176, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream5By32MinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $522133279, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $404232216, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $235802126, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVD $269488144, R9
-	WORD $0x4e040d3a // dup v26.4s, w9
-	MOVD $471604252, R9
-	WORD $0x4e040d39 // dup v25.4s, w9
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
@@ -13193,55 +17743,212 @@ l2:
 	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
 	WORD $0xfd400423 // ldr d3, [x1, #8]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400825 // ldr d5, [x1, #16]
+	WORD $0xfd400824 // ldr d4, [x1, #16]
+	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
+	WORD $0xfd400c25 // ldr d5, [x1, #24]
 	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xfd400c26 // ldr d6, [x1, #24]
-	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
-	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0xbd400066 // ldr s6, [x3, #0]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $192, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows5By32MinimaSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xfd400822 // ldr d2, [x1, #16]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400c23 // ldr d3, [x1, #24]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fab // and v11.16b, v29.16b, v30.16b
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x4e3e1fac // and v12.16b, v29.16b, v30.16b
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x4e3e1fad // and v13.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0b07ce // ushr v14.16b, v30.16b, #5
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0e07d0 // ushr v16.16b, v30.16b, #2
+	WORD $0x4e3c1e10 // and v16.16b, v16.16b, v28.16b
+	WORD $0x4eb01dce // orr v14.16b, v14.16b, v16.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0b07cf // ushr v15.16b, v30.16b, #5
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0e07d0 // ushr v16.16b, v30.16b, #2
+	WORD $0x4e3c1e10 // and v16.16b, v16.16b, v28.16b
+	WORD $0x4eb01def // orr v15.16b, v15.16b, v16.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0907d0 // ushr v16.16b, v30.16b, #7
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x4e3b1e52 // and v18.16b, v18.16b, v27.16b
+	WORD $0x4eb21e10 // orr v16.16b, v16.16b, v18.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0f07d2 // ushr v18.16b, v30.16b, #1
+	WORD $0x4e3a1e52 // and v18.16b, v18.16b, v26.16b
+	WORD $0x4eb21e10 // orr v16.16b, v16.16b, v18.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0907d1 // ushr v17.16b, v30.16b, #7
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x4e3b1e52 // and v18.16b, v18.16b, v27.16b
+	WORD $0x4eb21e31 // orr v17.16b, v17.16b, v18.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0f07d2 // ushr v18.16b, v30.16b, #1
+	WORD $0x4e3a1e52 // and v18.16b, v18.16b, v26.16b
+	WORD $0x4eb21e31 // orr v17.16b, v17.16b, v18.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0a07d2 // ushr v18.16b, v30.16b, #6
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x6f0d07d4 // ushr v20.16b, v30.16b, #3
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4eb41e52 // orr v18.16b, v18.16b, v20.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0a07d3 // ushr v19.16b, v30.16b, #6
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x6f0d07d4 // ushr v20.16b, v30.16b, #3
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4eb41e73 // orr v19.16b, v19.16b, v20.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x3dc00876 // ldr q22, [x3, #32]
+	WORD $0x4f96e094 // sdot v20.4s, v4.16b, v22.4b[0]
+	WORD $0x4f96e0b5 // sdot v21.4s, v5.16b, v22.4b[0]
+	WORD $0x4fb6e0d4 // sdot v20.4s, v6.16b, v22.4b[1]
+	WORD $0x4fb6e0f5 // sdot v21.4s, v7.16b, v22.4b[1]
+	WORD $0x4f96e914 // sdot v20.4s, v8.16b, v22.4b[2]
+	WORD $0x4f96e935 // sdot v21.4s, v9.16b, v22.4b[2]
+	WORD $0x4fb6e954 // sdot v20.4s, v10.16b, v22.4b[3]
+	WORD $0x4fb6e975 // sdot v21.4s, v11.16b, v22.4b[3]
+	WORD $0x3dc00c76 // ldr q22, [x3, #48]
+	WORD $0x4f96e194 // sdot v20.4s, v12.16b, v22.4b[0]
+	WORD $0x4f96e1b5 // sdot v21.4s, v13.16b, v22.4b[0]
+	WORD $0x4fb6e1d4 // sdot v20.4s, v14.16b, v22.4b[1]
+	WORD $0x4fb6e1f5 // sdot v21.4s, v15.16b, v22.4b[1]
+	WORD $0x4f96ea14 // sdot v20.4s, v16.16b, v22.4b[2]
+	WORD $0x4f96ea35 // sdot v21.4s, v17.16b, v22.4b[2]
+	WORD $0x4fb6ea54 // sdot v20.4s, v18.16b, v22.4b[3]
+	WORD $0x4fb6ea75 // sdot v21.4s, v19.16b, v22.4b[3]
+	WORD $0xbd400076 // ldr s22, [x3, #0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f961054 // fmla v20.4s, v2.4s, v22.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f961075 // fmla v21.4s, v3.4s, v22.s[0]
+	WORD $0xbd400c76 // ldr s22, [x3, #12]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
+	WORD $0x3d8000b7 // str q23, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
+	WORD $0x3d8004b7 // str q23, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $192, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream8By32SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $2155905152, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
-	WORD $0xf98080c0 // prfm pldl1keep, [x6, #256]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
@@ -13311,12 +18018,122 @@ l2:
 	WORD $0x3d8004a5 // str q5, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $272, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows8By32SDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0x3dc00422 // ldr q2, [x1, #16]
+	WORD $0x4e3d8442 // add v2.16b, v2.16b, v29.16b
+	WORD $0x3dc00823 // ldr q3, [x1, #32]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00c24 // ldr q4, [x1, #48]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc01025 // ldr q5, [x1, #64]
+	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
+	WORD $0x3dc01426 // ldr q6, [x1, #80]
+	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
+	WORD $0x3dc01827 // ldr q7, [x1, #96]
+	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
+	WORD $0x3dc01c28 // ldr q8, [x1, #112]
+	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
+	WORD $0x3dc02029 // ldr q9, [x1, #128]
+	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
+	WORD $0x3dc0242a // ldr q10, [x1, #144]
+	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
+	WORD $0x3dc0282b // ldr q11, [x1, #160]
+	WORD $0x4e3d856b // add v11.16b, v11.16b, v29.16b
+	WORD $0x3dc02c2c // ldr q12, [x1, #176]
+	WORD $0x4e3d858c // add v12.16b, v12.16b, v29.16b
+	WORD $0x3dc0302d // ldr q13, [x1, #192]
+	WORD $0x4e3d85ad // add v13.16b, v13.16b, v29.16b
+	WORD $0x3dc0342e // ldr q14, [x1, #208]
+	WORD $0x4e3d85ce // add v14.16b, v14.16b, v29.16b
+	WORD $0x3dc0382f // ldr q15, [x1, #224]
+	WORD $0x4e3d85ef // add v15.16b, v15.16b, v29.16b
+	WORD $0x3dc03c30 // ldr q16, [x1, #240]
+	WORD $0x4e3d8610 // add v16.16b, v16.16b, v29.16b
+	WORD $0x3dc04031 // ldr q17, [x1, #256]
+	WORD $0x4e3d8631 // add v17.16b, v17.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4f94e052 // sdot v18.4s, v2.16b, v20.4b[0]
+	WORD $0x4f94e073 // sdot v19.4s, v3.16b, v20.4b[0]
+	WORD $0x4fb4e092 // sdot v18.4s, v4.16b, v20.4b[1]
+	WORD $0x4fb4e0b3 // sdot v19.4s, v5.16b, v20.4b[1]
+	WORD $0x4f94e8d2 // sdot v18.4s, v6.16b, v20.4b[2]
+	WORD $0x4f94e8f3 // sdot v19.4s, v7.16b, v20.4b[2]
+	WORD $0x4fb4e912 // sdot v18.4s, v8.16b, v20.4b[3]
+	WORD $0x4fb4e933 // sdot v19.4s, v9.16b, v20.4b[3]
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4f94e152 // sdot v18.4s, v10.16b, v20.4b[0]
+	WORD $0x4f94e173 // sdot v19.4s, v11.16b, v20.4b[0]
+	WORD $0x4fb4e192 // sdot v18.4s, v12.16b, v20.4b[1]
+	WORD $0x4fb4e1b3 // sdot v19.4s, v13.16b, v20.4b[1]
+	WORD $0x4f94e9d2 // sdot v18.4s, v14.16b, v20.4b[2]
+	WORD $0x4f94e9f3 // sdot v19.4s, v15.16b, v20.4b[2]
+	WORD $0x4fb4ea12 // sdot v18.4s, v16.16b, v20.4b[3]
+	WORD $0x4fb4ea33 // sdot v19.4s, v17.16b, v20.4b[3]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $272, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -13325,7 +18142,7 @@ TEXT ·multiply8By16Minimax2SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -13333,14 +18150,14 @@ l1:
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e404 // movi v4.16b, #0
 	WORD $0x4f00e405 // movi v5.16b, #0
@@ -13374,28 +18191,28 @@ l3:
 	WORD $0x4fa9e967 // sdot v7.4s, v11.16b, v9.4b[3]
 	WORD $0x3dc00028 // ldr q8, [x1, #0]
 	WORD $0x3dc00429 // ldr q9, [x1, #16]
-	WORD $0x3dc0082b // ldr q11, [x1, #32]
-	WORD $0x3dc00c2c // ldr q12, [x1, #48]
-	WORD $0xbd40046a // ldr s10, [x3, #4]
+	WORD $0x3dc0082a // ldr q10, [x1, #32]
+	WORD $0x3dc00c2b // ldr q11, [x1, #48]
+	WORD $0xbd40046c // ldr s12, [x3, #4]
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
 	WORD $0x6e28dc84 // fmul v4.4s, v4.4s, v8.4s
-	WORD $0x4f8a1164 // fmla v4.4s, v11.4s, v10.s[0]
+	WORD $0x4f8c1144 // fmla v4.4s, v10.4s, v12.s[0]
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
-	WORD $0x4f8a1185 // fmla v5.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a1080 // fmla v0.4s, v4.4s, v10.s[0]
-	WORD $0x4f8a10a1 // fmla v1.4s, v5.4s, v10.s[0]
-	WORD $0xbd40446a // ldr s10, [x3, #68]
+	WORD $0x4f8c1165 // fmla v5.4s, v11.4s, v12.s[0]
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x4f8c1080 // fmla v0.4s, v4.4s, v12.s[0]
+	WORD $0x4f8c10a1 // fmla v1.4s, v5.4s, v12.s[0]
+	WORD $0xbd40446c // ldr s12, [x3, #68]
 	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
 	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
+	WORD $0x4f8c1146 // fmla v6.4s, v10.4s, v12.s[0]
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
 	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd404c6a // ldr s10, [x3, #76]
-	WORD $0x4f8a10c2 // fmla v2.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e3 // fmla v3.4s, v7.4s, v10.s[0]
+	WORD $0x4f8c1167 // fmla v7.4s, v11.4s, v12.s[0]
+	WORD $0xbd404c6c // ldr s12, [x3, #76]
+	WORD $0x4f8c10c2 // fmla v2.4s, v6.4s, v12.s[0]
+	WORD $0x4f8c10e3 // fmla v3.4s, v7.4s, v12.s[0]
 	WORD $0x4f00e404 // movi v4.16b, #0
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
@@ -13428,31 +18245,31 @@ l3:
 	WORD $0x4fa9e967 // sdot v7.4s, v11.16b, v9.4b[3]
 	WORD $0x3dc01028 // ldr q8, [x1, #64]
 	WORD $0x3dc01429 // ldr q9, [x1, #80]
-	WORD $0x3dc0182b // ldr q11, [x1, #96]
-	WORD $0x3dc01c2c // ldr q12, [x1, #112]
-	WORD $0xbd40086a // ldr s10, [x3, #8]
+	WORD $0x3dc0182a // ldr q10, [x1, #96]
+	WORD $0x3dc01c2b // ldr q11, [x1, #112]
+	WORD $0xbd40086c // ldr s12, [x3, #8]
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
 	WORD $0x6e28dc84 // fmul v4.4s, v4.4s, v8.4s
-	WORD $0x4f8a1164 // fmla v4.4s, v11.4s, v10.s[0]
+	WORD $0x4f8c1144 // fmla v4.4s, v10.4s, v12.s[0]
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
-	WORD $0x4f8a1185 // fmla v5.4s, v12.4s, v10.s[0]
-	WORD $0xbd400c6a // ldr s10, [x3, #12]
-	WORD $0x4f8a1080 // fmla v0.4s, v4.4s, v10.s[0]
-	WORD $0x4f8a10a1 // fmla v1.4s, v5.4s, v10.s[0]
-	WORD $0xbd40486a // ldr s10, [x3, #72]
+	WORD $0x4f8c1165 // fmla v5.4s, v11.4s, v12.s[0]
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x4f8c1080 // fmla v0.4s, v4.4s, v12.s[0]
+	WORD $0x4f8c10a1 // fmla v1.4s, v5.4s, v12.s[0]
+	WORD $0xbd40486c // ldr s12, [x3, #72]
 	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
 	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x4f8a1166 // fmla v6.4s, v11.4s, v10.s[0]
+	WORD $0x4f8c1146 // fmla v6.4s, v10.4s, v12.s[0]
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
 	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4f8a1187 // fmla v7.4s, v12.4s, v10.s[0]
-	WORD $0xbd404c6a // ldr s10, [x3, #76]
-	WORD $0x4f8a10c2 // fmla v2.4s, v6.4s, v10.s[0]
-	WORD $0x4f8a10e3 // fmla v3.4s, v7.4s, v10.s[0]
+	WORD $0x4f8c1167 // fmla v7.4s, v11.4s, v12.s[0]
+	WORD $0xbd404c6c // ldr s12, [x3, #76]
+	WORD $0x4f8c10c2 // fmla v2.4s, v6.4s, v12.s[0]
+	WORD $0x4f8c10e3 // fmla v3.4s, v7.4s, v12.s[0]
 	ADD $128, R3
 	ADD $384, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc110be // ldr q30, [x5, #1088]
 	WORD $0x4e3ed442 // fadd v2.4s, v2.4s, v30.4s
@@ -13469,7 +18286,7 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $2176, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -13478,7 +18295,7 @@ TEXT ·multiply8By16Minimax4SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -13490,14 +18307,14 @@ l1:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e408 // movi v8.16b, #0
 	WORD $0x4f00e409 // movi v9.16b, #0
@@ -13553,48 +18370,48 @@ l3:
 	WORD $0x4fb3eaaf // sdot v15.4s, v21.16b, v19.4b[3]
 	WORD $0x3dc00030 // ldr q16, [x1, #0]
 	WORD $0x3dc00431 // ldr q17, [x1, #16]
-	WORD $0x3dc00833 // ldr q19, [x1, #32]
-	WORD $0x3dc00c34 // ldr q20, [x1, #48]
-	WORD $0xbd400472 // ldr s18, [x3, #4]
+	WORD $0x3dc00832 // ldr q18, [x1, #32]
+	WORD $0x3dc00c33 // ldr q19, [x1, #48]
+	WORD $0xbd400474 // ldr s20, [x3, #4]
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
 	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
-	WORD $0x4f921268 // fmla v8.4s, v19.4s, v18.s[0]
+	WORD $0x4f941248 // fmla v8.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
 	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0xbd400c72 // ldr s18, [x3, #12]
-	WORD $0x4f921100 // fmla v0.4s, v8.4s, v18.s[0]
-	WORD $0x4f921121 // fmla v1.4s, v9.4s, v18.s[0]
-	WORD $0xbd404472 // ldr s18, [x3, #68]
+	WORD $0x4f941269 // fmla v9.4s, v19.4s, v20.s[0]
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x4f941100 // fmla v0.4s, v8.4s, v20.s[0]
+	WORD $0x4f941121 // fmla v1.4s, v9.4s, v20.s[0]
+	WORD $0xbd404474 // ldr s20, [x3, #68]
 	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
 	WORD $0x6e30dd4a // fmul v10.4s, v10.4s, v16.4s
-	WORD $0x4f92126a // fmla v10.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124a // fmla v10.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
 	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
-	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
-	WORD $0xbd404c72 // ldr s18, [x3, #76]
-	WORD $0x4f921142 // fmla v2.4s, v10.4s, v18.s[0]
-	WORD $0x4f921163 // fmla v3.4s, v11.4s, v18.s[0]
-	WORD $0xbd408472 // ldr s18, [x3, #132]
+	WORD $0x4f94126b // fmla v11.4s, v19.4s, v20.s[0]
+	WORD $0xbd404c74 // ldr s20, [x3, #76]
+	WORD $0x4f941142 // fmla v2.4s, v10.4s, v20.s[0]
+	WORD $0x4f941163 // fmla v3.4s, v11.4s, v20.s[0]
+	WORD $0xbd408474 // ldr s20, [x3, #132]
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e30dd8c // fmul v12.4s, v12.4s, v16.4s
-	WORD $0x4f92126c // fmla v12.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124c // fmla v12.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
-	WORD $0x4f92128d // fmla v13.4s, v20.4s, v18.s[0]
-	WORD $0xbd408c72 // ldr s18, [x3, #140]
-	WORD $0x4f921184 // fmla v4.4s, v12.4s, v18.s[0]
-	WORD $0x4f9211a5 // fmla v5.4s, v13.4s, v18.s[0]
-	WORD $0xbd40c472 // ldr s18, [x3, #196]
+	WORD $0x4f94126d // fmla v13.4s, v19.4s, v20.s[0]
+	WORD $0xbd408c74 // ldr s20, [x3, #140]
+	WORD $0x4f941184 // fmla v4.4s, v12.4s, v20.s[0]
+	WORD $0x4f9411a5 // fmla v5.4s, v13.4s, v20.s[0]
+	WORD $0xbd40c474 // ldr s20, [x3, #196]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e30ddce // fmul v14.4s, v14.4s, v16.4s
-	WORD $0x4f92126e // fmla v14.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124e // fmla v14.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
-	WORD $0x4f92128f // fmla v15.4s, v20.4s, v18.s[0]
-	WORD $0xbd40cc72 // ldr s18, [x3, #204]
-	WORD $0x4f9211c6 // fmla v6.4s, v14.4s, v18.s[0]
-	WORD $0x4f9211e7 // fmla v7.4s, v15.4s, v18.s[0]
+	WORD $0x4f94126f // fmla v15.4s, v19.4s, v20.s[0]
+	WORD $0xbd40cc74 // ldr s20, [x3, #204]
+	WORD $0x4f9411c6 // fmla v6.4s, v14.4s, v20.s[0]
+	WORD $0x4f9411e7 // fmla v7.4s, v15.4s, v20.s[0]
 	WORD $0x4f00e408 // movi v8.16b, #0
 	WORD $0x4f00e409 // movi v9.16b, #0
 	WORD $0x4f00e40a // movi v10.16b, #0
@@ -13649,51 +18466,51 @@ l3:
 	WORD $0x4fb3eaaf // sdot v15.4s, v21.16b, v19.4b[3]
 	WORD $0x3dc01030 // ldr q16, [x1, #64]
 	WORD $0x3dc01431 // ldr q17, [x1, #80]
-	WORD $0x3dc01833 // ldr q19, [x1, #96]
-	WORD $0x3dc01c34 // ldr q20, [x1, #112]
-	WORD $0xbd400872 // ldr s18, [x3, #8]
+	WORD $0x3dc01832 // ldr q18, [x1, #96]
+	WORD $0x3dc01c33 // ldr q19, [x1, #112]
+	WORD $0xbd400874 // ldr s20, [x3, #8]
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
 	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
-	WORD $0x4f921268 // fmla v8.4s, v19.4s, v18.s[0]
+	WORD $0x4f941248 // fmla v8.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
 	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0xbd400c72 // ldr s18, [x3, #12]
-	WORD $0x4f921100 // fmla v0.4s, v8.4s, v18.s[0]
-	WORD $0x4f921121 // fmla v1.4s, v9.4s, v18.s[0]
-	WORD $0xbd404872 // ldr s18, [x3, #72]
+	WORD $0x4f941269 // fmla v9.4s, v19.4s, v20.s[0]
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x4f941100 // fmla v0.4s, v8.4s, v20.s[0]
+	WORD $0x4f941121 // fmla v1.4s, v9.4s, v20.s[0]
+	WORD $0xbd404874 // ldr s20, [x3, #72]
 	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
 	WORD $0x6e30dd4a // fmul v10.4s, v10.4s, v16.4s
-	WORD $0x4f92126a // fmla v10.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124a // fmla v10.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
 	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
-	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
-	WORD $0xbd404c72 // ldr s18, [x3, #76]
-	WORD $0x4f921142 // fmla v2.4s, v10.4s, v18.s[0]
-	WORD $0x4f921163 // fmla v3.4s, v11.4s, v18.s[0]
-	WORD $0xbd408872 // ldr s18, [x3, #136]
+	WORD $0x4f94126b // fmla v11.4s, v19.4s, v20.s[0]
+	WORD $0xbd404c74 // ldr s20, [x3, #76]
+	WORD $0x4f941142 // fmla v2.4s, v10.4s, v20.s[0]
+	WORD $0x4f941163 // fmla v3.4s, v11.4s, v20.s[0]
+	WORD $0xbd408874 // ldr s20, [x3, #136]
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
 	WORD $0x6e30dd8c // fmul v12.4s, v12.4s, v16.4s
-	WORD $0x4f92126c // fmla v12.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124c // fmla v12.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
-	WORD $0x4f92128d // fmla v13.4s, v20.4s, v18.s[0]
-	WORD $0xbd408c72 // ldr s18, [x3, #140]
-	WORD $0x4f921184 // fmla v4.4s, v12.4s, v18.s[0]
-	WORD $0x4f9211a5 // fmla v5.4s, v13.4s, v18.s[0]
-	WORD $0xbd40c872 // ldr s18, [x3, #200]
+	WORD $0x4f94126d // fmla v13.4s, v19.4s, v20.s[0]
+	WORD $0xbd408c74 // ldr s20, [x3, #140]
+	WORD $0x4f941184 // fmla v4.4s, v12.4s, v20.s[0]
+	WORD $0x4f9411a5 // fmla v5.4s, v13.4s, v20.s[0]
+	WORD $0xbd40c874 // ldr s20, [x3, #200]
 	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
 	WORD $0x6e30ddce // fmul v14.4s, v14.4s, v16.4s
-	WORD $0x4f92126e // fmla v14.4s, v19.4s, v18.s[0]
+	WORD $0x4f94124e // fmla v14.4s, v18.4s, v20.s[0]
 	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
 	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
-	WORD $0x4f92128f // fmla v15.4s, v20.4s, v18.s[0]
-	WORD $0xbd40cc72 // ldr s18, [x3, #204]
-	WORD $0x4f9211c6 // fmla v6.4s, v14.4s, v18.s[0]
-	WORD $0x4f9211e7 // fmla v7.4s, v15.4s, v18.s[0]
+	WORD $0x4f94126f // fmla v15.4s, v19.4s, v20.s[0]
+	WORD $0xbd40cc74 // ldr s20, [x3, #204]
+	WORD $0x4f9411c6 // fmla v6.4s, v14.4s, v20.s[0]
+	WORD $0x4f9411e7 // fmla v7.4s, v15.4s, v20.s[0]
 	ADD $256, R3
 	ADD $384, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc330be // ldr q30, [x5, #3264]
 	WORD $0x4e3ed4c6 // fadd v6.4s, v6.4s, v30.4s
@@ -13722,34 +18539,36 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $4352, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream2By16KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $50529027, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $15, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $50529027, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $15, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $32, R7
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -13797,31 +18616,31 @@ l3:
 	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0xfd400842 // ldr d2, [x2, #16]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400c43 // ldr d3, [x2, #24]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400c46 // ldr d6, [x2, #24]
-	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
-	WORD $0xbd404027 // ldr s7, [x1, #64]
+	WORD $0xbd404026 // ldr s6, [x1, #64]
+	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
+	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
+	WORD $0xbd404427 // ldr s7, [x1, #68]
 	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
 	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
 	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
 	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
 	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd404428 // ldr s8, [x1, #68]
-	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
-	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
-	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
-	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
 	WORD $0xbd400462 // ldr s2, [x3, #4]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
 	WORD $0xbd400c62 // ldr s2, [x3, #12]
 	WORD $0x3dc000a3 // ldr q3, [x5, #0]
 	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
@@ -13876,31 +18695,31 @@ l3:
 	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0xfd400842 // ldr d2, [x2, #16]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400c43 // ldr d3, [x2, #24]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400c46 // ldr d6, [x2, #24]
-	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
-	WORD $0xbd404827 // ldr s7, [x1, #72]
+	WORD $0xbd404826 // ldr s6, [x1, #72]
+	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
+	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
+	WORD $0xbd404c27 // ldr s7, [x1, #76]
 	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
 	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
 	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
 	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
 	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd404c28 // ldr s8, [x1, #76]
-	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
-	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
-	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
-	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
 	WORD $0xbd400862 // ldr s2, [x3, #8]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
 	WORD $0xbd400c62 // ldr s2, [x3, #12]
 	WORD $0x3dc000a3 // ldr q3, [x5, #0]
 	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
@@ -13912,14 +18731,231 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $80, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows2By16KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $15, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $50529027, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404022 // ldr s2, [x1, #64]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e3d1c42 // and v2.16b, v2.16b, v29.16b
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd404423 // ldr s3, [x1, #68]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0xfd400840 // ldr d0, [x2, #16]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400c41 // ldr d1, [x2, #24]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404024 // ldr s4, [x1, #64]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x6f3c0484 // ushr v4.4s, v4.4s, #4
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0xbd404425 // ldr s5, [x1, #68]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1f80 // and v0.16b, v28.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1f81 // and v1.16b, v28.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0e07c6 // ushr v6.16b, v30.16b, #2
+	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
+	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0a07cb // ushr v11.16b, v30.16b, #6
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc0086e // ldr q14, [x3, #32]
+	WORD $0x4f8ee00c // sdot v12.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee02d // sdot v13.4s, v1.16b, v14.4b[0]
+	WORD $0x4faee0cc // sdot v12.4s, v6.16b, v14.4b[1]
+	WORD $0x4faee0ed // sdot v13.4s, v7.16b, v14.4b[1]
+	WORD $0x4f8ee90c // sdot v12.4s, v8.16b, v14.4b[2]
+	WORD $0x4f8ee92d // sdot v13.4s, v9.16b, v14.4b[2]
+	WORD $0x4faee94c // sdot v12.4s, v10.16b, v14.4b[3]
+	WORD $0x4faee96d // sdot v13.4s, v11.16b, v14.4b[3]
+	WORD $0xbd40046e // ldr s14, [x3, #4]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e22dd8c // fmul v12.4s, v12.4s, v2.4s
+	WORD $0x4f8e108c // fmla v12.4s, v4.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x6e23ddad // fmul v13.4s, v13.4s, v3.4s
+	WORD $0x4f8e10ad // fmla v13.4s, v5.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404822 // ldr s2, [x1, #72]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e3d1c42 // and v2.16b, v2.16b, v29.16b
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd404c23 // ldr s3, [x1, #76]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0xfd400840 // ldr d0, [x2, #16]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400c41 // ldr d1, [x2, #24]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404824 // ldr s4, [x1, #72]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x6f3c0484 // ushr v4.4s, v4.4s, #4
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0xbd404c25 // ldr s5, [x1, #76]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1f80 // and v0.16b, v28.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1f81 // and v1.16b, v28.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0e07c6 // ushr v6.16b, v30.16b, #2
+	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
+	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0a07cb // ushr v11.16b, v30.16b, #6
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l5:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc00c6e // ldr q14, [x3, #48]
+	WORD $0x4f8ee00c // sdot v12.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee02d // sdot v13.4s, v1.16b, v14.4b[0]
+	WORD $0x4faee0cc // sdot v12.4s, v6.16b, v14.4b[1]
+	WORD $0x4faee0ed // sdot v13.4s, v7.16b, v14.4b[1]
+	WORD $0x4f8ee90c // sdot v12.4s, v8.16b, v14.4b[2]
+	WORD $0x4f8ee92d // sdot v13.4s, v9.16b, v14.4b[2]
+	WORD $0x4faee94c // sdot v12.4s, v10.16b, v14.4b[3]
+	WORD $0x4faee96d // sdot v13.4s, v11.16b, v14.4b[3]
+	WORD $0xbd40086e // ldr s14, [x3, #8]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e22dd8c // fmul v12.4s, v12.4s, v2.4s
+	WORD $0x4f8e108c // fmla v12.4s, v4.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x6e23ddad // fmul v13.4s, v13.4s, v3.4s
+	WORD $0x4f8e10ad // fmla v13.4s, v5.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l5
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $80, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -13928,7 +18964,7 @@ TEXT ·multiply8By16x2SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -13936,14 +18972,14 @@ l1:
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e404 // movi v4.16b, #0
 	WORD $0x4f00e405 // movi v5.16b, #0
@@ -14039,7 +19075,7 @@ l3:
 	WORD $0x4f8a10e3 // fmla v3.4s, v7.4s, v10.s[0]
 	ADD $128, R3
 	ADD $320, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc110be // ldr q30, [x5, #1088]
 	WORD $0x4e3ed442 // fadd v2.4s, v2.4s, v30.4s
@@ -14056,7 +19092,7 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $2176, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
@@ -14065,7 +19101,7 @@ TEXT ·multiply8By16x4SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD arguments_a(R0), R4
 	MOVD arguments_out(R0), R5
 	MOVD arguments_ahead(R0), R6
-	MOVD arguments_strips(R0), R10
+	MOVD arguments_strips(R0), R12
 l1:
 	MOVD arguments_w(R0), R1
 	MOVD R4, R3
@@ -14077,14 +19113,14 @@ l1:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD arguments_blocks(R0), R11
+	MOVD arguments_blocks(R0), R13
 l2:
-	MOVD arguments_aheadCount(R0), R12
+	MOVD arguments_aheadCount(R0), R14
 l3:
 	WORD $0xf98000c2 // prfm pldl2keep, [x6, #0]
 	MOVD arguments_aheadStep(R0), R27
 	ADD R27, R6, R6
-	SUBS $1, R12
+	SUBS $1, R14
 	BNE l3
 	WORD $0x4f00e408 // movi v8.16b, #0
 	WORD $0x4f00e409 // movi v9.16b, #0
@@ -14252,7 +19288,7 @@ l3:
 	WORD $0x4f9211e7 // fmla v7.4s, v15.4s, v18.s[0]
 	ADD $256, R3
 	ADD $320, R1
-	SUBS $1, R11
+	SUBS $1, R13
 	BNE l2
 	WORD $0x3dc330be // ldr q30, [x5, #3264]
 	WORD $0x4e3ed4c6 // fadd v6.4s, v6.4s, v30.4s
@@ -14281,38 +19317,40 @@ l3:
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R4, R4
 	ADD $4352, R5
-	SUBS $1, R10
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream3By16KSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $117901063, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3229614080, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $67372036, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVD $101058054, R9
-	WORD $0x4e040d3a // dup v26.4s, w9
+	MOVD $117901063, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3229614080, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $67372036, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $101058054, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $16, R7
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -14449,40 +19487,237 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $112, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows3By16KSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $117901063, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3229614080, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $67372036, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $101058054, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $16, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd406022 // ldr s2, [x1, #96]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd406423 // ldr s3, [x1, #100]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0d07c8 // ushr v8.16b, v30.16b, #3
+	WORD $0x4e3d1d08 // and v8.16b, v8.16b, v29.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0d07c9 // ushr v9.16b, v30.16b, #3
+	WORD $0x4e3d1d29 // and v9.16b, v9.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc0086c // ldr q12, [x3, #32]
+	WORD $0x4f8ce00a // sdot v10.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce02b // sdot v11.4s, v1.16b, v12.4b[0]
+	WORD $0x4face08a // sdot v10.4s, v4.16b, v12.4b[1]
+	WORD $0x4face0ab // sdot v11.4s, v5.16b, v12.4b[1]
+	WORD $0x4f8ce8ca // sdot v10.4s, v6.16b, v12.4b[2]
+	WORD $0x4f8ce8eb // sdot v11.4s, v7.16b, v12.4b[2]
+	WORD $0x4face90a // sdot v10.4s, v8.16b, v12.4b[3]
+	WORD $0x4face92b // sdot v11.4s, v9.16b, v12.4b[3]
+	WORD $0xbd40046c // ldr s12, [x3, #4]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd406822 // ldr s2, [x1, #104]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd406c23 // ldr s3, [x1, #108]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0a07c6 // ushr v6.16b, v30.16b, #6
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
+	WORD $0x4ea81cc6 // orr v6.16b, v6.16b, v8.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0a07c7 // ushr v7.16b, v30.16b, #6
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
+	WORD $0x4ea81ce7 // orr v7.16b, v7.16b, v8.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0907c8 // ushr v8.16b, v30.16b, #7
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0b07ca // ushr v10.16b, v30.16b, #5
+	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
+	WORD $0x4eaa1d08 // orr v8.16b, v8.16b, v10.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0907c9 // ushr v9.16b, v30.16b, #7
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0b07ca // ushr v10.16b, v30.16b, #5
+	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
+	WORD $0x4eaa1d29 // orr v9.16b, v9.16b, v10.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l5:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc00c6c // ldr q12, [x3, #48]
+	WORD $0x4f8ce00a // sdot v10.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce02b // sdot v11.4s, v1.16b, v12.4b[0]
+	WORD $0x4face08a // sdot v10.4s, v4.16b, v12.4b[1]
+	WORD $0x4face0ab // sdot v11.4s, v5.16b, v12.4b[1]
+	WORD $0x4f8ce8ca // sdot v10.4s, v6.16b, v12.4b[2]
+	WORD $0x4f8ce8eb // sdot v11.4s, v7.16b, v12.4b[2]
+	WORD $0x4face90a // sdot v10.4s, v8.16b, v12.4b[3]
+	WORD $0x4face92b // sdot v11.4s, v9.16b, v12.4b[3]
+	WORD $0xbd40086c // ldr s12, [x3, #8]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l5
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $112, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By32KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $32, R7
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -14549,27 +19784,27 @@ l3:
 	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0xfd400842 // ldr d2, [x2, #16]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400c43 // ldr d3, [x2, #24]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400c46 // ldr d6, [x2, #24]
-	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
-	WORD $0xbd408827 // ldr s7, [x1, #136]
+	WORD $0xbd408826 // ldr s6, [x1, #136]
+	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
+	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
+	WORD $0xbd408c27 // ldr s7, [x1, #140]
 	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
 	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
 	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd408c28 // ldr s8, [x1, #140]
-	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
-	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
 	WORD $0xbd400062 // ldr s2, [x3, #0]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
 	WORD $0xbd400c62 // ldr s2, [x3, #12]
 	WORD $0x3dc000a3 // ldr q3, [x5, #0]
 	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
@@ -14581,48 +19816,194 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $144, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd408022 // ldr s2, [x1, #128]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd408423 // ldr s3, [x1, #132]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0xfd400840 // ldr d0, [x2, #16]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400c41 // ldr d1, [x2, #24]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd408824 // ldr s4, [x1, #136]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0xbd408c25 // ldr s5, [x1, #140]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fac // and v12.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fad // and v13.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07ce // ushr v14.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cf // ushr v15.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fb0 // and v16.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fb1 // and v17.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d3 // ushr v19.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x3dc00876 // ldr q22, [x3, #32]
+	WORD $0x4f96e014 // sdot v20.4s, v0.16b, v22.4b[0]
+	WORD $0x4f96e035 // sdot v21.4s, v1.16b, v22.4b[0]
+	WORD $0x4fb6e0d4 // sdot v20.4s, v6.16b, v22.4b[1]
+	WORD $0x4fb6e0f5 // sdot v21.4s, v7.16b, v22.4b[1]
+	WORD $0x4f96e914 // sdot v20.4s, v8.16b, v22.4b[2]
+	WORD $0x4f96e935 // sdot v21.4s, v9.16b, v22.4b[2]
+	WORD $0x4fb6e954 // sdot v20.4s, v10.16b, v22.4b[3]
+	WORD $0x4fb6e975 // sdot v21.4s, v11.16b, v22.4b[3]
+	WORD $0x3dc00c76 // ldr q22, [x3, #48]
+	WORD $0x4f96e194 // sdot v20.4s, v12.16b, v22.4b[0]
+	WORD $0x4f96e1b5 // sdot v21.4s, v13.16b, v22.4b[0]
+	WORD $0x4fb6e1d4 // sdot v20.4s, v14.16b, v22.4b[1]
+	WORD $0x4fb6e1f5 // sdot v21.4s, v15.16b, v22.4b[1]
+	WORD $0x4f96ea14 // sdot v20.4s, v16.16b, v22.4b[2]
+	WORD $0x4f96ea35 // sdot v21.4s, v17.16b, v22.4b[2]
+	WORD $0x4fb6ea54 // sdot v20.4s, v18.16b, v22.4b[3]
+	WORD $0x4fb6ea75 // sdot v21.4s, v19.16b, v22.4b[3]
+	WORD $0xbd400076 // ldr s22, [x3, #0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e22de94 // fmul v20.4s, v20.4s, v2.4s
+	WORD $0x4f961094 // fmla v20.4s, v4.4s, v22.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e23deb5 // fmul v21.4s, v21.4s, v3.4s
+	WORD $0x4f9610b5 // fmla v21.4s, v5.4s, v22.s[0]
+	WORD $0xbd400c76 // ldr s22, [x3, #12]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
+	WORD $0x3d8000b7 // str q23, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
+	WORD $0x3d8004b7 // str q23, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $144, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream5By32KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $522133279, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $404232216, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $235802126, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVD $269488144, R9
-	WORD $0x4e040d3a // dup v26.4s, w9
-	MOVD $471604252, R9
-	WORD $0x4e040d39 // dup v25.4s, w9
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $32, R7
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -14721,27 +20102,27 @@ l3:
 	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
 	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0xfd400842 // ldr d2, [x2, #16]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400c43 // ldr d3, [x2, #24]
 	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400c46 // ldr d6, [x2, #24]
-	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
-	WORD $0xbd40a827 // ldr s7, [x1, #168]
+	WORD $0xbd40a826 // ldr s6, [x1, #168]
+	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
+	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
+	WORD $0xbd40ac27 // ldr s7, [x1, #172]
 	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
 	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
 	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
 	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd40ac28 // ldr s8, [x1, #172]
-	WORD $0x0f08a508 // sxtl v8.8h, v8.8b
-	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e26dd08 // fmul v8.4s, v8.4s, v6.4s
 	WORD $0xbd400062 // ldr s2, [x3, #0]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210e0 // fmla v0.4s, v7.4s, v2.s[0]
+	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f821101 // fmla v1.4s, v8.4s, v2.s[0]
+	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
 	WORD $0xbd400c62 // ldr s2, [x3, #12]
 	WORD $0x3dc000a3 // ldr q3, [x5, #0]
 	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
@@ -14753,47 +20134,233 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $176, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows5By32KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $522133279, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $404232216, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $235802126, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $269488144, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD $471604252, R11
+	WORD $0x4e040d79 // dup v25.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd40a022 // ldr s2, [x1, #160]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd40a423 // ldr s3, [x1, #164]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0xfd400840 // ldr d0, [x2, #16]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400c41 // ldr d1, [x2, #24]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd40a824 // ldr s4, [x1, #168]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0xbd40ac25 // ldr s5, [x1, #172]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fab // and v11.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fac // and v12.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fad // and v13.16b, v29.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0b07ce // ushr v14.16b, v30.16b, #5
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0e07d0 // ushr v16.16b, v30.16b, #2
+	WORD $0x4e3c1e10 // and v16.16b, v16.16b, v28.16b
+	WORD $0x4eb01dce // orr v14.16b, v14.16b, v16.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0b07cf // ushr v15.16b, v30.16b, #5
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0e07d0 // ushr v16.16b, v30.16b, #2
+	WORD $0x4e3c1e10 // and v16.16b, v16.16b, v28.16b
+	WORD $0x4eb01def // orr v15.16b, v15.16b, v16.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0907d0 // ushr v16.16b, v30.16b, #7
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x4e3b1e52 // and v18.16b, v18.16b, v27.16b
+	WORD $0x4eb21e10 // orr v16.16b, v16.16b, v18.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0f07d2 // ushr v18.16b, v30.16b, #1
+	WORD $0x4e3a1e52 // and v18.16b, v18.16b, v26.16b
+	WORD $0x4eb21e10 // orr v16.16b, v16.16b, v18.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0907d1 // ushr v17.16b, v30.16b, #7
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x4e3b1e52 // and v18.16b, v18.16b, v27.16b
+	WORD $0x4eb21e31 // orr v17.16b, v17.16b, v18.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0f07d2 // ushr v18.16b, v30.16b, #1
+	WORD $0x4e3a1e52 // and v18.16b, v18.16b, v26.16b
+	WORD $0x4eb21e31 // orr v17.16b, v17.16b, v18.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0a07d2 // ushr v18.16b, v30.16b, #6
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0d07d4 // ushr v20.16b, v30.16b, #3
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4eb41e52 // orr v18.16b, v18.16b, v20.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0a07d3 // ushr v19.16b, v30.16b, #6
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0d07d4 // ushr v20.16b, v30.16b, #3
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4eb41e73 // orr v19.16b, v19.16b, v20.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x3dc00876 // ldr q22, [x3, #32]
+	WORD $0x4f96e014 // sdot v20.4s, v0.16b, v22.4b[0]
+	WORD $0x4f96e035 // sdot v21.4s, v1.16b, v22.4b[0]
+	WORD $0x4fb6e0d4 // sdot v20.4s, v6.16b, v22.4b[1]
+	WORD $0x4fb6e0f5 // sdot v21.4s, v7.16b, v22.4b[1]
+	WORD $0x4f96e914 // sdot v20.4s, v8.16b, v22.4b[2]
+	WORD $0x4f96e935 // sdot v21.4s, v9.16b, v22.4b[2]
+	WORD $0x4fb6e954 // sdot v20.4s, v10.16b, v22.4b[3]
+	WORD $0x4fb6e975 // sdot v21.4s, v11.16b, v22.4b[3]
+	WORD $0x3dc00c76 // ldr q22, [x3, #48]
+	WORD $0x4f96e194 // sdot v20.4s, v12.16b, v22.4b[0]
+	WORD $0x4f96e1b5 // sdot v21.4s, v13.16b, v22.4b[0]
+	WORD $0x4fb6e1d4 // sdot v20.4s, v14.16b, v22.4b[1]
+	WORD $0x4fb6e1f5 // sdot v21.4s, v15.16b, v22.4b[1]
+	WORD $0x4f96ea14 // sdot v20.4s, v16.16b, v22.4b[2]
+	WORD $0x4f96ea35 // sdot v21.4s, v17.16b, v22.4b[2]
+	WORD $0x4fb6ea54 // sdot v20.4s, v18.16b, v22.4b[3]
+	WORD $0x4fb6ea75 // sdot v21.4s, v19.16b, v22.4b[3]
+	WORD $0xbd400076 // ldr s22, [x3, #0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e22de94 // fmul v20.4s, v20.4s, v2.4s
+	WORD $0x4f961094 // fmla v20.4s, v4.4s, v22.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e23deb5 // fmul v21.4s, v21.4s, v3.4s
+	WORD $0x4f9610b5 // fmla v21.4s, v5.4s, v22.s[0]
+	WORD $0xbd400c76 // ldr s22, [x3, #12]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
+	WORD $0x3d8000b7 // str q23, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
+	WORD $0x3d8004b7 // str q23, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $176, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream6By16KSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $1061109567, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3254779904, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
-	MOVD $202116108, R9
-	WORD $0x4e040d3b // dup v27.4s, w9
-	MOVD $808464432, R9
-	WORD $0x4e040d3a // dup v26.4s, w9
+	MOVD $1061109567, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3254779904, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $202116108, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $808464432, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $16, R7
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -14940,39 +20507,248 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $208, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows6By16KSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $1061109567, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3254779904, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $202116108, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $808464432, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $16, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd40c022 // ldr s2, [x1, #192]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd40c423 // ldr s3, [x1, #196]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc0086c // ldr q12, [x3, #32]
+	WORD $0x4f8ce00a // sdot v10.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce02b // sdot v11.4s, v1.16b, v12.4b[0]
+	WORD $0x4face08a // sdot v10.4s, v4.16b, v12.4b[1]
+	WORD $0x4face0ab // sdot v11.4s, v5.16b, v12.4b[1]
+	WORD $0x4f8ce8ca // sdot v10.4s, v6.16b, v12.4b[2]
+	WORD $0x4f8ce8eb // sdot v11.4s, v7.16b, v12.4b[2]
+	WORD $0x4face90a // sdot v10.4s, v8.16b, v12.4b[3]
+	WORD $0x4face92b // sdot v11.4s, v9.16b, v12.4b[3]
+	WORD $0xbd40046c // ldr s12, [x3, #4]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd40c822 // ldr s2, [x1, #200]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd40cc23 // ldr s3, [x1, #204]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0a07c6 // ushr v6.16b, v30.16b, #6
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
+	WORD $0x4ea81cc6 // orr v6.16b, v6.16b, v8.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0e07c8 // ushr v8.16b, v30.16b, #2
+	WORD $0x4e3a1d08 // and v8.16b, v8.16b, v26.16b
+	WORD $0x4ea81cc6 // orr v6.16b, v6.16b, v8.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0a07c7 // ushr v7.16b, v30.16b, #6
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
+	WORD $0x4ea81ce7 // orr v7.16b, v7.16b, v8.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0e07c8 // ushr v8.16b, v30.16b, #2
+	WORD $0x4e3a1d08 // and v8.16b, v8.16b, v26.16b
+	WORD $0x4ea81ce7 // orr v7.16b, v7.16b, v8.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0a07c8 // ushr v8.16b, v30.16b, #6
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x4e3b1d4a // and v10.16b, v10.16b, v27.16b
+	WORD $0x4eaa1d08 // orr v8.16b, v8.16b, v10.16b
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x6f0e07ca // ushr v10.16b, v30.16b, #2
+	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
+	WORD $0x4eaa1d08 // orr v8.16b, v8.16b, v10.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0a07c9 // ushr v9.16b, v30.16b, #6
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x4e3b1d4a // and v10.16b, v10.16b, v27.16b
+	WORD $0x4eaa1d29 // orr v9.16b, v9.16b, v10.16b
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x6f0e07ca // ushr v10.16b, v30.16b, #2
+	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
+	WORD $0x4eaa1d29 // orr v9.16b, v9.16b, v10.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l5:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc00c6c // ldr q12, [x3, #48]
+	WORD $0x4f8ce00a // sdot v10.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce02b // sdot v11.4s, v1.16b, v12.4b[0]
+	WORD $0x4face08a // sdot v10.4s, v4.16b, v12.4b[1]
+	WORD $0x4face0ab // sdot v11.4s, v5.16b, v12.4b[1]
+	WORD $0x4f8ce8ca // sdot v10.4s, v6.16b, v12.4b[2]
+	WORD $0x4f8ce8eb // sdot v11.4s, v7.16b, v12.4b[2]
+	WORD $0x4face90a // sdot v10.4s, v8.16b, v12.4b[3]
+	WORD $0x4face92b // sdot v11.4s, v9.16b, v12.4b[3]
+	WORD $0xbd40086c // ldr s12, [x3, #8]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l5
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $208, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By32NonlinearSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $-654466911485192063, R9
-	WORD $0x4e081d3d // ins v29.d[0], x9
-	MOVD $8167635493787864321, R9
-	WORD $0x4e181d3d // ins v29.d[1], x9
-	MOVD $252645135, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $-654466911485192063, R11
+	WORD $0x4e081d7d // ins v29.d[0], x11
+	MOVD $8167635493787864321, R11
+	WORD $0x4e181d7d // ins v29.d[1], x11
+	MOVD $252645135, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0043e // ldr q30, [x1, #16]
@@ -15058,42 +20834,172 @@ l2:
 	WORD $0x3d8004a5 // str q5, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $144, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32NonlinearSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $-654466911485192063, R11
+	WORD $0x4e081d7d // ins v29.d[0], x11
+	MOVD $8167635493787864321, R11
+	WORD $0x4e181d7d // ins v29.d[1], x11
+	MOVD $252645135, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1f82 // and v2.16b, v28.16b, v30.16b
+	WORD $0x4e0203a2 // tbl v2.16b, {v29.16b}, v2.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
+	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1f86 // and v6.16b, v28.16b, v30.16b
+	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1f87 // and v7.16b, v28.16b, v30.16b
+	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x4e0903a9 // tbl v9.16b, {v29.16b}, v9.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1f8a // and v10.16b, v28.16b, v30.16b
+	WORD $0x4e0a03aa // tbl v10.16b, {v29.16b}, v10.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1f8b // and v11.16b, v28.16b, v30.16b
+	WORD $0x4e0b03ab // tbl v11.16b, {v29.16b}, v11.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
+	WORD $0x4e0c03ac // tbl v12.16b, {v29.16b}, v12.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07cd // ushr v13.16b, v30.16b, #4
+	WORD $0x4e0d03ad // tbl v13.16b, {v29.16b}, v13.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1f8e // and v14.16b, v28.16b, v30.16b
+	WORD $0x4e0e03ae // tbl v14.16b, {v29.16b}, v14.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1f8f // and v15.16b, v28.16b, v30.16b
+	WORD $0x4e0f03af // tbl v15.16b, {v29.16b}, v15.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x4e1003b0 // tbl v16.16b, {v29.16b}, v16.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07d1 // ushr v17.16b, v30.16b, #4
+	WORD $0x4e1103b1 // tbl v17.16b, {v29.16b}, v17.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4f94e052 // sdot v18.4s, v2.16b, v20.4b[0]
+	WORD $0x4f94e073 // sdot v19.4s, v3.16b, v20.4b[0]
+	WORD $0x4fb4e092 // sdot v18.4s, v4.16b, v20.4b[1]
+	WORD $0x4fb4e0b3 // sdot v19.4s, v5.16b, v20.4b[1]
+	WORD $0x4f94e8d2 // sdot v18.4s, v6.16b, v20.4b[2]
+	WORD $0x4f94e8f3 // sdot v19.4s, v7.16b, v20.4b[2]
+	WORD $0x4fb4e912 // sdot v18.4s, v8.16b, v20.4b[3]
+	WORD $0x4fb4e933 // sdot v19.4s, v9.16b, v20.4b[3]
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4f94e152 // sdot v18.4s, v10.16b, v20.4b[0]
+	WORD $0x4f94e173 // sdot v19.4s, v11.16b, v20.4b[0]
+	WORD $0x4fb4e192 // sdot v18.4s, v12.16b, v20.4b[1]
+	WORD $0x4fb4e1b3 // sdot v19.4s, v13.16b, v20.4b[1]
+	WORD $0x4f94e9d2 // sdot v18.4s, v14.16b, v20.4b[2]
+	WORD $0x4f94e9f3 // sdot v19.4s, v15.16b, v20.4b[2]
+	WORD $0x4fb4ea12 // sdot v18.4s, v16.16b, v20.4b[3]
+	WORD $0x4fb4ea33 // sdot v19.4s, v17.16b, v20.4b[3]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $144, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By32KNonlinearSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $-654466911485192063, R9
-	WORD $0x4e081d3d // ins v29.d[0], x9
-	MOVD $8167635493787864321, R9
-	WORD $0x4e181d3d // ins v29.d[1], x9
-	MOVD $252645135, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $-654466911485192063, R11
+	WORD $0x4e081d7d // ins v29.d[0], x11
+	MOVD $8167635493787864321, R11
+	WORD $0x4e181d7d // ins v29.d[1], x11
+	MOVD $252645135, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $16, R7
-	MOVD $8, R11
+	MOVD $8, R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -15191,37 +21097,186 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $136, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32KNonlinearSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $-654466911485192063, R11
+	WORD $0x4e081d7d // ins v29.d[0], x11
+	MOVD $8167635493787864321, R11
+	WORD $0x4e181d7d // ins v29.d[1], x11
+	MOVD $252645135, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $16, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd408022 // ldr s2, [x1, #128]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd408423 // ldr s3, [x1, #132]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1f80 // and v0.16b, v28.16b, v30.16b
+	WORD $0x4e0003a0 // tbl v0.16b, {v29.16b}, v0.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1f81 // and v1.16b, v28.16b, v30.16b
+	WORD $0x4e0103a1 // tbl v1.16b, {v29.16b}, v1.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e0503a5 // tbl v5.16b, {v29.16b}, v5.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1f86 // and v6.16b, v28.16b, v30.16b
+	WORD $0x4e0603a6 // tbl v6.16b, {v29.16b}, v6.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1f87 // and v7.16b, v28.16b, v30.16b
+	WORD $0x4e0703a7 // tbl v7.16b, {v29.16b}, v7.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e0803a8 // tbl v8.16b, {v29.16b}, v8.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x4e0903a9 // tbl v9.16b, {v29.16b}, v9.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1f8a // and v10.16b, v28.16b, v30.16b
+	WORD $0x4e0a03aa // tbl v10.16b, {v29.16b}, v10.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1f8b // and v11.16b, v28.16b, v30.16b
+	WORD $0x4e0b03ab // tbl v11.16b, {v29.16b}, v11.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
+	WORD $0x4e0c03ac // tbl v12.16b, {v29.16b}, v12.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cd // ushr v13.16b, v30.16b, #4
+	WORD $0x4e0d03ad // tbl v13.16b, {v29.16b}, v13.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1f8e // and v14.16b, v28.16b, v30.16b
+	WORD $0x4e0e03ae // tbl v14.16b, {v29.16b}, v14.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1f8f // and v15.16b, v28.16b, v30.16b
+	WORD $0x4e0f03af // tbl v15.16b, {v29.16b}, v15.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x4e1003b0 // tbl v16.16b, {v29.16b}, v16.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d1 // ushr v17.16b, v30.16b, #4
+	WORD $0x4e1103b1 // tbl v17.16b, {v29.16b}, v17.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4f94e012 // sdot v18.4s, v0.16b, v20.4b[0]
+	WORD $0x4f94e033 // sdot v19.4s, v1.16b, v20.4b[0]
+	WORD $0x4fb4e092 // sdot v18.4s, v4.16b, v20.4b[1]
+	WORD $0x4fb4e0b3 // sdot v19.4s, v5.16b, v20.4b[1]
+	WORD $0x4f94e8d2 // sdot v18.4s, v6.16b, v20.4b[2]
+	WORD $0x4f94e8f3 // sdot v19.4s, v7.16b, v20.4b[2]
+	WORD $0x4fb4e912 // sdot v18.4s, v8.16b, v20.4b[3]
+	WORD $0x4fb4e933 // sdot v19.4s, v9.16b, v20.4b[3]
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4f94e152 // sdot v18.4s, v10.16b, v20.4b[0]
+	WORD $0x4f94e173 // sdot v19.4s, v11.16b, v20.4b[0]
+	WORD $0x4fb4e192 // sdot v18.4s, v12.16b, v20.4b[1]
+	WORD $0x4fb4e1b3 // sdot v19.4s, v13.16b, v20.4b[1]
+	WORD $0x4f94e9d2 // sdot v18.4s, v14.16b, v20.4b[2]
+	WORD $0x4f94e9f3 // sdot v19.4s, v15.16b, v20.4b[2]
+	WORD $0x4fb4ea12 // sdot v18.4s, v16.16b, v20.4b[3]
+	WORD $0x4fb4ea33 // sdot v19.4s, v17.16b, v20.4b[3]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e22de52 // fmul v18.4s, v18.4s, v2.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e23de73 // fmul v19.4s, v19.4s, v3.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $136, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By16UniformSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3238002688, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
@@ -15310,36 +21365,175 @@ l2:
 	WORD $0x3d8004a5 // str q5, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $192, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By16UniformSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0x3dc00020 // ldr q0, [x1, #0]
+	WORD $0x3dc00421 // ldr q1, [x1, #16]
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc0086c // ldr q12, [x3, #32]
+	WORD $0x4f8ce04a // sdot v10.4s, v2.16b, v12.4b[0]
+	WORD $0x4f8ce06b // sdot v11.4s, v3.16b, v12.4b[0]
+	WORD $0x4face08a // sdot v10.4s, v4.16b, v12.4b[1]
+	WORD $0x4face0ab // sdot v11.4s, v5.16b, v12.4b[1]
+	WORD $0x4f8ce8ca // sdot v10.4s, v6.16b, v12.4b[2]
+	WORD $0x4f8ce8eb // sdot v11.4s, v7.16b, v12.4b[2]
+	WORD $0x4face90a // sdot v10.4s, v8.16b, v12.4b[3]
+	WORD $0x4face92b // sdot v11.4s, v9.16b, v12.4b[3]
+	WORD $0xbd40046c // ldr s12, [x3, #4]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e20dd4a // fmul v10.4s, v10.4s, v0.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e21dd6b // fmul v11.4s, v11.4s, v1.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	WORD $0x3dc00820 // ldr q0, [x1, #32]
+	WORD $0x3dc00c21 // ldr q1, [x1, #48]
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l4:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc00c6c // ldr q12, [x3, #48]
+	WORD $0x4f8ce04a // sdot v10.4s, v2.16b, v12.4b[0]
+	WORD $0x4f8ce06b // sdot v11.4s, v3.16b, v12.4b[0]
+	WORD $0x4face08a // sdot v10.4s, v4.16b, v12.4b[1]
+	WORD $0x4face0ab // sdot v11.4s, v5.16b, v12.4b[1]
+	WORD $0x4f8ce8ca // sdot v10.4s, v6.16b, v12.4b[2]
+	WORD $0x4f8ce8eb // sdot v11.4s, v7.16b, v12.4b[2]
+	WORD $0x4face90a // sdot v10.4s, v8.16b, v12.4b[3]
+	WORD $0x4face92b // sdot v11.4s, v9.16b, v12.4b[3]
+	WORD $0xbd40086c // ldr s12, [x3, #8]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e20dd4a // fmul v10.4s, v10.4s, v0.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e21dd6b // fmul v11.4s, v11.4s, v1.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $192, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By16UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3238002688, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
@@ -15369,23 +21563,23 @@ l2:
 	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x3dc00825 // ldr q5, [x1, #32]
-	WORD $0x3dc00c26 // ldr q6, [x1, #48]
-	WORD $0xbd400464 // ldr s4, [x3, #4]
+	WORD $0x3dc00824 // ldr q4, [x1, #32]
+	WORD $0x3dc00c25 // ldr q5, [x1, #48]
+	WORD $0xbd400466 // ldr s6, [x3, #4]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x4f861380 // fmla v0.4s, v28.4s, v6.s[0]
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x4f861381 // fmla v1.4s, v28.4s, v6.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
@@ -15416,59 +21610,207 @@ l2:
 	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
 	WORD $0x3dc01022 // ldr q2, [x1, #64]
 	WORD $0x3dc01423 // ldr q3, [x1, #80]
-	WORD $0x3dc01825 // ldr q5, [x1, #96]
-	WORD $0x3dc01c26 // ldr q6, [x1, #112]
-	WORD $0xbd400864 // ldr s4, [x3, #8]
+	WORD $0x3dc01824 // ldr q4, [x1, #96]
+	WORD $0x3dc01c25 // ldr q5, [x1, #112]
+	WORD $0xbd400866 // ldr s6, [x3, #8]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x4f861380 // fmla v0.4s, v28.4s, v6.s[0]
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x4f861381 // fmla v1.4s, v28.4s, v6.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $256, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By16UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0x3dc00020 // ldr q0, [x1, #0]
+	WORD $0x3dc00421 // ldr q1, [x1, #16]
+	WORD $0x3dc00822 // ldr q2, [x1, #32]
+	WORD $0x3dc00c23 // ldr q3, [x1, #48]
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0283e // ldr q30, [x1, #160]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x3dc02c3e // ldr q30, [x1, #176]
+	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc0086e // ldr q14, [x3, #32]
+	WORD $0x4f8ee08c // sdot v12.4s, v4.16b, v14.4b[0]
+	WORD $0x4f8ee0ad // sdot v13.4s, v5.16b, v14.4b[0]
+	WORD $0x4faee0cc // sdot v12.4s, v6.16b, v14.4b[1]
+	WORD $0x4faee0ed // sdot v13.4s, v7.16b, v14.4b[1]
+	WORD $0x4f8ee90c // sdot v12.4s, v8.16b, v14.4b[2]
+	WORD $0x4f8ee92d // sdot v13.4s, v9.16b, v14.4b[2]
+	WORD $0x4faee94c // sdot v12.4s, v10.16b, v14.4b[3]
+	WORD $0x4faee96d // sdot v13.4s, v11.16b, v14.4b[3]
+	WORD $0xbd40046e // ldr s14, [x3, #4]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4f8e138c // fmla v12.4s, v28.4s, v14.s[0]
+	WORD $0x6e20dd8c // fmul v12.4s, v12.4s, v0.4s
+	WORD $0x4f8e104c // fmla v12.4s, v2.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4f8e138d // fmla v13.4s, v28.4s, v14.s[0]
+	WORD $0x6e21ddad // fmul v13.4s, v13.4s, v1.4s
+	WORD $0x4f8e106d // fmla v13.4s, v3.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	WORD $0x3dc01020 // ldr q0, [x1, #64]
+	WORD $0x3dc01421 // ldr q1, [x1, #80]
+	WORD $0x3dc01822 // ldr q2, [x1, #96]
+	WORD $0x3dc01c23 // ldr q3, [x1, #112]
+	WORD $0x3dc0303e // ldr q30, [x1, #192]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc0343e // ldr q30, [x1, #208]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0303e // ldr q30, [x1, #192]
+	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
+	WORD $0x3dc0343e // ldr q30, [x1, #208]
+	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x3dc0383e // ldr q30, [x1, #224]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc03c3e // ldr q30, [x1, #240]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0383e // ldr q30, [x1, #224]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x3dc03c3e // ldr q30, [x1, #240]
+	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l4:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc00c6e // ldr q14, [x3, #48]
+	WORD $0x4f8ee08c // sdot v12.4s, v4.16b, v14.4b[0]
+	WORD $0x4f8ee0ad // sdot v13.4s, v5.16b, v14.4b[0]
+	WORD $0x4faee0cc // sdot v12.4s, v6.16b, v14.4b[1]
+	WORD $0x4faee0ed // sdot v13.4s, v7.16b, v14.4b[1]
+	WORD $0x4f8ee90c // sdot v12.4s, v8.16b, v14.4b[2]
+	WORD $0x4f8ee92d // sdot v13.4s, v9.16b, v14.4b[2]
+	WORD $0x4faee94c // sdot v12.4s, v10.16b, v14.4b[3]
+	WORD $0x4faee96d // sdot v13.4s, v11.16b, v14.4b[3]
+	WORD $0xbd40086e // ldr s14, [x3, #8]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4f8e138c // fmla v12.4s, v28.4s, v14.s[0]
+	WORD $0x6e20dd8c // fmul v12.4s, v12.4s, v0.4s
+	WORD $0x4f8e104c // fmla v12.4s, v2.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4f8e138d // fmla v13.4s, v28.4s, v14.s[0]
+	WORD $0x6e21ddad // fmul v13.4s, v13.4s, v1.4s
+	WORD $0x4f8e106d // fmla v13.4s, v3.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $256, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By32UniformSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3238002688, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $32, R7
-	MOVD arguments_chunks(R0), R11
+	MOVD arguments_chunks(R0), R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -15541,41 +21883,162 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $128, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32UniformSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD arguments_chunks(R0), R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0x3dc00040 // ldr q0, [x2, #0]
+	WORD $0x3dc00441 // ldr q1, [x2, #16]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fab // and v11.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cd // ushr v13.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fae // and v14.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1faf // and v15.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d1 // ushr v17.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4f94e052 // sdot v18.4s, v2.16b, v20.4b[0]
+	WORD $0x4f94e073 // sdot v19.4s, v3.16b, v20.4b[0]
+	WORD $0x4fb4e092 // sdot v18.4s, v4.16b, v20.4b[1]
+	WORD $0x4fb4e0b3 // sdot v19.4s, v5.16b, v20.4b[1]
+	WORD $0x4f94e8d2 // sdot v18.4s, v6.16b, v20.4b[2]
+	WORD $0x4f94e8f3 // sdot v19.4s, v7.16b, v20.4b[2]
+	WORD $0x4fb4e912 // sdot v18.4s, v8.16b, v20.4b[3]
+	WORD $0x4fb4e933 // sdot v19.4s, v9.16b, v20.4b[3]
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4f94e152 // sdot v18.4s, v10.16b, v20.4b[0]
+	WORD $0x4f94e173 // sdot v19.4s, v11.16b, v20.4b[0]
+	WORD $0x4fb4e192 // sdot v18.4s, v12.16b, v20.4b[1]
+	WORD $0x4fb4e1b3 // sdot v19.4s, v13.16b, v20.4b[1]
+	WORD $0x4f94e9d2 // sdot v18.4s, v14.16b, v20.4b[2]
+	WORD $0x4f94e9f3 // sdot v19.4s, v15.16b, v20.4b[2]
+	WORD $0x4fb4ea12 // sdot v18.4s, v16.16b, v20.4b[3]
+	WORD $0x4fb4ea33 // sdot v19.4s, v17.16b, v20.4b[3]
+	WORD $0xbd400074 // ldr s20, [x3, #0]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f941392 // fmla v18.4s, v28.4s, v20.s[0]
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f941393 // fmla v19.4s, v28.4s, v20.s[0]
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $128, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream4By32UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $252645135, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
-	MOVD $3238002688, R9
-	WORD $0x4e040d3c // dup v28.4s, w9
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $64, R7
-	MOVD arguments_chunks(R0), R11
+	MOVD arguments_chunks(R0), R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc0003e // ldr q30, [x1, #0]
@@ -15630,59 +22093,184 @@ l3:
 	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00443 // ldr q3, [x2, #16]
-	WORD $0x3dc00845 // ldr q5, [x2, #32]
-	WORD $0x3dc00c46 // ldr q6, [x2, #48]
-	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x3dc00844 // ldr q4, [x2, #32]
+	WORD $0x3dc00c45 // ldr q5, [x2, #48]
+	WORD $0xbd400066 // ldr s6, [x3, #0]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
+	WORD $0x4f861380 // fmla v0.4s, v28.4s, v6.s[0]
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
+	WORD $0x4f861381 // fmla v1.4s, v28.4s, v6.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $128, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $64, R7
+	MOVD arguments_chunks(R0), R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0x3dc00040 // ldr q0, [x2, #0]
+	WORD $0x3dc00441 // ldr q1, [x2, #16]
+	WORD $0x3dc00842 // ldr q2, [x2, #32]
+	WORD $0x3dc00c43 // ldr q3, [x2, #48]
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fac // and v12.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fad // and v13.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07ce // ushr v14.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cf // ushr v15.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fb0 // and v16.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fb1 // and v17.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d3 // ushr v19.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x3dc00876 // ldr q22, [x3, #32]
+	WORD $0x4f96e094 // sdot v20.4s, v4.16b, v22.4b[0]
+	WORD $0x4f96e0b5 // sdot v21.4s, v5.16b, v22.4b[0]
+	WORD $0x4fb6e0d4 // sdot v20.4s, v6.16b, v22.4b[1]
+	WORD $0x4fb6e0f5 // sdot v21.4s, v7.16b, v22.4b[1]
+	WORD $0x4f96e914 // sdot v20.4s, v8.16b, v22.4b[2]
+	WORD $0x4f96e935 // sdot v21.4s, v9.16b, v22.4b[2]
+	WORD $0x4fb6e954 // sdot v20.4s, v10.16b, v22.4b[3]
+	WORD $0x4fb6e975 // sdot v21.4s, v11.16b, v22.4b[3]
+	WORD $0x3dc00c76 // ldr q22, [x3, #48]
+	WORD $0x4f96e194 // sdot v20.4s, v12.16b, v22.4b[0]
+	WORD $0x4f96e1b5 // sdot v21.4s, v13.16b, v22.4b[0]
+	WORD $0x4fb6e1d4 // sdot v20.4s, v14.16b, v22.4b[1]
+	WORD $0x4fb6e1f5 // sdot v21.4s, v15.16b, v22.4b[1]
+	WORD $0x4f96ea14 // sdot v20.4s, v16.16b, v22.4b[2]
+	WORD $0x4f96ea35 // sdot v21.4s, v17.16b, v22.4b[2]
+	WORD $0x4fb6ea54 // sdot v20.4s, v18.16b, v22.4b[3]
+	WORD $0x4fb6ea75 // sdot v21.4s, v19.16b, v22.4b[3]
+	WORD $0xbd400076 // ldr s22, [x3, #0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f961394 // fmla v20.4s, v28.4s, v22.s[0]
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f961054 // fmla v20.4s, v2.4s, v22.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f961395 // fmla v21.4s, v28.4s, v22.s[0]
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f961075 // fmla v21.4s, v3.4s, v22.s[0]
+	WORD $0xbd400c76 // ldr s22, [x3, #12]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
+	WORD $0x3d8000b7 // str q23, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
+	WORD $0x3d8004b7 // str q23, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $128, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream8By16UniformSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $2155905152, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
-	WORD $0xf98080c0 // prfm pldl1keep, [x6, #256]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc01023 // ldr q3, [x1, #64]
@@ -15765,36 +22353,169 @@ l2:
 	WORD $0x3d8004a5 // str q5, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $320, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows8By16UniformSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	WORD $0x3dc00020 // ldr q0, [x1, #0]
+	WORD $0x3dc00421 // ldr q1, [x1, #16]
+	WORD $0x3dc01022 // ldr q2, [x1, #64]
+	WORD $0x4e3d8442 // add v2.16b, v2.16b, v29.16b
+	WORD $0x3dc01423 // ldr q3, [x1, #80]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc01824 // ldr q4, [x1, #96]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc01c25 // ldr q5, [x1, #112]
+	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
+	WORD $0x3dc02026 // ldr q6, [x1, #128]
+	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
+	WORD $0x3dc02427 // ldr q7, [x1, #144]
+	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
+	WORD $0x3dc02828 // ldr q8, [x1, #160]
+	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
+	WORD $0x3dc02c29 // ldr q9, [x1, #176]
+	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc0086c // ldr q12, [x3, #32]
+	WORD $0x4f8ce04a // sdot v10.4s, v2.16b, v12.4b[0]
+	WORD $0x4f8ce06b // sdot v11.4s, v3.16b, v12.4b[0]
+	WORD $0x4face08a // sdot v10.4s, v4.16b, v12.4b[1]
+	WORD $0x4face0ab // sdot v11.4s, v5.16b, v12.4b[1]
+	WORD $0x4f8ce8ca // sdot v10.4s, v6.16b, v12.4b[2]
+	WORD $0x4f8ce8eb // sdot v11.4s, v7.16b, v12.4b[2]
+	WORD $0x4face90a // sdot v10.4s, v8.16b, v12.4b[3]
+	WORD $0x4face92b // sdot v11.4s, v9.16b, v12.4b[3]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x6e20dd4a // fmul v10.4s, v10.4s, v0.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e21dd6b // fmul v11.4s, v11.4s, v1.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	WORD $0x3dc00820 // ldr q0, [x1, #32]
+	WORD $0x3dc00c21 // ldr q1, [x1, #48]
+	WORD $0x3dc03022 // ldr q2, [x1, #192]
+	WORD $0x4e3d8442 // add v2.16b, v2.16b, v29.16b
+	WORD $0x3dc03423 // ldr q3, [x1, #208]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc03824 // ldr q4, [x1, #224]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc03c25 // ldr q5, [x1, #240]
+	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
+	WORD $0x3dc04026 // ldr q6, [x1, #256]
+	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
+	WORD $0x3dc04427 // ldr q7, [x1, #272]
+	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
+	WORD $0x3dc04828 // ldr q8, [x1, #288]
+	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
+	WORD $0x3dc04c29 // ldr q9, [x1, #304]
+	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l4:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc00c6c // ldr q12, [x3, #48]
+	WORD $0x4f8ce04a // sdot v10.4s, v2.16b, v12.4b[0]
+	WORD $0x4f8ce06b // sdot v11.4s, v3.16b, v12.4b[0]
+	WORD $0x4face08a // sdot v10.4s, v4.16b, v12.4b[1]
+	WORD $0x4face0ab // sdot v11.4s, v5.16b, v12.4b[1]
+	WORD $0x4f8ce8ca // sdot v10.4s, v6.16b, v12.4b[2]
+	WORD $0x4f8ce8eb // sdot v11.4s, v7.16b, v12.4b[2]
+	WORD $0x4face90a // sdot v10.4s, v8.16b, v12.4b[3]
+	WORD $0x4face92b // sdot v11.4s, v9.16b, v12.4b[3]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x6e20dd4a // fmul v10.4s, v10.4s, v0.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e21dd6b // fmul v11.4s, v11.4s, v1.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $320, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream8By16UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $2155905152, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
-	MOVD arguments_streams(R0), R11
+	MOVD arguments_streams(R0), R13
 l2:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
-	WORD $0xf98080c0 // prfm pldl1keep, [x6, #256]
-	WORD $0xf980a0c0 // prfm pldl1keep, [x6, #320]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	WORD $0xf980a060 // prfm pldl1keep, [x3, #320]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc02023 // ldr q3, [x1, #128]
@@ -15824,21 +22545,21 @@ l2:
 	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
 	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x3dc00825 // ldr q5, [x1, #32]
-	WORD $0x3dc00c26 // ldr q6, [x1, #48]
-	WORD $0xbd400464 // ldr s4, [x3, #4]
+	WORD $0x3dc00824 // ldr q4, [x1, #32]
+	WORD $0x3dc00c25 // ldr q5, [x1, #48]
+	WORD $0xbd400466 // ldr s6, [x3, #4]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
@@ -15869,57 +22590,201 @@ l2:
 	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
 	WORD $0x3dc01022 // ldr q2, [x1, #64]
 	WORD $0x3dc01423 // ldr q3, [x1, #80]
-	WORD $0x3dc01825 // ldr q5, [x1, #96]
-	WORD $0x3dc01c26 // ldr q6, [x1, #112]
-	WORD $0xbd400864 // ldr s4, [x3, #8]
+	WORD $0x3dc01824 // ldr q4, [x1, #96]
+	WORD $0x3dc01c25 // ldr q5, [x1, #112]
+	WORD $0xbd400866 // ldr s6, [x3, #8]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
-	ADD $1088, R5
-	SUBS $1, R11
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
 	BNE l2
 	ADD $384, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows8By16UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	WORD $0xf980a060 // prfm pldl1keep, [x3, #320]
+	WORD $0x3dc00020 // ldr q0, [x1, #0]
+	WORD $0x3dc00421 // ldr q1, [x1, #16]
+	WORD $0x3dc00822 // ldr q2, [x1, #32]
+	WORD $0x3dc00c23 // ldr q3, [x1, #48]
+	WORD $0x3dc02024 // ldr q4, [x1, #128]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc02425 // ldr q5, [x1, #144]
+	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
+	WORD $0x3dc02826 // ldr q6, [x1, #160]
+	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
+	WORD $0x3dc02c27 // ldr q7, [x1, #176]
+	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
+	WORD $0x3dc03028 // ldr q8, [x1, #192]
+	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
+	WORD $0x3dc03429 // ldr q9, [x1, #208]
+	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
+	WORD $0x3dc0382a // ldr q10, [x1, #224]
+	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
+	WORD $0x3dc03c2b // ldr q11, [x1, #240]
+	WORD $0x4e3d856b // add v11.16b, v11.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc0086e // ldr q14, [x3, #32]
+	WORD $0x4f8ee08c // sdot v12.4s, v4.16b, v14.4b[0]
+	WORD $0x4f8ee0ad // sdot v13.4s, v5.16b, v14.4b[0]
+	WORD $0x4faee0cc // sdot v12.4s, v6.16b, v14.4b[1]
+	WORD $0x4faee0ed // sdot v13.4s, v7.16b, v14.4b[1]
+	WORD $0x4f8ee90c // sdot v12.4s, v8.16b, v14.4b[2]
+	WORD $0x4f8ee92d // sdot v13.4s, v9.16b, v14.4b[2]
+	WORD $0x4faee94c // sdot v12.4s, v10.16b, v14.4b[3]
+	WORD $0x4faee96d // sdot v13.4s, v11.16b, v14.4b[3]
+	WORD $0xbd40046e // ldr s14, [x3, #4]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e20dd8c // fmul v12.4s, v12.4s, v0.4s
+	WORD $0x4f8e104c // fmla v12.4s, v2.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x6e21ddad // fmul v13.4s, v13.4s, v1.4s
+	WORD $0x4f8e106d // fmla v13.4s, v3.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
 	ADD $64, R3
-	SUBS $1, R10
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	WORD $0x3dc01020 // ldr q0, [x1, #64]
+	WORD $0x3dc01421 // ldr q1, [x1, #80]
+	WORD $0x3dc01822 // ldr q2, [x1, #96]
+	WORD $0x3dc01c23 // ldr q3, [x1, #112]
+	WORD $0x3dc04024 // ldr q4, [x1, #256]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc04425 // ldr q5, [x1, #272]
+	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
+	WORD $0x3dc04826 // ldr q6, [x1, #288]
+	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
+	WORD $0x3dc04c27 // ldr q7, [x1, #304]
+	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
+	WORD $0x3dc05028 // ldr q8, [x1, #320]
+	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
+	WORD $0x3dc05429 // ldr q9, [x1, #336]
+	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
+	WORD $0x3dc0582a // ldr q10, [x1, #352]
+	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
+	WORD $0x3dc05c2b // ldr q11, [x1, #368]
+	WORD $0x4e3d856b // add v11.16b, v11.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l4:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc00c6e // ldr q14, [x3, #48]
+	WORD $0x4f8ee08c // sdot v12.4s, v4.16b, v14.4b[0]
+	WORD $0x4f8ee0ad // sdot v13.4s, v5.16b, v14.4b[0]
+	WORD $0x4faee0cc // sdot v12.4s, v6.16b, v14.4b[1]
+	WORD $0x4faee0ed // sdot v13.4s, v7.16b, v14.4b[1]
+	WORD $0x4f8ee90c // sdot v12.4s, v8.16b, v14.4b[2]
+	WORD $0x4f8ee92d // sdot v13.4s, v9.16b, v14.4b[2]
+	WORD $0x4faee94c // sdot v12.4s, v10.16b, v14.4b[3]
+	WORD $0x4faee96d // sdot v13.4s, v11.16b, v14.4b[3]
+	WORD $0xbd40086e // ldr s14, [x3, #8]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e20dd8c // fmul v12.4s, v12.4s, v0.4s
+	WORD $0x4f8e104c // fmla v12.4s, v2.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x6e21ddad // fmul v13.4s, v13.4s, v1.4s
+	WORD $0x4f8e106d // fmla v13.4s, v3.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $384, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream8By32UniformSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $2155905152, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $32, R7
-	MOVD arguments_chunks(R0), R11
+	MOVD arguments_chunks(R0), R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc00023 // ldr q3, [x1, #0]
@@ -15989,41 +22854,159 @@ l3:
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $256, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows8By32UniformSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD arguments_chunks(R0), R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0x3dc00040 // ldr q0, [x2, #0]
+	WORD $0x3dc00441 // ldr q1, [x2, #16]
+	WORD $0x3dc00022 // ldr q2, [x1, #0]
+	WORD $0x4e3d8442 // add v2.16b, v2.16b, v29.16b
+	WORD $0x3dc00423 // ldr q3, [x1, #16]
+	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
+	WORD $0x3dc00824 // ldr q4, [x1, #32]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00c25 // ldr q5, [x1, #48]
+	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
+	WORD $0x3dc01026 // ldr q6, [x1, #64]
+	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
+	WORD $0x3dc01427 // ldr q7, [x1, #80]
+	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
+	WORD $0x3dc01828 // ldr q8, [x1, #96]
+	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
+	WORD $0x3dc01c29 // ldr q9, [x1, #112]
+	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
+	WORD $0x3dc0202a // ldr q10, [x1, #128]
+	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
+	WORD $0x3dc0242b // ldr q11, [x1, #144]
+	WORD $0x4e3d856b // add v11.16b, v11.16b, v29.16b
+	WORD $0x3dc0282c // ldr q12, [x1, #160]
+	WORD $0x4e3d858c // add v12.16b, v12.16b, v29.16b
+	WORD $0x3dc02c2d // ldr q13, [x1, #176]
+	WORD $0x4e3d85ad // add v13.16b, v13.16b, v29.16b
+	WORD $0x3dc0302e // ldr q14, [x1, #192]
+	WORD $0x4e3d85ce // add v14.16b, v14.16b, v29.16b
+	WORD $0x3dc0342f // ldr q15, [x1, #208]
+	WORD $0x4e3d85ef // add v15.16b, v15.16b, v29.16b
+	WORD $0x3dc03830 // ldr q16, [x1, #224]
+	WORD $0x4e3d8610 // add v16.16b, v16.16b, v29.16b
+	WORD $0x3dc03c31 // ldr q17, [x1, #240]
+	WORD $0x4e3d8631 // add v17.16b, v17.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4f94e052 // sdot v18.4s, v2.16b, v20.4b[0]
+	WORD $0x4f94e073 // sdot v19.4s, v3.16b, v20.4b[0]
+	WORD $0x4fb4e092 // sdot v18.4s, v4.16b, v20.4b[1]
+	WORD $0x4fb4e0b3 // sdot v19.4s, v5.16b, v20.4b[1]
+	WORD $0x4f94e8d2 // sdot v18.4s, v6.16b, v20.4b[2]
+	WORD $0x4f94e8f3 // sdot v19.4s, v7.16b, v20.4b[2]
+	WORD $0x4fb4e912 // sdot v18.4s, v8.16b, v20.4b[3]
+	WORD $0x4fb4e933 // sdot v19.4s, v9.16b, v20.4b[3]
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4f94e152 // sdot v18.4s, v10.16b, v20.4b[0]
+	WORD $0x4f94e173 // sdot v19.4s, v11.16b, v20.4b[0]
+	WORD $0x4fb4e192 // sdot v18.4s, v12.16b, v20.4b[1]
+	WORD $0x4fb4e1b3 // sdot v19.4s, v13.16b, v20.4b[1]
+	WORD $0x4f94e9d2 // sdot v18.4s, v14.16b, v20.4b[2]
+	WORD $0x4f94e9f3 // sdot v19.4s, v15.16b, v20.4b[2]
+	WORD $0x4fb4ea12 // sdot v18.4s, v16.16b, v20.4b[3]
+	WORD $0x4fb4ea33 // sdot v19.4s, v17.16b, v20.4b[3]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $256, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET
 
 TEXT ·stream8By32UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $2155905152, R9
-	WORD $0x4e040d3d // dup v29.4s, w9
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R3
-	MOVD arguments_blocks(R0), R10
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
 	ADD $64, R7
-	MOVD arguments_chunks(R0), R11
+	MOVD arguments_chunks(R0), R13
 l2:
-	MOVD arguments_out(R0), R5
+	MOVD arguments_out(R0), R10
 	MOVD R7, R1
 	MOVD R8, R2
-	MOVD arguments_streams(R0), R12
+	MOVD arguments_streams(R0), R14
 l3:
-	MOVD R1, R6
+	MOVD R1, R3
 	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R6, R6
-	WORD $0xf98000c0 // prfm pldl1keep, [x6, #0]
-	WORD $0xf98020c0 // prfm pldl1keep, [x6, #64]
-	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
-	WORD $0xf98060c0 // prfm pldl1keep, [x6, #192]
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	MOVD R9, R3
+	MOVD R10, R5
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x3dc00023 // ldr q3, [x1, #0]
@@ -16078,33 +23061,154 @@ l3:
 	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00443 // ldr q3, [x2, #16]
-	WORD $0x3dc00845 // ldr q5, [x2, #32]
-	WORD $0x3dc00c46 // ldr q6, [x2, #48]
-	WORD $0xbd400064 // ldr s4, [x3, #0]
+	WORD $0x3dc00844 // ldr q4, [x2, #32]
+	WORD $0x3dc00c45 // ldr q5, [x2, #48]
+	WORD $0xbd400066 // ldr s6, [x3, #0]
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
 	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
+	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
+	WORD $0xbd400c66 // ldr s6, [x3, #12]
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f841007 // fmla v7.4s, v0.4s, v4.s[0]
+	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
 	WORD $0x3d8000a7 // str q7, [x5, #0]
 	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f841027 // fmla v7.4s, v1.4s, v4.s[0]
+	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
 	WORD $0x3d8004a7 // str q7, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R2, R2
-	ADD $1088, R5
-	SUBS $1, R12
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
 	BNE l3
 	ADD $256, R7
-	ADD $64, R3
-	SUBS $1, R11
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
 	BNE l2
-	SUBS $1, R10
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows8By32UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $2155905152, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $64, R7
+	MOVD arguments_chunks(R0), R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
+	WORD $0x3dc00040 // ldr q0, [x2, #0]
+	WORD $0x3dc00441 // ldr q1, [x2, #16]
+	WORD $0x3dc00842 // ldr q2, [x2, #32]
+	WORD $0x3dc00c43 // ldr q3, [x2, #48]
+	WORD $0x3dc00024 // ldr q4, [x1, #0]
+	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
+	WORD $0x3dc00425 // ldr q5, [x1, #16]
+	WORD $0x4e3d84a5 // add v5.16b, v5.16b, v29.16b
+	WORD $0x3dc00826 // ldr q6, [x1, #32]
+	WORD $0x4e3d84c6 // add v6.16b, v6.16b, v29.16b
+	WORD $0x3dc00c27 // ldr q7, [x1, #48]
+	WORD $0x4e3d84e7 // add v7.16b, v7.16b, v29.16b
+	WORD $0x3dc01028 // ldr q8, [x1, #64]
+	WORD $0x4e3d8508 // add v8.16b, v8.16b, v29.16b
+	WORD $0x3dc01429 // ldr q9, [x1, #80]
+	WORD $0x4e3d8529 // add v9.16b, v9.16b, v29.16b
+	WORD $0x3dc0182a // ldr q10, [x1, #96]
+	WORD $0x4e3d854a // add v10.16b, v10.16b, v29.16b
+	WORD $0x3dc01c2b // ldr q11, [x1, #112]
+	WORD $0x4e3d856b // add v11.16b, v11.16b, v29.16b
+	WORD $0x3dc0202c // ldr q12, [x1, #128]
+	WORD $0x4e3d858c // add v12.16b, v12.16b, v29.16b
+	WORD $0x3dc0242d // ldr q13, [x1, #144]
+	WORD $0x4e3d85ad // add v13.16b, v13.16b, v29.16b
+	WORD $0x3dc0282e // ldr q14, [x1, #160]
+	WORD $0x4e3d85ce // add v14.16b, v14.16b, v29.16b
+	WORD $0x3dc02c2f // ldr q15, [x1, #176]
+	WORD $0x4e3d85ef // add v15.16b, v15.16b, v29.16b
+	WORD $0x3dc03030 // ldr q16, [x1, #192]
+	WORD $0x4e3d8610 // add v16.16b, v16.16b, v29.16b
+	WORD $0x3dc03431 // ldr q17, [x1, #208]
+	WORD $0x4e3d8631 // add v17.16b, v17.16b, v29.16b
+	WORD $0x3dc03832 // ldr q18, [x1, #224]
+	WORD $0x4e3d8652 // add v18.16b, v18.16b, v29.16b
+	WORD $0x3dc03c33 // ldr q19, [x1, #240]
+	WORD $0x4e3d8673 // add v19.16b, v19.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x3dc00876 // ldr q22, [x3, #32]
+	WORD $0x4f96e094 // sdot v20.4s, v4.16b, v22.4b[0]
+	WORD $0x4f96e0b5 // sdot v21.4s, v5.16b, v22.4b[0]
+	WORD $0x4fb6e0d4 // sdot v20.4s, v6.16b, v22.4b[1]
+	WORD $0x4fb6e0f5 // sdot v21.4s, v7.16b, v22.4b[1]
+	WORD $0x4f96e914 // sdot v20.4s, v8.16b, v22.4b[2]
+	WORD $0x4f96e935 // sdot v21.4s, v9.16b, v22.4b[2]
+	WORD $0x4fb6e954 // sdot v20.4s, v10.16b, v22.4b[3]
+	WORD $0x4fb6e975 // sdot v21.4s, v11.16b, v22.4b[3]
+	WORD $0x3dc00c76 // ldr q22, [x3, #48]
+	WORD $0x4f96e194 // sdot v20.4s, v12.16b, v22.4b[0]
+	WORD $0x4f96e1b5 // sdot v21.4s, v13.16b, v22.4b[0]
+	WORD $0x4fb6e1d4 // sdot v20.4s, v14.16b, v22.4b[1]
+	WORD $0x4fb6e1f5 // sdot v21.4s, v15.16b, v22.4b[1]
+	WORD $0x4f96ea14 // sdot v20.4s, v16.16b, v22.4b[2]
+	WORD $0x4f96ea35 // sdot v21.4s, v17.16b, v22.4b[2]
+	WORD $0x4fb6ea54 // sdot v20.4s, v18.16b, v22.4b[3]
+	WORD $0x4fb6ea75 // sdot v21.4s, v19.16b, v22.4b[3]
+	WORD $0xbd400076 // ldr s22, [x3, #0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f961054 // fmla v20.4s, v2.4s, v22.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f961075 // fmla v21.4s, v3.4s, v22.s[0]
+	WORD $0xbd400c76 // ldr s22, [x3, #12]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
+	WORD $0x3d8000b7 // str q23, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
+	WORD $0x3d8004b7 // str q23, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $256, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
 	BNE l1
 	RET

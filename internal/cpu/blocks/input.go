@@ -18,7 +18,7 @@ type input struct {
 	round                     kernel // nil for floats
 	recordLength, recordBytes int
 	stripRows                 int
-	// Zeros pad the columns to length. Kernels take one row or an even number, so the last row may come twice.
+	// Zeros pad the columns to length. Some kernels take only an even number of rows, so the last row may come twice.
 	length, rows int
 	depth        int
 	offset       int // in the workspace
@@ -69,7 +69,9 @@ func (p *product) prepareRows(call *backend.Call, _, worker, tile int) {
 	for row := tile * p.preparedRows; row < min((tile+1)*p.preparedRows, p.paddedRows); row++ {
 		values := p.loadRow(call, min(row, p.M-1), scratch)
 		for _, in := range p.inputs {
-			in.store(call, row, values)
+			if row < in.rows {
+				in.store(call, row, values)
+			}
 		}
 	}
 }

@@ -22,6 +22,8 @@ type formatKernels struct {
 	// stream multiplies panels as they are stored by one row, which is rounded unless they hold floats. With
 	// floats it counts blocks in runs of panel.StreamQuads, and streamQuad takes the rest.
 	stream, streamQuad kernel
+	// streamRows is stream for any number of rounded rows, which form one strip.
+	streamRows kernel
 	// floats multiplies float panels by records of floats.
 	floats products
 
@@ -55,9 +57,9 @@ type arguments struct {
 	// For each record of a row, it prefetches aheadCount times, from the address ahead on, in steps of aheadStep bytes.
 	ahead                 uintptr
 	aheadCount, aheadStep int
-	// A kernel that streams takes so many panels, which are wStep bytes apart, and adds each one's
-	// results to a row of the tile. It prefetches aheadStep bytes in front of itself.
-	streams, wStep int
+	// A kernel that streams takes so many panels, which are wStep bytes apart, and their sums are outStep bytes apart. It
+	// has so many rows, whose records for a chunk take aStep bytes. It prefetches aheadStep bytes in front of itself.
+	streams, wStep, outStep, rows int
 	// Widening adds each byte of bias to a field, and shift times its scale to a minimum.
 	bias  uint32
 	shift float32

@@ -12,6 +12,8 @@ import (
 )
 
 const (
+	// mostStreamedRows is the most rounded rows for which widening does not pay.
+	mostStreamedRows = 6
 	// fewRows is the most rows for which reading the weights in order matters more than keeping A in the cache.
 	fewRows = 16
 	// mostTileRows keeps a tile's sums and its rows of a slab in the L2 cache.
@@ -55,7 +57,7 @@ type part struct {
 	// products reads what the part's panels are widened to, or the panels themselves if they hold floats.
 	products                        products
 	blocks, blockLength, blockBytes int
-	// streamed says that the one row is multiplied by the panels as they are stored.
+	// streamed says that the rows are multiplied by the panels as they are stored.
 	streamed bool
 	// The part's first columns are cut into streams of streamLength, and its tiles take an equal
 	// piece of each. The rest make one more tile. Tiles are counted along a row, through all parts.
@@ -65,10 +67,7 @@ type part struct {
 func newProduct(m *host.Machine, kernels *kernelSet, d op.BlockProduct) *product {
 	p := &product{
 		BlockProduct: d, panels: panels{kernels.width}, threads: m.Threads, loader: newLoader(m.ISA, &d),
-		paddedRows: d.M, epilogue: elementwise.Compile(m.ISA, epilogueSpec(&d)),
-	}
-	if d.M > 1 {
-		p.paddedRows = op.RoundUp(d.M, 2)
+		epilogue: elementwise.Compile(m.ISA, epilogueSpec(&d)),
 	}
 	for _, stored := range p.panels.parts(d.W) {
 		p.addPart(kernels, stored)
@@ -90,8 +89,16 @@ func (p *product) addPart(kernels *kernelSet, stored storedPart) {
 			needed.round, needed.recordBytes = kernels.roundToWords, panel.WordRecordBytes
 		}
 	}
-	added.streamed = p.M == 1 && k.stream != nil && (needed.round != nil || stored.Format.IsFloat())
-	needed.stripRows, needed.rows = added.products.stripRows(), p.paddedRows
+	needed.stripRows, needed.rows = added.products.stripRows(), p.M
+	if p.M > 1 {
+		needed.rows = op.RoundUp(p.M, 2)
+	}
+	if needed.round != nil && p.M <= mostStreamedRows {
+		added.streamed, needed.stripRows, needed.rows = true, max(p.M, 1), p.M
+	} else {
+		added.streamed = p.M == 1 && stored.Format.IsFloat() && k.stream != nil
+	}
+	p.paddedRows = max(p.paddedRows, needed.rows)
 	for _, in := range p.inputs {
 		if in.recordBytes == needed.recordBytes {
 			added.input = in
@@ -123,7 +130,11 @@ func (p *product) chooseTiles() {
 	}
 	p.tileColumns, p.streams = most, p.chooseStreams()
 	if p.threads > 1 {
-		shared := p.N() * p.rowTiles / (tilesPerThread * p.threads * p.streams) / p.width * p.width
+		tiles := tilesPerThread * p.threads
+		if p.M <= fewRows { // These tiles are over so soon that starting them counts.
+			tiles /= 2
+		}
+		shared := p.N() * p.rowTiles / (tiles * p.streams) / p.width * p.width
 		least := op.RoundUp(op.CeilDiv(leastTileWork, p.streams*min(rows, p.tileRows)*p.W.Columns), p.width)
 		p.tileColumns = min(max(shared, least), most)
 	}
@@ -144,8 +155,11 @@ func (p *product) chooseStreams() int {
 	if slices.ContainsFunc(p.parts, func(w part) bool { return !w.streamed }) {
 		return 1
 	}
-	best, leastTime := 0, math.MaxInt
-	for i, cost := range streamCosts {
+	best, leastTime, costs := 0, math.MaxInt, streamCosts[:]
+	if p.M > 1 { // More rows leave memory less to do, and more streams then only crowd the cache.
+		costs = costs[:2]
+	}
+	for i, cost := range costs {
 		streams := i + 1
 		if time := op.CeilDiv(p.N(), p.width*streams*p.threads) * streams * cost; time < leastTime {
 			best, leastTime = streams, time

@@ -21,7 +21,7 @@ type tile struct {
 	worker          int
 	row, rows       int // with any padding
 	column, columns int // within a part
-	// A tile of one row may have several runs of columns, which are streamLength apart. Each has a row of the sums.
+	// A tile of streamed parts may have several runs of columns, which are streamLength apart. Each has its own rows of sums.
 	streams, streamLength int
 }
 
@@ -41,7 +41,9 @@ func (p *product) computeTile(call *backend.Call, _, worker, index int) {
 	if p.multiply(&t, first, sums); p.Gated {
 		p.multiply(&t, &p.parts[1], secondSums(sums))
 	}
-	p.finish(&t, first.firstRow+t.column, sums)
+	for i := range t.streams {
+		p.finish(&t, first.firstRow+i*t.streamLength+t.column, unsafe.Add(sums, i*t.rows*panel.TileRowBytes))
+	}
 }
 
 // secondSums returns where a gated product has its second part's sums.
@@ -82,16 +84,24 @@ func (p *product) multiply(t *tile, w *part, sums unsafe.Pointer) {
 	}
 }
 
-// stream adds the products of the one row and a panel of each of the tile's streams. One row's slabs follow one another.
+// stream adds the products of the rows and a panel of each of the tile's streams. The slabs of one strip follow one another.
 func (p *product) stream(t *tile, w *part, first, sums unsafe.Pointer) {
 	x := arguments{
-		w: first, out: sums, blocks: w.blocks, chunks: w.layout.Chunks,
-		streams: t.streams, wStep: t.streamLength / p.width * w.panelBytes, aheadStep: bytesAhead / t.streams,
+		w: first, out: sums, blocks: w.blocks, chunks: w.layout.Chunks, rows: p.M, aStep: p.M * w.input.recordBytes,
+		streams: t.streams, wStep: t.streamLength / p.width * w.panelBytes, outStep: t.rows * panel.TileRowBytes, aheadStep: bytesAhead / t.streams,
 	}
-	if x.a, _ = w.input.slab(t.call, 0); w.streamQuad == nil {
+	x.a, _ = w.input.slab(t.call, 0)
+	switch {
+	case p.M > 1:
+		w.streamRows(x)
+	case w.input.round != nil:
 		w.stream(x)
-		return
+	default:
+		streamFloats(w, x)
 	}
+}
+
+func streamFloats(w *part, x arguments) {
 	if x.blocks = w.blocks / panel.StreamQuads; x.blocks > 0 {
 		w.stream(x)
 	}
@@ -171,9 +181,6 @@ func (p *product) finish(t *tile, column int, sums unsafe.Pointer) {
 	b := elementwise.Block{Rows: min(t.rows, p.M-t.row), Cols: t.columns, Scalars: t.call.Scalars}
 	size := p.CType.Size()
 	rowBytes := p.N() * size
-	if t.streams > 1 {
-		b.Rows, rowBytes, b.RowBytes[op.EpilogueBias] = t.streams, t.streamLength*size, t.streamLength*4
-	}
 	use := func(position, operand int) {
 		b.Ptr[position], b.RowBytes[position] = t.call.Args[operand].Add(t.row*rowBytes+column*size).Host(), rowBytes
 	}

@@ -17,7 +17,7 @@ const (
 	// The target keeps the last two vector registers, for operands in memory and for steps of several instructions.
 	firstARMScratch, secondARMScratch = 30, 31
 	// These are general registers.
-	firstARMCounter, armTemporary = 10, 9
+	firstARMCounter, armTemporary = 12, 11
 )
 
 var armMnemonics = [...]string{
@@ -91,7 +91,10 @@ func (t *arm) loadField(to int, field string) {
 	t.Do("dup.4s", to, armTemporary)
 }
 
-func (t *arm) constant(string) operand { panic("no register is left for a constant") }
+func (t *arm) constant(pattern string) operand {
+	t.loadConstant(secondARMScratch, pattern)
+	return register(secondARMScratch)
+}
 
 func (t *arm) broadcast(to int, from operand) {
 	t.Do("dup.4s lane", to, t.element(to, from, onlyElement).register, 0)

@@ -11,20 +11,24 @@ type kernel struct {
 	target
 	level
 	taken []bool
+	// halves lists the vectors of a line that the body is at work on: both, unless it is short of registers.
+	halves []int
 	// The first constants live in the top registers, which the body never takes.
 	constants []string
 	resident  int
 	rehearsal bool
 }
 
+var bothHalves = []int{0, 1}
+
 // write adds a function to a target. A rehearsal on another shows which constants the body needs, and how many registers it leaves for them.
 func write(t, spare target, l level, name string, body func(*kernel)) {
-	first := &kernel{target: spare, level: l, rehearsal: true}
+	first := &kernel{target: spare, level: l, halves: bothHalves, rehearsal: true}
 	spare.function(name, func() { body(first) })
 	if len(first.taken) > l.registers {
 		panic(name + " needs too many registers")
 	}
-	k := &kernel{target: t, level: l, constants: first.constants, resident: min(len(first.constants), l.registers-len(first.taken))}
+	k := &kernel{target: t, level: l, halves: bothHalves, constants: first.constants, resident: min(len(first.constants), l.registers-len(first.taken))}
 	t.function(name, func() {
 		for i, pattern := range k.constants[:k.resident] {
 			t.loadConstant(l.registers-1-i, pattern)
@@ -48,8 +52,8 @@ func (k *kernel) release(registers ...int) {
 	}
 }
 
-// A line is the two registers that hold a value for each row of a panel.
-type line [2]int
+// A line has a register for each of a kernel's halves.
+type line []int
 
 func (k *kernel) takeLines(count int) []line {
 	lines := make([]line, count)
@@ -59,18 +63,22 @@ func (k *kernel) takeLines(count int) []line {
 	return lines
 }
 
-func (k *kernel) takeLine() line { return line{k.take(), k.take()} }
+func (k *kernel) takeLine() (l line) {
+	for range k.halves {
+		l = append(l, k.take())
+	}
+	return l
+}
 
 func (k *kernel) releaseLines(lines ...line) {
 	for _, l := range lines {
-		k.release(l[:]...)
+		k.release(l...)
 	}
 }
 
 func (k *kernel) zeroLines(lines []line) {
-	for _, l := range lines {
-		k.zero(l[0])
-		k.zero(l[1])
+	for _, v := range slices.Concat(lines...) {
+		k.zero(v)
 	}
 }
 

@@ -125,8 +125,9 @@ func codeKernels(define definer, l level, stored panel.Layout) string {
 		name := fmt.Sprint("multiply", describe(widened), word(m.centred, "Centred"), "x", rows, l.name)
 		products = append(products, define(name, func(k *kernel) { k.multiplyCodes(widened, m, rows) }))
 	}
-	return fmt.Sprintf("stream: %s, widen: %s, bias: %d, shift: %d, words: %t,\ncodes: products{%s},\nwidenExactly: %s, toFloats: %s, oneExactRow: %s, lowestCode: %d,\n",
-		define("stream"+describe(stored)+l.name, func(k *kernel) { k.streamCodes(stored, l.directMethod(stored)) }),
+	return fmt.Sprintf("stream: %s, streamRows: %s,\nwiden: %s, bias: %d, shift: %d, words: %t,\ncodes: products{%s},\nwidenExactly: %s, toFloats: %s, oneExactRow: %s, lowestCode: %d,\n",
+		define("stream"+describe(stored)+l.name, func(k *kernel) { k.streamCodes(stored, l.directMethod(stored), true) }),
+		define("streamRows"+describe(stored)+l.name, func(k *kernel) { k.streamCodes(stored, l.directMethod(stored), false) }),
 		widen, uint8(bias), shift, m.arithmetic == byWordPairs, strings.Join(products, ", "), widenExactly,
 		define("toFloats"+describe(bytes)+l.family, func(k *kernel) { k.toFloats(bytes) }),
 		define("multiplyExactly"+describe(bytes)+l.family, func(k *kernel) { k.multiplyFloats(bytes, 1) }), lowestCode(stored))

@@ -81,7 +81,7 @@ func (r *reader) eachChunk(body func()) {
 func (r *reader) loadUnits(block pointer, set int, f panel.Factor) line {
 	units := r.takeLine()
 	for half, v := range units {
-		at := memory(block, r.Units(set, f)+half*r.Width/2*r.UnitBytes())
+		at := memory(block, r.Units(set, f)+r.halves[half]*r.Width/2*r.UnitBytes())
 		if r.WideUnits {
 			r.load(v, at)
 		} else {
@@ -110,7 +110,7 @@ func (r *reader) factor(group int, f panel.Factor) line {
 			r.load(v, register(units[half]))
 			continue
 		}
-		r.loadBytes(v, memory(atWeights, r.Multiples(group, f)+half*r.Width/2))
+		r.loadBytes(v, memory(atWeights, r.Multiples(group, f)+r.halves[half]*r.Width/2))
 		if r.MultipleBits == 4 {
 			if f == panel.Minimum {
 				r.shift(lanesRight, v, register(v), 4)
@@ -125,7 +125,7 @@ func (r *reader) factor(group int, f panel.Factor) line {
 
 // vector is the address of half of one of the chunk's lines.
 func (r *reader) vector(line, half int) operand {
-	return memory(atWeights, r.start+line*r.LineBytes()+half*r.vectorBytes)
+	return memory(atWeights, r.start+line*r.LineBytes()+r.halves[half]*r.vectorBytes)
 }
 
 // loadLine returns new registers with one of the chunk's lines.
@@ -208,7 +208,9 @@ func (r *reader) eachFloatQuad(body func(column func(int) line)) {
 			}
 			r.release(lowest)
 			r.repeat(r.GroupLength/panel.QuadLength, func() {
-				body(func(index int) line { return r.byteColumn(index, scales, bases) })
+				fields := r.loadLine(0)
+				body(func(index int) line { return r.byteColumn(fields, index, scales, bases) })
+				r.releaseLines(fields)
 				r.advance(atWeights, r.LineBytes())
 			})
 			r.releaseLines(scales, bases)
@@ -245,20 +247,20 @@ func (r *reader) floatColumn(index int) line {
 }
 
 // byteColumn widens one byte of each lane. The bases are the values of the field 0.
-func (r *reader) byteColumn(index int, scales, bases line) line {
+func (r *reader) byteColumn(fields line, index int, scales, bases line) line {
 	var picks []byte
 	for lane := range 4 {
 		picks = append(picks, byte(4*lane+index), 128, 128, 128)
 	}
-	result := r.loadLine(0)
+	result := r.takeLine()
 	for half, v := range result {
 		switch index {
 		case 0:
-			r.do(and, v, v, r.pattern(lanes(255)))
+			r.do(and, v, fields[half], r.pattern(lanes(255)))
 		case 3:
-			r.shift(lanesRight, v, register(v), 24)
+			r.shift(lanesRight, v, register(fields[half]), 24)
 		default:
-			r.do(lookUp, v, v, r.pattern(string(picks)))
+			r.do(lookUp, v, fields[half], r.pattern(string(picks)))
 		}
 		r.toFloat(v)
 		r.do(scaleAdd, v, scales[half], register(bases[half]))

@@ -22,7 +22,7 @@ type target interface {
 	// loadConstant fills a register with a pattern of 4 or 16 bytes, and loadField with a field of 4.
 	loadConstant(to int, pattern string)
 	loadField(to int, field string)
-	// constant returns memory that is filled with a pattern, if instructions can read memory.
+	// constant returns an operand that is filled with a pattern, for a kernel without a register to spare. It lasts until the next.
 	constant(pattern string) operand
 	// broadcast fills a register with 32 bits.
 	broadcast(to int, from operand)
@@ -49,8 +49,11 @@ const (
 	atStrip
 	atOut
 	atAhead
+	// The kernels that stream set the pointers above from these.
 	atFirstWeights
 	atFirstUnits
+	atFirstInput
+	atFirstOut
 )
 
 // An operand is a vector register, one of its lanes, or memory.

@@ -36,8 +36,12 @@ type x86 struct {
 }
 
 var (
-	x86Pointers = [...]string{atWeights: "SI", atUnits: "R8", atInput: "DX", atStrip: "R9", atOut: "DI", atAhead: "BX", atFirstWeights: "R9", atFirstUnits: "CX"}
-	x86Counters = [...]string{"R10", "R11", "R12", "R13", "CX"} // The kernels that use the last one have no streams.
+	// The kernels that stream have no strips, no atAhead and no fifth loop, and reuse those registers.
+	x86Pointers = [...]string{
+		atWeights: "SI", atUnits: "R8", atInput: "DX", atStrip: "R9", atOut: "DI", atAhead: "BX",
+		atFirstWeights: "R9", atFirstUnits: "CX", atFirstInput: "R14", atFirstOut: "BX",
+	}
+	x86Counters = [...]string{"R10", "R11", "R12", "R13", "CX"}
 
 	x86Mnemonics = [...]string{
 		and: "VPAND", or: "VPOR", lookUp: "VPSHUFB", addBytes: "VPADDB", addFloats: "VADDPS", multiply: "VMULPS",
