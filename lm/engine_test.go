@@ -175,7 +175,8 @@ func TestSequenceReusesItsCache(t *testing.T) {
 			}
 			checkGreedy(t, m, prompt, ids)
 		}
-		for range q.Generate(t.Context(), text) {
+		for _, err := range q.Generate(t.Context(), text) {
+			must(t, err)
 			devicetest.Mentions(t, q.Feed(t.Context(), 1), "in use")
 			break
 		}

@@ -39,7 +39,7 @@ var (
 	ErrClosed = errors.New("closed")
 )
 
-// A Model is a language model on a device. It is safe for any number of goroutines, and starts none of its own.
+// A Model is a language model on a device. It is safe for any number of goroutines.
 type Model struct {
 	info       Info
 	vocabulary vocabulary

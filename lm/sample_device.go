@@ -77,12 +77,10 @@ func newNoise(s *tenon.Scope, vocabulary int) *noise {
 
 var (
 	penaltyKernel = fuse.MustParse("where(x < 0, x * penalty, x / penalty)", "x", "penalty")
+	// uniformKernel is apart from scoreKernel, as float64 would make the logarithms slow.
+	uniformKernel = fuse.MustParse("sum = first * draw + second * otherDraw; float32(sum - floor(sum))", "first", "draw", "second", "otherDraw")
 	// scoreKernel adds Gumbel noise, after which the best score is a draw from the softmax. The clamp keeps the noise finite.
-	scoreKernel = fuse.MustParse(`
-		sum = first * draw + second * otherDraw;
-		u = clamp(float32(sum - floor(sum)), 1e-10, 0.99999994);
-		float32(where(x <= lowest, -inf, x - temperature * log(-log1p(-u))))`,
-		"x", "temperature", "lowest", "first", "draw", "second", "otherDraw")
+	scoreKernel  = fuse.MustParse("where(x <= lowest, -inf, x - temperature * log(-log1p(-clamp(u, 1e-10, 0.99999994))))", "x", "u", "temperature", "lowest")
 	excessKernel = fuse.MustParse("exp((x - largest) / temperature) * where(x > best, 1 - share, -share)", "x", "largest", "temperature", "best", "share")
 )
 
@@ -109,8 +107,8 @@ func (h samplingShape) find(s *tenon.Scope, logits, settings *tenon.Tensor, n *n
 	}
 	scores := logits
 	if h.noisy {
-		scores = scoreKernel.Apply(s, logits, setting(temperatureSetting), setting(floorSetting),
-			n.first, setting(firstDrawSetting), n.second, setting(secondDrawSetting))
+		uniform := uniformKernel.Apply(s, n.first, setting(firstDrawSetting), n.second, setting(secondDrawSetting))
+		scores = scoreKernel.Apply(s, logits, uniform, setting(temperatureSetting), setting(floorSetting))
 	}
 	id := s.Reshape(s.ArgMax(scores, 1), -1, 1)
 	best := s.GatherElements(logits, id, 1)

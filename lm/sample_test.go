@@ -41,6 +41,8 @@ func probabilities(logits []float32, text []int, g generation) []float64 {
 	return p
 }
 
+func square(x float64) float64 { return x * x }
+
 var samplings = map[string][]GenerateOption{
 	"temperature": {Temperature(0.6)},
 	"top-k":       {Temperature(2), TopK(5)},
@@ -72,10 +74,10 @@ func TestSamplingDistributions(t *testing.T) {
 				} else if expected < 5 {
 					rareCount, rareExpected = rareCount+counts[id], rareExpected+expected
 				} else {
-					statistic, classes = statistic+math.Pow(counts[id]-expected, 2)/expected, classes+1
+					statistic, classes = statistic+square(counts[id]-expected)/expected, classes+1
 				}
 			}
-			statistic += math.Pow(rareCount-rareExpected, 2) / max(rareExpected, 1)
+			statistic += square(rareCount-rareExpected) / max(rareExpected, 1)
 			if classes < 3 || statistic > classes+4*math.Sqrt(2*classes) {
 				t.Errorf("%s: chi-squared is %.1f for %v classes", name, statistic, classes)
 			}

@@ -63,6 +63,9 @@ func readGGUFText(metadata gguf.Metadata) (v vocabulary, g generation, err error
 	sampling.refuseIfSet("xtc_probability", "mirostat")
 	g.temperature, g.penalty = sampling.number("temp", 0), sampling.positive("penalty_repeat", 1)
 	g.topK, g.topP, g.minP = readTopK(sampling), sampling.number("top_p", 1), sampling.number("min_p", 0)
+	if g.penalty != 1 {
+		sampling.refuseUnless("penalty_last_n", -1.0) // The penalty covers the whole text.
+	}
 	for _, key := range []string{"eos_token_id", "eos_token_ids", "eot_token_id", "eom_token_id"} {
 		g.addStopTokens(s, "ggml."+key)
 	}
