@@ -49,6 +49,9 @@ func (s *Scope) launchPlan(plan *backend.Plan, a *arguments, scalars []float64, 
 		s.followLaunch(plan, a, scalars, describe())
 	}
 	for i, t := range a.tensors[:a.count] {
+		if a.writes.Has(i) && t.mem.growing != nil {
+			s.unshare(t.mem)
+		}
 		if a.writes.Has(i) && t.mem.readOnly {
 			s.fail(ErrArgument, "%v came from Constant, and cannot be written; use FromArray", t)
 		} else if a.writes.Has(i) && t.mem.shared != nil {

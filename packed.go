@@ -69,7 +69,7 @@ const (
 // so that every write is seen, and it must not be in training.
 func (s *Scope) isConstant(w *Tensor, trained bool) bool {
 	mem, rec := w.mem, s.run.recorder
-	if trained || mem.shared == nil || mem.wrapped || rec != nil && rec.external[mem] == writing {
+	if trained || mem.shared == nil || mem.wrapped || mem.growing != nil || rec != nil && rec.external[mem] == writing {
 		return false
 	}
 	h := mem.shared.holding

@@ -204,6 +204,9 @@ func (s *Scope) admit(t *Tensor) {
 	if s.use(t.mem, reading); s.watching {
 		s.noteDependence(t)
 	}
+	if t.mem.growing != nil {
+		s.useBuffer(t.mem.growing)
+	}
 }
 
 // end frees the tensors made since the mark, except the results, and returns the first result.

@@ -25,6 +25,9 @@ type storage struct {
 	planned   *plannedBuffer // set if it was made during a capture, and has only a place in the arena
 	shared    *sharing       // set once it can outlive its Do
 
+	growing      *growingBuffer // set for a result of Append, which has no block of its own
+	prefixLength int            // how much of that buffer it has
+
 	gap        *gap
 	gapVersion uint64 // of the last write that had a gap
 }
@@ -118,6 +121,9 @@ func (mem *storage) release(r *run) {
 	} else {
 		mem.shared.cleanup.Stop()
 		mem.shared.holding.free(put)
+	}
+	if mem.growing != nil {
+		mem.growing.detach(r)
 	}
 	mem.ptr, mem.block = backend.Ptr{}, backend.Block{}
 }

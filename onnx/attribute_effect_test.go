@@ -30,6 +30,11 @@ var harmless = map[string]string{
 	"SequenceEmpty dtype":           "the load holds later tensors to it",
 	"Split num_outputs":             "the load holds the number of outputs to it",
 	"TopK sorted":                   "without it, any order is right",
+
+	"SimplifiedLayerNormalization stash_type":               "statistics always have float32 or more",
+	"com.microsoft.EmbedLayerNormalization mask_index_type": "it only says whether the second output is used",
+	"com.microsoft.GroupQueryAttention qk_output":           "it is for the fourth output only",
+	"com.microsoft.MatMulNBits accuracy_level":              "it only allows a product of constant weights to round its input",
 }
 
 // otherValues returns values to try for an attribute.

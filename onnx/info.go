@@ -82,7 +82,7 @@ func Inspect(path string, options ...Option) (info Info, err error) {
 func (s *settings) check(decoded *file.Model) *ir.Model {
 	checked := ir.Check(decoded, func(op string) bool { return s.program.Custom[op] != nil })
 	quantises := func(op string) bool { return checked.Uses[op]+checked.Uses[ir.Qualified("com.microsoft", op)] > 0 }
-	if s.program.Half != 0 && slices.ContainsFunc([]string{"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"}, quantises) {
+	if s.program.Half != 0 && slices.ContainsFunc([]string{"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "QEmbedLayerNormalization"}, quantises) {
 		checked.Unsupported = append(checked.Unsupported, "half precision for a quantised model")
 	}
 	return checked

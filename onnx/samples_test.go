@@ -184,5 +184,5 @@ func ownSamples() []sample {
 	for _, kind := range strings.Fields("L1 L2 LogSum LogSumExp Mean Sum SumSquare") {
 		samples = append(samples, sampleOf("Reduce"+kind, 7, nil, filled(2, 2, 3)))
 	}
-	return samples
+	return append(samples, microsoftSamples()...)
 }

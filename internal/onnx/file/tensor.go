@@ -18,13 +18,30 @@ type ElementType int
 var dtypes = map[ElementType]tenon.DType{
 	1: tenon.Float32, 2: tenon.Uint8, 3: tenon.Int8, 4: tenon.Uint16, 5: tenon.Int16, 6: tenon.Int32, 7: tenon.Int64,
 	9: tenon.Bool, 10: tenon.Float16, 11: tenon.Float64, 12: tenon.Uint32, 13: tenon.Uint64, 16: tenon.BFloat16,
+	21: tenon.Uint8, 22: tenon.Int8, 25: tenon.Uint8, 26: tenon.Int8,
 }
+
+var packedBits = map[ElementType]int{21: 4, 22: 4, 25: 2, 26: 2}
 
 var typeNames = strings.Fields(`undefined float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64
 	complex128 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz uint4 int4 float4e2m1 float8e8m0 uint2 int2`)
 
 // DType returns our type, or 0 if we have none for it.
 func (t ElementType) DType() tenon.DType { return dtypes[t] }
+
+// TypeOf returns the type that is stored just as t is held, or 0.
+func TypeOf(t tenon.DType) ElementType {
+	for code, held := range dtypes {
+		if held == t && code.PackedBits() == 0 {
+			return code
+		}
+	}
+	return 0
+}
+
+// PackedBits returns the width of an integer type that is narrower than a byte, or 0. A file packs
+// such elements, the first into the low bits. Everywhere else each has a byte, of the type [ElementType.DType].
+func (t ElementType) PackedBits() int { return packedBits[t] }
 
 func (t ElementType) String() string {
 	if t >= 0 && int(t) < len(typeNames) {
@@ -49,13 +66,16 @@ type Tensor struct {
 }
 
 // Bytes returns the size of the elements, as the type and the shape give it.
-func (t *Tensor) Bytes() int { return t.Type.DType().Size() * op.Product(t.Shape) }
+func (t *Tensor) Bytes() int {
+	if bits := t.Type.PackedBits(); bits > 0 {
+		return op.CeilDiv(op.Product(t.Shape), 8/bits)
+	}
+	return t.Type.DType().Size() * op.Product(t.Shape)
+}
 
-// IsRaw reports whether the elements are stored as raw bytes, in the model's file or in another.
+// IsRaw reports whether the bytes of [Tensor.Array] are stored as they are, in the model's file or in another.
 func (t *Tensor) IsRaw() bool {
-
-	return t.values == nil && (t.External != nil || len((&decoder{}).tensorHeader(t.message).data) > 0)
-
+	return t.values == nil && t.Type.PackedBits() == 0 && (t.External != nil || len((&decoder{}).tensorHeader(t.message).data) > 0)
 }
 
 // DecodeTensor reads a TensorProto.
@@ -138,6 +158,8 @@ func (t *Tensor) Array(external func(*Tensor) ([]byte, error)) (a tenon.Array, e
 		return a, fmt.Errorf("it has %d axes, and the limit is %d", len(a.Shape), op.MaxRank)
 	case t.values != nil:
 		a.Data, err = t.spread(external)
+	case t.Type.PackedBits() > 0:
+		a.Data, err = t.unpacked(external)
 	case t.External != nil:
 		a.Data, err = external(t)
 	}

@@ -101,7 +101,7 @@ func (b *builder) graph(from *file.Graph, outer *scope, given []Type) *Graph {
 	}
 	sc := &scope{outer: outer, graph: g, values: map[string]*Value{}, opset: outer.opset, call: outer.call, depth: outer.depth + 1}
 	for _, t := range from.Initializers {
-		sc.values[t.Name] = &Value{Type: b.tensorOf(t.Type), Stored: t}
+		sc.values[t.Name] = &Value{Type: b.tensorOf(t.Type), Stored: t, Narrow: narrowType(t.Type)}
 	}
 	for _, p := range from.Inputs {
 		declared := b.tensorOf(p.Type)
@@ -117,7 +117,7 @@ func (b *builder) graph(from *file.Graph, outer *scope, given []Type) *Graph {
 		} else if p.Kind != "" {
 			declared = Type{}
 		}
-		sc.values[p.Name] = &Value{Type: declared}
+		sc.values[p.Name] = &Value{Type: declared, Narrow: narrowType(p.Type)}
 		g.Inputs = append(g.Inputs, Port{p, sc.values[p.Name]})
 	}
 	b.addAll(sc, from.Nodes)
@@ -127,6 +127,8 @@ func (b *builder) graph(from *file.Graph, outer *scope, given []Type) *Graph {
 		if v == nil {
 			b.fault("nothing computes the output %q", p.Name)
 			v = &Value{}
+		} else if v.Narrow != 0 && outer.depth > 0 {
+			b.lack("the type %v as the output of a subgraph", v.Narrow)
 		}
 		g.Outputs = append(g.Outputs, Port{p, v})
 	}
@@ -219,6 +221,8 @@ func (b *builder) addOperator(sc *scope, n *Node, from *file.Node, attributes ma
 	} else if n.Schema = b.schemaOf(n, from.Domain); n.Schema != nil && !b.stopped {
 		if err := b.checkNode(n); err != nil {
 			b.fault("%v: %v", n, err)
+		} else {
+			b.followNarrow(n)
 		}
 	}
 	sc.graph.Nodes = append(sc.graph.Nodes, n)

@@ -70,6 +70,7 @@ func SpellPort(name string, t tenon.DType, shape []int, axes []string) string {
 type Value struct {
 	Type
 	Stored *file.Tensor
+	Narrow file.ElementType // the type in the file, if that is narrower than a byte; otherwise 0
 
 	// Package pass sets these in its copy of the graph.
 	Constant  *Constant // nil unless the elements are known at load
@@ -106,6 +107,7 @@ type Node struct {
 	// Package pass sets these in its copy of the graph.
 	Arrays  map[string]tenon.Array // the attributes that are tensors
 	Variant Variant
+	Blocks  []*BlockWeights // of a [BlockProduct] or a [BlockGather], one above the other
 }
 
 func (n *Node) String() string { return fmt.Sprintf("%s %q", n.Op, n.Name) }

@@ -74,10 +74,13 @@ func (o referenceOperand) allows(kind Kind) (types []tenon.DType) {
 
 // departures has the ways in which the table differs from the references on purpose.
 var departures = map[string]string{
-	"LayerNormalization: only the table has it":                    "ONNX Runtime writes and runs it before opset 17",
-	"Scan: only the reference has it":                              "the Scan of opset 8 has a batch axis, and tenon lacks it",
-	"com.microsoft.QuantizeLinear: axis is int [1], want int []":   "this is the default in ONNX Runtime's kernel",
-	"com.microsoft.DequantizeLinear: axis is int [1], want int []": "this is the default in ONNX Runtime's kernel",
+	"LayerNormalization: only the table has it":                                   "ONNX Runtime writes and runs it before opset 17",
+	"SimplifiedLayerNormalization: only the table has it":                         "ONNX Runtime writes and runs it in the standard domain",
+	"com.microsoft.GatherBlockQuantized: input 1 has a wider class than it needs": "int4 is held as int8",
+	"com.microsoft.GatherBlockQuantized: input 4 has a wider class than it needs": "int4 is held as int8",
+	"Scan: only the reference has it":                                             "the Scan of opset 8 has a batch axis, and tenon lacks it",
+	"com.microsoft.QuantizeLinear: axis is int [1], want int []":                  "this is the default in ONNX Runtime's kernel",
+	"com.microsoft.DequantizeLinear: axis is int [1], want int []":                "this is the default in ONNX Runtime's kernel",
 }
 
 func TestSchemasMatchONNX(t *testing.T) {

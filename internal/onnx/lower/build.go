@@ -49,7 +49,7 @@ func (p *Program) build(source *file.Model, checked *ir.Graph, files *file.Files
 // buildMain sets the program's graph, which takes the given inputs.
 func (b *builder) buildMain(checked *ir.Graph, inputs []ir.Port) error {
 	b.slotOf, b.copies = map[*ir.Value]*slot{}, map[*ir.Constant]*value{}
-	result, err := pass.Run(checked, inputs, pass.Config{Half: b.Half, Host: b.host, Parameters: b.trained, Read: b.readStored, Evaluate: b.evaluate})
+	result, err := pass.Run(checked, inputs, pass.Config{Half: b.Half, Host: b.host, Parameters: b.trained, Read: b.readStored, ReadPacked: b.readPacked, Evaluate: b.evaluate})
 	if err != nil {
 		return err
 	}
@@ -57,8 +57,11 @@ func (b *builder) buildMain(checked *ir.Graph, inputs []ir.Port) error {
 	b.graph, b.Half, b.rewrites = b.buildGraph(result.Graph), result.Half, result.Outcomes
 	planLifetimes(b.graph)
 	markSteering(b.graph)
-	return nil
+	b.findCaches()
+	return b.loadBlockMatrices(b.graph)
 }
+
+func (b *builder) readPacked(t *file.Tensor) ([]byte, error) { return t.Packed(b.files.External) }
 
 // readStored reads a stored tensor at its first use.
 func (b *builder) readStored(t *file.Tensor) (*ir.Constant, error) {
@@ -147,7 +150,7 @@ func (b *builder) buildGraph(from *ir.Graph) *graph {
 // newNode returns a node that has no slots or subgraphs yet. Its attributes do not point into the files.
 func (b *builder) newNode(from *ir.Node) *node {
 	n := &node{
-		operator: b.operatorOf(from), name: from.Name, op: from.Op, opset: from.Opset, out: make([]*slot, len(from.Outputs)),
+		operator: b.operatorOf(from), name: from.Name, op: from.Op, opset: from.Opset, blocks: from.Blocks, out: make([]*slot, len(from.Outputs)),
 		Attributes: ir.Attributes{}, arrays: map[string]tenon.Array{}, bodies: map[string]*graph{},
 	}
 	for name, a := range from.Attributes {

@@ -49,7 +49,7 @@ func fingerprintOf(a *tenon.Array) fingerprint {
 // buildFeedable builds the second form. shared has the constants of the first, which are not on the device yet.
 func (b *builder) buildFeedable(checked *ir.Graph, shared *constantSet) error {
 	f := &feedable{Program: &Program{
-		Settings: b.Settings, device: b.device, host: b.host, replays: b.replays,
+		Settings: b.Settings, device: b.device, host: b.host, replays: b.replays, matrices: b.matrices,
 		inputs: slices.Concat(b.inputs, b.optionalInputs), optionalInputs: b.optionalInputs,
 	}}
 	second := &builder{Program: f.Program, files: b.files, stored: b.stored, trained: b.trained, values: b.values}

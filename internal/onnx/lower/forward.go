@@ -22,13 +22,13 @@ func (p *Program) Forward(s *tenon.Scope, inputs map[string]*tenon.Tensor) map[s
 	if err != nil {
 		panic(asError(err))
 	}
-	r, outputs := &run{Program: p, ctx: s.Context()}, map[string]*tensor{}
+	r, outputs := &run{Program: p, ctx: s.Context(), givesTensors: true}, map[string]*tensor{}
 	defer r.blame()
 	within(func(s *tenon.Scope) {
 		s.SetPolicy(s.Device().Policy())
 		r.base = s
 		arrays, entry := r.admit(inputs), &replay{}
-		if p.ReplayBytes > 0 && !taped && !s.Capturing() {
+		if p.ReplayBytes > 0 && !taped && !s.Capturing() && !p.continuesSequence(arrays) {
 			entry = p.findReplay(r.ctx, arrays)
 			defer p.replays.leave(entry, p.ReplayBytes)
 		}

@@ -15,7 +15,7 @@ type gap struct {
 	inCodes bool    // The node's integer results are quantised, so they pass the gap on.
 }
 
-var quantizers = []string{"QuantizeLinear", "DynamicQuantizeLinear", microsoft + "QuantizeLinear", microsoft + "DynamicQuantizeLSTM"}
+var quantizers = []string{"QuantizeLinear", "DynamicQuantizeLinear", microsoft + "QuantizeLinear", microsoft + "DynamicQuantizeLSTM", microsoft + "DynamicQuantizeMatMul"}
 
 // openGap gives the node a gap if t is tracked. It must come before Go code reads t's elements.
 func (c *call) openGap(t *tensor) {

@@ -33,7 +33,9 @@ type node struct {
 	arrays   map[string]tenon.Array // the attributes that are tensors
 	name, op string
 	opset    int
-	in, out  []*slot // nil where one is left out
+	in, out  []*slot            // nil where one is left out
+	blocks   []*ir.BlockWeights // until the load has made matrix of them
+	matrix   *tenon.BlockMatrix
 	bodies   map[string]*graph
 	frees    []*slot       // the values that no later node needs
 	draws    atomic.Uint64 // the masks that a Dropout has drawn

@@ -2,6 +2,7 @@ package lower
 
 import (
 	"math"
+	"slices"
 
 	"github.com/tenon/tenon"
 )
@@ -44,6 +45,8 @@ type attentionCall struct {
 	q, k, v *tensor
 	past    int // how many of the keys come from past_key
 	scale   float64
+
+	presents [2]*value // k and v as results
 }
 
 func (c *call) newAttentionCall() attentionCall {
@@ -56,16 +59,22 @@ func (c *call) newAttentionCall() attentionCall {
 	case c.has(keyCounts) && c.input(keyCounts).len() != a.q.Dim(0):
 		c.fail("nonpad_kv_seqlen of the shape %v does not fit a batch of %d", c.input(keyCounts).shape, a.q.Dim(0))
 	case c.has(pastKeys):
-		a.k, a.v = c.Concat([]*tensor{c.x(pastKeys), a.k}, 2), c.Concat([]*tensor{c.x(pastValues), a.v}, 2)
 		a.past = c.x(pastKeys).Dim(2)
 	}
-	q, k, v := a.q.Shape(), a.k.Shape(), a.v.Shape()
-	if q[0] != k[0] || q[3] != k[3] || [3]int(k) != [3]int(v) || k[1] == 0 || q[1]%k[1] != 0 {
-		c.fail("queries of %v, keys of %v and values of %v do not fit together", q, k, v)
-	}
-	a.scale = c.Float("scale", 1/math.Sqrt(float64(max(q[3], 1))))
+	a.presents = [2]*value{c.extended(c.optional(pastKeys), a.k, 2), c.extended(c.optional(pastValues), a.v, 2)}
+	a.k, a.v = a.presents[0].tensor, a.presents[1].tensor
+	a.checkHeads()
+	a.scale = c.Float("scale", a.usualScale())
 	return a
 }
+
+func (a attentionCall) checkHeads() {
+	if q, k, v := a.q.Shape(), a.k.Shape(), a.v.Shape(); q[0] != k[0] || q[3] != k[3] || [3]int(k) != [3]int(v) || k[1] == 0 || q[1]%k[1] != 0 {
+		a.fail("queries of %v, keys of %v and values of %v do not fit together", q, k, v)
+	}
+}
+
+func (a attentionCall) usualScale() float64 { return 1 / math.Sqrt(float64(max(a.q.Dim(3), 1))) }
 
 func (a attentionCall) scoresShape() []int { return append(a.q.Shape()[:3], a.k.Dim(2)) }
 
@@ -146,7 +155,7 @@ func attention(c *call) []*value {
 	a := c.newAttentionCall()
 	if c.float("softcap") != 0 || c.wants(scoresOutput) || a.softmaxType() != 0 {
 		y, scores := a.inStages()
-		return allComputed(c.likeInput(y), a.k, a.v, scores)
+		return slices.Insert(allComputed(c.likeInput(y), scores), 1, a.presents[:]...)
 	}
 	// The kernel skips later keys by itself, but only with one offset for the whole batch.
 	options, causal := []tenon.Option{tenon.Alpha(a.scale)}, c.flag("is_causal")
@@ -156,7 +165,7 @@ func attention(c *call) []*value {
 	if mask := a.mask(causal); mask != nil {
 		options = append(options, c.maskOption(mask))
 	}
-	return allComputed(c.likeInput(c.Attention(a.q, a.k, c.as(a.v, a.q.Type()), options...)), a.k, a.v)
+	return append(allComputed(c.likeInput(c.Attention(a.q, a.k, c.as(a.v, a.q.Type()), options...))), a.presents[:]...)
 }
 
 // maskOption has attention add a float mask to its scores. Only as a bias does it get a gradient, which a learnt position bias needs.
@@ -170,7 +179,7 @@ func (c *call) maskOption(mask *tensor) tenon.Option {
 // inStages stores the scores, in at least float32. Its second result is the stage that qk_matmul_output_mode names, if that is wanted.
 func (a attentionCall) inStages() (y, stage *tensor) {
 	t, v, mode := a.q.Type(), a.as(a.v, a.q.Type()), a.integer("qk_matmul_output_mode")
-	raw := a.productByHead(a.widened(a.q), a.Transpose(a.widened(a.k), 2, 3), tenon.Alpha(a.scale))
+	raw := a.rawScores()
 	capped := raw
 	if limit := a.float("softcap"); limit != 0 {
 		capped = a.eval("tanh(x / limit) * limit", raw, limit)

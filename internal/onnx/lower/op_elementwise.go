@@ -96,8 +96,8 @@ func init() {
 	})
 	defineValue("Where", func(c *call) *value { return c.where(c.input(0), c.input(1), c.input(2)) })
 	defineValue("Clip", clip)
-	defineValue("Cast", func(c *call) *value { return c.cast(c.input(0), c.elementType(c.integer("to"))) })
-	defineValue("CastLike", func(c *call) *value { return c.cast(c.input(0), c.input(1).dtype) })
+	defineValue("Cast", func(c *call) *value { return c.castResult(c.input(0), c.elementType(c.integer("to"))) })
+	defineValue("CastLike", func(c *call) *value { return c.castResult(c.input(0), c.input(1).dtype) })
 	defineValue("Identity", func(c *call) *value { return c.input(0) })
 }
 

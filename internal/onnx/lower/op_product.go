@@ -41,11 +41,14 @@ func (p *contraction) finish(c *call, options ...tenon.Option) *tensor {
 	if p.convolve != nil {
 		return p.convolve(c.Scope, c.tensor(p.a), c.tensor(p.b), bias, options...)
 	}
-	if bias != nil {
-		options = append(options, tenon.Bias(bias))
-	}
 	if p.alpha != 1 {
 		options = append(options, tenon.Alpha(p.alpha))
+	}
+	if w, ok := pendingAs[*blockWeights](p.b); ok {
+		return w.multiply(c, c.tensor(p.a), bias, options)
+	}
+	if bias != nil {
+		options = append(options, tenon.Bias(bias))
 	}
 	return c.MatMul(c.tensor(p.a), c.tensor(p.b), options...)
 }
@@ -110,6 +113,8 @@ func (c *call) productShape(a, b []int) []int {
 func (c *call) unscaled(v *value) (*value, float64) {
 	if f, ok := pendingAs[*formula](v); ok && f.factor != 0 && c.isNarrowed(v.dtype) {
 		return c.materialized(f.args[0]), f.factor
+	} else if _, ok := pendingAs[*sharedHeads](v); ok { // Attention may take them as they are.
+		return v, 1
 	}
 	return c.materialized(v), 1
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/onnx/ir"
 )
 
 // A dequantized value is a pending DequantizeLinear. A convolution or a product that reads it can work on the integer codes instead.
@@ -174,12 +175,12 @@ func (c *call) quantize(x, scale, zero *value) *value {
 		t = zero.dtype
 	}
 	scale, zero, axis := c.parameters(x.shape, scale, zero, c.under("QuantizeLinear").integer("axis"))
-	if p, ok := pendingAs[*integerConv](x); ok && quotient == plainQuotient {
+	if p, ok := pendingAs[*integerConv](x); ok && quotient == plainQuotient && !c.Has(ir.CodeBits) {
 		if result, ok := quantization(t, scale, zero); ok && len(result.Scales) == 1 && len(result.Zeros) <= 1 {
 			return p.requantized(c, x, t, result)
 		}
 	}
-	low, high := codeRange(t)
+	low, high := c.resultRange(t)
 	text, block := fmt.Sprintf("%v(clamp(round(%s) + $3, %s, %s))", t, quotient, literal(low), literal(high)), c.integer("block_size")
 	return c.formula(t, text, x, c.spread(scale, x.shape, axis, block), c.spread(zero, x.shape, axis, block))
 }

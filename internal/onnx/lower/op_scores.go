@@ -130,9 +130,10 @@ func (c *call) attend(a, values *value) (y *value) {
 		}
 		return c.tensor(v)
 	}
-	v := headed(values)
+	keys, distinct, factor := distinctHeads(p.b, values)
+	v := headed(distinct)
 	c.timed(w.label()+"+MatMul", func() {
-		q, k, mask, options := headed(p.a), c.Transpose(headed(p.b), 2, 3), c.tensor(w.mask), []tenon.Option{tenon.Alpha(p.alpha)}
+		q, k, mask, options := headed(p.a), c.Transpose(headed(keys), 2, 3), c.tensor(w.mask), []tenon.Option{tenon.Alpha(p.alpha * factor)}
 		if mask != nil {
 			options = append(options, c.maskOption(mask))
 		}
@@ -145,7 +146,8 @@ func (c *call) attend(a, values *value) (y *value) {
 		if w.guarded && !tracked {
 			c.reportOverflow(p.a, p.b) // The guard would hide it.
 			// A row of NaN weights becomes zeros, whose product with a column of v is 0, or NaN if that column is not finite.
-			result = c.eval("where(isnan(y), zeroed, y)", result, c.Unsqueeze(c.Sum(c.Scale(v, 0), 2), 2))
+			zeroed := c.repeatHeads(c.Unsqueeze(c.Sum(c.Scale(v, 0), 2), 2), q.Dim(1))
+			result = c.eval("where(isnan(y), zeroed, y)", result, zeroed)
 		}
 		y = computed(c.Reshape(result, c.productShape(a.shape, values.shape)...))
 	})

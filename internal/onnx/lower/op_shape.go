@@ -100,7 +100,10 @@ func (c *call) reshaped(v *value, shape ...int) *value {
 	return computed(c.Reshape(c.tensor(v), shape...))
 }
 
-func reshape(c *call) *value {
+func reshape(c *call) *value { return c.reshaped(c.input(0), c.reshapeTarget()...) }
+
+// reshapeTarget returns the shape that a Reshape asks for, with the sizes that it leaves to the input filled in where they can be.
+func (c *call) reshapeTarget() []int {
 	x, shape := c.input(0), c.ints(1)
 	from, stated := slices.Clone(x.shape), 1 // Both leave out the axes that are copied.
 	for i, size := range shape {
@@ -117,7 +120,7 @@ func reshape(c *call) *value {
 	if open := slices.Index(shape, -1); open >= 0 && !slices.Contains(shape[open+1:], -1) && stated > 0 && product(from)%stated == 0 {
 		shape[open] = product(from) / stated
 	}
-	return c.reshaped(x, shape...)
+	return shape
 }
 
 func squeeze(c *call) *value {

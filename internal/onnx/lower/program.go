@@ -42,6 +42,8 @@ type Program struct {
 	slots  int // how many the graph has, with its subgraphs
 
 	inputs, optionalInputs []ir.Port
+	pasts                  []int                         // the inputs that are a decoder's cache
+	matrices               map[string]*tenon.BlockMatrix // by blocksKey; shared with the feedable
 	rewrites               []pass.Outcome
 	parameters             []Parameter
 	saver                  *saver // nil unless the program was loaded for training
@@ -62,7 +64,7 @@ const hostBytes = 4 << 30
 
 // Load rewrites the checked graph of source, and puts its weights on the device. The result keeps nothing that points into the files.
 func Load(dev *tenon.Device, source *file.Model, checked *ir.Graph, files *file.Files, settings Settings) (_ *Program, err error) {
-	p := &Program{Settings: settings, device: dev, replays: &replayCache{}, inputs: declarations(checked.Inputs), optionalInputs: declarations(checked.Defaults)}
+	p := &Program{Settings: settings, device: dev, replays: &replayCache{}, matrices: map[string]*tenon.BlockMatrix{}, inputs: declarations(checked.Inputs), optionalInputs: declarations(checked.Defaults)}
 	if p.host, err = tenon.Open("cpu", tenon.WithThreads(1), tenon.WithMemoryLimit(hostBytes), tenon.WithPolicy(tenon.Policy{})); err != nil {
 		return nil, err
 	}
@@ -90,6 +92,9 @@ func (p *Program) Close() error {
 	}
 	for _, t := range p.kept {
 		t.Free()
+	}
+	for _, w := range p.matrices {
+		w.Free()
 	}
 	p.device.Trim()
 	return p.host.Close()
@@ -122,7 +127,7 @@ func (p *Program) execute(ctx context.Context, inputs map[string]tenon.Array, pr
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInput, err)
 	}
-	mayReplay := profile == nil && p.ReplayBytes > 0
+	mayReplay := profile == nil && p.ReplayBytes > 0 && !p.continuesSequence(arrays)
 	outputs, err = p.attempt(ctx, arrays, profile, mayReplay)
 	if mayReplay && errors.Is(err, tenon.ErrOutOfMemory) { // Recordings only save time, so they give way.
 		p.replays.trim(-1)

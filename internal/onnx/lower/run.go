@@ -20,6 +20,8 @@ type run struct {
 	hasRead bool         // The host has read a value that the device computed, so the nodes from here on cannot be replayed.
 	profile *profiler
 	gap     gap
+
+	givesTensors bool // It is a run of Forward, whose outputs may come back as inputs.
 }
 
 // do calls work with a new run, in a scope of its own. An error names the node that was running.

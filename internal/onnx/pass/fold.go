@@ -12,7 +12,8 @@ import (
 // A folder copies the checked graph. On the way, it drops Identity nodes, and computes the nodes whose inputs are all constants.
 type folder struct {
 	*editor
-	copies map[*ir.Value]*ir.Value
+	copies   map[*ir.Value]*ir.Value
+	deferred map[*ir.Value]*deferredNode // by the node's result
 }
 
 func (f *folder) copyGraph(from *ir.Graph, inputs []ir.Port) (*ir.Graph, error) {
@@ -22,7 +23,9 @@ func (f *folder) copyGraph(from *ir.Graph, inputs []ir.Port) (*ir.Graph, error) 
 		g.Inputs = append(g.Inputs, p)
 	}
 	for _, n := range from.Nodes {
-		if err := f.copyNode(g, n); err != nil {
+		if f.copyBlocks(g, n) {
+			continue
+		} else if err := f.copyNode(g, n); err != nil {
 			return nil, fmt.Errorf("%v: %w", n, err)
 		}
 	}
@@ -44,6 +47,11 @@ func (f *folder) newCopy(g *ir.Graph, v *ir.Value) *ir.Value {
 
 // copyOf returns the copy of a value that is an input, comes from an earlier node, or is stored. It returns nil for nil.
 func (f *folder) copyOf(v *ir.Value) (copied *ir.Value, err error) {
+	if d := f.deferred[v]; d != nil && f.copies[v] == nil {
+		f.outcome.decline(d.node.Name, "its weights are widened to floats, as a node reads them that is no plain product or gather of whole blocks")
+		err = f.copyNode(d.graph, d.node)
+		return f.copies[v], err
+	}
 	if copied = f.copies[v]; copied == nil && v != nil {
 		copied = f.newCopy(nil, v)
 		if copied.Constant, err = f.Read(v.Stored); f.Parameters[v.Stored] {

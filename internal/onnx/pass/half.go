@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/onnx/file"
@@ -32,6 +33,17 @@ var halfRoles = func() map[string]halfRole {
 		"Attention": {true, []int{0, 1, 2, 4, 5}}, "Where": {data: []int{1, 2}}, "Pad": {data: []int{0, 2}}, "RotaryEmbedding": {data: []int{0, 1, 2}},
 	}
 	roles["GroupedMatMul"] = halfRole{true, []int{0, 1, 3}}
+	const ms = "com.microsoft."
+	roles[ms+"Attention"], roles[ms+"MultiHeadAttention"] = halfRole{true, []int{0, 1, 2, 4}}, halfRole{true, []int{0, 1, 2, 3, 6, 7}}
+	roles[ms+"RotaryEmbedding"] = halfRole{data: []int{0, 2, 3}}
+	// A sum with a skip connection is narrowed whichever side is, as the first layer's comes from float32 embeddings.
+	for _, name := range []string{"FusedMatMul", "FusedGemm", "FusedConv", "SkipLayerNormalization"} {
+		roles[ms+name] = halfRole{leads: true}
+	}
+	for _, name := range []string{"Gelu", "BiasGelu", "FastGelu", "QuickGelu", "SkipSimplifiedLayerNormalization"} {
+		roles[ms+name] = halfRole{}
+	}
+	roles[ir.BlockProduct], roles["SimplifiedLayerNormalization"] = halfRole{leads: true}, halfRole{}
 	add := func(role halfRole, names map[string]bool) {
 		for name := range names {
 			roles[name] = role
@@ -118,7 +130,7 @@ func (h *halver) convert(g *ir.Graph) {
 			}
 		}
 		for i, v := range n.Outputs {
-			isStatistic := i > 0 && (n.Op == "LayerNormalization" || n.Op == "BatchNormalization")
+			isStatistic := i > 0 && i < 3 && (strings.HasSuffix(n.Op, "LayerNormalization") || n.Op == "BatchNormalization")
 			h.narrowed[v] = inHalf && mayBeFloat32(v) && !isStatistic
 		}
 		g.Nodes = append(g.Nodes, n)
@@ -177,10 +189,10 @@ func (h *halver) roleOf(n *ir.Node) (role halfRole, inHalf bool) {
 	role, ok := halfRoles[n.Op]
 	switch {
 	case !ok || n.Custom || !slices.ContainsFunc(n.Outputs, mayBeFloat32) || slices.ContainsFunc(n.Outputs, func(v *ir.Value) bool { return h.sensitive[v] }),
-		n.Op == "Mul" && n.Inputs[0] == n.Inputs[1],                      // A square overflows from 256 on.
-		n.Op == "Div" && !isNonZeroNumber(n.Inputs[1]),                   // The divisor may be tiny, or 0.
-		n.Op == "Einsum" && len(n.Inputs) != 2,                           // It is a sum, or rounds between its products.
-		n.Op == "Attention" && len(n.Outputs) > 3 && n.Outputs[3] != nil: // The scores hold the mask's numbers.
+		n.Op == "Mul" && n.Inputs[0] == n.Inputs[1],                                       // A square overflows from 256 on.
+		n.Op == "Div" && !isNonZeroNumber(n.Inputs[1]),                                    // The divisor may be tiny, or 0.
+		n.Op == "Einsum" && len(n.Inputs) != 2,                                            // It is a sum, or rounds between its products.
+		strings.HasSuffix(n.Op, "Attention") && len(n.Outputs) > 3 && n.Outputs[3] != nil: // The scores hold the mask's numbers.
 		return role, false
 	}
 	if isNorm := n.Op == "LayerNormalization" || n.Op == "RMSNormalization"; isNorm && slices.ContainsFunc(n.Inputs[1:], h.isParameter) {

@@ -21,11 +21,17 @@ var (
 		"LSTM": {1, 2, 3}, "GRU": {1, 2, 3}, "RNN": {1, 2, 3}, "RMSNormalization": {1},
 		"GroupedMatMul": {1, 3}, "CausalConvWithState": {1, 2}, "DeformConv": {1, 3},
 		"BatchNormalization": {1, 2}, "LayerNormalization": {1, 2}, "InstanceNormalization": {1, 2}, "GroupNormalization": {1, 2},
+		"SimplifiedLayerNormalization": {1}, "com.microsoft.SkipLayerNormalization": {2, 3, 4}, "com.microsoft.SkipSimplifiedLayerNormalization": {2, 3},
+		"com.microsoft.EmbedLayerNormalization": {2, 3, 4, 5, 6}, "com.microsoft.Attention": {1, 2}, "com.microsoft.MultiHeadAttention": {3},
+		"com.microsoft.FusedMatMul": {0, 1}, "com.microsoft.FusedGemm": {0, 1, 2}, "com.microsoft.FusedConv": {1, 2},
+		"com.microsoft.BiasGelu": {1}, "com.microsoft.FastGelu": {1}, "com.microsoft.GroupQueryAttention": {11, 14, 15}, matMulNBits: {5},
 	}
 	settingInputs = map[string][]int{
 		"BatchNormalization": {3, 4}, "RotaryEmbedding": {1, 2}, "Pow": {1}, "Clip": {1, 2}, "OneHot": {2}, "STFT": {2},
 		"QuantizeLinear": {1}, "DequantizeLinear": {1}, "QLinearMatMul": {1, 4, 6}, "QLinearConv": {1, 4, 6},
 		"NegativeLogLikelihoodLoss": {2}, "SoftmaxCrossEntropyLoss": {2},
+		"com.microsoft.RotaryEmbedding": {2, 3}, "com.microsoft.GroupQueryAttention": {7, 8}, matMulNBits: {2, 3}, gatherBlockQuantized: {2},
+		"com.microsoft.DynamicQuantizeMatMul": {2}, "com.microsoft.MatMulIntegerToFloat": {2, 3}, "com.microsoft.QAttention": {3, 4},
 	}
 	// bufferNames end the names that frameworks give to such tensors, where a norm or a rotation is written out.
 	bufferNames = namesOf("running_mean running_var moving_mean moving_variance inv_freq")

@@ -25,6 +25,7 @@ var passes = []struct {
 	{"fuse log-softmax", fuseLogSoftmax},
 	{"fold batch norm", foldBatchNorm},
 	{"merge projections", mergeProjections},
+	{"merge block products", mergeBlockProducts},
 	{"mark attention scores", markScores},
 	{"use half precision", useHalf},
 }
@@ -37,6 +38,8 @@ type Config struct {
 	Parameters map[*file.Tensor]bool
 	// Read returns a stored tensor. It must return the same constant each time that it is asked for one.
 	Read func(*file.Tensor) (*ir.Constant, error)
+	// ReadPacked is [file.Tensor.Packed].
+	ReadPacked func(*file.Tensor) ([]byte, error)
 	// Evaluate returns an array for each output of a node whose inputs are all constants. It reports false if the node must wait for a run.
 	Evaluate func(*ir.Node) ([]tenon.Array, bool)
 }
@@ -85,7 +88,7 @@ type editor struct {
 // Run returns a rewritten copy of a checked graph, which takes the given inputs. Any other input keeps its stored value.
 func Run(checked *ir.Graph, inputs []ir.Port, config Config) (_ Result, err error) {
 	e := &editor{Config: config, outcome: &Outcome{Name: "fold constants"}, readers: map[*ir.Value]int{}, maskedScores: valueSet{}}
-	if e.graph, err = (&folder{e, map[*ir.Value]*ir.Value{}}).copyGraph(checked, inputs); err != nil {
+	if e.graph, err = (&folder{e, map[*ir.Value]*ir.Value{}, map[*ir.Value]*deferredNode{}}).copyGraph(checked, inputs); err != nil {
 		return Result{}, err
 	}
 	outcomes := []Outcome{*e.outcome}
