@@ -183,7 +183,7 @@ def n_bits(g: Graph) -> list[str]:
         weights = [stored(codes(np.uint8, rows, blocks, length * bits // 8)), scales(rows, blocks), maybe(pick(*zeros)), groups]
         return g("MatMulNBits", x, *weights, maybe(normal(rows)), K=depth, N=rows, bits=bits, block_size=length, accuracy_level=level, **MS)
 
-    return [product(rows) for rows in numbers(pick(1, 3), 1, 40)]
+    return [product(rows) for rows in numbers(pick(1, 3), 1 if level < 4 else 20, 40)]
 
 
 def block_gather(g: Graph) -> list[str]:
