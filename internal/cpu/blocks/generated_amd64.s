@@ -45,14 +45,14 @@ DATA constant3<>+48(SB)/8, $0x0101010101010101
 DATA constant3<>+56(SB)/8, $0x0101010101010101
 GLOBL constant3<>(SB), RODATA|NOPTR, $64
 
-DATA constant4<>+0(SB)/8, $0x0400000004000000
-DATA constant4<>+8(SB)/8, $0x0400000004000000
-DATA constant4<>+16(SB)/8, $0x0400000004000000
-DATA constant4<>+24(SB)/8, $0x0400000004000000
-DATA constant4<>+32(SB)/8, $0x0400000004000000
-DATA constant4<>+40(SB)/8, $0x0400000004000000
-DATA constant4<>+48(SB)/8, $0x0400000004000000
-DATA constant4<>+56(SB)/8, $0x0400000004000000
+DATA constant4<>+0(SB)/8, $0x0800000008000000
+DATA constant4<>+8(SB)/8, $0x0800000008000000
+DATA constant4<>+16(SB)/8, $0x0800000008000000
+DATA constant4<>+24(SB)/8, $0x0800000008000000
+DATA constant4<>+32(SB)/8, $0x0800000008000000
+DATA constant4<>+40(SB)/8, $0x0800000008000000
+DATA constant4<>+48(SB)/8, $0x0800000008000000
+DATA constant4<>+56(SB)/8, $0x0800000008000000
 GLOBL constant4<>(SB), RODATA|NOPTR, $64
 
 DATA constant5<>+0(SB)/8, $0x3c0102043c010204
@@ -65,295 +65,325 @@ DATA constant5<>+48(SB)/8, $0x3c0102043c010204
 DATA constant5<>+56(SB)/8, $0x3c0102043c010204
 GLOBL constant5<>(SB), RODATA|NOPTR, $64
 
-DATA constant6<>+0(SB)/8, $0x0001000100010001
-DATA constant6<>+8(SB)/8, $0x0001000100010001
-DATA constant6<>+16(SB)/8, $0x0001000100010001
-DATA constant6<>+24(SB)/8, $0x0001000100010001
-DATA constant6<>+32(SB)/8, $0x0001000100010001
-DATA constant6<>+40(SB)/8, $0x0001000100010001
-DATA constant6<>+48(SB)/8, $0x0001000100010001
-DATA constant6<>+56(SB)/8, $0x0001000100010001
+DATA constant6<>+0(SB)/8, $0xffe0ffe0fff0fff0
+DATA constant6<>+8(SB)/8, $0x00000000ffe0ffe0
+DATA constant6<>+16(SB)/8, $0xffe0ffe0fff0fff0
+DATA constant6<>+24(SB)/8, $0x00000000ffe0ffe0
+DATA constant6<>+32(SB)/8, $0xffe0ffe0fff0fff0
+DATA constant6<>+40(SB)/8, $0x00000000ffe0ffe0
+DATA constant6<>+48(SB)/8, $0xffe0ffe0fff0fff0
+DATA constant6<>+56(SB)/8, $0x00000000ffe0ffe0
 GLOBL constant6<>(SB), RODATA|NOPTR, $64
 
-DATA constant7<>+0(SB)/8, $0xffe0ffe0fff0fff0
-DATA constant7<>+8(SB)/8, $0x00000000ffe0ffe0
-DATA constant7<>+16(SB)/8, $0xffe0ffe0fff0fff0
-DATA constant7<>+24(SB)/8, $0x00000000ffe0ffe0
-DATA constant7<>+32(SB)/8, $0xffe0ffe0fff0fff0
-DATA constant7<>+40(SB)/8, $0x00000000ffe0ffe0
-DATA constant7<>+48(SB)/8, $0xffe0ffe0fff0fff0
-DATA constant7<>+56(SB)/8, $0x00000000ffe0ffe0
+DATA constant7<>+0(SB)/8, $0x0001000100010001
+DATA constant7<>+8(SB)/8, $0x0001000100010001
+DATA constant7<>+16(SB)/8, $0x0001000100010001
+DATA constant7<>+24(SB)/8, $0x0001000100010001
+DATA constant7<>+32(SB)/8, $0x0001000100010001
+DATA constant7<>+40(SB)/8, $0x0001000100010001
+DATA constant7<>+48(SB)/8, $0x0001000100010001
+DATA constant7<>+56(SB)/8, $0x0001000100010001
 GLOBL constant7<>(SB), RODATA|NOPTR, $64
 
-DATA constant8<>+0(SB)/8, $0xffff0000ffff0000
-DATA constant8<>+8(SB)/8, $0xffff0000ffff0000
-DATA constant8<>+16(SB)/8, $0xffff0000ffff0000
-DATA constant8<>+24(SB)/8, $0xffff0000ffff0000
-DATA constant8<>+32(SB)/8, $0xffff0000ffff0000
-DATA constant8<>+40(SB)/8, $0xffff0000ffff0000
-DATA constant8<>+48(SB)/8, $0xffff0000ffff0000
-DATA constant8<>+56(SB)/8, $0xffff0000ffff0000
+DATA constant8<>+0(SB)/8, $0x46fffe0046fffe00
+DATA constant8<>+8(SB)/8, $0x46fffe0046fffe00
+DATA constant8<>+16(SB)/8, $0x46fffe0046fffe00
+DATA constant8<>+24(SB)/8, $0x46fffe0046fffe00
+DATA constant8<>+32(SB)/8, $0x46fffe0046fffe00
+DATA constant8<>+40(SB)/8, $0x46fffe0046fffe00
+DATA constant8<>+48(SB)/8, $0x46fffe0046fffe00
+DATA constant8<>+56(SB)/8, $0x46fffe0046fffe00
 GLOBL constant8<>(SB), RODATA|NOPTR, $64
 
-DATA constant9<>+0(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constant9<>+8(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constant9<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constant9<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constant9<>+32(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constant9<>+40(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constant9<>+48(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constant9<>+56(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constant9<>+0(SB)/8, $0x3800010038000100
+DATA constant9<>+8(SB)/8, $0x3800010038000100
+DATA constant9<>+16(SB)/8, $0x3800010038000100
+DATA constant9<>+24(SB)/8, $0x3800010038000100
+DATA constant9<>+32(SB)/8, $0x3800010038000100
+DATA constant9<>+40(SB)/8, $0x3800010038000100
+DATA constant9<>+48(SB)/8, $0x3800010038000100
+DATA constant9<>+56(SB)/8, $0x3800010038000100
 GLOBL constant9<>(SB), RODATA|NOPTR, $64
 
-DATA constant10<>+0(SB)/8, $0xc1000000c1000000
-DATA constant10<>+8(SB)/8, $0xc1000000c1000000
-DATA constant10<>+16(SB)/8, $0xc1000000c1000000
-DATA constant10<>+24(SB)/8, $0xc1000000c1000000
-DATA constant10<>+32(SB)/8, $0xc1000000c1000000
-DATA constant10<>+40(SB)/8, $0xc1000000c1000000
-DATA constant10<>+48(SB)/8, $0xc1000000c1000000
-DATA constant10<>+56(SB)/8, $0xc1000000c1000000
+DATA constant10<>+0(SB)/8, $0x0706030205040100
+DATA constant10<>+8(SB)/8, $0x0f0e0b0a0d0c0908
+DATA constant10<>+16(SB)/8, $0x0706030205040100
+DATA constant10<>+24(SB)/8, $0x0f0e0b0a0d0c0908
+DATA constant10<>+32(SB)/8, $0x0706030205040100
+DATA constant10<>+40(SB)/8, $0x0f0e0b0a0d0c0908
+DATA constant10<>+48(SB)/8, $0x0706030205040100
+DATA constant10<>+56(SB)/8, $0x0f0e0b0a0d0c0908
 GLOBL constant10<>(SB), RODATA|NOPTR, $64
 
-DATA constant11<>+0(SB)/8, $0x000000ff000000ff
-DATA constant11<>+8(SB)/8, $0x000000ff000000ff
-DATA constant11<>+16(SB)/8, $0x000000ff000000ff
-DATA constant11<>+24(SB)/8, $0x000000ff000000ff
-DATA constant11<>+32(SB)/8, $0x000000ff000000ff
-DATA constant11<>+40(SB)/8, $0x000000ff000000ff
-DATA constant11<>+48(SB)/8, $0x000000ff000000ff
-DATA constant11<>+56(SB)/8, $0x000000ff000000ff
+DATA constant11<>+0(SB)/8, $0xffff0000ffff0000
+DATA constant11<>+8(SB)/8, $0xffff0000ffff0000
+DATA constant11<>+16(SB)/8, $0xffff0000ffff0000
+DATA constant11<>+24(SB)/8, $0xffff0000ffff0000
+DATA constant11<>+32(SB)/8, $0xffff0000ffff0000
+DATA constant11<>+40(SB)/8, $0xffff0000ffff0000
+DATA constant11<>+48(SB)/8, $0xffff0000ffff0000
+DATA constant11<>+56(SB)/8, $0xffff0000ffff0000
 GLOBL constant11<>(SB), RODATA|NOPTR, $64
 
-DATA constant12<>+0(SB)/8, $0x8080800580808001
-DATA constant12<>+8(SB)/8, $0x8080800d80808009
-DATA constant12<>+16(SB)/8, $0x8080800580808001
-DATA constant12<>+24(SB)/8, $0x8080800d80808009
-DATA constant12<>+32(SB)/8, $0x8080800580808001
-DATA constant12<>+40(SB)/8, $0x8080800d80808009
-DATA constant12<>+48(SB)/8, $0x8080800580808001
-DATA constant12<>+56(SB)/8, $0x8080800d80808009
+DATA constant12<>+0(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constant12<>+8(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constant12<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constant12<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constant12<>+32(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constant12<>+40(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constant12<>+48(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constant12<>+56(SB)/8, $0x0f0f0f0f0f0f0f0f
 GLOBL constant12<>(SB), RODATA|NOPTR, $64
 
-DATA constant13<>+0(SB)/8, $0x8080800680808002
-DATA constant13<>+8(SB)/8, $0x8080800e8080800a
-DATA constant13<>+16(SB)/8, $0x8080800680808002
-DATA constant13<>+24(SB)/8, $0x8080800e8080800a
-DATA constant13<>+32(SB)/8, $0x8080800680808002
-DATA constant13<>+40(SB)/8, $0x8080800e8080800a
-DATA constant13<>+48(SB)/8, $0x8080800680808002
-DATA constant13<>+56(SB)/8, $0x8080800e8080800a
+DATA constant13<>+0(SB)/8, $0xc1000000c1000000
+DATA constant13<>+8(SB)/8, $0xc1000000c1000000
+DATA constant13<>+16(SB)/8, $0xc1000000c1000000
+DATA constant13<>+24(SB)/8, $0xc1000000c1000000
+DATA constant13<>+32(SB)/8, $0xc1000000c1000000
+DATA constant13<>+40(SB)/8, $0xc1000000c1000000
+DATA constant13<>+48(SB)/8, $0xc1000000c1000000
+DATA constant13<>+56(SB)/8, $0xc1000000c1000000
 GLOBL constant13<>(SB), RODATA|NOPTR, $64
 
-DATA constant14<>+0(SB)/8, $0x1f1f1f1f1f1f1f1f
-DATA constant14<>+8(SB)/8, $0x1f1f1f1f1f1f1f1f
-DATA constant14<>+16(SB)/8, $0x1f1f1f1f1f1f1f1f
-DATA constant14<>+24(SB)/8, $0x1f1f1f1f1f1f1f1f
-DATA constant14<>+32(SB)/8, $0x1f1f1f1f1f1f1f1f
-DATA constant14<>+40(SB)/8, $0x1f1f1f1f1f1f1f1f
-DATA constant14<>+48(SB)/8, $0x1f1f1f1f1f1f1f1f
-DATA constant14<>+56(SB)/8, $0x1f1f1f1f1f1f1f1f
+DATA constant14<>+0(SB)/8, $0x000000ff000000ff
+DATA constant14<>+8(SB)/8, $0x000000ff000000ff
+DATA constant14<>+16(SB)/8, $0x000000ff000000ff
+DATA constant14<>+24(SB)/8, $0x000000ff000000ff
+DATA constant14<>+32(SB)/8, $0x000000ff000000ff
+DATA constant14<>+40(SB)/8, $0x000000ff000000ff
+DATA constant14<>+48(SB)/8, $0x000000ff000000ff
+DATA constant14<>+56(SB)/8, $0x000000ff000000ff
 GLOBL constant14<>(SB), RODATA|NOPTR, $64
 
-DATA constant15<>+0(SB)/8, $0x0707070707070707
-DATA constant15<>+8(SB)/8, $0x0707070707070707
-DATA constant15<>+16(SB)/8, $0x0707070707070707
-DATA constant15<>+24(SB)/8, $0x0707070707070707
-DATA constant15<>+32(SB)/8, $0x0707070707070707
-DATA constant15<>+40(SB)/8, $0x0707070707070707
-DATA constant15<>+48(SB)/8, $0x0707070707070707
-DATA constant15<>+56(SB)/8, $0x0707070707070707
+DATA constant15<>+0(SB)/8, $0x8080800580808001
+DATA constant15<>+8(SB)/8, $0x8080800d80808009
+DATA constant15<>+16(SB)/8, $0x8080800580808001
+DATA constant15<>+24(SB)/8, $0x8080800d80808009
+DATA constant15<>+32(SB)/8, $0x8080800580808001
+DATA constant15<>+40(SB)/8, $0x8080800d80808009
+DATA constant15<>+48(SB)/8, $0x8080800580808001
+DATA constant15<>+56(SB)/8, $0x8080800d80808009
 GLOBL constant15<>(SB), RODATA|NOPTR, $64
 
-DATA constant16<>+0(SB)/8, $0x1818181818181818
-DATA constant16<>+8(SB)/8, $0x1818181818181818
-DATA constant16<>+16(SB)/8, $0x1818181818181818
-DATA constant16<>+24(SB)/8, $0x1818181818181818
-DATA constant16<>+32(SB)/8, $0x1818181818181818
-DATA constant16<>+40(SB)/8, $0x1818181818181818
-DATA constant16<>+48(SB)/8, $0x1818181818181818
-DATA constant16<>+56(SB)/8, $0x1818181818181818
+DATA constant16<>+0(SB)/8, $0x8080800680808002
+DATA constant16<>+8(SB)/8, $0x8080800e8080800a
+DATA constant16<>+16(SB)/8, $0x8080800680808002
+DATA constant16<>+24(SB)/8, $0x8080800e8080800a
+DATA constant16<>+32(SB)/8, $0x8080800680808002
+DATA constant16<>+40(SB)/8, $0x8080800e8080800a
+DATA constant16<>+48(SB)/8, $0x8080800680808002
+DATA constant16<>+56(SB)/8, $0x8080800e8080800a
 GLOBL constant16<>(SB), RODATA|NOPTR, $64
 
-DATA constant17<>+0(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA constant17<>+8(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA constant17<>+16(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA constant17<>+24(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA constant17<>+32(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA constant17<>+40(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA constant17<>+48(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA constant17<>+56(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA constant17<>+0(SB)/8, $0x1f1f1f1f1f1f1f1f
+DATA constant17<>+8(SB)/8, $0x1f1f1f1f1f1f1f1f
+DATA constant17<>+16(SB)/8, $0x1f1f1f1f1f1f1f1f
+DATA constant17<>+24(SB)/8, $0x1f1f1f1f1f1f1f1f
+DATA constant17<>+32(SB)/8, $0x1f1f1f1f1f1f1f1f
+DATA constant17<>+40(SB)/8, $0x1f1f1f1f1f1f1f1f
+DATA constant17<>+48(SB)/8, $0x1f1f1f1f1f1f1f1f
+DATA constant17<>+56(SB)/8, $0x1f1f1f1f1f1f1f1f
 GLOBL constant17<>(SB), RODATA|NOPTR, $64
 
-DATA constant18<>+0(SB)/8, $0x1010101010101010
-DATA constant18<>+8(SB)/8, $0x1010101010101010
-DATA constant18<>+16(SB)/8, $0x1010101010101010
-DATA constant18<>+24(SB)/8, $0x1010101010101010
-DATA constant18<>+32(SB)/8, $0x1010101010101010
-DATA constant18<>+40(SB)/8, $0x1010101010101010
-DATA constant18<>+48(SB)/8, $0x1010101010101010
-DATA constant18<>+56(SB)/8, $0x1010101010101010
+DATA constant18<>+0(SB)/8, $0x0707070707070707
+DATA constant18<>+8(SB)/8, $0x0707070707070707
+DATA constant18<>+16(SB)/8, $0x0707070707070707
+DATA constant18<>+24(SB)/8, $0x0707070707070707
+DATA constant18<>+32(SB)/8, $0x0707070707070707
+DATA constant18<>+40(SB)/8, $0x0707070707070707
+DATA constant18<>+48(SB)/8, $0x0707070707070707
+DATA constant18<>+56(SB)/8, $0x0707070707070707
 GLOBL constant18<>(SB), RODATA|NOPTR, $64
 
-DATA constant19<>+0(SB)/8, $0x0303030303030303
-DATA constant19<>+8(SB)/8, $0x0303030303030303
-DATA constant19<>+16(SB)/8, $0x0303030303030303
-DATA constant19<>+24(SB)/8, $0x0303030303030303
-DATA constant19<>+32(SB)/8, $0x0303030303030303
-DATA constant19<>+40(SB)/8, $0x0303030303030303
-DATA constant19<>+48(SB)/8, $0x0303030303030303
-DATA constant19<>+56(SB)/8, $0x0303030303030303
+DATA constant19<>+0(SB)/8, $0x1818181818181818
+DATA constant19<>+8(SB)/8, $0x1818181818181818
+DATA constant19<>+16(SB)/8, $0x1818181818181818
+DATA constant19<>+24(SB)/8, $0x1818181818181818
+DATA constant19<>+32(SB)/8, $0x1818181818181818
+DATA constant19<>+40(SB)/8, $0x1818181818181818
+DATA constant19<>+48(SB)/8, $0x1818181818181818
+DATA constant19<>+56(SB)/8, $0x1818181818181818
 GLOBL constant19<>(SB), RODATA|NOPTR, $64
 
-DATA constant20<>+0(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA constant20<>+8(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA constant20<>+16(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA constant20<>+24(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA constant20<>+32(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA constant20<>+40(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA constant20<>+48(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA constant20<>+56(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA constant20<>+0(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA constant20<>+8(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA constant20<>+16(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA constant20<>+24(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA constant20<>+32(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA constant20<>+40(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA constant20<>+48(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA constant20<>+56(SB)/8, $0x0e0e0e0e0e0e0e0e
 GLOBL constant20<>(SB), RODATA|NOPTR, $64
 
-DATA constant21<>+0(SB)/8, $0x4180000041800000
-DATA constant21<>+8(SB)/8, $0x4180000041800000
-DATA constant21<>+16(SB)/8, $0x4180000041800000
-DATA constant21<>+24(SB)/8, $0x4180000041800000
-DATA constant21<>+32(SB)/8, $0x4180000041800000
-DATA constant21<>+40(SB)/8, $0x4180000041800000
-DATA constant21<>+48(SB)/8, $0x4180000041800000
-DATA constant21<>+56(SB)/8, $0x4180000041800000
+DATA constant21<>+0(SB)/8, $0x1010101010101010
+DATA constant21<>+8(SB)/8, $0x1010101010101010
+DATA constant21<>+16(SB)/8, $0x1010101010101010
+DATA constant21<>+24(SB)/8, $0x1010101010101010
+DATA constant21<>+32(SB)/8, $0x1010101010101010
+DATA constant21<>+40(SB)/8, $0x1010101010101010
+DATA constant21<>+48(SB)/8, $0x1010101010101010
+DATA constant21<>+56(SB)/8, $0x1010101010101010
 GLOBL constant21<>(SB), RODATA|NOPTR, $64
 
-DATA constant22<>+0(SB)/8, $0x00ff00ff00ff00ff
-DATA constant22<>+8(SB)/8, $0x00ff00ff00ff00ff
-DATA constant22<>+16(SB)/8, $0x00ff00ff00ff00ff
-DATA constant22<>+24(SB)/8, $0x00ff00ff00ff00ff
-DATA constant22<>+32(SB)/8, $0x00ff00ff00ff00ff
-DATA constant22<>+40(SB)/8, $0x00ff00ff00ff00ff
-DATA constant22<>+48(SB)/8, $0x00ff00ff00ff00ff
-DATA constant22<>+56(SB)/8, $0x00ff00ff00ff00ff
+DATA constant22<>+0(SB)/8, $0x0303030303030303
+DATA constant22<>+8(SB)/8, $0x0303030303030303
+DATA constant22<>+16(SB)/8, $0x0303030303030303
+DATA constant22<>+24(SB)/8, $0x0303030303030303
+DATA constant22<>+32(SB)/8, $0x0303030303030303
+DATA constant22<>+40(SB)/8, $0x0303030303030303
+DATA constant22<>+48(SB)/8, $0x0303030303030303
+DATA constant22<>+56(SB)/8, $0x0303030303030303
 GLOBL constant22<>(SB), RODATA|NOPTR, $64
 
-DATA constant23<>+0(SB)/8, $0xc3000000c3000000
-DATA constant23<>+8(SB)/8, $0xc3000000c3000000
-DATA constant23<>+16(SB)/8, $0xc3000000c3000000
-DATA constant23<>+24(SB)/8, $0xc3000000c3000000
-DATA constant23<>+32(SB)/8, $0xc3000000c3000000
-DATA constant23<>+40(SB)/8, $0xc3000000c3000000
-DATA constant23<>+48(SB)/8, $0xc3000000c3000000
-DATA constant23<>+56(SB)/8, $0xc3000000c3000000
+DATA constant23<>+0(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA constant23<>+8(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA constant23<>+16(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA constant23<>+24(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA constant23<>+32(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA constant23<>+40(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA constant23<>+48(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA constant23<>+56(SB)/8, $0x1c1c1c1c1c1c1c1c
 GLOBL constant23<>(SB), RODATA|NOPTR, $64
 
-DATA constant24<>+0(SB)/8, $0x0000000f0000000f
-DATA constant24<>+8(SB)/8, $0x0000000f0000000f
-DATA constant24<>+16(SB)/8, $0x0000000f0000000f
-DATA constant24<>+24(SB)/8, $0x0000000f0000000f
-DATA constant24<>+32(SB)/8, $0x0000000f0000000f
-DATA constant24<>+40(SB)/8, $0x0000000f0000000f
-DATA constant24<>+48(SB)/8, $0x0000000f0000000f
-DATA constant24<>+56(SB)/8, $0x0000000f0000000f
+DATA constant24<>+0(SB)/8, $0x4180000041800000
+DATA constant24<>+8(SB)/8, $0x4180000041800000
+DATA constant24<>+16(SB)/8, $0x4180000041800000
+DATA constant24<>+24(SB)/8, $0x4180000041800000
+DATA constant24<>+32(SB)/8, $0x4180000041800000
+DATA constant24<>+40(SB)/8, $0x4180000041800000
+DATA constant24<>+48(SB)/8, $0x4180000041800000
+DATA constant24<>+56(SB)/8, $0x4180000041800000
 GLOBL constant24<>(SB), RODATA|NOPTR, $64
 
-DATA constant25<>+0(SB)/8, $0x0404040404040404
-DATA constant25<>+8(SB)/8, $0x0404040404040404
-DATA constant25<>+16(SB)/8, $0x0404040404040404
-DATA constant25<>+24(SB)/8, $0x0404040404040404
-DATA constant25<>+32(SB)/8, $0x0404040404040404
-DATA constant25<>+40(SB)/8, $0x0404040404040404
-DATA constant25<>+48(SB)/8, $0x0404040404040404
-DATA constant25<>+56(SB)/8, $0x0404040404040404
+DATA constant25<>+0(SB)/8, $0x00ff00ff00ff00ff
+DATA constant25<>+8(SB)/8, $0x00ff00ff00ff00ff
+DATA constant25<>+16(SB)/8, $0x00ff00ff00ff00ff
+DATA constant25<>+24(SB)/8, $0x00ff00ff00ff00ff
+DATA constant25<>+32(SB)/8, $0x00ff00ff00ff00ff
+DATA constant25<>+40(SB)/8, $0x00ff00ff00ff00ff
+DATA constant25<>+48(SB)/8, $0x00ff00ff00ff00ff
+DATA constant25<>+56(SB)/8, $0x00ff00ff00ff00ff
 GLOBL constant25<>(SB), RODATA|NOPTR, $64
 
-DATA constant26<>+0(SB)/8, $0x0606060606060606
-DATA constant26<>+8(SB)/8, $0x0606060606060606
-DATA constant26<>+16(SB)/8, $0x0606060606060606
-DATA constant26<>+24(SB)/8, $0x0606060606060606
-DATA constant26<>+32(SB)/8, $0x0606060606060606
-DATA constant26<>+40(SB)/8, $0x0606060606060606
-DATA constant26<>+48(SB)/8, $0x0606060606060606
-DATA constant26<>+56(SB)/8, $0x0606060606060606
+DATA constant26<>+0(SB)/8, $0xc3000000c3000000
+DATA constant26<>+8(SB)/8, $0xc3000000c3000000
+DATA constant26<>+16(SB)/8, $0xc3000000c3000000
+DATA constant26<>+24(SB)/8, $0xc3000000c3000000
+DATA constant26<>+32(SB)/8, $0xc3000000c3000000
+DATA constant26<>+40(SB)/8, $0xc3000000c3000000
+DATA constant26<>+48(SB)/8, $0xc3000000c3000000
+DATA constant26<>+56(SB)/8, $0xc3000000c3000000
 GLOBL constant26<>(SB), RODATA|NOPTR, $64
 
-DATA constant27<>+0(SB)/8, $0xc0800000c0800000
-DATA constant27<>+8(SB)/8, $0xc0800000c0800000
-DATA constant27<>+16(SB)/8, $0xc0800000c0800000
-DATA constant27<>+24(SB)/8, $0xc0800000c0800000
-DATA constant27<>+32(SB)/8, $0xc0800000c0800000
-DATA constant27<>+40(SB)/8, $0xc0800000c0800000
-DATA constant27<>+48(SB)/8, $0xc0800000c0800000
-DATA constant27<>+56(SB)/8, $0xc0800000c0800000
+DATA constant27<>+0(SB)/8, $0x0000000f0000000f
+DATA constant27<>+8(SB)/8, $0x0000000f0000000f
+DATA constant27<>+16(SB)/8, $0x0000000f0000000f
+DATA constant27<>+24(SB)/8, $0x0000000f0000000f
+DATA constant27<>+32(SB)/8, $0x0000000f0000000f
+DATA constant27<>+40(SB)/8, $0x0000000f0000000f
+DATA constant27<>+48(SB)/8, $0x0000000f0000000f
+DATA constant27<>+56(SB)/8, $0x0000000f0000000f
 GLOBL constant27<>(SB), RODATA|NOPTR, $64
 
-DATA constant28<>+0(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constant28<>+8(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constant28<>+16(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constant28<>+24(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constant28<>+32(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constant28<>+40(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constant28<>+48(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constant28<>+56(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constant28<>+0(SB)/8, $0x0404040404040404
+DATA constant28<>+8(SB)/8, $0x0404040404040404
+DATA constant28<>+16(SB)/8, $0x0404040404040404
+DATA constant28<>+24(SB)/8, $0x0404040404040404
+DATA constant28<>+32(SB)/8, $0x0404040404040404
+DATA constant28<>+40(SB)/8, $0x0404040404040404
+DATA constant28<>+48(SB)/8, $0x0404040404040404
+DATA constant28<>+56(SB)/8, $0x0404040404040404
 GLOBL constant28<>(SB), RODATA|NOPTR, $64
 
-DATA constant29<>+0(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA constant29<>+8(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA constant29<>+16(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA constant29<>+24(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA constant29<>+32(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA constant29<>+40(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA constant29<>+48(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA constant29<>+56(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constant29<>+0(SB)/8, $0x0606060606060606
+DATA constant29<>+8(SB)/8, $0x0606060606060606
+DATA constant29<>+16(SB)/8, $0x0606060606060606
+DATA constant29<>+24(SB)/8, $0x0606060606060606
+DATA constant29<>+32(SB)/8, $0x0606060606060606
+DATA constant29<>+40(SB)/8, $0x0606060606060606
+DATA constant29<>+48(SB)/8, $0x0606060606060606
+DATA constant29<>+56(SB)/8, $0x0606060606060606
 GLOBL constant29<>(SB), RODATA|NOPTR, $64
 
-DATA constant30<>+0(SB)/8, $0x3030303030303030
-DATA constant30<>+8(SB)/8, $0x3030303030303030
-DATA constant30<>+16(SB)/8, $0x3030303030303030
-DATA constant30<>+24(SB)/8, $0x3030303030303030
-DATA constant30<>+32(SB)/8, $0x3030303030303030
-DATA constant30<>+40(SB)/8, $0x3030303030303030
-DATA constant30<>+48(SB)/8, $0x3030303030303030
-DATA constant30<>+56(SB)/8, $0x3030303030303030
+DATA constant30<>+0(SB)/8, $0xc0800000c0800000
+DATA constant30<>+8(SB)/8, $0xc0800000c0800000
+DATA constant30<>+16(SB)/8, $0xc0800000c0800000
+DATA constant30<>+24(SB)/8, $0xc0800000c0800000
+DATA constant30<>+32(SB)/8, $0xc0800000c0800000
+DATA constant30<>+40(SB)/8, $0xc0800000c0800000
+DATA constant30<>+48(SB)/8, $0xc0800000c0800000
+DATA constant30<>+56(SB)/8, $0xc0800000c0800000
 GLOBL constant30<>(SB), RODATA|NOPTR, $64
 
-DATA constant31<>+0(SB)/8, $0x766a5d4f3f2d1801
-DATA constant31<>+8(SB)/8, $0xf1d9c5b5a6998d81
-DATA constant31<>+16(SB)/8, $0x766a5d4f3f2d1801
-DATA constant31<>+24(SB)/8, $0xf1d9c5b5a6998d81
-DATA constant31<>+32(SB)/8, $0x766a5d4f3f2d1801
-DATA constant31<>+40(SB)/8, $0xf1d9c5b5a6998d81
-DATA constant31<>+48(SB)/8, $0x766a5d4f3f2d1801
-DATA constant31<>+56(SB)/8, $0xf1d9c5b5a6998d81
+DATA constant31<>+0(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constant31<>+8(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constant31<>+16(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constant31<>+24(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constant31<>+32(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constant31<>+40(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constant31<>+48(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constant31<>+56(SB)/8, $0x3f3f3f3f3f3f3f3f
 GLOBL constant31<>(SB), RODATA|NOPTR, $64
 
-DATA constant32<>+0(SB)/8, $0xff80ff80ff80ff80
-DATA constant32<>+8(SB)/8, $0x00000000ff80ff80
-DATA constant32<>+16(SB)/8, $0xff80ff80ff80ff80
-DATA constant32<>+24(SB)/8, $0x00000000ff80ff80
-DATA constant32<>+32(SB)/8, $0xff80ff80ff80ff80
-DATA constant32<>+40(SB)/8, $0x00000000ff80ff80
-DATA constant32<>+48(SB)/8, $0xff80ff80ff80ff80
-DATA constant32<>+56(SB)/8, $0x00000000ff80ff80
+DATA constant32<>+0(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constant32<>+8(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constant32<>+16(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constant32<>+24(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constant32<>+32(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constant32<>+40(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constant32<>+48(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constant32<>+56(SB)/8, $0x0c0c0c0c0c0c0c0c
 GLOBL constant32<>(SB), RODATA|NOPTR, $64
 
-DATA constant33<>+0(SB)/8, $0xc1800000c1800000
-DATA constant33<>+8(SB)/8, $0xc1800000c1800000
-DATA constant33<>+16(SB)/8, $0xc1800000c1800000
-DATA constant33<>+24(SB)/8, $0xc1800000c1800000
-DATA constant33<>+32(SB)/8, $0xc1800000c1800000
-DATA constant33<>+40(SB)/8, $0xc1800000c1800000
-DATA constant33<>+48(SB)/8, $0xc1800000c1800000
-DATA constant33<>+56(SB)/8, $0xc1800000c1800000
+DATA constant33<>+0(SB)/8, $0x3030303030303030
+DATA constant33<>+8(SB)/8, $0x3030303030303030
+DATA constant33<>+16(SB)/8, $0x3030303030303030
+DATA constant33<>+24(SB)/8, $0x3030303030303030
+DATA constant33<>+32(SB)/8, $0x3030303030303030
+DATA constant33<>+40(SB)/8, $0x3030303030303030
+DATA constant33<>+48(SB)/8, $0x3030303030303030
+DATA constant33<>+56(SB)/8, $0x3030303030303030
 GLOBL constant33<>(SB), RODATA|NOPTR, $64
 
-DATA constant34<>+0(SB)/8, $0xc2000000c2000000
-DATA constant34<>+8(SB)/8, $0xc2000000c2000000
-DATA constant34<>+16(SB)/8, $0xc2000000c2000000
-DATA constant34<>+24(SB)/8, $0xc2000000c2000000
-DATA constant34<>+32(SB)/8, $0xc2000000c2000000
-DATA constant34<>+40(SB)/8, $0xc2000000c2000000
-DATA constant34<>+48(SB)/8, $0xc2000000c2000000
-DATA constant34<>+56(SB)/8, $0xc2000000c2000000
+DATA constant34<>+0(SB)/8, $0x766a5d4f3f2d1801
+DATA constant34<>+8(SB)/8, $0xf1d9c5b5a6998d81
+DATA constant34<>+16(SB)/8, $0x766a5d4f3f2d1801
+DATA constant34<>+24(SB)/8, $0xf1d9c5b5a6998d81
+DATA constant34<>+32(SB)/8, $0x766a5d4f3f2d1801
+DATA constant34<>+40(SB)/8, $0xf1d9c5b5a6998d81
+DATA constant34<>+48(SB)/8, $0x766a5d4f3f2d1801
+DATA constant34<>+56(SB)/8, $0xf1d9c5b5a6998d81
 GLOBL constant34<>(SB), RODATA|NOPTR, $64
+
+DATA constant35<>+0(SB)/8, $0xff80ff80ff80ff80
+DATA constant35<>+8(SB)/8, $0x00000000ff80ff80
+DATA constant35<>+16(SB)/8, $0xff80ff80ff80ff80
+DATA constant35<>+24(SB)/8, $0x00000000ff80ff80
+DATA constant35<>+32(SB)/8, $0xff80ff80ff80ff80
+DATA constant35<>+40(SB)/8, $0x00000000ff80ff80
+DATA constant35<>+48(SB)/8, $0xff80ff80ff80ff80
+DATA constant35<>+56(SB)/8, $0x00000000ff80ff80
+GLOBL constant35<>(SB), RODATA|NOPTR, $64
+
+DATA constant36<>+0(SB)/8, $0xc1800000c1800000
+DATA constant36<>+8(SB)/8, $0xc1800000c1800000
+DATA constant36<>+16(SB)/8, $0xc1800000c1800000
+DATA constant36<>+24(SB)/8, $0xc1800000c1800000
+DATA constant36<>+32(SB)/8, $0xc1800000c1800000
+DATA constant36<>+40(SB)/8, $0xc1800000c1800000
+DATA constant36<>+48(SB)/8, $0xc1800000c1800000
+DATA constant36<>+56(SB)/8, $0xc1800000c1800000
+GLOBL constant36<>(SB), RODATA|NOPTR, $64
+
+DATA constant37<>+0(SB)/8, $0xc2000000c2000000
+DATA constant37<>+8(SB)/8, $0xc2000000c2000000
+DATA constant37<>+16(SB)/8, $0xc2000000c2000000
+DATA constant37<>+24(SB)/8, $0xc2000000c2000000
+DATA constant37<>+32(SB)/8, $0xc2000000c2000000
+DATA constant37<>+40(SB)/8, $0xc2000000c2000000
+DATA constant37<>+48(SB)/8, $0xc2000000c2000000
+DATA constant37<>+56(SB)/8, $0xc2000000c2000000
+GLOBL constant37<>(SB), RODATA|NOPTR, $64
 
 TEXT ·roundToBytes(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
@@ -403,12 +433,12 @@ l0:
 	VPADDW X1, X0, X2
 	VPBLENDD $2, X0, X2, X2
 	VPBLENDD $4, X1, X2, X2
-	VPMADDWD constant6<>(SB), X2, X3
-	VCVTDQ2PS X3, X3
-	VPBLENDD $8, X6, X3, X3
-	VMOVUPS X3, 0(DI)
-	VPMULLW constant7<>(SB), X2, X2
-	VMOVUPS X2, 16(DI)
+	VPMULLW constant6<>(SB), X2, X3
+	VMOVUPS X3, 16(DI)
+	VPMADDWD constant7<>(SB), X2, X2
+	VCVTDQ2PS X2, X2
+	VPBLENDD $8, X6, X2, X2
+	VMOVUPS X2, 0(DI)
 	ADDQ $128, DX
 	ADDQ arguments_aStep(AX), DI
 	DECQ R10
@@ -419,7 +449,7 @@ l0:
 TEXT ·roundToWords(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
 	VMOVUPS constant0<>(SB), Y8
-	VMOVUPS constant1<>(SB), Y9
+	VMOVUPS constant8<>(SB), Y9
 	VMOVUPS constant2<>(SB), Y10
 	VMOVUPS constant3<>(SB), Y11
 	MOVQ arguments_a(AX), DX
@@ -440,7 +470,7 @@ l0:
 	VPSHUFD $0xb1, Y0, Y1
 	VPMAXSD Y1, Y0, Y0
 	VPMAXSD constant4<>(SB), Y0, Y0
-	VMULPS constant5<>(SB), X0, X6
+	VMULPS constant9<>(SB), X0, X6
 	VDIVPS Y0, Y9, Y4
 	VMULPS 0(DX), Y4, Y0
 	VCVTPS2DQ Y0, Y0
@@ -452,26 +482,28 @@ l0:
 	VCVTPS2DQ Y3, Y3
 	VPACKSSDW Y1, Y0, Y0
 	VPACKSSDW Y3, Y2, Y2
-	VPACKSSWB Y2, Y0, Y0
+	VPSHUFB constant10<>(SB), Y0, Y3
+	VPSHUFB constant10<>(SB), Y2, Y2
+	VSHUFPS $0x88, Y2, Y3, Y0
 	VPERMD Y0, Y10, Y0
-	VPSLLW $8, Y0, Y1
-	VPSRAW $8, Y1, Y2
-	VMOVUPS Y2, 32(DI)
-	VPSRAW $8, Y0, Y2
-	VMOVUPS Y2, 64(DI)
-	VPMADDUBSW Y0, Y11, Y0
+	VMOVUPS Y0, 32(DI)
+	VPMADDWD constant7<>(SB), Y0, Y0
+	VSHUFPS $0xdd, Y2, Y3, Y1
+	VPERMD Y1, Y10, Y1
+	VMOVUPS Y1, 64(DI)
+	VPMADDWD constant7<>(SB), Y1, Y1
+	VPADDD Y1, Y0, Y0
 	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
+	VPADDD Y1, Y0, Y0
 	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
+	VPADDD Y1, Y0, Y0
 	VEXTRACTI128 $1, Y0, X1
-	VPADDW X1, X0, X2
+	VPADDD X1, X0, X2
 	VPBLENDD $2, X0, X2, X2
 	VPBLENDD $4, X1, X2, X2
-	VPMADDWD constant6<>(SB), X2, X3
-	VCVTDQ2PS X3, X3
-	VPBLENDD $8, X6, X3, X3
-	VMOVUPS X3, 0(DI)
+	VCVTDQ2PS X2, X2
+	VPBLENDD $8, X6, X2, X2
+	VMOVUPS X2, 0(DI)
 	ADDQ $128, DX
 	ADDQ arguments_aStep(AX), DI
 	DECQ R10
@@ -1515,7 +1547,7 @@ l1:
 
 TEXT ·multiplyBF16x2AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant8<>(SB), Y15
+	VMOVUPS constant11<>(SB), Y15
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -1600,7 +1632,7 @@ l2:
 
 TEXT ·multiplyBF16x4AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant8<>(SB), Y15
+	VMOVUPS constant11<>(SB), Y15
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -1713,7 +1745,7 @@ l2:
 
 TEXT ·multiplyBF16x6AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant8<>(SB), Y15
+	VMOVUPS constant11<>(SB), Y15
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -1862,7 +1894,7 @@ l2:
 
 TEXT ·streamBF16AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant8<>(SB), Y15
+	VMOVUPS constant11<>(SB), Y15
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -2002,7 +2034,7 @@ l1:
 
 TEXT ·streamQuadBF16AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant8<>(SB), Y15
+	VMOVUPS constant11<>(SB), Y15
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -2064,7 +2096,7 @@ l1:
 
 TEXT ·widen4By32AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y15
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -2148,7 +2180,7 @@ l0:
 
 TEXT ·multiply8By32Centredx2AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y15
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -2309,7 +2341,7 @@ l2:
 
 TEXT ·multiply8By32Centredx4AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y15
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -2568,9 +2600,9 @@ l2:
 
 TEXT ·stream4By32AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
-	VMOVUPS constant10<>(SB), Y13
+	VMOVUPS constant12<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
+	VMOVUPS constant13<>(SB), Y13
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -2687,9 +2719,9 @@ l1:
 
 TEXT ·streamRows4By32AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
-	VMOVUPS constant10<>(SB), Y13
+	VMOVUPS constant12<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
+	VMOVUPS constant13<>(SB), Y13
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -2830,9 +2862,9 @@ l3:
 
 TEXT ·toFloats8By32AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Y15
-	VMOVUPS constant12<>(SB), Y14
-	VMOVUPS constant13<>(SB), Y13
+	VMOVUPS constant14<>(SB), Y15
+	VMOVUPS constant15<>(SB), Y14
+	VMOVUPS constant16<>(SB), Y13
 	MOVQ arguments_w(AX), SI
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_blocks(AX), R10
@@ -2898,9 +2930,9 @@ l2:
 
 TEXT ·multiplyExactly8By32AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Y15
-	VMOVUPS constant12<>(SB), Y14
-	VMOVUPS constant13<>(SB), Y13
+	VMOVUPS constant14<>(SB), Y15
+	VMOVUPS constant15<>(SB), Y14
+	VMOVUPS constant16<>(SB), Y13
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -2995,7 +3027,7 @@ l4:
 
 TEXT ·widen4By32MinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y15
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -3085,7 +3117,7 @@ l0:
 
 TEXT ·multiply8By32Minimax2AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y15
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -3246,7 +3278,7 @@ l2:
 
 TEXT ·multiply8By32Minimax4AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y15
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -3503,8 +3535,8 @@ l2:
 
 TEXT ·stream4By32MinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
+	VMOVUPS constant12<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -3623,8 +3655,8 @@ l1:
 
 TEXT ·streamRows4By32MinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
+	VMOVUPS constant12<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -3767,9 +3799,9 @@ l3:
 
 TEXT ·toFloats8By32MinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Y15
-	VMOVUPS constant12<>(SB), Y14
-	VMOVUPS constant13<>(SB), Y13
+	VMOVUPS constant14<>(SB), Y15
+	VMOVUPS constant15<>(SB), Y14
+	VMOVUPS constant16<>(SB), Y13
 	MOVQ arguments_w(AX), SI
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_blocks(AX), R10
@@ -3835,9 +3867,9 @@ l2:
 
 TEXT ·multiplyExactly8By32MinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Y15
-	VMOVUPS constant12<>(SB), Y14
-	VMOVUPS constant13<>(SB), Y13
+	VMOVUPS constant14<>(SB), Y15
+	VMOVUPS constant15<>(SB), Y14
+	VMOVUPS constant16<>(SB), Y13
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -3932,14 +3964,14 @@ l4:
 
 TEXT ·widen5By32AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Y15
-	VMOVUPS constant15<>(SB), Y14
-	VMOVUPS constant16<>(SB), Y13
+	VMOVUPS constant17<>(SB), Y15
+	VMOVUPS constant18<>(SB), Y14
+	VMOVUPS constant19<>(SB), Y13
 	VMOVUPS constant3<>(SB), Y12
-	VMOVUPS constant17<>(SB), Y11
-	VMOVUPS constant18<>(SB), Y10
-	VMOVUPS constant19<>(SB), Y9
-	VMOVUPS constant20<>(SB), Y8
+	VMOVUPS constant20<>(SB), Y11
+	VMOVUPS constant21<>(SB), Y10
+	VMOVUPS constant22<>(SB), Y9
+	VMOVUPS constant23<>(SB), Y8
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -4051,15 +4083,15 @@ l0:
 
 TEXT ·stream5By32AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Y15
-	VMOVUPS constant15<>(SB), Y14
-	VMOVUPS constant16<>(SB), Y13
+	VMOVUPS constant17<>(SB), Y15
+	VMOVUPS constant18<>(SB), Y14
+	VMOVUPS constant19<>(SB), Y13
 	VMOVUPS constant3<>(SB), Y12
-	VMOVUPS constant17<>(SB), Y11
-	VMOVUPS constant18<>(SB), Y10
-	VMOVUPS constant19<>(SB), Y9
-	VMOVUPS constant20<>(SB), Y8
-	VMOVUPS constant6<>(SB), Y7
+	VMOVUPS constant20<>(SB), Y11
+	VMOVUPS constant21<>(SB), Y10
+	VMOVUPS constant22<>(SB), Y9
+	VMOVUPS constant23<>(SB), Y8
+	VMOVUPS constant7<>(SB), Y7
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -4206,9 +4238,9 @@ l1:
 
 TEXT ·streamRows5By32AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Y15
-	VMOVUPS constant15<>(SB), Y14
-	VMOVUPS constant16<>(SB), Y13
+	VMOVUPS constant17<>(SB), Y15
+	VMOVUPS constant18<>(SB), Y14
+	VMOVUPS constant19<>(SB), Y13
 	VMOVUPS constant3<>(SB), Y12
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
@@ -4244,18 +4276,18 @@ l1:
 	VPAND Y12, Y7, Y7
 	VMOVUPS 160(SI), Y8
 	VPSRLW $4, Y8, Y8
-	VPAND constant17<>(SB), Y8, Y8
+	VPAND constant20<>(SB), Y8, Y8
 	VPOR Y8, Y7, Y7
 	VMOVUPS 224(SI), Y8
 	VPSRLW $1, Y8, Y8
-	VPAND constant18<>(SB), Y8, Y8
+	VPAND constant21<>(SB), Y8, Y8
 	VPOR Y8, Y7, Y7
 	VMOVUPS 224(SI), Y8
 	VPSRLW $6, Y8, Y8
-	VPAND constant19<>(SB), Y8, Y8
+	VPAND constant22<>(SB), Y8, Y8
 	VMOVUPS 288(SI), Y9
 	VPSRLW $3, Y9, Y9
-	VPAND constant20<>(SB), Y9, Y9
+	VPAND constant23<>(SB), Y9, Y9
 	VPOR Y9, Y8, Y8
 	MOVQ R14, DX
 	MOVQ BX, DI
@@ -4286,7 +4318,7 @@ l2:
 	VBROADCASTSS 60(DX), Y10
 	VPMADDUBSW Y10, Y8, Y10
 	VPADDW Y10, Y9, Y9
-	VPMADDWD constant6<>(SB), Y9, Y9
+	VPMADDWD constant7<>(SB), Y9, Y9
 	VCVTDQ2PS Y9, Y9
 	VMULPS Y0, Y9, Y9
 	VBROADCASTSS 12(DX), Y10
@@ -4314,18 +4346,18 @@ l2:
 	VPAND Y12, Y7, Y7
 	VMOVUPS 192(SI), Y8
 	VPSRLW $4, Y8, Y8
-	VPAND constant17<>(SB), Y8, Y8
+	VPAND constant20<>(SB), Y8, Y8
 	VPOR Y8, Y7, Y7
 	VMOVUPS 256(SI), Y8
 	VPSRLW $1, Y8, Y8
-	VPAND constant18<>(SB), Y8, Y8
+	VPAND constant21<>(SB), Y8, Y8
 	VPOR Y8, Y7, Y7
 	VMOVUPS 256(SI), Y8
 	VPSRLW $6, Y8, Y8
-	VPAND constant19<>(SB), Y8, Y8
+	VPAND constant22<>(SB), Y8, Y8
 	VMOVUPS 320(SI), Y9
 	VPSRLW $3, Y9, Y9
-	VPAND constant20<>(SB), Y9, Y9
+	VPAND constant23<>(SB), Y9, Y9
 	VPOR Y9, Y8, Y8
 	MOVQ R14, DX
 	MOVQ BX, DI
@@ -4356,7 +4388,7 @@ l3:
 	VBROADCASTSS 60(DX), Y10
 	VPMADDUBSW Y10, Y8, Y10
 	VPADDW Y10, Y9, Y9
-	VPMADDWD constant6<>(SB), Y9, Y9
+	VPMADDWD constant7<>(SB), Y9, Y9
 	VCVTDQ2PS Y9, Y9
 	VMULPS Y0, Y9, Y9
 	VBROADCASTSS 12(DX), Y10
@@ -4379,14 +4411,14 @@ l3:
 
 TEXT ·widen5By32MinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Y15
-	VMOVUPS constant15<>(SB), Y14
-	VMOVUPS constant16<>(SB), Y13
+	VMOVUPS constant17<>(SB), Y15
+	VMOVUPS constant18<>(SB), Y14
+	VMOVUPS constant19<>(SB), Y13
 	VMOVUPS constant3<>(SB), Y12
-	VMOVUPS constant17<>(SB), Y11
-	VMOVUPS constant18<>(SB), Y10
-	VMOVUPS constant19<>(SB), Y9
-	VMOVUPS constant20<>(SB), Y8
+	VMOVUPS constant20<>(SB), Y11
+	VMOVUPS constant21<>(SB), Y10
+	VMOVUPS constant22<>(SB), Y9
+	VMOVUPS constant23<>(SB), Y8
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -4504,7 +4536,7 @@ l0:
 
 TEXT ·multiply8By32MinimaCentredx2AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y15
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -4673,7 +4705,7 @@ l2:
 
 TEXT ·multiply8By32MinimaCentredx4AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y15
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -4946,15 +4978,15 @@ l2:
 
 TEXT ·stream5By32MinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Y15
-	VMOVUPS constant15<>(SB), Y14
-	VMOVUPS constant16<>(SB), Y13
+	VMOVUPS constant17<>(SB), Y15
+	VMOVUPS constant18<>(SB), Y14
+	VMOVUPS constant19<>(SB), Y13
 	VMOVUPS constant3<>(SB), Y12
-	VMOVUPS constant17<>(SB), Y11
-	VMOVUPS constant18<>(SB), Y10
-	VMOVUPS constant19<>(SB), Y9
-	VMOVUPS constant20<>(SB), Y8
-	VMOVUPS constant6<>(SB), Y7
+	VMOVUPS constant20<>(SB), Y11
+	VMOVUPS constant21<>(SB), Y10
+	VMOVUPS constant22<>(SB), Y9
+	VMOVUPS constant23<>(SB), Y8
+	VMOVUPS constant7<>(SB), Y7
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -5082,12 +5114,12 @@ l1:
 	VBROADCASTSS 0(DX), Y6
 	VPMADDWD Y7, Y0, Y0
 	VCVTDQ2PS Y0, Y0
-	VFMADD231PS constant21<>(SB), Y6, Y0
+	VFMADD231PS constant24<>(SB), Y6, Y0
 	VMULPS Y2, Y0, Y0
 	VFMADD231PS Y6, Y4, Y0
 	VPMADDWD Y7, Y1, Y1
 	VCVTDQ2PS Y1, Y1
-	VFMADD231PS constant21<>(SB), Y6, Y1
+	VFMADD231PS constant24<>(SB), Y6, Y1
 	VMULPS Y3, Y1, Y1
 	VFMADD231PS Y6, Y5, Y1
 	VBROADCASTSS 12(DX), Y6
@@ -5108,9 +5140,9 @@ l1:
 
 TEXT ·streamRows5By32MinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Y15
-	VMOVUPS constant15<>(SB), Y14
-	VMOVUPS constant16<>(SB), Y13
+	VMOVUPS constant17<>(SB), Y15
+	VMOVUPS constant18<>(SB), Y14
+	VMOVUPS constant19<>(SB), Y13
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -5146,18 +5178,18 @@ l1:
 	VPAND constant3<>(SB), Y8, Y8
 	VMOVUPS 192(SI), Y9
 	VPSRLW $4, Y9, Y9
-	VPAND constant17<>(SB), Y9, Y9
+	VPAND constant20<>(SB), Y9, Y9
 	VPOR Y9, Y8, Y8
 	VMOVUPS 256(SI), Y9
 	VPSRLW $1, Y9, Y9
-	VPAND constant18<>(SB), Y9, Y9
+	VPAND constant21<>(SB), Y9, Y9
 	VPOR Y9, Y8, Y8
 	VMOVUPS 256(SI), Y9
 	VPSRLW $6, Y9, Y9
-	VPAND constant19<>(SB), Y9, Y9
+	VPAND constant22<>(SB), Y9, Y9
 	VMOVUPS 320(SI), Y10
 	VPSRLW $3, Y10, Y10
-	VPAND constant20<>(SB), Y10, Y10
+	VPAND constant23<>(SB), Y10, Y10
 	VPOR Y10, Y9, Y9
 	MOVQ R14, DX
 	MOVQ BX, DI
@@ -5189,9 +5221,9 @@ l2:
 	VPMADDUBSW Y11, Y9, Y11
 	VPADDW Y11, Y10, Y10
 	VBROADCASTSS 0(DX), Y11
-	VPMADDWD constant6<>(SB), Y10, Y10
+	VPMADDWD constant7<>(SB), Y10, Y10
 	VCVTDQ2PS Y10, Y10
-	VFMADD231PS constant21<>(SB), Y11, Y10
+	VFMADD231PS constant24<>(SB), Y11, Y10
 	VMULPS Y0, Y10, Y10
 	VFMADD231PS Y11, Y1, Y10
 	VBROADCASTSS 12(DX), Y11
@@ -5220,18 +5252,18 @@ l2:
 	VPAND constant3<>(SB), Y8, Y8
 	VMOVUPS 224(SI), Y9
 	VPSRLW $4, Y9, Y9
-	VPAND constant17<>(SB), Y9, Y9
+	VPAND constant20<>(SB), Y9, Y9
 	VPOR Y9, Y8, Y8
 	VMOVUPS 288(SI), Y9
 	VPSRLW $1, Y9, Y9
-	VPAND constant18<>(SB), Y9, Y9
+	VPAND constant21<>(SB), Y9, Y9
 	VPOR Y9, Y8, Y8
 	VMOVUPS 288(SI), Y9
 	VPSRLW $6, Y9, Y9
-	VPAND constant19<>(SB), Y9, Y9
+	VPAND constant22<>(SB), Y9, Y9
 	VMOVUPS 352(SI), Y10
 	VPSRLW $3, Y10, Y10
-	VPAND constant20<>(SB), Y10, Y10
+	VPAND constant23<>(SB), Y10, Y10
 	VPOR Y10, Y9, Y9
 	MOVQ R14, DX
 	MOVQ BX, DI
@@ -5263,9 +5295,9 @@ l3:
 	VPMADDUBSW Y11, Y9, Y11
 	VPADDW Y11, Y10, Y10
 	VBROADCASTSS 0(DX), Y11
-	VPMADDWD constant6<>(SB), Y10, Y10
+	VPMADDWD constant7<>(SB), Y10, Y10
 	VCVTDQ2PS Y10, Y10
-	VFMADD231PS constant21<>(SB), Y11, Y10
+	VFMADD231PS constant24<>(SB), Y11, Y10
 	VMULPS Y0, Y10, Y10
 	VFMADD231PS Y11, Y1, Y10
 	VBROADCASTSS 12(DX), Y11
@@ -6140,8 +6172,8 @@ l2:
 
 TEXT ·stream8By32AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Y15
-	VMOVUPS constant23<>(SB), Y14
+	VMOVUPS constant25<>(SB), Y15
+	VMOVUPS constant26<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -6316,8 +6348,8 @@ l1:
 
 TEXT ·streamRows8By32AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Y15
-	VMOVUPS constant23<>(SB), Y14
+	VMOVUPS constant25<>(SB), Y15
+	VMOVUPS constant26<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -6554,8 +6586,8 @@ l5:
 
 TEXT ·widen2By16KMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant24<>(SB), Y15
-	VMOVUPS constant19<>(SB), Y14
+	VMOVUPS constant27<>(SB), Y15
+	VMOVUPS constant22<>(SB), Y14
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -6700,7 +6732,7 @@ l1:
 
 TEXT ·multiply8By16Minimax2AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y15
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -6885,7 +6917,7 @@ l2:
 
 TEXT ·multiply8By16Minimax4AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y15
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -7194,9 +7226,9 @@ l2:
 
 TEXT ·stream2By16KMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant19<>(SB), Y15
-	VMOVUPS constant24<>(SB), Y14
-	VMOVUPS constant6<>(SB), Y13
+	VMOVUPS constant22<>(SB), Y15
+	VMOVUPS constant27<>(SB), Y14
+	VMOVUPS constant7<>(SB), Y13
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -7402,47 +7434,47 @@ l2:
 	VCVTPH2PS 0(R8), Y0
 	VCVTPH2PS 16(R8), Y1
 	VPMOVSXBD 128(SI), Y2
-	VPAND constant24<>(SB), Y2, Y2
+	VPAND constant27<>(SB), Y2, Y2
 	VCVTDQ2PS Y2, Y2
 	VMULPS Y0, Y2, Y2
 	VPMOVSXBD 136(SI), Y3
-	VPAND constant24<>(SB), Y3, Y3
+	VPAND constant27<>(SB), Y3, Y3
 	VCVTDQ2PS Y3, Y3
 	VMULPS Y1, Y3, Y3
 	VCVTPH2PS 32(R8), Y0
 	VCVTPH2PS 48(R8), Y1
 	VPMOVSXBD 128(SI), Y4
 	VPSRLD $4, Y4, Y4
-	VPAND constant24<>(SB), Y4, Y4
+	VPAND constant27<>(SB), Y4, Y4
 	VCVTDQ2PS Y4, Y4
 	VMULPS Y0, Y4, Y4
 	VPMOVSXBD 136(SI), Y5
 	VPSRLD $4, Y5, Y5
-	VPAND constant24<>(SB), Y5, Y5
+	VPAND constant27<>(SB), Y5, Y5
 	VCVTDQ2PS Y5, Y5
 	VMULPS Y1, Y5, Y5
 	VMOVUPS 0(SI), Y0
-	VPAND constant19<>(SB), Y0, Y0
+	VPAND constant22<>(SB), Y0, Y0
 	VMOVUPS 32(SI), Y1
-	VPAND constant19<>(SB), Y1, Y1
+	VPAND constant22<>(SB), Y1, Y1
 	VMOVUPS 0(SI), Y6
 	VPSRLW $2, Y6, Y6
-	VPAND constant19<>(SB), Y6, Y6
+	VPAND constant22<>(SB), Y6, Y6
 	VMOVUPS 32(SI), Y7
 	VPSRLW $2, Y7, Y7
-	VPAND constant19<>(SB), Y7, Y7
+	VPAND constant22<>(SB), Y7, Y7
 	VMOVUPS 0(SI), Y8
 	VPSRLW $4, Y8, Y8
-	VPAND constant19<>(SB), Y8, Y8
+	VPAND constant22<>(SB), Y8, Y8
 	VMOVUPS 32(SI), Y9
 	VPSRLW $4, Y9, Y9
-	VPAND constant19<>(SB), Y9, Y9
+	VPAND constant22<>(SB), Y9, Y9
 	VMOVUPS 0(SI), Y10
 	VPSRLW $6, Y10, Y10
-	VPAND constant19<>(SB), Y10, Y10
+	VPAND constant22<>(SB), Y10, Y10
 	VMOVUPS 32(SI), Y11
 	VPSRLW $6, Y11, Y11
-	VPAND constant19<>(SB), Y11, Y11
+	VPAND constant22<>(SB), Y11, Y11
 	MOVQ R14, DX
 	MOVQ BX, DI
 	MOVQ arguments_rows(AX), R13
@@ -7466,11 +7498,11 @@ l3:
 	VPADDW Y15, Y12, Y12
 	VPADDW Y14, Y13, Y13
 	VBROADCASTSS 4(DX), Y14
-	VPMADDWD constant6<>(SB), Y12, Y12
+	VPMADDWD constant7<>(SB), Y12, Y12
 	VCVTDQ2PS Y12, Y12
 	VMULPS Y2, Y12, Y12
 	VFMADD231PS Y14, Y4, Y12
-	VPMADDWD constant6<>(SB), Y13, Y13
+	VPMADDWD constant7<>(SB), Y13, Y13
 	VCVTDQ2PS Y13, Y13
 	VMULPS Y3, Y13, Y13
 	VFMADD231PS Y14, Y5, Y13
@@ -7486,47 +7518,47 @@ l3:
 	VCVTPH2PS 0(R8), Y0
 	VCVTPH2PS 16(R8), Y1
 	VPMOVSXBD 144(SI), Y2
-	VPAND constant24<>(SB), Y2, Y2
+	VPAND constant27<>(SB), Y2, Y2
 	VCVTDQ2PS Y2, Y2
 	VMULPS Y0, Y2, Y2
 	VPMOVSXBD 152(SI), Y3
-	VPAND constant24<>(SB), Y3, Y3
+	VPAND constant27<>(SB), Y3, Y3
 	VCVTDQ2PS Y3, Y3
 	VMULPS Y1, Y3, Y3
 	VCVTPH2PS 32(R8), Y0
 	VCVTPH2PS 48(R8), Y1
 	VPMOVSXBD 144(SI), Y4
 	VPSRLD $4, Y4, Y4
-	VPAND constant24<>(SB), Y4, Y4
+	VPAND constant27<>(SB), Y4, Y4
 	VCVTDQ2PS Y4, Y4
 	VMULPS Y0, Y4, Y4
 	VPMOVSXBD 152(SI), Y5
 	VPSRLD $4, Y5, Y5
-	VPAND constant24<>(SB), Y5, Y5
+	VPAND constant27<>(SB), Y5, Y5
 	VCVTDQ2PS Y5, Y5
 	VMULPS Y1, Y5, Y5
 	VMOVUPS 64(SI), Y0
-	VPAND constant19<>(SB), Y0, Y0
+	VPAND constant22<>(SB), Y0, Y0
 	VMOVUPS 96(SI), Y1
-	VPAND constant19<>(SB), Y1, Y1
+	VPAND constant22<>(SB), Y1, Y1
 	VMOVUPS 64(SI), Y6
 	VPSRLW $2, Y6, Y6
-	VPAND constant19<>(SB), Y6, Y6
+	VPAND constant22<>(SB), Y6, Y6
 	VMOVUPS 96(SI), Y7
 	VPSRLW $2, Y7, Y7
-	VPAND constant19<>(SB), Y7, Y7
+	VPAND constant22<>(SB), Y7, Y7
 	VMOVUPS 64(SI), Y8
 	VPSRLW $4, Y8, Y8
-	VPAND constant19<>(SB), Y8, Y8
+	VPAND constant22<>(SB), Y8, Y8
 	VMOVUPS 96(SI), Y9
 	VPSRLW $4, Y9, Y9
-	VPAND constant19<>(SB), Y9, Y9
+	VPAND constant22<>(SB), Y9, Y9
 	VMOVUPS 64(SI), Y10
 	VPSRLW $6, Y10, Y10
-	VPAND constant19<>(SB), Y10, Y10
+	VPAND constant22<>(SB), Y10, Y10
 	VMOVUPS 96(SI), Y11
 	VPSRLW $6, Y11, Y11
-	VPAND constant19<>(SB), Y11, Y11
+	VPAND constant22<>(SB), Y11, Y11
 	MOVQ R14, DX
 	MOVQ BX, DI
 	MOVQ arguments_rows(AX), R13
@@ -7550,11 +7582,11 @@ l4:
 	VPADDW Y15, Y12, Y12
 	VPADDW Y14, Y13, Y13
 	VBROADCASTSS 8(DX), Y14
-	VPMADDWD constant6<>(SB), Y12, Y12
+	VPMADDWD constant7<>(SB), Y12, Y12
 	VCVTDQ2PS Y12, Y12
 	VMULPS Y2, Y12, Y12
 	VFMADD231PS Y14, Y4, Y12
-	VPMADDWD constant6<>(SB), Y13, Y13
+	VPMADDWD constant7<>(SB), Y13, Y13
 	VCVTDQ2PS Y13, Y13
 	VMULPS Y3, Y13, Y13
 	VFMADD231PS Y14, Y5, Y13
@@ -7583,9 +7615,9 @@ l4:
 
 TEXT ·toFloats8By16MinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Y15
-	VMOVUPS constant12<>(SB), Y14
-	VMOVUPS constant13<>(SB), Y13
+	VMOVUPS constant14<>(SB), Y15
+	VMOVUPS constant15<>(SB), Y14
+	VMOVUPS constant16<>(SB), Y13
 	MOVQ arguments_w(AX), SI
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_blocks(AX), R10
@@ -7651,9 +7683,9 @@ l2:
 
 TEXT ·multiplyExactly8By16MinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Y15
-	VMOVUPS constant12<>(SB), Y14
-	VMOVUPS constant13<>(SB), Y13
+	VMOVUPS constant14<>(SB), Y15
+	VMOVUPS constant15<>(SB), Y14
+	VMOVUPS constant16<>(SB), Y13
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -7748,11 +7780,11 @@ l4:
 
 TEXT ·widen3By16KAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant15<>(SB), Y15
-	VMOVUPS constant19<>(SB), Y14
-	VMOVUPS constant25<>(SB), Y13
+	VMOVUPS constant18<>(SB), Y15
+	VMOVUPS constant22<>(SB), Y14
+	VMOVUPS constant28<>(SB), Y13
 	VMOVUPS constant3<>(SB), Y12
-	VMOVUPS constant26<>(SB), Y11
+	VMOVUPS constant29<>(SB), Y11
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -7875,7 +7907,7 @@ l1:
 
 TEXT ·multiply8By16Centredx2AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y15
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -8060,7 +8092,7 @@ l2:
 
 TEXT ·multiply8By16Centredx4AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y15
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -8373,13 +8405,13 @@ l2:
 
 TEXT ·stream3By16KAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant15<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
-	VMOVUPS constant27<>(SB), Y13
-	VMOVUPS constant19<>(SB), Y12
-	VMOVUPS constant25<>(SB), Y11
+	VMOVUPS constant18<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
+	VMOVUPS constant30<>(SB), Y13
+	VMOVUPS constant22<>(SB), Y12
+	VMOVUPS constant28<>(SB), Y11
 	VMOVUPS constant3<>(SB), Y10
-	VMOVUPS constant26<>(SB), Y9
+	VMOVUPS constant29<>(SB), Y9
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -8549,8 +8581,8 @@ l2:
 
 TEXT ·streamRows3By16KAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant15<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
+	VMOVUPS constant18<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -8619,11 +8651,11 @@ l3:
 	VBROADCASTSS 4(DX), Y12
 	VPMADDWD Y14, Y10, Y10
 	VCVTDQ2PS Y10, Y10
-	VFMADD231PS constant27<>(SB), Y12, Y10
+	VFMADD231PS constant30<>(SB), Y12, Y10
 	VMULPS Y2, Y10, Y10
 	VPMADDWD Y14, Y11, Y11
 	VCVTDQ2PS Y11, Y11
-	VFMADD231PS constant27<>(SB), Y12, Y11
+	VFMADD231PS constant30<>(SB), Y12, Y11
 	VMULPS Y3, Y11, Y11
 	VBROADCASTSS 12(DX), Y12
 	VFMADD213PS 0(DI), Y12, Y10
@@ -8652,31 +8684,31 @@ l3:
 	VPAND Y15, Y5, Y5
 	VMOVUPS 0(SI), Y6
 	VPSRLW $6, Y6, Y6
-	VPAND constant19<>(SB), Y6, Y6
+	VPAND constant22<>(SB), Y6, Y6
 	VMOVUPS 64(SI), Y8
 	VPSRLW $4, Y8, Y8
-	VPAND constant25<>(SB), Y8, Y8
+	VPAND constant28<>(SB), Y8, Y8
 	VPOR Y8, Y6, Y6
 	VMOVUPS 32(SI), Y7
 	VPSRLW $6, Y7, Y7
-	VPAND constant19<>(SB), Y7, Y7
+	VPAND constant22<>(SB), Y7, Y7
 	VMOVUPS 96(SI), Y8
 	VPSRLW $4, Y8, Y8
-	VPAND constant25<>(SB), Y8, Y8
+	VPAND constant28<>(SB), Y8, Y8
 	VPOR Y8, Y7, Y7
 	VMOVUPS 64(SI), Y8
 	VPSRLW $7, Y8, Y8
 	VPAND constant3<>(SB), Y8, Y8
 	VMOVUPS 128(SI), Y10
 	VPSRLW $5, Y10, Y10
-	VPAND constant26<>(SB), Y10, Y10
+	VPAND constant29<>(SB), Y10, Y10
 	VPOR Y10, Y8, Y8
 	VMOVUPS 96(SI), Y9
 	VPSRLW $7, Y9, Y9
 	VPAND constant3<>(SB), Y9, Y9
 	VMOVUPS 160(SI), Y10
 	VPSRLW $5, Y10, Y10
-	VPAND constant26<>(SB), Y10, Y10
+	VPAND constant29<>(SB), Y10, Y10
 	VPOR Y10, Y9, Y9
 	MOVQ R14, DX
 	MOVQ BX, DI
@@ -8703,11 +8735,11 @@ l4:
 	VBROADCASTSS 8(DX), Y12
 	VPMADDWD Y14, Y10, Y10
 	VCVTDQ2PS Y10, Y10
-	VFMADD231PS constant27<>(SB), Y12, Y10
+	VFMADD231PS constant30<>(SB), Y12, Y10
 	VMULPS Y2, Y10, Y10
 	VPMADDWD Y14, Y11, Y11
 	VCVTDQ2PS Y11, Y11
-	VFMADD231PS constant27<>(SB), Y12, Y11
+	VFMADD231PS constant30<>(SB), Y12, Y11
 	VMULPS Y3, Y11, Y11
 	VBROADCASTSS 12(DX), Y12
 	VFMADD213PS 0(DI), Y12, Y10
@@ -8734,9 +8766,9 @@ l4:
 
 TEXT ·toFloats8By16AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Y15
-	VMOVUPS constant12<>(SB), Y14
-	VMOVUPS constant13<>(SB), Y13
+	VMOVUPS constant14<>(SB), Y15
+	VMOVUPS constant15<>(SB), Y14
+	VMOVUPS constant16<>(SB), Y13
 	MOVQ arguments_w(AX), SI
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_blocks(AX), R10
@@ -8802,9 +8834,9 @@ l2:
 
 TEXT ·multiplyExactly8By16AVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Y15
-	VMOVUPS constant12<>(SB), Y14
-	VMOVUPS constant13<>(SB), Y13
+	VMOVUPS constant14<>(SB), Y15
+	VMOVUPS constant15<>(SB), Y14
+	VMOVUPS constant16<>(SB), Y13
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -8899,7 +8931,7 @@ l4:
 
 TEXT ·widen4By32KMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y15
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -9006,8 +9038,8 @@ l1:
 
 TEXT ·stream4By32KMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
+	VMOVUPS constant12<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -9146,8 +9178,8 @@ l2:
 
 TEXT ·streamRows4By32KMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
+	VMOVUPS constant12<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -9310,12 +9342,12 @@ l4:
 
 TEXT ·widen5By32KMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Y15
-	VMOVUPS constant15<>(SB), Y14
-	VMOVUPS constant16<>(SB), Y13
+	VMOVUPS constant17<>(SB), Y15
+	VMOVUPS constant18<>(SB), Y14
+	VMOVUPS constant19<>(SB), Y13
 	VMOVUPS constant3<>(SB), Y12
-	VMOVUPS constant17<>(SB), Y11
-	VMOVUPS constant18<>(SB), Y10
+	VMOVUPS constant20<>(SB), Y11
+	VMOVUPS constant21<>(SB), Y10
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -9423,17 +9455,17 @@ l1:
 	VMOVUPS Y7, 544(DI)
 	VMOVUPS 192(SI), Y6
 	VPSRLW $6, Y6, Y6
-	VPAND constant19<>(SB), Y6, Y6
+	VPAND constant22<>(SB), Y6, Y6
 	VMOVUPS 256(SI), Y8
 	VPSRLW $3, Y8, Y8
-	VPAND constant20<>(SB), Y8, Y8
+	VPAND constant23<>(SB), Y8, Y8
 	VPOR Y8, Y6, Y6
 	VMOVUPS 224(SI), Y7
 	VPSRLW $6, Y7, Y7
-	VPAND constant19<>(SB), Y7, Y7
+	VPAND constant22<>(SB), Y7, Y7
 	VMOVUPS 288(SI), Y8
 	VPSRLW $3, Y8, Y8
-	VPAND constant20<>(SB), Y8, Y8
+	VPAND constant23<>(SB), Y8, Y8
 	VPOR Y8, Y7, Y7
 	VPADDB Y0, Y6, Y6
 	VPADDB Y0, Y7, Y7
@@ -9450,14 +9482,14 @@ l1:
 
 TEXT ·stream5By32KMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Y15
-	VMOVUPS constant15<>(SB), Y14
-	VMOVUPS constant16<>(SB), Y13
+	VMOVUPS constant17<>(SB), Y15
+	VMOVUPS constant18<>(SB), Y14
+	VMOVUPS constant19<>(SB), Y13
 	VMOVUPS constant3<>(SB), Y12
-	VMOVUPS constant17<>(SB), Y11
-	VMOVUPS constant18<>(SB), Y10
-	VMOVUPS constant19<>(SB), Y9
-	VMOVUPS constant20<>(SB), Y8
+	VMOVUPS constant20<>(SB), Y11
+	VMOVUPS constant21<>(SB), Y10
+	VMOVUPS constant22<>(SB), Y9
+	VMOVUPS constant23<>(SB), Y8
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -9600,14 +9632,14 @@ l2:
 	VCVTDQ2PS Y7, Y7
 	VMULPS Y3, Y7, Y7
 	VBROADCASTSS 0(DX), Y2
-	VPMADDWD constant6<>(SB), Y0, Y0
+	VPMADDWD constant7<>(SB), Y0, Y0
 	VCVTDQ2PS Y0, Y0
-	VFMADD231PS constant21<>(SB), Y2, Y0
+	VFMADD231PS constant24<>(SB), Y2, Y0
 	VMULPS Y4, Y0, Y0
 	VFMADD231PS Y2, Y6, Y0
-	VPMADDWD constant6<>(SB), Y1, Y1
+	VPMADDWD constant7<>(SB), Y1, Y1
 	VCVTDQ2PS Y1, Y1
-	VFMADD231PS constant21<>(SB), Y2, Y1
+	VFMADD231PS constant24<>(SB), Y2, Y1
 	VMULPS Y5, Y1, Y1
 	VFMADD231PS Y2, Y7, Y1
 	VBROADCASTSS 12(DX), Y2
@@ -9631,9 +9663,9 @@ l2:
 
 TEXT ·streamRows5By32KMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Y15
-	VMOVUPS constant15<>(SB), Y14
-	VMOVUPS constant16<>(SB), Y13
+	VMOVUPS constant17<>(SB), Y15
+	VMOVUPS constant18<>(SB), Y14
+	VMOVUPS constant19<>(SB), Y13
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -9680,18 +9712,18 @@ l2:
 	VPAND constant3<>(SB), Y8, Y8
 	VMOVUPS 128(SI), Y9
 	VPSRLW $4, Y9, Y9
-	VPAND constant17<>(SB), Y9, Y9
+	VPAND constant20<>(SB), Y9, Y9
 	VPOR Y9, Y8, Y8
 	VMOVUPS 192(SI), Y9
 	VPSRLW $1, Y9, Y9
-	VPAND constant18<>(SB), Y9, Y9
+	VPAND constant21<>(SB), Y9, Y9
 	VPOR Y9, Y8, Y8
 	VMOVUPS 192(SI), Y9
 	VPSRLW $6, Y9, Y9
-	VPAND constant19<>(SB), Y9, Y9
+	VPAND constant22<>(SB), Y9, Y9
 	VMOVUPS 256(SI), Y10
 	VPSRLW $3, Y10, Y10
-	VPAND constant20<>(SB), Y10, Y10
+	VPAND constant23<>(SB), Y10, Y10
 	VPOR Y10, Y9, Y9
 	MOVQ R14, DX
 	MOVQ BX, DI
@@ -9723,9 +9755,9 @@ l3:
 	VPMADDUBSW Y11, Y9, Y11
 	VPADDW Y11, Y10, Y10
 	VBROADCASTSS 0(DX), Y11
-	VPMADDWD constant6<>(SB), Y10, Y10
+	VPMADDWD constant7<>(SB), Y10, Y10
 	VCVTDQ2PS Y10, Y10
-	VFMADD231PS constant21<>(SB), Y11, Y10
+	VFMADD231PS constant24<>(SB), Y11, Y10
 	VMULPS Y1, Y10, Y10
 	VFMADD231PS Y11, Y2, Y10
 	VBROADCASTSS 12(DX), Y11
@@ -9760,18 +9792,18 @@ l3:
 	VPAND constant3<>(SB), Y8, Y8
 	VMOVUPS 160(SI), Y9
 	VPSRLW $4, Y9, Y9
-	VPAND constant17<>(SB), Y9, Y9
+	VPAND constant20<>(SB), Y9, Y9
 	VPOR Y9, Y8, Y8
 	VMOVUPS 224(SI), Y9
 	VPSRLW $1, Y9, Y9
-	VPAND constant18<>(SB), Y9, Y9
+	VPAND constant21<>(SB), Y9, Y9
 	VPOR Y9, Y8, Y8
 	VMOVUPS 224(SI), Y9
 	VPSRLW $6, Y9, Y9
-	VPAND constant19<>(SB), Y9, Y9
+	VPAND constant22<>(SB), Y9, Y9
 	VMOVUPS 288(SI), Y10
 	VPSRLW $3, Y10, Y10
-	VPAND constant20<>(SB), Y10, Y10
+	VPAND constant23<>(SB), Y10, Y10
 	VPOR Y10, Y9, Y9
 	MOVQ R14, DX
 	MOVQ BX, DI
@@ -9803,9 +9835,9 @@ l4:
 	VPMADDUBSW Y11, Y9, Y11
 	VPADDW Y11, Y10, Y10
 	VBROADCASTSS 0(DX), Y11
-	VPMADDWD constant6<>(SB), Y10, Y10
+	VPMADDWD constant7<>(SB), Y10, Y10
 	VCVTDQ2PS Y10, Y10
-	VFMADD231PS constant21<>(SB), Y11, Y10
+	VFMADD231PS constant24<>(SB), Y11, Y10
 	VMULPS Y1, Y10, Y10
 	VFMADD231PS Y11, Y2, Y10
 	VBROADCASTSS 12(DX), Y11
@@ -9831,10 +9863,10 @@ l4:
 
 TEXT ·widen6By16KAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant28<>(SB), Y15
-	VMOVUPS constant19<>(SB), Y14
-	VMOVUPS constant29<>(SB), Y13
-	VMOVUPS constant30<>(SB), Y12
+	VMOVUPS constant31<>(SB), Y15
+	VMOVUPS constant22<>(SB), Y14
+	VMOVUPS constant32<>(SB), Y13
+	VMOVUPS constant33<>(SB), Y12
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -9961,11 +9993,11 @@ l1:
 
 TEXT ·stream6By16KAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant28<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
-	VMOVUPS constant19<>(SB), Y13
-	VMOVUPS constant29<>(SB), Y12
-	VMOVUPS constant30<>(SB), Y11
+	VMOVUPS constant31<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
+	VMOVUPS constant22<>(SB), Y13
+	VMOVUPS constant32<>(SB), Y12
+	VMOVUPS constant33<>(SB), Y11
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -10144,8 +10176,8 @@ l2:
 
 TEXT ·streamRows6By16KAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant28<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
+	VMOVUPS constant31<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -10239,47 +10271,47 @@ l3:
 	VPAND 352(SI), Y15, Y5
 	VMOVUPS 0(SI), Y6
 	VPSRLW $6, Y6, Y6
-	VPAND constant19<>(SB), Y6, Y6
+	VPAND constant22<>(SB), Y6, Y6
 	VMOVUPS 64(SI), Y8
 	VPSRLW $4, Y8, Y8
-	VPAND constant29<>(SB), Y8, Y8
+	VPAND constant32<>(SB), Y8, Y8
 	VPOR Y8, Y6, Y6
 	VMOVUPS 128(SI), Y8
 	VPSRLW $2, Y8, Y8
-	VPAND constant30<>(SB), Y8, Y8
+	VPAND constant33<>(SB), Y8, Y8
 	VPOR Y8, Y6, Y6
 	VMOVUPS 32(SI), Y7
 	VPSRLW $6, Y7, Y7
-	VPAND constant19<>(SB), Y7, Y7
+	VPAND constant22<>(SB), Y7, Y7
 	VMOVUPS 96(SI), Y8
 	VPSRLW $4, Y8, Y8
-	VPAND constant29<>(SB), Y8, Y8
+	VPAND constant32<>(SB), Y8, Y8
 	VPOR Y8, Y7, Y7
 	VMOVUPS 160(SI), Y8
 	VPSRLW $2, Y8, Y8
-	VPAND constant30<>(SB), Y8, Y8
+	VPAND constant33<>(SB), Y8, Y8
 	VPOR Y8, Y7, Y7
 	VMOVUPS 192(SI), Y8
 	VPSRLW $6, Y8, Y8
-	VPAND constant19<>(SB), Y8, Y8
+	VPAND constant22<>(SB), Y8, Y8
 	VMOVUPS 256(SI), Y10
 	VPSRLW $4, Y10, Y10
-	VPAND constant29<>(SB), Y10, Y10
+	VPAND constant32<>(SB), Y10, Y10
 	VPOR Y10, Y8, Y8
 	VMOVUPS 320(SI), Y10
 	VPSRLW $2, Y10, Y10
-	VPAND constant30<>(SB), Y10, Y10
+	VPAND constant33<>(SB), Y10, Y10
 	VPOR Y10, Y8, Y8
 	VMOVUPS 224(SI), Y9
 	VPSRLW $6, Y9, Y9
-	VPAND constant19<>(SB), Y9, Y9
+	VPAND constant22<>(SB), Y9, Y9
 	VMOVUPS 288(SI), Y10
 	VPSRLW $4, Y10, Y10
-	VPAND constant29<>(SB), Y10, Y10
+	VPAND constant32<>(SB), Y10, Y10
 	VPOR Y10, Y9, Y9
 	VMOVUPS 352(SI), Y10
 	VPSRLW $2, Y10, Y10
-	VPAND constant30<>(SB), Y10, Y10
+	VPAND constant33<>(SB), Y10, Y10
 	VPOR Y10, Y9, Y9
 	MOVQ R14, DX
 	MOVQ BX, DI
@@ -10338,8 +10370,8 @@ l4:
 
 TEXT ·widen4By32NonlinearAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Y15
-	VMOVUPS constant9<>(SB), Y14
+	VMOVUPS constant34<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y14
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -10439,8 +10471,8 @@ l0:
 
 TEXT ·widenToWords4By32NonlinearAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Y15
-	VMOVUPS constant9<>(SB), Y14
+	VMOVUPS constant34<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y14
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -10604,10 +10636,10 @@ l0:
 
 TEXT ·stream4By32NonlinearAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Y15
-	VMOVUPS constant9<>(SB), Y14
-	VMOVUPS constant22<>(SB), Y13
-	VMOVUPS constant23<>(SB), Y12
+	VMOVUPS constant34<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y14
+	VMOVUPS constant25<>(SB), Y13
+	VMOVUPS constant26<>(SB), Y12
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -10810,10 +10842,10 @@ l1:
 
 TEXT ·streamRows4By32NonlinearAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Y15
-	VMOVUPS constant9<>(SB), Y14
-	VMOVUPS constant22<>(SB), Y13
-	VMOVUPS constant23<>(SB), Y12
+	VMOVUPS constant34<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y14
+	VMOVUPS constant25<>(SB), Y13
+	VMOVUPS constant26<>(SB), Y12
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -11078,8 +11110,8 @@ l5:
 
 TEXT ·widen4By32KNonlinearAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Y15
-	VMOVUPS constant9<>(SB), Y14
+	VMOVUPS constant34<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y14
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -11190,8 +11222,8 @@ l1:
 
 TEXT ·widenToWords4By32KNonlinearAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Y15
-	VMOVUPS constant9<>(SB), Y14
+	VMOVUPS constant34<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y14
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -11366,10 +11398,10 @@ l1:
 
 TEXT ·stream4By32KNonlinearAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Y15
-	VMOVUPS constant9<>(SB), Y14
-	VMOVUPS constant22<>(SB), Y13
-	VMOVUPS constant23<>(SB), Y12
+	VMOVUPS constant34<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y14
+	VMOVUPS constant25<>(SB), Y13
+	VMOVUPS constant26<>(SB), Y12
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -11586,10 +11618,10 @@ l2:
 
 TEXT ·streamRows4By32KNonlinearAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Y15
-	VMOVUPS constant9<>(SB), Y14
-	VMOVUPS constant22<>(SB), Y13
-	VMOVUPS constant23<>(SB), Y12
+	VMOVUPS constant34<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y14
+	VMOVUPS constant25<>(SB), Y13
+	VMOVUPS constant26<>(SB), Y12
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -11874,7 +11906,7 @@ l6:
 
 TEXT ·widen4By16UniformAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y15
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -11962,9 +11994,9 @@ l0:
 
 TEXT ·stream4By16UniformAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
-	VMOVUPS constant10<>(SB), Y13
+	VMOVUPS constant12<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
+	VMOVUPS constant13<>(SB), Y13
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -12096,8 +12128,8 @@ l1:
 
 TEXT ·streamRows4By16UniformAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
+	VMOVUPS constant12<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -12157,11 +12189,11 @@ l2:
 	VBROADCASTSS 4(DX), Y12
 	VPMADDWD Y14, Y10, Y10
 	VCVTDQ2PS Y10, Y10
-	VFMADD231PS constant10<>(SB), Y12, Y10
+	VFMADD231PS constant13<>(SB), Y12, Y10
 	VMULPS Y0, Y10, Y10
 	VPMADDWD Y14, Y11, Y11
 	VCVTDQ2PS Y11, Y11
-	VFMADD231PS constant10<>(SB), Y12, Y11
+	VFMADD231PS constant13<>(SB), Y12, Y11
 	VMULPS Y1, Y11, Y11
 	VBROADCASTSS 12(DX), Y12
 	VFMADD213PS 0(DI), Y12, Y10
@@ -12215,11 +12247,11 @@ l3:
 	VBROADCASTSS 8(DX), Y12
 	VPMADDWD Y14, Y10, Y10
 	VCVTDQ2PS Y10, Y10
-	VFMADD231PS constant10<>(SB), Y12, Y10
+	VFMADD231PS constant13<>(SB), Y12, Y10
 	VMULPS Y0, Y10, Y10
 	VPMADDWD Y14, Y11, Y11
 	VCVTDQ2PS Y11, Y11
-	VFMADD231PS constant10<>(SB), Y12, Y11
+	VFMADD231PS constant13<>(SB), Y12, Y11
 	VMULPS Y1, Y11, Y11
 	VBROADCASTSS 12(DX), Y12
 	VFMADD213PS 0(DI), Y12, Y10
@@ -12243,7 +12275,7 @@ l3:
 
 TEXT ·widen4By16UniformMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y15
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -12343,9 +12375,9 @@ l0:
 
 TEXT ·stream4By16UniformMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
-	VMOVUPS constant10<>(SB), Y13
+	VMOVUPS constant12<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
+	VMOVUPS constant13<>(SB), Y13
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -12510,25 +12542,25 @@ l1:
 	VMOVUPS 64(SI), Y2
 	VMOVUPS 96(SI), Y3
 	VMOVUPS 256(SI), Y4
-	VPAND constant9<>(SB), Y4, Y4
+	VPAND constant12<>(SB), Y4, Y4
 	VMOVUPS 288(SI), Y5
-	VPAND constant9<>(SB), Y5, Y5
+	VPAND constant12<>(SB), Y5, Y5
 	VMOVUPS 256(SI), Y6
 	VPSRLW $4, Y6, Y6
-	VPAND constant9<>(SB), Y6, Y6
+	VPAND constant12<>(SB), Y6, Y6
 	VMOVUPS 288(SI), Y7
 	VPSRLW $4, Y7, Y7
-	VPAND constant9<>(SB), Y7, Y7
+	VPAND constant12<>(SB), Y7, Y7
 	VMOVUPS 320(SI), Y8
-	VPAND constant9<>(SB), Y8, Y8
+	VPAND constant12<>(SB), Y8, Y8
 	VMOVUPS 352(SI), Y9
-	VPAND constant9<>(SB), Y9, Y9
+	VPAND constant12<>(SB), Y9, Y9
 	VMOVUPS 320(SI), Y10
 	VPSRLW $4, Y10, Y10
-	VPAND constant9<>(SB), Y10, Y10
+	VPAND constant12<>(SB), Y10, Y10
 	VMOVUPS 352(SI), Y11
 	VPSRLW $4, Y11, Y11
-	VPAND constant9<>(SB), Y11, Y11
+	VPAND constant12<>(SB), Y11, Y11
 	MOVQ R14, DX
 	MOVQ BX, DI
 	MOVQ arguments_rows(AX), R12
@@ -12552,14 +12584,14 @@ l2:
 	VPADDW Y15, Y12, Y12
 	VPADDW Y14, Y13, Y13
 	VBROADCASTSS 4(DX), Y14
-	VPMADDWD constant6<>(SB), Y12, Y12
+	VPMADDWD constant7<>(SB), Y12, Y12
 	VCVTDQ2PS Y12, Y12
-	VFMADD231PS constant10<>(SB), Y14, Y12
+	VFMADD231PS constant13<>(SB), Y14, Y12
 	VMULPS Y0, Y12, Y12
 	VFMADD231PS Y14, Y2, Y12
-	VPMADDWD constant6<>(SB), Y13, Y13
+	VPMADDWD constant7<>(SB), Y13, Y13
 	VCVTDQ2PS Y13, Y13
-	VFMADD231PS constant10<>(SB), Y14, Y13
+	VFMADD231PS constant13<>(SB), Y14, Y13
 	VMULPS Y1, Y13, Y13
 	VFMADD231PS Y14, Y3, Y13
 	VBROADCASTSS 12(DX), Y14
@@ -12576,25 +12608,25 @@ l2:
 	VMOVUPS 192(SI), Y2
 	VMOVUPS 224(SI), Y3
 	VMOVUPS 384(SI), Y4
-	VPAND constant9<>(SB), Y4, Y4
+	VPAND constant12<>(SB), Y4, Y4
 	VMOVUPS 416(SI), Y5
-	VPAND constant9<>(SB), Y5, Y5
+	VPAND constant12<>(SB), Y5, Y5
 	VMOVUPS 384(SI), Y6
 	VPSRLW $4, Y6, Y6
-	VPAND constant9<>(SB), Y6, Y6
+	VPAND constant12<>(SB), Y6, Y6
 	VMOVUPS 416(SI), Y7
 	VPSRLW $4, Y7, Y7
-	VPAND constant9<>(SB), Y7, Y7
+	VPAND constant12<>(SB), Y7, Y7
 	VMOVUPS 448(SI), Y8
-	VPAND constant9<>(SB), Y8, Y8
+	VPAND constant12<>(SB), Y8, Y8
 	VMOVUPS 480(SI), Y9
-	VPAND constant9<>(SB), Y9, Y9
+	VPAND constant12<>(SB), Y9, Y9
 	VMOVUPS 448(SI), Y10
 	VPSRLW $4, Y10, Y10
-	VPAND constant9<>(SB), Y10, Y10
+	VPAND constant12<>(SB), Y10, Y10
 	VMOVUPS 480(SI), Y11
 	VPSRLW $4, Y11, Y11
-	VPAND constant9<>(SB), Y11, Y11
+	VPAND constant12<>(SB), Y11, Y11
 	MOVQ R14, DX
 	MOVQ BX, DI
 	MOVQ arguments_rows(AX), R12
@@ -12618,14 +12650,14 @@ l3:
 	VPADDW Y15, Y12, Y12
 	VPADDW Y14, Y13, Y13
 	VBROADCASTSS 8(DX), Y14
-	VPMADDWD constant6<>(SB), Y12, Y12
+	VPMADDWD constant7<>(SB), Y12, Y12
 	VCVTDQ2PS Y12, Y12
-	VFMADD231PS constant10<>(SB), Y14, Y12
+	VFMADD231PS constant13<>(SB), Y14, Y12
 	VMULPS Y0, Y12, Y12
 	VFMADD231PS Y14, Y2, Y12
-	VPMADDWD constant6<>(SB), Y13, Y13
+	VPMADDWD constant7<>(SB), Y13, Y13
 	VCVTDQ2PS Y13, Y13
-	VFMADD231PS constant10<>(SB), Y14, Y13
+	VFMADD231PS constant13<>(SB), Y14, Y13
 	VMULPS Y1, Y13, Y13
 	VFMADD231PS Y14, Y3, Y13
 	VBROADCASTSS 12(DX), Y14
@@ -12650,7 +12682,7 @@ l3:
 
 TEXT ·widen4By32UniformAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y15
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -12741,9 +12773,9 @@ l1:
 
 TEXT ·stream4By32UniformAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
-	VMOVUPS constant10<>(SB), Y13
+	VMOVUPS constant12<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
+	VMOVUPS constant13<>(SB), Y13
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -12867,9 +12899,9 @@ l2:
 
 TEXT ·streamRows4By32UniformAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
-	VMOVUPS constant10<>(SB), Y13
+	VMOVUPS constant12<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
+	VMOVUPS constant13<>(SB), Y13
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -13017,7 +13049,7 @@ l4:
 
 TEXT ·widen4By32UniformMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
+	VMOVUPS constant12<>(SB), Y15
 	VBROADCASTSS arguments_bias(AX), Y0
 	VBROADCASTSS arguments_shift(AX), Y1
 	MOVQ arguments_w(AX), SI
@@ -13116,9 +13148,9 @@ l1:
 
 TEXT ·stream4By32UniformMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
-	VMOVUPS constant10<>(SB), Y13
+	VMOVUPS constant12<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
+	VMOVUPS constant13<>(SB), Y13
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -13246,9 +13278,9 @@ l2:
 
 TEXT ·streamRows4By32UniformMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Y15
-	VMOVUPS constant6<>(SB), Y14
-	VMOVUPS constant10<>(SB), Y13
+	VMOVUPS constant12<>(SB), Y15
+	VMOVUPS constant7<>(SB), Y14
+	VMOVUPS constant13<>(SB), Y13
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -14302,8 +14334,8 @@ l2:
 
 TEXT ·stream8By16UniformAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Y15
-	VMOVUPS constant23<>(SB), Y14
+	VMOVUPS constant25<>(SB), Y15
+	VMOVUPS constant26<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -14491,8 +14523,8 @@ l1:
 
 TEXT ·streamRows8By16UniformAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Y15
-	VMOVUPS constant23<>(SB), Y14
+	VMOVUPS constant25<>(SB), Y15
+	VMOVUPS constant26<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -15700,8 +15732,8 @@ l2:
 
 TEXT ·stream8By16UniformMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Y15
-	VMOVUPS constant23<>(SB), Y14
+	VMOVUPS constant25<>(SB), Y15
+	VMOVUPS constant26<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -15899,8 +15931,8 @@ l1:
 
 TEXT ·streamRows8By16UniformMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Y15
-	VMOVUPS constant23<>(SB), Y14
+	VMOVUPS constant25<>(SB), Y15
+	VMOVUPS constant26<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -16360,8 +16392,8 @@ l1:
 
 TEXT ·stream8By32UniformAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Y15
-	VMOVUPS constant23<>(SB), Y14
+	VMOVUPS constant25<>(SB), Y15
+	VMOVUPS constant26<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -16543,8 +16575,8 @@ l2:
 
 TEXT ·streamRows8By32UniformAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Y15
-	VMOVUPS constant23<>(SB), Y14
+	VMOVUPS constant25<>(SB), Y15
+	VMOVUPS constant26<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -17692,8 +17724,8 @@ l2:
 
 TEXT ·stream8By32UniformMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Y15
-	VMOVUPS constant23<>(SB), Y14
+	VMOVUPS constant25<>(SB), Y15
+	VMOVUPS constant26<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -17879,8 +17911,8 @@ l2:
 
 TEXT ·streamRows8By32UniformMinimaAVX2(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Y15
-	VMOVUPS constant23<>(SB), Y14
+	VMOVUPS constant25<>(SB), Y15
+	VMOVUPS constant26<>(SB), Y14
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -19556,7 +19588,7 @@ l1:
 
 TEXT ·multiplyBF16x2AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant8<>(SB), Z31
+	VMOVUPS constant11<>(SB), Z31
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -19637,7 +19669,7 @@ l2:
 
 TEXT ·multiplyBF16x4AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant8<>(SB), Z31
+	VMOVUPS constant11<>(SB), Z31
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -19746,7 +19778,7 @@ l2:
 
 TEXT ·multiplyBF16x6AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant8<>(SB), Z31
+	VMOVUPS constant11<>(SB), Z31
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -19891,7 +19923,7 @@ l2:
 
 TEXT ·multiplyBF16x8AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant8<>(SB), Z31
+	VMOVUPS constant11<>(SB), Z31
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -20072,7 +20104,7 @@ l2:
 
 TEXT ·streamBF16AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant8<>(SB), Z31
+	VMOVUPS constant11<>(SB), Z31
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -20204,7 +20236,7 @@ l1:
 
 TEXT ·streamQuadBF16AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant8<>(SB), Z31
+	VMOVUPS constant11<>(SB), Z31
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -20264,7 +20296,7 @@ l1:
 
 TEXT ·widen4By32AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z31
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -20340,7 +20372,7 @@ l0:
 
 TEXT ·multiply8By32Centredx2AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z31
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -20501,7 +20533,7 @@ l2:
 
 TEXT ·multiply8By32Centredx4AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z31
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -20776,9 +20808,9 @@ l2:
 
 TEXT ·stream4By32AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
-	VMOVUPS constant10<>(SB), Z29
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
+	VMOVUPS constant13<>(SB), Z29
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -20891,9 +20923,9 @@ l1:
 
 TEXT ·streamRows4By32AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
-	VMOVUPS constant10<>(SB), Z29
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
+	VMOVUPS constant13<>(SB), Z29
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -21012,9 +21044,9 @@ l2:
 
 TEXT ·toFloats8By32AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Z31
-	VMOVUPS constant12<>(SB), Z30
-	VMOVUPS constant13<>(SB), Z29
+	VMOVUPS constant14<>(SB), Z31
+	VMOVUPS constant15<>(SB), Z30
+	VMOVUPS constant16<>(SB), Z29
 	MOVQ arguments_w(AX), SI
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_blocks(AX), R10
@@ -21080,9 +21112,9 @@ l2:
 
 TEXT ·multiplyExactly8By32AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Z31
-	VMOVUPS constant12<>(SB), Z30
-	VMOVUPS constant13<>(SB), Z29
+	VMOVUPS constant14<>(SB), Z31
+	VMOVUPS constant15<>(SB), Z30
+	VMOVUPS constant16<>(SB), Z29
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -21177,7 +21209,7 @@ l4:
 
 TEXT ·widen4By32MinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z31
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -21259,7 +21291,7 @@ l0:
 
 TEXT ·multiply8By32Minimax2AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z31
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -21420,7 +21452,7 @@ l2:
 
 TEXT ·multiply8By32Minimax4AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z31
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -21693,8 +21725,8 @@ l2:
 
 TEXT ·stream4By32MinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -21810,8 +21842,8 @@ l1:
 
 TEXT ·streamRows4By32MinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -21933,9 +21965,9 @@ l2:
 
 TEXT ·toFloats8By32MinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Z31
-	VMOVUPS constant12<>(SB), Z30
-	VMOVUPS constant13<>(SB), Z29
+	VMOVUPS constant14<>(SB), Z31
+	VMOVUPS constant15<>(SB), Z30
+	VMOVUPS constant16<>(SB), Z29
 	MOVQ arguments_w(AX), SI
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_blocks(AX), R10
@@ -22001,9 +22033,9 @@ l2:
 
 TEXT ·multiplyExactly8By32MinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Z31
-	VMOVUPS constant12<>(SB), Z30
-	VMOVUPS constant13<>(SB), Z29
+	VMOVUPS constant14<>(SB), Z31
+	VMOVUPS constant15<>(SB), Z30
+	VMOVUPS constant16<>(SB), Z29
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -22098,14 +22130,14 @@ l4:
 
 TEXT ·widen5By32AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -22203,15 +22235,15 @@ l0:
 
 TEXT ·stream5By32AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
-	VMOVUPS constant6<>(SB), Z23
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
+	VMOVUPS constant7<>(SB), Z23
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -22349,15 +22381,15 @@ l1:
 
 TEXT ·streamRows5By32AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
-	VMOVUPS constant6<>(SB), Z23
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
+	VMOVUPS constant7<>(SB), Z23
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -22501,14 +22533,14 @@ l2:
 
 TEXT ·widen5By32MinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -22612,7 +22644,7 @@ l0:
 
 TEXT ·multiply8By32MinimaCentredx2AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z31
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -22781,7 +22813,7 @@ l2:
 
 TEXT ·multiply8By32MinimaCentredx4AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z31
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -23070,16 +23102,16 @@ l2:
 
 TEXT ·stream5By32MinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
-	VMOVUPS constant6<>(SB), Z23
-	VMOVUPS constant21<>(SB), Z22
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
+	VMOVUPS constant7<>(SB), Z23
+	VMOVUPS constant24<>(SB), Z22
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -23225,14 +23257,14 @@ l1:
 
 TEXT ·streamRows5By32MinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -23352,14 +23384,14 @@ l2:
 	VPADDW Z23, Z20, Z20
 	VPADDW Z22, Z21, Z21
 	VBROADCASTSS 0(DX), Z22
-	VPMADDWD constant6<>(SB), Z20, Z20
+	VPMADDWD constant7<>(SB), Z20, Z20
 	VCVTDQ2PS Z20, Z20
-	VFMADD231PS constant21<>(SB), Z22, Z20
+	VFMADD231PS constant24<>(SB), Z22, Z20
 	VMULPS Z0, Z20, Z20
 	VFMADD231PS Z22, Z2, Z20
-	VPMADDWD constant6<>(SB), Z21, Z21
+	VPMADDWD constant7<>(SB), Z21, Z21
 	VCVTDQ2PS Z21, Z21
-	VFMADD231PS constant21<>(SB), Z22, Z21
+	VFMADD231PS constant24<>(SB), Z22, Z21
 	VMULPS Z1, Z21, Z21
 	VFMADD231PS Z22, Z3, Z21
 	VBROADCASTSS 12(DX), Z22
@@ -24252,8 +24284,8 @@ l2:
 
 TEXT ·stream8By32AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Z31
-	VMOVUPS constant23<>(SB), Z30
+	VMOVUPS constant25<>(SB), Z31
+	VMOVUPS constant26<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -24436,8 +24468,8 @@ l1:
 
 TEXT ·streamRows8By32AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Z31
-	VMOVUPS constant23<>(SB), Z30
+	VMOVUPS constant25<>(SB), Z31
+	VMOVUPS constant26<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -24652,8 +24684,8 @@ l3:
 
 TEXT ·widen2By16KMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant24<>(SB), Z31
-	VMOVUPS constant19<>(SB), Z30
+	VMOVUPS constant27<>(SB), Z31
+	VMOVUPS constant22<>(SB), Z30
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -24786,7 +24818,7 @@ l1:
 
 TEXT ·multiply8By16Minimax2AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z31
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -24971,7 +25003,7 @@ l2:
 
 TEXT ·multiply8By16Minimax4AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z31
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -25288,9 +25320,9 @@ l2:
 
 TEXT ·stream2By16KMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant19<>(SB), Z31
-	VMOVUPS constant24<>(SB), Z30
-	VMOVUPS constant6<>(SB), Z29
+	VMOVUPS constant22<>(SB), Z31
+	VMOVUPS constant27<>(SB), Z30
+	VMOVUPS constant7<>(SB), Z29
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -25465,9 +25497,9 @@ l2:
 
 TEXT ·streamRows2By16KMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant24<>(SB), Z31
-	VMOVUPS constant19<>(SB), Z30
-	VMOVUPS constant6<>(SB), Z29
+	VMOVUPS constant27<>(SB), Z31
+	VMOVUPS constant22<>(SB), Z30
+	VMOVUPS constant7<>(SB), Z29
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -25656,9 +25688,9 @@ l4:
 
 TEXT ·toFloats8By16MinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Z31
-	VMOVUPS constant12<>(SB), Z30
-	VMOVUPS constant13<>(SB), Z29
+	VMOVUPS constant14<>(SB), Z31
+	VMOVUPS constant15<>(SB), Z30
+	VMOVUPS constant16<>(SB), Z29
 	MOVQ arguments_w(AX), SI
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_blocks(AX), R10
@@ -25724,9 +25756,9 @@ l2:
 
 TEXT ·multiplyExactly8By16MinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Z31
-	VMOVUPS constant12<>(SB), Z30
-	VMOVUPS constant13<>(SB), Z29
+	VMOVUPS constant14<>(SB), Z31
+	VMOVUPS constant15<>(SB), Z30
+	VMOVUPS constant16<>(SB), Z29
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -25821,11 +25853,11 @@ l4:
 
 TEXT ·widen3By16KAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant15<>(SB), Z31
-	VMOVUPS constant19<>(SB), Z30
-	VMOVUPS constant25<>(SB), Z29
+	VMOVUPS constant18<>(SB), Z31
+	VMOVUPS constant22<>(SB), Z30
+	VMOVUPS constant28<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant26<>(SB), Z27
+	VMOVUPS constant29<>(SB), Z27
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -25934,7 +25966,7 @@ l1:
 
 TEXT ·multiply8By16Centredx2AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z31
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -26119,7 +26151,7 @@ l2:
 
 TEXT ·multiply8By16Centredx4AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant6<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z31
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -26440,13 +26472,13 @@ l2:
 
 TEXT ·stream3By16KAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant15<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
-	VMOVUPS constant27<>(SB), Z29
-	VMOVUPS constant19<>(SB), Z28
-	VMOVUPS constant25<>(SB), Z27
+	VMOVUPS constant18<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
+	VMOVUPS constant30<>(SB), Z29
+	VMOVUPS constant22<>(SB), Z28
+	VMOVUPS constant28<>(SB), Z27
 	VMOVUPS constant3<>(SB), Z26
-	VMOVUPS constant26<>(SB), Z25
+	VMOVUPS constant29<>(SB), Z25
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -26605,13 +26637,13 @@ l2:
 
 TEXT ·streamRows3By16KAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant15<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
-	VMOVUPS constant27<>(SB), Z29
-	VMOVUPS constant19<>(SB), Z28
-	VMOVUPS constant25<>(SB), Z27
+	VMOVUPS constant18<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
+	VMOVUPS constant30<>(SB), Z29
+	VMOVUPS constant22<>(SB), Z28
+	VMOVUPS constant28<>(SB), Z27
 	VMOVUPS constant3<>(SB), Z26
-	VMOVUPS constant26<>(SB), Z25
+	VMOVUPS constant29<>(SB), Z25
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -26784,9 +26816,9 @@ l4:
 
 TEXT ·toFloats8By16AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Z31
-	VMOVUPS constant12<>(SB), Z30
-	VMOVUPS constant13<>(SB), Z29
+	VMOVUPS constant14<>(SB), Z31
+	VMOVUPS constant15<>(SB), Z30
+	VMOVUPS constant16<>(SB), Z29
 	MOVQ arguments_w(AX), SI
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_blocks(AX), R10
@@ -26852,9 +26884,9 @@ l2:
 
 TEXT ·multiplyExactly8By16AVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant11<>(SB), Z31
-	VMOVUPS constant12<>(SB), Z30
-	VMOVUPS constant13<>(SB), Z29
+	VMOVUPS constant14<>(SB), Z31
+	VMOVUPS constant15<>(SB), Z30
+	VMOVUPS constant16<>(SB), Z29
 	MOVQ arguments_a(AX), R9
 	MOVQ arguments_out(AX), DI
 	MOVQ arguments_ahead(AX), BX
@@ -26949,7 +26981,7 @@ l4:
 
 TEXT ·widen4By32KMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z31
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -27048,8 +27080,8 @@ l1:
 
 TEXT ·stream4By32KMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -27184,8 +27216,8 @@ l2:
 
 TEXT ·streamRows4By32KMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -27326,14 +27358,14 @@ l3:
 
 TEXT ·widen5By32KMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -27454,16 +27486,16 @@ l1:
 
 TEXT ·stream5By32KMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
-	VMOVUPS constant6<>(SB), Z23
-	VMOVUPS constant21<>(SB), Z22
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
+	VMOVUPS constant7<>(SB), Z23
+	VMOVUPS constant24<>(SB), Z22
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -27628,14 +27660,14 @@ l2:
 
 TEXT ·streamRows5By32KMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -27771,14 +27803,14 @@ l3:
 	VPADDW Z23, Z20, Z20
 	VPADDW Z22, Z21, Z21
 	VBROADCASTSS 0(DX), Z22
-	VPMADDWD constant6<>(SB), Z20, Z20
+	VPMADDWD constant7<>(SB), Z20, Z20
 	VCVTDQ2PS Z20, Z20
-	VFMADD231PS constant21<>(SB), Z22, Z20
+	VFMADD231PS constant24<>(SB), Z22, Z20
 	VMULPS Z2, Z20, Z20
 	VFMADD231PS Z22, Z4, Z20
-	VPMADDWD constant6<>(SB), Z21, Z21
+	VPMADDWD constant7<>(SB), Z21, Z21
 	VCVTDQ2PS Z21, Z21
-	VFMADD231PS constant21<>(SB), Z22, Z21
+	VFMADD231PS constant24<>(SB), Z22, Z21
 	VMULPS Z3, Z21, Z21
 	VFMADD231PS Z22, Z5, Z21
 	VBROADCASTSS 12(DX), Z22
@@ -27806,10 +27838,10 @@ l3:
 
 TEXT ·widen6By16KAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant28<>(SB), Z31
-	VMOVUPS constant19<>(SB), Z30
-	VMOVUPS constant29<>(SB), Z29
-	VMOVUPS constant30<>(SB), Z28
+	VMOVUPS constant31<>(SB), Z31
+	VMOVUPS constant22<>(SB), Z30
+	VMOVUPS constant32<>(SB), Z29
+	VMOVUPS constant33<>(SB), Z28
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -27924,11 +27956,11 @@ l1:
 
 TEXT ·stream6By16KAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant28<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
-	VMOVUPS constant19<>(SB), Z29
-	VMOVUPS constant29<>(SB), Z28
-	VMOVUPS constant30<>(SB), Z27
+	VMOVUPS constant31<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
+	VMOVUPS constant22<>(SB), Z29
+	VMOVUPS constant32<>(SB), Z28
+	VMOVUPS constant33<>(SB), Z27
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -28101,11 +28133,11 @@ l2:
 
 TEXT ·streamRows6By16KAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant28<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
-	VMOVUPS constant19<>(SB), Z29
-	VMOVUPS constant29<>(SB), Z28
-	VMOVUPS constant30<>(SB), Z27
+	VMOVUPS constant31<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
+	VMOVUPS constant22<>(SB), Z29
+	VMOVUPS constant32<>(SB), Z28
+	VMOVUPS constant33<>(SB), Z27
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -28292,8 +28324,8 @@ l4:
 
 TEXT ·widen4By32NonlinearAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Z31
-	VMOVUPS constant9<>(SB), Z30
+	VMOVUPS constant34<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z30
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -28385,8 +28417,8 @@ l0:
 
 TEXT ·widenToWords4By32NonlinearAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Z31
-	VMOVUPS constant9<>(SB), Z30
+	VMOVUPS constant34<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z30
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -28542,10 +28574,10 @@ l0:
 
 TEXT ·stream4By32NonlinearAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Z31
-	VMOVUPS constant9<>(SB), Z30
-	VMOVUPS constant22<>(SB), Z29
-	VMOVUPS constant23<>(SB), Z28
+	VMOVUPS constant34<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z30
+	VMOVUPS constant25<>(SB), Z29
+	VMOVUPS constant26<>(SB), Z28
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -28744,10 +28776,10 @@ l1:
 
 TEXT ·streamRows4By32NonlinearAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Z31
-	VMOVUPS constant9<>(SB), Z30
-	VMOVUPS constant22<>(SB), Z29
-	VMOVUPS constant23<>(SB), Z28
+	VMOVUPS constant34<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z30
+	VMOVUPS constant25<>(SB), Z29
+	VMOVUPS constant26<>(SB), Z28
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -28978,8 +29010,8 @@ l3:
 
 TEXT ·widen4By32KNonlinearAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Z31
-	VMOVUPS constant9<>(SB), Z30
+	VMOVUPS constant34<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z30
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -29082,8 +29114,8 @@ l1:
 
 TEXT ·widenToWords4By32KNonlinearAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Z31
-	VMOVUPS constant9<>(SB), Z30
+	VMOVUPS constant34<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z30
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -29250,10 +29282,10 @@ l1:
 
 TEXT ·stream4By32KNonlinearAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Z31
-	VMOVUPS constant9<>(SB), Z30
-	VMOVUPS constant22<>(SB), Z29
-	VMOVUPS constant23<>(SB), Z28
+	VMOVUPS constant34<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z30
+	VMOVUPS constant25<>(SB), Z29
+	VMOVUPS constant26<>(SB), Z28
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -29466,10 +29498,10 @@ l2:
 
 TEXT ·streamRows4By32KNonlinearAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Z31
-	VMOVUPS constant9<>(SB), Z30
-	VMOVUPS constant22<>(SB), Z29
-	VMOVUPS constant23<>(SB), Z28
+	VMOVUPS constant34<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z30
+	VMOVUPS constant25<>(SB), Z29
+	VMOVUPS constant26<>(SB), Z28
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -29714,7 +29746,7 @@ l4:
 
 TEXT ·widen4By16UniformAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z31
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -29794,9 +29826,9 @@ l0:
 
 TEXT ·stream4By16UniformAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
-	VMOVUPS constant10<>(SB), Z29
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
+	VMOVUPS constant13<>(SB), Z29
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -29926,9 +29958,9 @@ l1:
 
 TEXT ·streamRows4By16UniformAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
-	VMOVUPS constant10<>(SB), Z29
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
+	VMOVUPS constant13<>(SB), Z29
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -30072,7 +30104,7 @@ l3:
 
 TEXT ·widen4By16UniformMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z31
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -30164,9 +30196,9 @@ l0:
 
 TEXT ·stream4By16UniformMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
-	VMOVUPS constant10<>(SB), Z29
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
+	VMOVUPS constant13<>(SB), Z29
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -30308,9 +30340,9 @@ l1:
 
 TEXT ·streamRows4By16UniformMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
-	VMOVUPS constant10<>(SB), Z29
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
+	VMOVUPS constant13<>(SB), Z29
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -30466,7 +30498,7 @@ l3:
 
 TEXT ·widen4By32UniformAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z31
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -30549,9 +30581,9 @@ l1:
 
 TEXT ·stream4By32UniformAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
-	VMOVUPS constant10<>(SB), Z29
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
+	VMOVUPS constant13<>(SB), Z29
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -30671,9 +30703,9 @@ l2:
 
 TEXT ·streamRows4By32UniformAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
-	VMOVUPS constant10<>(SB), Z29
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
+	VMOVUPS constant13<>(SB), Z29
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -30799,7 +30831,7 @@ l3:
 
 TEXT ·widen4By32UniformMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z31
 	VBROADCASTSS arguments_bias(AX), Z0
 	VBROADCASTSS arguments_shift(AX), Z1
 	MOVQ arguments_w(AX), SI
@@ -30890,9 +30922,9 @@ l1:
 
 TEXT ·stream4By32UniformMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
-	VMOVUPS constant10<>(SB), Z29
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
+	VMOVUPS constant13<>(SB), Z29
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -31016,9 +31048,9 @@ l2:
 
 TEXT ·streamRows4By32UniformMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant6<>(SB), Z30
-	VMOVUPS constant10<>(SB), Z29
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant7<>(SB), Z30
+	VMOVUPS constant13<>(SB), Z29
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -32058,8 +32090,8 @@ l2:
 
 TEXT ·stream8By16UniformAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Z31
-	VMOVUPS constant23<>(SB), Z30
+	VMOVUPS constant25<>(SB), Z31
+	VMOVUPS constant26<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -32257,8 +32289,8 @@ l1:
 
 TEXT ·streamRows8By16UniformAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Z31
-	VMOVUPS constant23<>(SB), Z30
+	VMOVUPS constant25<>(SB), Z31
+	VMOVUPS constant26<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -33448,8 +33480,8 @@ l2:
 
 TEXT ·stream8By16UniformMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Z31
-	VMOVUPS constant23<>(SB), Z30
+	VMOVUPS constant25<>(SB), Z31
+	VMOVUPS constant26<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -33659,8 +33691,8 @@ l1:
 
 TEXT ·streamRows8By16UniformMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Z31
-	VMOVUPS constant23<>(SB), Z30
+	VMOVUPS constant25<>(SB), Z31
+	VMOVUPS constant26<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -34096,8 +34128,8 @@ l1:
 
 TEXT ·stream8By32UniformAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Z31
-	VMOVUPS constant23<>(SB), Z30
+	VMOVUPS constant25<>(SB), Z31
+	VMOVUPS constant26<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -34287,8 +34319,8 @@ l2:
 
 TEXT ·streamRows8By32UniformAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Z31
-	VMOVUPS constant23<>(SB), Z30
+	VMOVUPS constant25<>(SB), Z31
+	VMOVUPS constant26<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -35430,8 +35462,8 @@ l2:
 
 TEXT ·stream8By32UniformMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Z31
-	VMOVUPS constant23<>(SB), Z30
+	VMOVUPS constant25<>(SB), Z31
+	VMOVUPS constant26<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -35625,8 +35657,8 @@ l2:
 
 TEXT ·streamRows8By32UniformMinimaAVX512(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant22<>(SB), Z31
-	VMOVUPS constant23<>(SB), Z30
+	VMOVUPS constant25<>(SB), Z31
+	VMOVUPS constant26<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -35898,12 +35930,12 @@ l0:
 	VPADDW X1, X0, X2
 	VPBLENDD $2, X0, X2, X2
 	VPBLENDD $4, X1, X2, X2
-	VPMADDWD constant6<>(SB), X2, X3
-	VCVTDQ2PS X3, X3
-	VPBLENDD $8, X6, X3, X3
-	VMOVUPS X3, 0(DI)
-	VPMADDWD constant32<>(SB), X2, X2
-	VMOVUPS X2, 16(DI)
+	VPMADDWD constant35<>(SB), X2, X3
+	VMOVUPS X3, 16(DI)
+	VPMADDWD constant7<>(SB), X2, X2
+	VCVTDQ2PS X2, X2
+	VPBLENDD $8, X6, X2, X2
+	VMOVUPS X2, 0(DI)
 	ADDQ $128, DX
 	ADDQ arguments_aStep(AX), DI
 	DECQ R10
@@ -36845,8 +36877,8 @@ l2:
 
 TEXT ·stream4By32VNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant10<>(SB), Z30
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant13<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -36945,8 +36977,8 @@ l1:
 
 TEXT ·streamRows4By32VNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant10<>(SB), Z30
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant13<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -38051,7 +38083,7 @@ l2:
 
 TEXT ·stream4By32MinimaVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z31
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -38153,7 +38185,7 @@ l1:
 
 TEXT ·streamRows4By32MinimaVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z31
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -38261,15 +38293,15 @@ l2:
 
 TEXT ·stream5By32VNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
-	VMOVUPS constant33<>(SB), Z23
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
+	VMOVUPS constant36<>(SB), Z23
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -38392,15 +38424,15 @@ l1:
 
 TEXT ·streamRows5By32VNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
-	VMOVUPS constant33<>(SB), Z23
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
+	VMOVUPS constant36<>(SB), Z23
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -38529,14 +38561,14 @@ l2:
 
 TEXT ·stream5By32MinimaVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -38662,14 +38694,14 @@ l1:
 
 TEXT ·streamRows5By32MinimaVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -40269,8 +40301,8 @@ l2:
 
 TEXT ·stream2By16KMinimaVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant19<>(SB), Z31
-	VMOVUPS constant24<>(SB), Z30
+	VMOVUPS constant22<>(SB), Z31
+	VMOVUPS constant27<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -40433,8 +40465,8 @@ l2:
 
 TEXT ·streamRows2By16KMinimaVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant24<>(SB), Z31
-	VMOVUPS constant19<>(SB), Z30
+	VMOVUPS constant27<>(SB), Z31
+	VMOVUPS constant22<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -41747,12 +41779,12 @@ l2:
 
 TEXT ·stream3By16KVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant15<>(SB), Z31
-	VMOVUPS constant27<>(SB), Z30
-	VMOVUPS constant19<>(SB), Z29
-	VMOVUPS constant25<>(SB), Z28
+	VMOVUPS constant18<>(SB), Z31
+	VMOVUPS constant30<>(SB), Z30
+	VMOVUPS constant22<>(SB), Z29
+	VMOVUPS constant28<>(SB), Z28
 	VMOVUPS constant3<>(SB), Z27
-	VMOVUPS constant26<>(SB), Z26
+	VMOVUPS constant29<>(SB), Z26
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -41899,12 +41931,12 @@ l2:
 
 TEXT ·streamRows3By16KVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant15<>(SB), Z31
-	VMOVUPS constant27<>(SB), Z30
-	VMOVUPS constant19<>(SB), Z29
-	VMOVUPS constant25<>(SB), Z28
+	VMOVUPS constant18<>(SB), Z31
+	VMOVUPS constant30<>(SB), Z30
+	VMOVUPS constant22<>(SB), Z29
+	VMOVUPS constant28<>(SB), Z28
 	VMOVUPS constant3<>(SB), Z27
-	VMOVUPS constant26<>(SB), Z26
+	VMOVUPS constant29<>(SB), Z26
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -42065,7 +42097,7 @@ l4:
 
 TEXT ·stream4By32KMinimaVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z31
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -42186,7 +42218,7 @@ l2:
 
 TEXT ·streamRows4By32KMinimaVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z31
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -42313,14 +42345,14 @@ l3:
 
 TEXT ·stream5By32KMinimaVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -42465,14 +42497,14 @@ l2:
 
 TEXT ·streamRows5By32KMinimaVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant14<>(SB), Z31
-	VMOVUPS constant15<>(SB), Z30
-	VMOVUPS constant16<>(SB), Z29
+	VMOVUPS constant17<>(SB), Z31
+	VMOVUPS constant18<>(SB), Z30
+	VMOVUPS constant19<>(SB), Z29
 	VMOVUPS constant3<>(SB), Z28
-	VMOVUPS constant17<>(SB), Z27
-	VMOVUPS constant18<>(SB), Z26
-	VMOVUPS constant19<>(SB), Z25
-	VMOVUPS constant20<>(SB), Z24
+	VMOVUPS constant20<>(SB), Z27
+	VMOVUPS constant21<>(SB), Z26
+	VMOVUPS constant22<>(SB), Z25
+	VMOVUPS constant23<>(SB), Z24
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -42623,11 +42655,11 @@ l3:
 
 TEXT ·stream6By16KVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant28<>(SB), Z31
-	VMOVUPS constant34<>(SB), Z30
-	VMOVUPS constant19<>(SB), Z29
-	VMOVUPS constant29<>(SB), Z28
-	VMOVUPS constant30<>(SB), Z27
+	VMOVUPS constant31<>(SB), Z31
+	VMOVUPS constant37<>(SB), Z30
+	VMOVUPS constant22<>(SB), Z29
+	VMOVUPS constant32<>(SB), Z28
+	VMOVUPS constant33<>(SB), Z27
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -42786,11 +42818,11 @@ l2:
 
 TEXT ·streamRows6By16KVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant28<>(SB), Z31
-	VMOVUPS constant34<>(SB), Z30
-	VMOVUPS constant19<>(SB), Z29
-	VMOVUPS constant29<>(SB), Z28
-	VMOVUPS constant30<>(SB), Z27
+	VMOVUPS constant31<>(SB), Z31
+	VMOVUPS constant37<>(SB), Z30
+	VMOVUPS constant22<>(SB), Z29
+	VMOVUPS constant32<>(SB), Z28
+	VMOVUPS constant33<>(SB), Z27
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -42963,8 +42995,8 @@ l4:
 
 TEXT ·stream4By32NonlinearVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Z31
-	VMOVUPS constant9<>(SB), Z30
+	VMOVUPS constant34<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -43076,8 +43108,8 @@ l1:
 
 TEXT ·streamRows4By32NonlinearVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Z31
-	VMOVUPS constant9<>(SB), Z30
+	VMOVUPS constant34<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -43195,8 +43227,8 @@ l2:
 
 TEXT ·stream4By32KNonlinearVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Z31
-	VMOVUPS constant9<>(SB), Z30
+	VMOVUPS constant34<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -43322,8 +43354,8 @@ l2:
 
 TEXT ·streamRows4By32KNonlinearVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant31<>(SB), Z31
-	VMOVUPS constant9<>(SB), Z30
+	VMOVUPS constant34<>(SB), Z31
+	VMOVUPS constant12<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -43455,8 +43487,8 @@ l3:
 
 TEXT ·stream4By16UniformVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant10<>(SB), Z30
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant13<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -43574,8 +43606,8 @@ l1:
 
 TEXT ·streamRows4By16UniformVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant10<>(SB), Z30
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant13<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -43707,8 +43739,8 @@ l3:
 
 TEXT ·stream4By16UniformMinimaVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant10<>(SB), Z30
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant13<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -43838,8 +43870,8 @@ l1:
 
 TEXT ·streamRows4By16UniformMinimaVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant10<>(SB), Z30
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant13<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -43983,8 +44015,8 @@ l3:
 
 TEXT ·stream4By32UniformVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant10<>(SB), Z30
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant13<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -44090,8 +44122,8 @@ l2:
 
 TEXT ·streamRows4By32UniformVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant10<>(SB), Z30
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant13<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -44203,8 +44235,8 @@ l3:
 
 TEXT ·stream4By32UniformMinimaVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant10<>(SB), Z30
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant13<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10
@@ -44314,8 +44346,8 @@ l2:
 
 TEXT ·streamRows4By32UniformMinimaVNNI(SB), NOSPLIT, $0-arguments__size
 	LEAQ x+0(FP), AX
-	VMOVUPS constant9<>(SB), Z31
-	VMOVUPS constant10<>(SB), Z30
+	VMOVUPS constant12<>(SB), Z31
+	VMOVUPS constant13<>(SB), Z30
 	MOVQ arguments_w(AX), R9
 	MOVQ arguments_a(AX), R14
 	MOVQ arguments_blocks(AX), R10

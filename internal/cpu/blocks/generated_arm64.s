@@ -7,7 +7,7 @@
 
 TEXT ·roundToBytes(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $67108864, R11
+	MOVD $134217728, R11
 	WORD $0x4e040d7d // dup v29.4s, w11
 	MOVD $2147483647, R11
 	WORD $0x4e040d7c // dup v28.4s, w11

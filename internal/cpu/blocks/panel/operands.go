@@ -12,7 +12,7 @@ const (
 	// RecordStarts has, for each of those sums, 32 bits to start an integer product from. They take away
 	// what a constant that was added to all the weights, to make them unsigned, would contribute.
 	RecordStarts = 16
-	// RecordCodes has 32 int8. Or it has 32 int16: the even columns, and then the odd ones.
+	// RecordCodes has 32 int8. Or it has 32 int16, which use their whole range: the even columns, and then the odd ones.
 	RecordCodes = 32
 )
 
