@@ -67,11 +67,11 @@ func (s decodeShape) plan(b *builder, d op.CachedAttention) error {
 
 // splits returns the most splits of the keys, which is enough to give nearly every multiprocessor a block.
 func (s decodeShape) splits(c *cachePlan, unsplitBlocks int) int {
-	const mostUnclustered, smallCluster, longKeys = 32, 8, 8192
+	const mostUnclustered, smallCluster, longKeys = 32, 8, 4096
 	most := mostUnclustered
 	if s.clustered {
-		// Many large clusters start late, which only long sequences repay.
-		if most = smallCluster; c.problem.window > longKeys || 2*unsplitBlocks*decodeCluster <= c.Multiprocessors {
+		// Large clusters start later, which only long sequences repay.
+		if most = smallCluster; c.problem.window > longKeys {
 			most = decodeCluster
 		}
 	}

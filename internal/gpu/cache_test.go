@@ -24,9 +24,14 @@ func rotatedHeads(t op.DType, tokens, heads, keyHeads, width int) op.CachedAtten
 func ownCachedCases() (cases []optest.Case) {
 	add := func(d op.CachedAttention, lengths ...int) { cases = append(cases, optest.CachedCase(d, lengths, nil)) }
 	// These use different numbers of a cluster's blocks, and some have more than one band of heads.
-	add(rotatedHeads(op.BFloat16, 1, 3, 1, 128), 15, 16, 63, 64, 100, 150, 170, 200, 250)
-	add(rotatedHeads(op.BFloat16, 1, 7, 1, 128), 270, 400, 470, 1023)
-	add(rotatedHeads(op.BFloat16, 1, 35, 1, 256), 64, 900, 1100)
+	for _, tableLength := range []int{20, 100} {
+		few, many := rotatedHeads(op.BFloat16, 1, 3, 1, 128), rotatedHeads(op.BFloat16, 1, 35, 1, 256)
+		few.TableLength, many.TableLength = tableLength, tableLength
+		add(few, 15, 63, 64, 100, 150, 170, 200, 250)
+		add(few, 16, 270, 400, 470, 1023)
+		add(many, 1100)
+		add(many, 64, 900)
+	}
 	add(rotatedHeads(op.BFloat16, 1, 1, 1, 8), 1200)
 	// A warp looks up more than 32 pieces, and the copy engine's warp more than 32 boxes.
 	add(rotatedHeads(op.Float16, 1, 2, 1, 16), 40000)
