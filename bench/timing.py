@@ -8,6 +8,7 @@ from dataclasses import dataclass
 SAMPLES_WANTED = 10
 FEWEST_SAMPLES = 3
 WARM_UP_SHARE = 4
+LONG_RUN = 2  # A run of so many seconds is timed once.
 
 
 @dataclass
@@ -32,7 +33,10 @@ class Trial:
         """Warms up, takes samples for about length seconds, and returns the median of one run."""
         runs, start = 1, time.perf_counter()
         while True:
-            if self.sample(runs) < length / SAMPLES_WANTED and runs != self.most_runs:
+            took = self.sample(runs)
+            if runs == 1 and took >= max(LONG_RUN, length):
+                return took / self.repeats
+            if took < length / SAMPLES_WANTED and runs != self.most_runs:
                 runs = min(2 * runs, self.most_runs)
             elif time.perf_counter() - start >= length / WARM_UP_SHARE:
                 break

@@ -23,6 +23,7 @@ type modelRun struct {
 	output, trace       string
 	repeats             int
 	json, half, profile bool
+	paced               pacedRun
 }
 
 func runCommand() *cobra.Command {
@@ -49,9 +50,15 @@ that compile, pack and record.`,
 				return usagef("--repeats must be at least 1, not %d", m.repeats)
 			case len(m.inputs) > 0 && len(m.shapes) > 0:
 				return usagef("--shape is for random inputs, and cannot go with --input")
+			case m.paced.length < 0:
+				return usagef("--paced must be positive, not %v", m.paced.length)
+			case m.paced.length > 0 && !m.json:
+				return usagef("--paced needs --json")
+			case m.paced.onDevice && m.paced.length == 0:
+				return usagef("--on-device needs --paced")
 			}
 			return m.device.with(func(dev *tenon.Device) error {
-				return m.run(command.Context(), command.OutOrStdout(), command.ErrOrStderr(), dev, args[0])
+				return m.run(command.Context(), command.InOrStdin(), command.OutOrStdout(), command.ErrOrStderr(), dev, args[0])
 			})
 		},
 	}
@@ -66,6 +73,8 @@ that compile, pack and record.`,
 	flags.BoolVar(&m.json, "json", false, "print one JSON object")
 	flags.BoolVar(&m.profile, "profile", false, "show the time and the algorithm of each operator")
 	flags.StringVar(&m.trace, "trace", "", "write the profile to a `file` that Perfetto opens")
+	flags.DurationVar(&m.paced.length, "paced", 0, "then measure for this `time` at each line of input, to take turns with another program")
+	flags.BoolVar(&m.paced.onDevice, "on-device", false, "with --paced, leave the inputs and outputs on the device")
 	return command
 }
 
@@ -78,7 +87,7 @@ type runReport struct {
 	Profile      []stepReport  `json:"profile,omitempty"`
 }
 
-func (m *modelRun) run(ctx context.Context, out, notes io.Writer, dev *tenon.Device, path string) error {
+func (m *modelRun) run(ctx context.Context, in io.Reader, out, notes io.Writer, dev *tenon.Device, path string) error {
 	var options []onnx.Option
 	if m.half {
 		options = append(options, onnx.WithHalf())
@@ -117,10 +126,13 @@ func (m *modelRun) run(ctx context.Context, out, notes io.Writer, dev *tenon.Dev
 	}
 	if report.Profile, err = m.takeProfile(ctx, model, inputs); err != nil {
 		return err
-	} else if m.json {
-		return json.NewEncoder(out).Encode(report)
+	} else if !m.json {
+		return report.print(out, outputs)
 	}
-	return report.print(out, outputs)
+	if err := json.NewEncoder(out).Encode(report); err != nil || m.paced.length == 0 {
+		return err
+	}
+	return m.paced.serve(ctx, in, out, dev, model, inputs)
 }
 
 func isSingleArray(path string) bool { return strings.EqualFold(filepath.Ext(path), ".npy") }

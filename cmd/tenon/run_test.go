@@ -39,6 +39,16 @@ func TestRun(t *testing.T) {
 	has(t, string(trace), `"traceEvents"`, `"name":"MatMul+Relu"`)
 }
 
+func TestPacedRunAnswersEachLine(t *testing.T) {
+	inModelFolder(t)
+	for _, flags := range []string{"", "--on-device --half"} {
+		reports := objects[runReport](t, succeed(t, "\n\n", "run m.onnx --input in.npz --json --paced 1ms "+flags))
+		if len(reports) != 3 || len(reports[0].Outputs) != 1 {
+			t.Errorf("%q gave %+v, want the report and a time for each line", flags, reports)
+		}
+	}
+}
+
 func TestRunRefuses(t *testing.T) {
 	inModelFolder(t)
 	for line, want := range map[string]outcome{
@@ -48,6 +58,8 @@ func TestRunRefuses(t *testing.T) {
 		"m.onnx --input in.npz --input x=x.npy":          {code: exitUsage, errOut: "twice"},
 		"m.onnx --shape z=1":                             {code: exitUsage, errOut: "NAME=SIZES"},
 		"m.onnx --repeats 0":                             {code: exitUsage, errOut: "at least 1"},
+		"m.onnx --paced 1s":                              {code: exitUsage, errOut: "needs --json"},
+		"m.onnx --on-device":                             {code: exitUsage, errOut: "needs --paced"},
 		"odd.onnx":                                       {code: exitFailure, errOut: "the operator ImageDecoder"},
 	} {
 		got := invoke(t.Context(), "", "run "+line)

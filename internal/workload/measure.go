@@ -12,17 +12,44 @@ const (
 	samplesWanted = 10
 	fewestSamples = 3
 	warmUpShare   = 4 // the warm-up takes a quarter as long as the measurement
+	// A run this long is timed once. The work has run before any measurement, so it is warm.
+	longRun = 2 * time.Second
 )
 
 // Measure warms up, takes samples for about the given time, and returns the
 // median seconds of one run. A sample is many runs and then one wait.
 func (t *Trial) Measure(s *tenon.Scope, length time.Duration) float64 {
+	return measure(length, t.mostRuns, func(runs int) time.Duration { return t.sample(s, runs) }) / float64(max(t.repeats, 1))
+}
+
+// MeasureCall is [Trial.Measure] for a function that waits for its own work. It stops calling it at the first error.
+func MeasureCall(length time.Duration, call func() error) (seconds float64, err error) {
+	seconds = measure(length, 0, func(runs int) time.Duration {
+		start := time.Now()
+		for i := 0; i < runs && err == nil; i++ {
+			err = call()
+		}
+		if err != nil {
+			return -1
+		}
+		return time.Since(start)
+	})
+	return seconds, err
+}
+
+// measure returns the median seconds of one run, or 0 as soon as a sample reports a failure by a negative time.
+func measure(length time.Duration, mostRuns int, sample func(runs int) time.Duration) float64 {
 	runs := 1
 	for start := time.Now(); ; {
-		took := t.sample(s, runs)
-		if took < length/samplesWanted && runs != t.mostRuns {
-			if runs *= 2; t.mostRuns > 0 {
-				runs = min(runs, t.mostRuns)
+		took := sample(runs)
+		if took < 0 {
+			return 0
+		} else if runs == 1 && took >= max(longRun, length) {
+			return took.Seconds()
+		}
+		if took < length/samplesWanted && runs != mostRuns {
+			if runs *= 2; mostRuns > 0 {
+				runs = min(runs, mostRuns)
 			}
 		} else if time.Since(start) >= length/warmUpShare {
 			break
@@ -30,7 +57,11 @@ func (t *Trial) Measure(s *tenon.Scope, length time.Duration) float64 {
 	}
 	var samples []float64
 	for start := time.Now(); len(samples) < fewestSamples || time.Since(start) < length; {
-		samples = append(samples, t.sample(s, runs).Seconds()/float64(runs*max(t.repeats, 1)))
+		took := sample(runs)
+		if took < 0 {
+			return 0
+		}
+		samples = append(samples, took.Seconds()/float64(runs))
 	}
 	slices.Sort(samples)
 	return (samples[(len(samples)-1)/2] + samples[len(samples)/2]) / 2

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"errors"
 	"math"
 	"slices"
 	"testing"
@@ -87,6 +88,30 @@ func TestWrongResultsAreFound(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestMeasuringStopsAtAnError(t *testing.T) {
+	calls, failure := 0, errors.New("the third call failed")
+	_, err := MeasureCall(time.Hour, func() error {
+		if calls++; calls == 3 {
+			return failure
+		}
+		return nil
+	})
+	if !errors.Is(err, failure) || calls != 3 {
+		t.Errorf("got the error %v after %d calls", err, calls)
+	}
+}
+
+func TestALongRunIsTimedOnce(t *testing.T) {
+	samples := 0
+	seconds := measure(time.Millisecond, 0, func(int) time.Duration {
+		samples++
+		return longRun
+	})
+	if samples != 1 || seconds != longRun.Seconds() {
+		t.Errorf("got %v s from %d samples", seconds, samples)
+	}
 }
 
 func TestSelect(t *testing.T) {
