@@ -44,14 +44,8 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def parse_arguments(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="bench/run",
-        description=__doc__,
-        epilog="The exit code is 1 if a result is wrong or a side fails. A missed floor is only marked.",
-    )
+def add_common_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("patterns", nargs="*", metavar="PATTERN", help="rows, as for `tenon bench` (default: all)")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
     add("--rounds", type=count, help="turns for each side (default: 15, or 3 on a GPU)")
     add("--seconds", type=positive, help="the length of a turn (default: 0.1, or 0.2 on a GPU)")
@@ -61,6 +55,17 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     add("--python", metavar="PATH", help="an interpreter that has the peers; nothing is installed")
     add("--tenon", metavar="PATH", help="a built tenon command; Go is not needed")
     add("--results", metavar="DIR", type=Path, default=BENCH / "results", help="where results are kept (default: bench/results)")
+
+
+def parse_arguments(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="bench/run",
+        description=__doc__,
+        epilog="The exit code is 1 if a result is wrong or a side fails. A missed floor is only marked.",
+    )
+    add = parser.add_argument
+    add("patterns", nargs="*", metavar="PATTERN", help="rows, as for `tenon bench` (default: all)")
+    add_common_arguments(parser)
     add("--docs", metavar="DIR", type=Path, help="where performance.md is rewritten (default: docs, unless rows are run into other --results)")
     add("--report-only", action="store_true", help="run nothing, and rewrite the tables and the chart from the stored results")
     return parser.parse_intermixed_args(argv)
@@ -87,7 +92,9 @@ def ask(*command: str) -> list[dict[str, Any]]:
     return [json.loads(line) for line in output.splitlines()]
 
 
-class Comparison:
+class Contest:
+    """The device, and the turns that tenon and its peers take on it."""
+
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
         self.options, self.scratch = options, scratch
         self.tenon = options.tenon or build("cmd/tenon")
@@ -103,6 +110,46 @@ class Comparison:
         self.seconds = options.seconds or (0.2 if on_gpu else 0.1)
         self.versions = {"tenon": info["version"], "Go": info["go"].removeprefix("go")}
         self.versions |= {lib["name"]: lib["version"] for lib in info["libraries"] if on_gpu and "version" in lib}
+        self.python = options.python or ""
+
+    def start_worker(self, peer: Peer, problem: object) -> Side:
+        on_gpu = self.kind == "cuda"
+        threads = 1 if on_gpu else self.options.threads
+        request = peer.request(problem) | {"device": self.device, "threads": threads, "seconds": self.seconds}
+        if on_gpu and not peer.compiles:
+            request["lock"] = str(self.scratch / "gpu.lock")
+        return Side(peer.label, [self.python, str(BENCH / "worker.py"), json.dumps(request)], peer_environment(threads) | peer.environment)
+
+    def take_turns(self, ours: list[Side], peers: list[Side]) -> None:
+        sides = ours + peers
+        for turn in range(0 if all(side.failure for side in ours) else self.rounds):
+            for side in sides if turn % 2 == 0 else reversed(sides):
+                if not (side in peers and side.times and ours[0].times and side.times[0] > HOPELESS * ours[0].times[0]):
+                    side.measure(self.options.timeout)
+        for side in sides:
+            if side.failure and side.log():
+                print(f"{ours[0].label}: {side.label} failed:\n{side.log()[-1200:]}", file=sys.stderr)
+
+    def result(self, ours: Side, peers: list[Side], work: str) -> results.Result:
+        sides = {results.OURS: ours} | {peer.label: peer for peer in peers}
+        return results.Result(
+            work=work,
+            hardware=self.hardware,
+            versions=self.versions | {name: version for peer in peers for name, version in peer.greeting.get("versions", {}).items()},
+            date=datetime.date.today().isoformat(),
+            tuning=self.options.tune,
+            algorithm=ours.greeting.get("algorithm", ""),
+            error=ours.greeting.get("error"),
+            times={label: side.times for label, side in sides.items() if side.times and not side.failure},
+            failures={label: side.failure for label, side in sides.items() if side.failure},
+        )
+
+
+class Comparison(Contest):
+    """The rows of `tenon bench`."""
+
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
+        super().__init__(options, scratch)
         listing = (self.tenon, "bench", "--list", "--device", self.device)
         self.work = {w["name"]: w["work"] for w in ask(*listing)}
         variants = {variant.name for variant in VARIANTS.values()}
@@ -111,7 +158,7 @@ class Comparison:
             sys.exit("bench/run: those rows run beside the rows that they vary: name those")
         if unknown := [w["name"] for w in self.workloads if w["name"] not in TABLES[self.kind]]:
             sys.exit(f"bench/run: bench/rows.py has no peers for {', '.join(unknown)}")
-        self.python = options.python or install_peers()
+        self.python = self.python or install_peers()
 
     def peers(self, workload: Workload) -> tuple[Peer, ...]:
         return TABLES[self.kind][workload["name"]].peers
@@ -123,12 +170,7 @@ class Comparison:
     def start_peer(self, peer: Peer, workload: Workload) -> Side:
         if peer.source.startswith("tenon."):
             return self.start_tenon(peer.label, peer.source.removeprefix("tenon."))
-        on_gpu = self.kind == "cuda"
-        threads = 1 if on_gpu else self.options.threads
-        request = peer.request(workload["problem"]) | {"device": self.device, "threads": threads, "seconds": self.seconds}
-        if on_gpu and not peer.compiles:
-            request["lock"] = str(self.scratch / "gpu.lock")
-        return Side(peer.label, [self.python, str(BENCH / "worker.py"), json.dumps(request)], peer_environment(threads) | peer.environment)
+        return self.start_worker(peer, workload["problem"])
 
     def waves(self) -> Iterator[list[Workload]]:
         """Groups the rows that prepare at once. On a GPU the cores are free, so each peer gets one for its imports and compiling."""
@@ -162,39 +204,15 @@ class Comparison:
                 if len(wave) > 1:
                     print(f"prepared {len(wave)} rows in {time.monotonic() - begin:.0f} s", flush=True)
                 for ours, peers in rows:
+                    for side in ours:
+                        if side.greeting and not side.greeting["correct"]:
+                            side.failure = side.last_words()
                     self.take_turns(ours, peers)
                     for side in ours:
-                        yield side.label, self.result(side, peers)
+                        yield side.label, self.result(side, peers, self.work.get(side.label, "the same"))
             finally:
                 with ThreadPoolExecutor(max(len(started), 1)) as pool:
                     list(pool.map(Side.close, started))
-
-    def take_turns(self, ours: list[Side], peers: list[Side]) -> None:
-        sides = ours + peers
-        for side in ours:
-            if side.greeting and not side.greeting["correct"]:
-                side.failure = side.last_words()
-        for turn in range(0 if all(side.failure for side in ours) else self.rounds):
-            for side in sides if turn % 2 == 0 else reversed(sides):
-                if not (side in peers and side.times and ours[0].times and side.times[0] > HOPELESS * ours[0].times[0]):
-                    side.measure(self.options.timeout)
-        for side in sides:
-            if side.failure and side.log():
-                print(f"{ours[0].label}: {side.label} failed:\n{side.log()[-1200:]}", file=sys.stderr)
-
-    def result(self, ours: Side, peers: list[Side]) -> results.Result:
-        sides = {results.OURS: ours} | {peer.label: peer for peer in peers}
-        return results.Result(
-            work=self.work.get(ours.label, "the same"),
-            hardware=self.hardware,
-            versions=self.versions | {name: version for peer in peers for name, version in peer.greeting.get("versions", {}).items()},
-            date=datetime.date.today().isoformat(),
-            tuning=self.options.tune,
-            algorithm=ours.greeting.get("algorithm", ""),
-            error=ours.greeting.get("error"),
-            times={label: side.times for label, side in sides.items() if side.times and not side.failure},
-            failures={label: side.failure for label, side in sides.items() if side.failure},
-        )
 
 
 def print_result(name: str, result: results.Result, row: Row) -> None:
@@ -202,7 +220,7 @@ def print_result(name: str, result: results.Result, row: Row) -> None:
     verdict = "no ratio" if ratio is None else f"{ratio:.2f}, floor {report.target(row.floor, row)}" + " MISSED" * row.misses(ratio)
     print(f"{name}: {verdict}")
     for label, times in result.times.items():
-        detail = f"  {result.algorithm}; error {result.error:.2g}" if label == results.OURS else ""
+        detail = "  " + "; ".join(filter(None, (result.algorithm, f"error {report.distance(result)}"))) if label == results.OURS else ""
         print(f"  {label:32}{report.duration(statistics.median(times)):>10}{detail}")
     for label, failure in result.failures.items():
         print(f"  {label:32}    FAILED  {failure}")

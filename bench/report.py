@@ -6,6 +6,7 @@ from pathlib import Path
 import chart
 import results
 from language_rows import CPU_MEAN_FLOORS, LANGUAGE_TABLES, LanguageRow
+from model_rows import FIRST_ANSWER_LIMIT, MODEL_GROUPS
 from results import OURS, Result
 from rows import SWEEPS, TABLES, Row, with_variants
 
@@ -23,14 +24,28 @@ def target(value: float | None, row: Row) -> str:
     return "none" if value is None else f"{value:g}" + " (mean)" * row.pooled
 
 
-def table_row(name: str, row: Row, result: Result) -> str:
-    ratio, figure = result.ratio(), "none"
-    if ratio is not None:
-        figure = f"{ratio:.3f} (below the floor)" if row.misses(ratio) else f"**{ratio:.2f}**"
+def figure(ratio: float | None, floor: float | None) -> str:
+    return "none" if ratio is None else f"{ratio:.3f} (below the floor)" if floor and ratio < floor else f"**{ratio:.2f}**"
+
+
+def distance(result: Result) -> str:
+    if result.error is None:
+        return "none"
+    return f"{result.error:.2g}" if result.peer_error is None else f"{result.error:.3g} (ONNX Runtime: {result.peer_error:.3g})"
+
+
+def timings(result: Result) -> tuple[str, str, str]:
+    """Returns the cells for tenon, the fastest peer, and the other peers."""
     peers = [f"{label}: {duration(result.seconds(label))}" for label in result.peers()] or ["none"]
     peers += [f"{label}: failed" for label in result.failures if label != OURS]
     ours = duration(result.seconds(OURS)) if OURS in result.times else "failed"
-    cells = name, result.work, ours, peers[0], figure, target(row.floor, row), target(row.goal, row), "; ".join(peers[1:])
+    return ours, peers[0], "; ".join(peers[1:])
+
+
+def table_row(name: str, row: Row, result: Result) -> str:
+    ours, fastest, others = timings(result)
+    ratio = figure(result.ratio(), None if row.pooled else row.floor)
+    cells = name, result.work, ours, fastest, ratio, target(row.floor, row), target(row.goal, row), others
     return f"| {' | '.join(cells)} |"
 
 
@@ -72,6 +87,34 @@ def section(kind: str, measured: dict[str, Result]) -> str:
     return "\n".join([*lines, *means(kind, measured), "", *provenance(measured)])
 
 
+def model_summary(kind: str, stored: dict[str, Result]) -> list[str]:
+    lines = [f"| {TITLES[kind]} group | Rows with a ratio | Mean | Its floor | Its goal | Worst | Its floor |", "|---|--:|--:|--:|--:|---|--:|"]
+    for group in MODEL_GROUPS[kind]:
+        if found := sorted((ratio, row.name) for row in group.rows if row.name in stored and (ratio := stored[row.name].ratio())):
+            mean = figure(statistics.geometric_mean(ratio for ratio, _ in found), group.mean_floor)
+            worst = f"{found[0][1]}: {figure(found[0][0], group.worst_floor)}"
+            cells = group.title, f"{len(found)} of {len(group.rows)}", mean, group.mean_floor, group.goal, worst, group.worst_floor
+            lines.append(f"| {' | '.join(map(str, cells))} |")
+    return lines
+
+
+def model_section(kind: str, stored: dict[str, Result]) -> str:
+    rows = {row.name: group for group in MODEL_GROUPS[kind] for row in group.rows if row.name in stored}
+    if not rows:
+        return f"Not measured yet: run `python3 bench/models.py FOLDER --device {kind}`."
+    on_gpu = kind == "cuda"
+    lines = [f"| {TITLES[kind]} row | Work | tenon | Fastest peer | Ratio | Other peer | Distance |" + " First answer |" * on_gpu]
+    lines += ["|---|---|--:|---|--:|---|---|" + "--:|" * on_gpu]
+    for name, group in rows.items():
+        result = stored[name]
+        ours, fastest, others = timings(result)
+        cells = [name, result.work, ours, fastest, figure(result.ratio(), group.worst_floor), others, distance(result)]
+        if first := result.first_answer:
+            cells.append(f"{first:.1f} s" + f" (over {FIRST_ANSWER_LIMIT} s)" * (first > FIRST_ANSWER_LIMIT))
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join([*model_summary(kind, stored), "", *lines, "", *provenance({name: stored[name] for name in rows})])
+
+
 def sweeps(folder: Path) -> str:
     lines, places = ["| Sweep | Shapes | Geometric mean | Under 0.8 | Worst | Its shape |", "|---|---|--:|--:|--:|---|"], []
     for name, families in SWEEPS.items():
@@ -90,9 +133,9 @@ def rate(seconds: float) -> str:
 
 def language_row(row: LanguageRow, result: Result) -> str:
     ratio, peer = result.ratio() or 0, result.peers()[0]
-    figure = f"{ratio:.3f} (below the floor)" if ratio < row.floor else f"**{ratio:.2f}**"
     theirs = rate(result.seconds(peer)) + f" ({peer.partition(', ')[2]})" * (", " in peer)
-    cells = row.name, result.work, rate(result.seconds(OURS)), theirs, figure, f"{row.floor:g}", f"{row.goal:g}" if row.goal else "none"
+    goal = f"{row.goal:g}" if row.goal else "none"
+    cells = row.name, result.work, rate(result.seconds(OURS)), theirs, figure(ratio, row.floor), f"{row.floor:g}", goal
     return f"| {' | '.join(cells)} |"
 
 
@@ -122,6 +165,12 @@ def replace_between_markers(page: str, name: str, text: str) -> str:
 def write(folder: Path, docs: Path) -> None:
     page = (docs / "performance.md").read_text(encoding="utf-8")
     groups: dict[str, list[chart.Bar]] = {}
+    for kind, model_groups in MODEL_GROUPS.items():
+        stored = results.load(folder, f"models-{kind}")
+        page = replace_between_markers(page, f"models-{kind}", model_section(kind, stored))
+        targets = {row.name: group.targets for group in model_groups for row in group.rows if row.name in stored}
+        if bars := [chart.Bar(name, ratio, row) for name, row in targets.items() if (ratio := stored[name].ratio())]:
+            groups[f"{TITLES[kind]}, ONNX files"] = bars
     for kind in TABLES:
         rows, stored = with_variants(kind), results.load(folder, kind)
         measured = {name: stored[name] for name in rows if name in stored}

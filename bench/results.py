@@ -2,7 +2,7 @@
 
 import json
 import statistics
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
 OURS = "tenon"
@@ -37,6 +37,10 @@ class Result(Timed):
     error: float | None
     times: dict[str, list[float]]
     failures: dict[str, str]
+    # For a quantised model, error is the distance from its float original, and this is ONNX Runtime's.
+    peer_error: float | None = None
+    # For a model on a GPU, the seconds to its first answer with a cold cache.
+    first_answer: float | None = None
 
 
 @dataclass
@@ -54,14 +58,19 @@ def load(folder: Path, kind: str) -> dict[str, Result]:
     if not path.exists():
         return {}
     try:
-        return {name: Result(**fields) for name, fields in json.loads(path.read_bytes()).items()}
+        return {name: Result(**values) for name, values in json.loads(path.read_bytes()).items()}
     except (ValueError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is not a file of results: {error}") from error
 
 
+def without_defaults(result: Result) -> dict[str, object]:
+    optional = {field.name for field in fields(result) if field.default is None}
+    return {name: value for name, value in asdict(result).items() if value is not None or name not in optional}
+
+
 def store(folder: Path, kind: str, name: str, result: Result) -> None:
     """Replaces one row, and leaves the others."""
-    rows = {row: asdict(found) for row, found in (load(folder, kind) | {name: result}).items()}
+    rows = {row: without_defaults(found) for row, found in (load(folder, kind) | {name: result}).items()}
     replace_file(folder / f"{kind}.json", json.dumps(rows, indent=1, ensure_ascii=False) + "\n")
 
 
@@ -72,7 +81,7 @@ def load_sweep(folder: Path, name: str) -> tuple[str, list[Swept]]:
         return "", []
     try:
         place, *shapes = map(json.loads, path.read_bytes().splitlines())
-        return place, [Swept(**fields) for fields in shapes]
+        return place, [Swept(**values) for values in shapes]
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path} is not a file of results: {error}") from error
 

@@ -92,7 +92,6 @@ TRANSFORMER = (
     Peer("PyTorch, in a graph", "pytorch_transformer.training"),
     Peer("PyTorch, compiled, in a graph", "pytorch_transformer.training", {"compiled": True}),
 )
-EXPORTED = (Peer("ONNX Runtime", "pytorch_models.exported"),)
 INFERENCE = (
     Peer("PyTorch, in a graph", "pytorch_models.inference"),
     Peer("PyTorch, compiled, in a graph", "pytorch_models.inference", {"compiled": True}),
@@ -120,20 +119,18 @@ CPU = {
     "matmul-bf16-2048": Row(0.9, 1.15, (pytorch("product"),)),
     "matmul-f16-2048": Row(0.9, 1.0, (Peer("our own float32", "tenon.matmul-f32-2048"),)),
     "matmul-i8-2048": Row(1.0, 1.5, INT8_PRODUCT),
-    "conv-f32-56": Row(0.9, 1.6, CONVOLUTION),
-    "conv-f32-14": Row(0.9, 1.8, CONVOLUTION),
-    "conv-f32-depthwise": Row(0.9, 1.3, CONVOLUTION),
-    "convtranspose-f32": Row(0.9, 1.3, (Peer("PyTorch", "pytorch_conv.transposed_training"),)),
+    "conv-f32-56": Row(0.9, 3.5, CONVOLUTION),
+    "conv-f32-14": Row(0.9, 3.0, CONVOLUTION),
+    "conv-f32-depthwise": Row(0.9, 2.0, CONVOLUTION),
+    "convtranspose-f32": Row(0.9, 2.3, (Peer("PyTorch", "pytorch_conv.transposed_training"),)),
     "conv-u4-56": Row(0.85, 1.25, QLINEAR, "conv-u4"),
     "conv-u4-14": Row(0.85, 1.25, QLINEAR, "conv-u4"),
-    "gate-f32": Row(0.85, 1.1, (*COPIES, *also_on_avx2(pytorch("gate", "into a reused output", reuse=True)))),
-    "fuse-chain": Row(0.9, 1.2, also_on_avx2(pytorch("chain", "compiled", compiled=True))),
-    "gather-embed": Row(0.7, 1.0, (*COPIES, pytorch("gather", "index_select"))),
+    "gate-f32": Row(0.85, 2.0, (*COPIES, *also_on_avx2(pytorch("gate", "into a reused output", reuse=True)))),
+    "fuse-chain": Row(0.9, 3.0, also_on_avx2(pytorch("chain", "compiled", compiled=True))),
+    "gather-embed": Row(0.7, 1.6, (*COPIES, pytorch("gather", "index_select"))),
     "gather-grad-embed": Row(1.0, 1.5, GATHER_GRAD),
     "train-mnist": Row(2.0, 4.0, also_on_avx2(pytorch("digits", "eager"), pytorch("digits", "compiled", compiled=True))),
-    "attention-f32": Row(0.9, 1.5, also_on_avx2(Peer("PyTorch", "pytorch_transformer.attention"))),
-    "resnet50": Row(0.9, 1.5, EXPORTED),
-    "minilm": Row(1.0, 1.8, EXPORTED),
+    "attention-f32": Row(0.9, 3.5, also_on_avx2(Peer("PyTorch", "pytorch_transformer.attention"))),
     "finetune": Row(1.2, 2.0, FINE_TUNING_ON_CPU),
 }
 
@@ -141,31 +138,31 @@ GPU = {
     "dispatch": Row(1.4, 2.0, (pytorch("dispatch"),)),
     "gate-f32": Row(0.95, 1.0, (Peer("a copy", "pytorch.copy"), pytorch("gate", "eager"), pytorch("gate", "compiled", compiled=True))),
     "fuse-first-call": Row(5, 20, (pytorch("first_call", "compiled", compiled=True),)),
-    "gather-batch": Row(0.95, 1.5, GATHER, "gather"),
+    "gather-batch": Row(0.95, 1.9, GATHER, "gather"),
     "gather-embed": Row(0.95, 1.1, GATHER, "gather"),
-    "gather-scalar": Row(0.95, 1.8, GATHER, "gather"),
-    "gather-grad-batch": Row(1.3, 3.0, GATHER_GRAD, "gather-grad"),
-    "gather-grad-embed": Row(1.3, 3.0, EMBEDDING_GRAD, "gather-grad"),
-    "gather-grad-scalar": Row(1.3, 3.0, GATHER_GRAD, "gather-grad"),
+    "gather-scalar": Row(0.95, 2.6, GATHER, "gather"),
+    "gather-grad-batch": Row(1.3, 1.8, GATHER_GRAD, "gather-grad"),
+    "gather-grad-embed": Row(1.3, 1.8, EMBEDDING_GRAD, "gather-grad"),
+    "gather-grad-scalar": Row(1.3, 4.0, GATHER_GRAD, "gather-grad"),
     "gather-grad-skewed": Row(1.0, 2.5, EMBEDDING_GRAD),
     "matmul-bf16-8192": Row(0.97, 1.05, (pytorch("product"),)),
-    "matmul-i8-8192": Row(0.97, 1.4, (pytorch("product"),)),
+    "matmul-i8-8192": Row(0.97, 1.7, (pytorch("product"),)),
     "linear-gelu": Row(0.97, 1.15, (pytorch("linear_gelu", "eager"), pytorch("linear_gelu", "fused", fused=True))),
     "mlp-train": Row(0.95, 1.15, training("mlp")),
     "train-mnist": Row(1.0, 2.5, training("digits")),
-    "attention-bf16": Row(0.5, 1.0, ATTENTION),
+    "attention-bf16": Row(0.5, 1.4, ATTENTION),
     "train-transformer": Row(0.7, 1.2, TRANSFORMER),
     **{f"{model}-b{batch}": Row(0.7, 1.2, INFERENCE, model) for model in ("resnet50", "minilm") for batch in (1, 64)},
     "finetune": Row(0.9, 1.3, FINE_TUNING_ON_GPU),
     **{f"conv-f16-{shape}": Row(0.95, None, CUDNN, "conv-f16") for shape in "abcdef"},
     "conv-f16-grad": Row(0.9, None, (Peer("cuDNN", "pytorch_conv.gradients"),), "conv-f16 with gradients"),
     "convtranspose-f16": Row(0.9, None, (Peer("cuDNN", "pytorch_conv.transposed_training"),), "conv-f16 with gradients"),
-    **{f"conv-u4-{shape}": Row(1.0, 1.7, CUDNN, "conv-u4", pooled=True) for shape in "abcdef"},
+    **{f"conv-u4-{shape}": Row(1.0, 2.5, CUDNN, "conv-u4", pooled=True) for shape in "abcdef"},
 }
 
 
 def without_cudnn(name: str, floor: float) -> Variant:
-    return Variant(f"{name}, no cuDNN", name, floor, 1.0, {"TENON_CUDNN": "off"})
+    return Variant(f"{name}, no cuDNN", name, floor, 1.5, {"TENON_CUDNN": "off"})
 
 
 VARIANTS = {

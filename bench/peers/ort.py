@@ -1,4 +1,4 @@
-"""ONNX Runtime on the CPU, with bound inputs and outputs. It packs initialisers once."""
+"""ONNX Runtime on the CPU. A single operator has bound inputs and outputs. It packs initialisers once."""
 
 from typing import Any
 
@@ -21,6 +21,17 @@ def describe(name: str, array: np.ndarray) -> Any:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
 
+def open_session(setting: Setting, model: str | bytes) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = setting.threads
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def model(setting: Setting, p: Problem) -> Trial:
+    session, inputs = open_session(setting, p["model"]), dict(np.load(p["inputs"]))
+    return Trial(lambda _: session.run(None, inputs))
+
+
 def session_trial(setting: Setting, nodes: list[Any], inputs: Arrays, constants: Arrays, y: np.ndarray) -> Trial:
     graph = helper.make_graph(
         nodes,
@@ -30,9 +41,7 @@ def session_trial(setting: Setting, nodes: list[Any], inputs: Arrays, constants:
         [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)], ir_version=9)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = setting.threads
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    session = open_session(setting, model.SerializeToString())
     binding = session.io_binding()
     for name, array in inputs.items():
         binding.bind_cpu_input(name, array)

@@ -72,6 +72,20 @@ def graph_if(graph: bool, step: Callable[[], object]) -> Callable[[], object]:
     return replay
 
 
+def training_trial(setting: Setting, optimizer: torch.optim.Optimizer, loss_of: Callable[[], torch.Tensor]) -> Trial:
+    """A run is one step of the optimiser, which a GPU replays as a graph."""
+
+    def step() -> torch.Tensor:
+        optimizer.zero_grad(set_to_none=True)
+        loss = loss_of()
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    replay = graph_if(setting.device != "cpu", step)
+    return trial(setting, lambda _: replay())
+
+
 def rotate(setting: Setting, p: Problem, prepare: Callable[[], Callable[[], object]]) -> Trial:
     """Replays the work on every set of inputs in one graph, as tenon's side does, or calls it where the row has one set."""
     works = [prepare() for _ in range(max(p["copies"], 1))]

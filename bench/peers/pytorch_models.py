@@ -1,6 +1,5 @@
-"""Whole networks, as internal/workload/models.go has them: PyTorch on a GPU, or its export in ONNX Runtime."""
+"""Whole networks, as internal/workload/models.go has them, in PyTorch."""
 
-import io
 from typing import Any
 
 import torch
@@ -8,17 +7,10 @@ from torch import nn
 from torch.nn import functional
 
 from peers import Problem, Setting
-from peers.pytorch import compile_if, configure, graph_if, trial
-from peers.pytorch import versions as torch_versions
+from peers.pytorch import compile_if, configure, graph_if, training_trial, trial, versions
 from timing import Trial
 
-__all__ = ["configure"]  # for the worker
-
-exported_for: dict[str, str] = {}
-
-
-def versions() -> dict[str, str]:
-    return torch_versions() | exported_for
+__all__ = ["configure", "versions"]  # for the worker
 
 
 class Bottleneck(nn.Module):
@@ -59,10 +51,7 @@ class Encoder(nn.Module):
         hidden = (1 - mask[:, None, None].to(x.dtype)) * torch.finfo(x.dtype).min
         for first, second, qkv, mix, up, down in self.layers:
             q, k, v = qkv(x).view(*ids.shape, 3, self.heads, -1).permute(2, 0, 3, 1, 4).unbind()
-            if x.is_cuda or self.training:
-                mixed = functional.scaled_dot_product_attention(q, k, v, hidden)
-            else:  # ONNX Runtime fuses the scale into the product in this form.
-                mixed = (q @ k.transpose(2, 3) / (self.norm.weight.numel() / self.heads) ** 0.5 + hidden).softmax(-1) @ v
+            mixed = functional.scaled_dot_product_attention(q, k, v, hidden)
             x = first(x + mix(mixed.transpose(1, 2).flatten(2)))
             x = second(x + down(functional.gelu(up(x))))
         return x
@@ -85,18 +74,6 @@ def inference(setting: Setting, p: Problem, compiled: bool = False) -> Trial:
     return trial(setting, lambda _: replay())
 
 
-def exported(setting: Setting, p: Problem) -> Trial:
-    import onnxruntime
-
-    exported_for["ONNX Runtime"] = onnxruntime.__version__
-    (model, inputs), file, options = network(p), io.BytesIO(), onnxruntime.SessionOptions()
-    torch.onnx.export(model.eval(), tuple(inputs), file, opset_version=17, dynamo=False)
-    options.intra_op_num_threads = setting.threads
-    session = onnxruntime.InferenceSession(file.getvalue(), options, providers=["CPUExecutionProvider"])
-    arrays = {port.name: x.numpy() for port, x in zip(session.get_inputs(), inputs, strict=True)}
-    return Trial(lambda _: session.run(None, arrays))
-
-
 def fine_tuning(setting: Setting, p: Problem, compiled: bool = False, throughout: bool = False) -> Trial:
     """The weights are float32. Autocast keeps norms and residual sums in float32; throughout, they have the problem's type, as on tenon's side."""
     (encoder, inputs), head, dtype = network(p), nn.Linear(p["width"], p["classes"]), getattr(torch, p["type"])
@@ -116,14 +93,4 @@ def fine_tuning(setting: Setting, p: Problem, compiled: bool = False, throughout
                 states = encoder(*inputs)
         return functional.cross_entropy(head(states.float().mean(1)), labels)
 
-    loss_of = compile_if(compiled, forward)
-
-    def step() -> torch.Tensor:
-        optimizer.zero_grad(set_to_none=True)
-        loss = loss_of()
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
-
-    replay = graph_if(on_gpu, step)
-    return trial(setting, lambda _: replay())
+    return training_trial(setting, optimizer, compile_if(compiled, forward))

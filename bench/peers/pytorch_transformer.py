@@ -7,7 +7,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from peers import Problem, Setting
-from peers.pytorch import compile_if, configure, graph_if, trial, uniform, versions
+from peers.pytorch import compile_if, configure, graph_if, training_trial, trial, uniform, versions
 from timing import Trial
 
 __all__ = ["configure", "versions"]  # for the worker
@@ -54,14 +54,4 @@ def training(setting: Setting, p: Problem, compiled: bool = False) -> Trial:
             x = x + linear(down, functional.gelu(linear(up, norm(second, x)), approximate="tanh"))
         return functional.cross_entropy(linear(head, norm(last, x)).flatten(0, 1).float(), targets.flatten())
 
-    loss_of = compile_if(compiled, forward)
-
-    def step() -> torch.Tensor:
-        optimizer.zero_grad(set_to_none=True)
-        loss = loss_of()
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
-
-    replay = graph_if(setting.device != "cpu", step)
-    return trial(setting, lambda _: replay())
+    return training_trial(setting, optimizer, compile_if(compiled, forward))
