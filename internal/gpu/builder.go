@@ -144,6 +144,8 @@ type grid struct {
 	blocks, threads driver.Dim
 	sharedBytes     int // dynamic shared memory, up to the device's SharedBytes
 	cluster         int // if above 1, the blocks along x that form a cluster, which needs sm_90
+	// A lasting kernel keeps the GPU busy for longer than its launch takes the host, so it may start early outside a graph too.
+	lasting bool
 }
 
 // maxBlocks is the most blocks that a grid can have along each axis.
@@ -256,7 +258,9 @@ func (l *launch) queue(s *stream, c *backend.Call) error {
 		}
 	}
 	var err error
-	if options := (driver.LaunchOptions{Overlapped: l.awaits && s.overlapping, Cluster: l.cluster}); options.Overlapped || options.Cluster > 1 {
+	options := &s.launchOptions
+	options.Overlapped, options.Cluster = l.awaits && (s.overlapping || l.lasting && !s.recording && driver.CanOverlap(s.Arch)), l.cluster
+	if options.Overlapped || options.Cluster > 1 {
 		err = l.function.LaunchWith(options, s.handle, &l.blocks, &l.threads, l.sharedBytes, &s.params)
 	} else {
 		err = l.function.Launch(s.handle, &l.blocks, &l.threads, l.sharedBytes, &s.params)

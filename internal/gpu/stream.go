@@ -27,15 +27,17 @@ type stream struct {
 	forked, joined driver.Event
 
 	// A launch keeps its per-call arguments in words, and points params at them.
-	params     driver.Params
-	words      [driver.MaxParams]uint64
-	tensorMaps [maxTensorMaps]driver.TensorMap
-	product    driver.ProductCall
+	params        driver.Params
+	launchOptions driver.LaunchOptions
+	words         [driver.MaxParams]uint64
+	tensorMaps    [maxTensorMaps]driver.TensorMap
+	product       driver.ProductCall
 
 	cudnn driver.CuDNN // or 0, until it is needed
 
 	entries     int  // the calls of Enter that have had no Leave yet
-	overlapping bool // a graph is being recorded, whose kernels may start early
+	recording   bool // a graph is being recorded
+	overlapping bool // and its next kernel may start early
 }
 
 // faultReport mirrors the prelude's FaultReport.

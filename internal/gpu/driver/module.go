@@ -92,22 +92,25 @@ type launchAttribute struct {
 	value [8]uint64
 }
 
-// CanOverlap reports whether graphs on a chip can record overlapped launches.
+// CanOverlap reports whether a chip can overlap launches, in graphs too.
 func CanOverlap(arch int) bool {
 	lib, err := LoadCUDA()
 	return err == nil && arch >= 90 && (lib.Major > 12 || lib.Minor >= 3)
 }
 
-// LaunchOptions are what a launch can ask for from sm_90 on.
+// LaunchOptions are what a launch can ask for from sm_90 on. They must be on the heap.
 type LaunchOptions struct {
 	Overlapped bool // the kernel waits for the one before it by itself, and so may start sooner
 	Cluster    int  // if above 1, the blocks along x that form a cluster
+
+	config     launchConfig
+	attributes [2]launchAttribute
 }
 
 // LaunchWith is Launch with options.
-func (f Function) LaunchWith(o LaunchOptions, s Stream, grid, block *Dim, sharedBytes int, params *Params) error {
-	attributes := new([2]launchAttribute)
-	config := &launchConfig{sharedBytes: uint32(sharedBytes), stream: s, attributes: &attributes[0]}
+func (f Function) LaunchWith(o *LaunchOptions, s Stream, grid, block *Dim, sharedBytes int, params *Params) error {
+	config, attributes := &o.config, &o.attributes
+	*config = launchConfig{sharedBytes: uint32(sharedBytes), stream: s, attributes: &attributes[0]}
 	if o.Overlapped {
 		attributes[config.count] = launchAttribute{launchOverlapped, [8]uint64{1}}
 		config.count++
@@ -119,7 +122,10 @@ func (f Function) LaunchWith(o LaunchOptions, s Stream, grid, block *Dim, shared
 	for axis := range grid {
 		config.grid[axis], config.block[axis] = uint32(grid[axis]), uint32(block[axis])
 	}
-	return cuLaunchKernelEx.cuda(uintptr(unsafe.Pointer(config)), uintptr(f), uintptr(unsafe.Pointer(params)), 0)
+	err := cuLaunchKernelEx.hot(heapAddress(unsafe.Pointer(config)), uintptr(f), heapAddress(unsafe.Pointer(params)), 0)
+	runtime.KeepAlive(o)
+	runtime.KeepAlive(params)
+	return err
 }
 
 // clusterAttribute has the three 32-bit sizes of a cluster that is a line of blocks.
