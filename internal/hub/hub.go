@@ -20,6 +20,9 @@ import (
 // A name is OWNER/REPOSITORY, with an optional @REVISION and an optional :CHOICE of a GGUF file.
 var namePattern = regexp.MustCompile(`^(hf\.co/)?((\w[\w.-]*)/\w[\w.-]*)(?:@(\w[\w./-]*))?(?::(.+))?$`)
 
+// ownerlessName matches the names of the hub's oldest models, such as bert-base-uncased.
+var ownerlessName = regexp.MustCompile(`^\w[\w.-]*$`)
+
 // modelFileEnding marks a path that only looks like a name, such as models/llama.gguf.
 var modelFileEnding = regexp.MustCompile(`(?i)\.(gguf|safetensors|json|onnx|bin|pt)$`)
 
@@ -44,11 +47,13 @@ func LanguageModel(ctx context.Context, model string, progress io.Writer) (strin
 		return model, nil
 	} else if _, _, _, isName := parseName(model); !isName && !errors.Is(err, fs.ErrNotExist) {
 		return "", err
+	} else if !isName {
+		return "", missingPath(model)
 	}
 	return locate(ctx, model, progress, findLanguageModel)
 }
 
-// File returns the path of one file of a named model, in the same way.
+// File returns the path of one file of a named model, in the same way. The name may lack an owner.
 func File(ctx context.Context, model, file string, progress io.Writer) (string, error) {
 	return locate(ctx, model, progress, func(s snapshot, _ string) (string, error) { return s.get(file) })
 }
@@ -83,7 +88,9 @@ type finder func(s snapshot, choice string) (string, error)
 
 func locate(ctx context.Context, model string, progress io.Writer, find finder) (string, error) {
 	id, revision, choice, isName := parseName(model)
-	if !isName {
+	if ownerlessName.MatchString(model) {
+		id, revision = model, "main"
+	} else if !isName {
 		return "", missingPath(model)
 	}
 	r, err := newRepository(id, revision, progress)

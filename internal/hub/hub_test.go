@@ -66,6 +66,8 @@ func (f *fakeHub) serveHub(w http.ResponseWriter, r *http.Request) {
 			siblings = append(siblings, map[string]string{"rfilename": file})
 		}
 		_ = json.NewEncoder(w).Encode(map[string]any{"sha": f.commit, "siblings": siblings})
+	} else if before, after, found := strings.Cut(r.URL.Path, "/old-name/"); found {
+		http.Redirect(w, r, before+"/owner/model/"+after, http.StatusTemporaryRedirect)
 	} else {
 		http.NotFound(w, r)
 	}
@@ -113,6 +115,15 @@ func holds(t *testing.T, path, want string) {
 	if got, err := os.ReadFile(path); string(got) != want {
 		t.Errorf("%s holds %q (%v), want %q", path, got, err, want)
 	}
+}
+
+func TestFileFollowsAnOldNameWithoutAnOwner(t *testing.T) {
+	newFakeHub(t, "model.onnx")
+	path, err := File(t.Context(), "old-name", "model.onnx", io.Discard)
+	if err != nil {
+		t.Fatal(err)
+	}
+	holds(t, path, "the content of model.onnx")
 }
 
 func TestFolderIsFetchedOnceIntoPythonsLayout(t *testing.T) {
