@@ -1,20 +1,31 @@
 package blocks
 
 import (
-	"fmt"
+	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
+	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/blockformat"
+	"github.com/tenon/tenon/internal/cpu/blocks/panel"
 	"github.com/tenon/tenon/internal/cpu/cputest"
 	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 	"github.com/tenon/tenon/internal/optest"
 )
 
-// eachLevel runs a test at every level that has kernels of its own.
+// levels lists those of cputest.Levels that have kernels of their own.
+func levels() []host.ISA {
+	var all []host.ISA
+	for _, isa := range cputest.Levels() {
+		all = append(all, min(isa, host.AVX512VNNI))
+	}
+	return slices.Compact(all)
+}
+
 func eachLevel(t *testing.T, test func(*testing.T, *host.Machine)) {
-	for _, isa := range slices.DeleteFunc(cputest.Levels(), func(isa host.ISA) bool { return isa > host.AVX512VNNI && !testing.Short() }) {
+	for _, isa := range levels() {
 		t.Run(isa.String(), func(t *testing.T) { test(t, cputest.Machine(t, isa, 3, Register)) })
 	}
 }
@@ -26,21 +37,73 @@ func TestCases(t *testing.T) {
 	})
 }
 
-// The numbers of rows reach the kernel for every height of strip, and the columns end within a second slab.
-func TestEveryKernel(t *testing.T) {
-	eachLevel(t, func(t *testing.T, m *host.Machine) {
-		for _, f := range blockformat.All() {
-			for _, rows := range []int{1, 3, 17, 19, 22} {
-				d := optest.BlockLayer(rows, optest.Blocks(f, 550, 35))
-				exact := d
-				exact.Rounded = false
-				for _, d := range slices.Compact([]op.BlockProduct{d, exact}) {
-					t.Run(fmt.Sprint(d), func(t *testing.T) {
-						t.Parallel()
-						optest.Check(t, m, optest.Case{Desc: d})
-					})
+// multiply returns the product of a's first rows, and weights as a file holds them.
+func multiply(t *testing.T, m *host.Machine, d op.BlockProduct, a []float32, weights []byte) []float32 {
+	rig, part := cputest.NewRig(t, m, d), d.W.Parts[0]
+	copy(backend.Slice[float32](rig.Args[op.BlockA], d.M*d.W.Columns), a)
+	m.Blocks.Pack(backend.Slice[byte](rig.Args[op.BlockW], m.Blocks.Bytes(part, d.W.Columns)), weights, part, d.W.Columns)
+	rig.Run()
+	return backend.Slice[float32](rig.Args[op.BlockC], d.M*d.N())
+}
+
+func distance(got []float32, want []float64) float64 {
+	var wrong, whole float64
+	for i, v := range got {
+		wrong, whole = wrong+(float64(v)-want[i])*(float64(v)-want[i]), whole+want[i]*want[i]
+	}
+	return math.Sqrt(wrong / whole)
+}
+
+// The shared cases allow a rounded product a large error, which could hide a fault. Here A loses nothing by rounding to
+// 8 bits. The numbers of rows reach every kernel, the columns end within a slab and a block, and the parts are cut into streams.
+func TestEveryKernelIsAccurate(t *testing.T) {
+	const mostRows, columns, outputs = 22, 550, 141
+	random := rand.New(rand.NewPCG(1, 2))
+	a := make([]float32, mostRows*columns)
+	for i := range a {
+		chunk, code := i%columns/panel.ChunkLength, random.IntN(255)-127
+		if i%columns%panel.ChunkLength == 5 {
+			code = 127
+		}
+		a[i] = float32(code * (1 + (chunk+i/columns)%3))
+	}
+	var machines []*host.Machine
+	for _, isa := range levels() {
+		machines = append(machines, cputest.Machine(t, isa, 1, Register))
+	}
+	for _, f := range blockformat.All() {
+		w := optest.Blocks(f, columns, outputs)
+		weights, values, want := optest.RandomBlocks(w, random), make([]float32, columns), make([]float64, mostRows*outputs)
+		for output := range outputs {
+			f.Widen(values, weights[output*f.RowBytes(columns):])
+			for i, v := range a {
+				want[i/columns*outputs+output] += float64(v) * float64(values[i%columns])
+			}
+		}
+		t.Run(f.String(), func(t *testing.T) {
+			for _, m := range machines {
+				for _, rows := range []int{1, 3, 9, 16, mostRows} {
+					for _, rounded := range slices.Compact([]bool{false, !f.IsFloat()}) {
+						d, allowed := optest.BlockLayer(rows, w), 1e-6
+						if d.Rounded = rounded; rounded {
+							allowed = 3e-5 // Rounding to 16 bits does lose a little.
+						}
+						if e := distance(multiply(t, m, d, a, weights), want); !(e < allowed) {
+							t.Errorf("%v, %v: the relative error is %g", m.ISA, d, e)
+						}
+					}
 				}
 			}
+		})
+	}
+}
+
+func TestNormOfExtremeRows(t *testing.T) {
+	eachLevel(t, func(t *testing.T, m *host.Machine) {
+		for _, spread := range []float64{1e30, 1e-25} {
+			d := optest.BlockLayer(2, optest.Blocks(blockformat.Q40, 64, 8))
+			d.Normed = true
+			optest.Check(t, m, optest.Case{Desc: d, Inputs: map[int][]float64{op.BlockA: {spread}, op.BlockNorm: {1}}})
 		}
 	})
 }

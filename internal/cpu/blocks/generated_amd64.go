@@ -40,13 +40,13 @@ func streamQuadBF16AVX2(x arguments)
 
 func widen4By32AVX2(x arguments)
 
-func multiply8By32Centredx2AVX2(x arguments)
-
-func multiply8By32Centredx4AVX2(x arguments)
+func streamRows4By32AVX2(x arguments)
 
 func stream4By32AVX2(x arguments)
 
-func streamRows4By32AVX2(x arguments)
+func multiply8By32Centredx2AVX2(x arguments)
+
+func multiply8By32Centredx4AVX2(x arguments)
 
 func toFloats8By32AVX2(x arguments)
 
@@ -54,13 +54,13 @@ func multiplyExactly8By32AVX2(x arguments)
 
 func widen4By32MinimaAVX2(x arguments)
 
-func multiply8By32Minimax2AVX2(x arguments)
-
-func multiply8By32Minimax4AVX2(x arguments)
+func streamRows4By32MinimaAVX2(x arguments)
 
 func stream4By32MinimaAVX2(x arguments)
 
-func streamRows4By32MinimaAVX2(x arguments)
+func multiply8By32Minimax2AVX2(x arguments)
+
+func multiply8By32Minimax4AVX2(x arguments)
 
 func toFloats8By32MinimaAVX2(x arguments)
 
@@ -68,41 +68,41 @@ func multiplyExactly8By32MinimaAVX2(x arguments)
 
 func widen5By32AVX2(x arguments)
 
-func stream5By32AVX2(x arguments)
-
 func streamRows5By32AVX2(x arguments)
 
+func stream5By32AVX2(x arguments)
+
 func widen5By32MinimaAVX2(x arguments)
+
+func streamRows5By32MinimaAVX2(x arguments)
+
+func stream5By32MinimaAVX2(x arguments)
 
 func multiply8By32MinimaCentredx2AVX2(x arguments)
 
 func multiply8By32MinimaCentredx4AVX2(x arguments)
 
-func stream5By32MinimaAVX2(x arguments)
-
-func streamRows5By32MinimaAVX2(x arguments)
-
 func widen8By32AVX2(x arguments)
 
 func widenToWords8By32AVX2(x arguments)
+
+func streamRows8By32AVX2(x arguments)
+
+func stream8By32AVX2(x arguments)
 
 func multiply16By32x2AVX2(x arguments)
 
 func multiply16By32x4AVX2(x arguments)
 
-func stream8By32AVX2(x arguments)
-
-func streamRows8By32AVX2(x arguments)
-
 func widen2By16KMinimaAVX2(x arguments)
+
+func streamRows2By16KMinimaAVX2(x arguments)
+
+func stream2By16KMinimaAVX2(x arguments)
 
 func multiply8By16Minimax2AVX2(x arguments)
 
 func multiply8By16Minimax4AVX2(x arguments)
-
-func stream2By16KMinimaAVX2(x arguments)
-
-func streamRows2By16KMinimaAVX2(x arguments)
 
 func toFloats8By16MinimaAVX2(x arguments)
 
@@ -110,13 +110,13 @@ func multiplyExactly8By16MinimaAVX2(x arguments)
 
 func widen3By16KAVX2(x arguments)
 
-func multiply8By16Centredx2AVX2(x arguments)
-
-func multiply8By16Centredx4AVX2(x arguments)
+func streamRows3By16KAVX2(x arguments)
 
 func stream3By16KAVX2(x arguments)
 
-func streamRows3By16KAVX2(x arguments)
+func multiply8By16Centredx2AVX2(x arguments)
+
+func multiply8By16Centredx4AVX2(x arguments)
 
 func toFloats8By16AVX2(x arguments)
 
@@ -124,105 +124,105 @@ func multiplyExactly8By16AVX2(x arguments)
 
 func widen4By32KMinimaAVX2(x arguments)
 
-func stream4By32KMinimaAVX2(x arguments)
-
 func streamRows4By32KMinimaAVX2(x arguments)
+
+func stream4By32KMinimaAVX2(x arguments)
 
 func widen5By32KMinimaAVX2(x arguments)
 
-func stream5By32KMinimaAVX2(x arguments)
-
 func streamRows5By32KMinimaAVX2(x arguments)
+
+func stream5By32KMinimaAVX2(x arguments)
 
 func widen6By16KAVX2(x arguments)
 
-func stream6By16KAVX2(x arguments)
-
 func streamRows6By16KAVX2(x arguments)
+
+func stream6By16KAVX2(x arguments)
 
 func widen4By32NonlinearAVX2(x arguments)
 
 func widenToWords4By32NonlinearAVX2(x arguments)
 
-func stream4By32NonlinearAVX2(x arguments)
-
 func streamRows4By32NonlinearAVX2(x arguments)
+
+func stream4By32NonlinearAVX2(x arguments)
 
 func widen4By32KNonlinearAVX2(x arguments)
 
 func widenToWords4By32KNonlinearAVX2(x arguments)
 
-func stream4By32KNonlinearAVX2(x arguments)
-
 func streamRows4By32KNonlinearAVX2(x arguments)
+
+func stream4By32KNonlinearAVX2(x arguments)
 
 func widen4By16UniformAVX2(x arguments)
 
-func stream4By16UniformAVX2(x arguments)
-
 func streamRows4By16UniformAVX2(x arguments)
+
+func stream4By16UniformAVX2(x arguments)
 
 func widen4By16UniformMinimaAVX2(x arguments)
 
-func stream4By16UniformMinimaAVX2(x arguments)
-
 func streamRows4By16UniformMinimaAVX2(x arguments)
+
+func stream4By16UniformMinimaAVX2(x arguments)
 
 func widen4By32UniformAVX2(x arguments)
 
-func stream4By32UniformAVX2(x arguments)
-
 func streamRows4By32UniformAVX2(x arguments)
+
+func stream4By32UniformAVX2(x arguments)
 
 func widen4By32UniformMinimaAVX2(x arguments)
 
-func stream4By32UniformMinimaAVX2(x arguments)
-
 func streamRows4By32UniformMinimaAVX2(x arguments)
+
+func stream4By32UniformMinimaAVX2(x arguments)
 
 func widen8By16UniformAVX2(x arguments)
 
 func widenToWords8By16UniformAVX2(x arguments)
 
-func multiply16By16x2AVX2(x arguments)
-
-func multiply16By16x4AVX2(x arguments)
+func streamRows8By16UniformAVX2(x arguments)
 
 func stream8By16UniformAVX2(x arguments)
 
-func streamRows8By16UniformAVX2(x arguments)
+func multiply16By16x2AVX2(x arguments)
+
+func multiply16By16x4AVX2(x arguments)
 
 func widen8By16UniformMinimaAVX2(x arguments)
 
 func widenToWords8By16UniformMinimaAVX2(x arguments)
 
-func multiply16By16Minimax2AVX2(x arguments)
-
-func multiply16By16Minimax4AVX2(x arguments)
+func streamRows8By16UniformMinimaAVX2(x arguments)
 
 func stream8By16UniformMinimaAVX2(x arguments)
 
-func streamRows8By16UniformMinimaAVX2(x arguments)
+func multiply16By16Minimax2AVX2(x arguments)
+
+func multiply16By16Minimax4AVX2(x arguments)
 
 func widen8By32UniformAVX2(x arguments)
 
 func widenToWords8By32UniformAVX2(x arguments)
 
-func stream8By32UniformAVX2(x arguments)
-
 func streamRows8By32UniformAVX2(x arguments)
+
+func stream8By32UniformAVX2(x arguments)
 
 func widen8By32UniformMinimaAVX2(x arguments)
 
 func widenToWords8By32UniformMinimaAVX2(x arguments)
 
-func multiply16By32Minimax2AVX2(x arguments)
-
-func multiply16By32Minimax4AVX2(x arguments)
+func streamRows8By32UniformMinimaAVX2(x arguments)
 
 func stream8By32UniformMinimaAVX2(x arguments)
 
-func streamRows8By32UniformMinimaAVX2(x arguments)
+func multiply16By32Minimax2AVX2(x arguments)
+
+func multiply16By32Minimax4AVX2(x arguments)
 
 func multiplyF32x2AVX512(x arguments)
 
@@ -262,13 +262,11 @@ func streamQuadBF16AVX512(x arguments)
 
 func widen4By32AVX512(x arguments)
 
+func streamRows4By32AVX512(x arguments)
+
 func multiply8By32Centredx2AVX512(x arguments)
 
 func multiply8By32Centredx4AVX512(x arguments)
-
-func stream4By32AVX512(x arguments)
-
-func streamRows4By32AVX512(x arguments)
 
 func toFloats8By32AVX512(x arguments)
 
@@ -276,13 +274,11 @@ func multiplyExactly8By32AVX512(x arguments)
 
 func widen4By32MinimaAVX512(x arguments)
 
+func streamRows4By32MinimaAVX512(x arguments)
+
 func multiply8By32Minimax2AVX512(x arguments)
 
 func multiply8By32Minimax4AVX512(x arguments)
-
-func stream4By32MinimaAVX512(x arguments)
-
-func streamRows4By32MinimaAVX512(x arguments)
 
 func toFloats8By32MinimaAVX512(x arguments)
 
@@ -290,41 +286,33 @@ func multiplyExactly8By32MinimaAVX512(x arguments)
 
 func widen5By32AVX512(x arguments)
 
-func stream5By32AVX512(x arguments)
-
 func streamRows5By32AVX512(x arguments)
 
 func widen5By32MinimaAVX512(x arguments)
+
+func streamRows5By32MinimaAVX512(x arguments)
 
 func multiply8By32MinimaCentredx2AVX512(x arguments)
 
 func multiply8By32MinimaCentredx4AVX512(x arguments)
 
-func stream5By32MinimaAVX512(x arguments)
-
-func streamRows5By32MinimaAVX512(x arguments)
-
 func widen8By32AVX512(x arguments)
 
 func widenToWords8By32AVX512(x arguments)
+
+func streamRows8By32AVX512(x arguments)
 
 func multiply16By32x2AVX512(x arguments)
 
 func multiply16By32x4AVX512(x arguments)
 
-func stream8By32AVX512(x arguments)
-
-func streamRows8By32AVX512(x arguments)
-
 func widen2By16KMinimaAVX512(x arguments)
+
+func streamRows2By16KMinimaAVX512(x arguments)
 
 func multiply8By16Minimax2AVX512(x arguments)
 
 func multiply8By16Minimax4AVX512(x arguments)
-
-func stream2By16KMinimaAVX512(x arguments)
-
-func streamRows2By16KMinimaAVX512(x arguments)
 
 func toFloats8By16MinimaAVX512(x arguments)
 
@@ -332,13 +320,11 @@ func multiplyExactly8By16MinimaAVX512(x arguments)
 
 func widen3By16KAVX512(x arguments)
 
+func streamRows3By16KAVX512(x arguments)
+
 func multiply8By16Centredx2AVX512(x arguments)
 
 func multiply8By16Centredx4AVX512(x arguments)
-
-func stream3By16KAVX512(x arguments)
-
-func streamRows3By16KAVX512(x arguments)
 
 func toFloats8By16AVX512(x arguments)
 
@@ -346,19 +332,13 @@ func multiplyExactly8By16AVX512(x arguments)
 
 func widen4By32KMinimaAVX512(x arguments)
 
-func stream4By32KMinimaAVX512(x arguments)
-
 func streamRows4By32KMinimaAVX512(x arguments)
 
 func widen5By32KMinimaAVX512(x arguments)
 
-func stream5By32KMinimaAVX512(x arguments)
-
 func streamRows5By32KMinimaAVX512(x arguments)
 
 func widen6By16KAVX512(x arguments)
-
-func stream6By16KAVX512(x arguments)
 
 func streamRows6By16KAVX512(x arguments)
 
@@ -366,39 +346,27 @@ func widen4By32NonlinearAVX512(x arguments)
 
 func widenToWords4By32NonlinearAVX512(x arguments)
 
-func stream4By32NonlinearAVX512(x arguments)
-
 func streamRows4By32NonlinearAVX512(x arguments)
 
 func widen4By32KNonlinearAVX512(x arguments)
 
 func widenToWords4By32KNonlinearAVX512(x arguments)
 
-func stream4By32KNonlinearAVX512(x arguments)
-
 func streamRows4By32KNonlinearAVX512(x arguments)
 
 func widen4By16UniformAVX512(x arguments)
-
-func stream4By16UniformAVX512(x arguments)
 
 func streamRows4By16UniformAVX512(x arguments)
 
 func widen4By16UniformMinimaAVX512(x arguments)
 
-func stream4By16UniformMinimaAVX512(x arguments)
-
 func streamRows4By16UniformMinimaAVX512(x arguments)
 
 func widen4By32UniformAVX512(x arguments)
 
-func stream4By32UniformAVX512(x arguments)
-
 func streamRows4By32UniformAVX512(x arguments)
 
 func widen4By32UniformMinimaAVX512(x arguments)
-
-func stream4By32UniformMinimaAVX512(x arguments)
 
 func streamRows4By32UniformMinimaAVX512(x arguments)
 
@@ -406,31 +374,25 @@ func widen8By16UniformAVX512(x arguments)
 
 func widenToWords8By16UniformAVX512(x arguments)
 
+func streamRows8By16UniformAVX512(x arguments)
+
 func multiply16By16x2AVX512(x arguments)
 
 func multiply16By16x4AVX512(x arguments)
-
-func stream8By16UniformAVX512(x arguments)
-
-func streamRows8By16UniformAVX512(x arguments)
 
 func widen8By16UniformMinimaAVX512(x arguments)
 
 func widenToWords8By16UniformMinimaAVX512(x arguments)
 
+func streamRows8By16UniformMinimaAVX512(x arguments)
+
 func multiply16By16Minimax2AVX512(x arguments)
 
 func multiply16By16Minimax4AVX512(x arguments)
 
-func stream8By16UniformMinimaAVX512(x arguments)
-
-func streamRows8By16UniformMinimaAVX512(x arguments)
-
 func widen8By32UniformAVX512(x arguments)
 
 func widenToWords8By32UniformAVX512(x arguments)
-
-func stream8By32UniformAVX512(x arguments)
 
 func streamRows8By32UniformAVX512(x arguments)
 
@@ -438,15 +400,15 @@ func widen8By32UniformMinimaAVX512(x arguments)
 
 func widenToWords8By32UniformMinimaAVX512(x arguments)
 
+func streamRows8By32UniformMinimaAVX512(x arguments)
+
 func multiply16By32Minimax2AVX512(x arguments)
 
 func multiply16By32Minimax4AVX512(x arguments)
 
-func stream8By32UniformMinimaAVX512(x arguments)
-
-func streamRows8By32UniformMinimaAVX512(x arguments)
-
 func roundForDots(x arguments)
+
+func streamRows4By32VNNI(x arguments)
 
 func multiply8By32Centredx2VNNI(x arguments)
 
@@ -456,9 +418,7 @@ func multiply8By32Centredx6VNNI(x arguments)
 
 func multiply8By32Centredx8VNNI(x arguments)
 
-func stream4By32VNNI(x arguments)
-
-func streamRows4By32VNNI(x arguments)
+func streamRows4By32MinimaVNNI(x arguments)
 
 func multiply8By32Minimax2VNNI(x arguments)
 
@@ -468,21 +428,13 @@ func multiply8By32Minimax6VNNI(x arguments)
 
 func multiply8By32Minimax8VNNI(x arguments)
 
-func stream4By32MinimaVNNI(x arguments)
-
-func streamRows4By32MinimaVNNI(x arguments)
-
-func stream5By32VNNI(x arguments)
-
 func streamRows5By32VNNI(x arguments)
-
-func stream5By32MinimaVNNI(x arguments)
 
 func streamRows5By32MinimaVNNI(x arguments)
 
-func stream8By32VNNI(x arguments)
-
 func streamRows8By32VNNI(x arguments)
+
+func streamRows2By16KMinimaVNNI(x arguments)
 
 func multiply8By16Minimax2VNNI(x arguments)
 
@@ -492,9 +444,7 @@ func multiply8By16Minimax6VNNI(x arguments)
 
 func multiply8By16Minimax8VNNI(x arguments)
 
-func stream2By16KMinimaVNNI(x arguments)
-
-func streamRows2By16KMinimaVNNI(x arguments)
+func streamRows3By16KVNNI(x arguments)
 
 func multiply8By16Centredx2VNNI(x arguments)
 
@@ -504,58 +454,28 @@ func multiply8By16Centredx6VNNI(x arguments)
 
 func multiply8By16Centredx8VNNI(x arguments)
 
-func stream3By16KVNNI(x arguments)
-
-func streamRows3By16KVNNI(x arguments)
-
-func stream4By32KMinimaVNNI(x arguments)
-
 func streamRows4By32KMinimaVNNI(x arguments)
-
-func stream5By32KMinimaVNNI(x arguments)
 
 func streamRows5By32KMinimaVNNI(x arguments)
 
-func stream6By16KVNNI(x arguments)
-
 func streamRows6By16KVNNI(x arguments)
-
-func stream4By32NonlinearVNNI(x arguments)
 
 func streamRows4By32NonlinearVNNI(x arguments)
 
-func stream4By32KNonlinearVNNI(x arguments)
-
 func streamRows4By32KNonlinearVNNI(x arguments)
-
-func stream4By16UniformVNNI(x arguments)
 
 func streamRows4By16UniformVNNI(x arguments)
 
-func stream4By16UniformMinimaVNNI(x arguments)
-
 func streamRows4By16UniformMinimaVNNI(x arguments)
-
-func stream4By32UniformVNNI(x arguments)
 
 func streamRows4By32UniformVNNI(x arguments)
 
-func stream4By32UniformMinimaVNNI(x arguments)
-
 func streamRows4By32UniformMinimaVNNI(x arguments)
-
-func stream8By16UniformVNNI(x arguments)
 
 func streamRows8By16UniformVNNI(x arguments)
 
-func stream8By16UniformMinimaVNNI(x arguments)
-
 func streamRows8By16UniformMinimaVNNI(x arguments)
 
-func stream8By32UniformVNNI(x arguments)
-
 func streamRows8By32UniformVNNI(x arguments)
-
-func stream8By32UniformMinimaVNNI(x arguments)
 
 func streamRows8By32UniformMinimaVNNI(x arguments)

@@ -44,13 +44,11 @@ func streamQuadBF16NEON(x arguments)
 
 func widen4By32NEON(x arguments)
 
+func streamRows4By32NEON(x arguments)
+
 func multiply8By32x2NEON(x arguments)
 
 func multiply8By32x4NEON(x arguments)
-
-func stream4By32NEON(x arguments)
-
-func streamRows4By32NEON(x arguments)
 
 func toFloats8By32NEON(x arguments)
 
@@ -58,13 +56,11 @@ func multiplyExactly8By32NEON(x arguments)
 
 func widen4By32MinimaNEON(x arguments)
 
+func streamRows4By32MinimaNEON(x arguments)
+
 func multiply8By32Minimax2NEON(x arguments)
 
 func multiply8By32Minimax4NEON(x arguments)
-
-func stream4By32MinimaNEON(x arguments)
-
-func streamRows4By32MinimaNEON(x arguments)
 
 func toFloats8By32MinimaNEON(x arguments)
 
@@ -72,31 +68,23 @@ func multiplyExactly8By32MinimaNEON(x arguments)
 
 func widen5By32NEON(x arguments)
 
-func stream5By32NEON(x arguments)
-
 func streamRows5By32NEON(x arguments)
 
 func widen5By32MinimaNEON(x arguments)
-
-func stream5By32MinimaNEON(x arguments)
 
 func streamRows5By32MinimaNEON(x arguments)
 
 func widen8By32NEON(x arguments)
 
-func stream8By32NEON(x arguments)
-
 func streamRows8By32NEON(x arguments)
 
 func widen2By16KMinimaNEON(x arguments)
 
+func streamRows2By16KMinimaNEON(x arguments)
+
 func multiply8By16Minimax2NEON(x arguments)
 
 func multiply8By16Minimax4NEON(x arguments)
-
-func stream2By16KMinimaNEON(x arguments)
-
-func streamRows2By16KMinimaNEON(x arguments)
 
 func toFloats8By16MinimaNEON(x arguments)
 
@@ -104,13 +92,11 @@ func multiplyExactly8By16MinimaNEON(x arguments)
 
 func widen3By16KNEON(x arguments)
 
+func streamRows3By16KNEON(x arguments)
+
 func multiply8By16x2NEON(x arguments)
 
 func multiply8By16x4NEON(x arguments)
-
-func stream3By16KNEON(x arguments)
-
-func streamRows3By16KNEON(x arguments)
 
 func toFloats8By16NEON(x arguments)
 
@@ -118,174 +104,108 @@ func multiplyExactly8By16NEON(x arguments)
 
 func widen4By32KMinimaNEON(x arguments)
 
-func stream4By32KMinimaNEON(x arguments)
-
 func streamRows4By32KMinimaNEON(x arguments)
 
 func widen5By32KMinimaNEON(x arguments)
-
-func stream5By32KMinimaNEON(x arguments)
 
 func streamRows5By32KMinimaNEON(x arguments)
 
 func widen6By16KNEON(x arguments)
 
-func stream6By16KNEON(x arguments)
-
 func streamRows6By16KNEON(x arguments)
 
 func widen4By32NonlinearNEON(x arguments)
-
-func stream4By32NonlinearNEON(x arguments)
 
 func streamRows4By32NonlinearNEON(x arguments)
 
 func widen4By32KNonlinearNEON(x arguments)
 
-func stream4By32KNonlinearNEON(x arguments)
-
 func streamRows4By32KNonlinearNEON(x arguments)
 
 func widen4By16UniformNEON(x arguments)
-
-func stream4By16UniformNEON(x arguments)
 
 func streamRows4By16UniformNEON(x arguments)
 
 func widen4By16UniformMinimaNEON(x arguments)
 
-func stream4By16UniformMinimaNEON(x arguments)
-
 func streamRows4By16UniformMinimaNEON(x arguments)
 
 func widen4By32UniformNEON(x arguments)
-
-func stream4By32UniformNEON(x arguments)
 
 func streamRows4By32UniformNEON(x arguments)
 
 func widen4By32UniformMinimaNEON(x arguments)
 
-func stream4By32UniformMinimaNEON(x arguments)
-
 func streamRows4By32UniformMinimaNEON(x arguments)
 
 func widen8By16UniformNEON(x arguments)
-
-func stream8By16UniformNEON(x arguments)
 
 func streamRows8By16UniformNEON(x arguments)
 
 func widen8By16UniformMinimaNEON(x arguments)
 
-func stream8By16UniformMinimaNEON(x arguments)
-
 func streamRows8By16UniformMinimaNEON(x arguments)
 
 func widen8By32UniformNEON(x arguments)
-
-func stream8By32UniformNEON(x arguments)
 
 func streamRows8By32UniformNEON(x arguments)
 
 func widen8By32UniformMinimaNEON(x arguments)
 
-func stream8By32UniformMinimaNEON(x arguments)
-
 func streamRows8By32UniformMinimaNEON(x arguments)
+
+func streamRows4By32SDOT(x arguments)
 
 func multiply8By32x2SDOT(x arguments)
 
 func multiply8By32x4SDOT(x arguments)
 
-func stream4By32SDOT(x arguments)
-
-func streamRows4By32SDOT(x arguments)
+func streamRows4By32MinimaSDOT(x arguments)
 
 func multiply8By32Minimax2SDOT(x arguments)
 
 func multiply8By32Minimax4SDOT(x arguments)
 
-func stream4By32MinimaSDOT(x arguments)
-
-func streamRows4By32MinimaSDOT(x arguments)
-
-func stream5By32SDOT(x arguments)
-
 func streamRows5By32SDOT(x arguments)
-
-func stream5By32MinimaSDOT(x arguments)
 
 func streamRows5By32MinimaSDOT(x arguments)
 
-func stream8By32SDOT(x arguments)
-
 func streamRows8By32SDOT(x arguments)
+
+func streamRows2By16KMinimaSDOT(x arguments)
 
 func multiply8By16Minimax2SDOT(x arguments)
 
 func multiply8By16Minimax4SDOT(x arguments)
 
-func stream2By16KMinimaSDOT(x arguments)
-
-func streamRows2By16KMinimaSDOT(x arguments)
+func streamRows3By16KSDOT(x arguments)
 
 func multiply8By16x2SDOT(x arguments)
 
 func multiply8By16x4SDOT(x arguments)
 
-func stream3By16KSDOT(x arguments)
-
-func streamRows3By16KSDOT(x arguments)
-
-func stream4By32KMinimaSDOT(x arguments)
-
 func streamRows4By32KMinimaSDOT(x arguments)
-
-func stream5By32KMinimaSDOT(x arguments)
 
 func streamRows5By32KMinimaSDOT(x arguments)
 
-func stream6By16KSDOT(x arguments)
-
 func streamRows6By16KSDOT(x arguments)
-
-func stream4By32NonlinearSDOT(x arguments)
 
 func streamRows4By32NonlinearSDOT(x arguments)
 
-func stream4By32KNonlinearSDOT(x arguments)
-
 func streamRows4By32KNonlinearSDOT(x arguments)
-
-func stream4By16UniformSDOT(x arguments)
 
 func streamRows4By16UniformSDOT(x arguments)
 
-func stream4By16UniformMinimaSDOT(x arguments)
-
 func streamRows4By16UniformMinimaSDOT(x arguments)
-
-func stream4By32UniformSDOT(x arguments)
 
 func streamRows4By32UniformSDOT(x arguments)
 
-func stream4By32UniformMinimaSDOT(x arguments)
-
 func streamRows4By32UniformMinimaSDOT(x arguments)
-
-func stream8By16UniformSDOT(x arguments)
 
 func streamRows8By16UniformSDOT(x arguments)
 
-func stream8By16UniformMinimaSDOT(x arguments)
-
 func streamRows8By16UniformMinimaSDOT(x arguments)
 
-func stream8By32UniformSDOT(x arguments)
-
 func streamRows8By32UniformSDOT(x arguments)
-
-func stream8By32UniformMinimaSDOT(x arguments)
 
 func streamRows8By32UniformMinimaSDOT(x arguments)

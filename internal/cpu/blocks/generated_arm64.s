@@ -2333,6 +2333,181 @@ l1:
 	BNE l1
 	RET
 
+TEXT ·streamRows4By32NEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fab // and v11.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07cd // ushr v13.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fae // and v14.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1faf // and v15.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07d1 // ushr v17.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc05e // smull v30.8h, v2.8b, v31.8b
+	WORD $0x4e3fc05f // smull2 v31.8h, v2.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
+	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e04069f // dup v31.4s, v20.s[0]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e14069f // dup v31.4s, v20.s[2]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
+	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
+	WORD $0xbd400074 // ldr s20, [x3, #0]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f941392 // fmla v18.4s, v28.4s, v20.s[0]
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f941393 // fmla v19.4s, v28.4s, v20.s[0]
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $144, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
 TEXT ·multiply8By32x2NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD arguments_a(R0), R4
@@ -3021,350 +3196,6 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·stream4By32NEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3238002688, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400022 // ldr d2, [x1, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd400064 // ldr s4, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $144, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·streamRows4By32NEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3238002688, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xfd400020 // ldr d0, [x1, #0]
-	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
-	WORD $0xfd400421 // ldr d1, [x1, #8]
-	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fab // and v11.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07cd // ushr v13.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fae // and v14.16b, v29.16b, v30.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1faf // and v15.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07d1 // ushr v17.16b, v30.16b, #4
-	MOVD R9, R3
-	MOVD R10, R5
-	MOVD arguments_rows(R0), R14
-l3:
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x3dc00874 // ldr q20, [x3, #32]
-	WORD $0x4e04069f // dup v31.4s, v20.s[0]
-	WORD $0x0e3fc05e // smull v30.8h, v2.8b, v31.8b
-	WORD $0x4e3fc05f // smull2 v31.8h, v2.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
-	WORD $0x4e04069f // dup v31.4s, v20.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
-	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
-	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
-	WORD $0x4e14069f // dup v31.4s, v20.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
-	WORD $0x4e14069f // dup v31.4s, v20.s[2]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
-	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
-	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
-	WORD $0x3dc00c74 // ldr q20, [x3, #48]
-	WORD $0x4e04069f // dup v31.4s, v20.s[0]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
-	WORD $0x4e04069f // dup v31.4s, v20.s[0]
-	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
-	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
-	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
-	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
-	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
-	WORD $0x4e0c069f // dup v31.4s, v20.s[1]
-	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
-	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
-	WORD $0x4e14069f // dup v31.4s, v20.s[2]
-	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
-	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
-	WORD $0x4e14069f // dup v31.4s, v20.s[2]
-	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
-	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
-	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
-	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
-	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd2 // sadalp v18.4s, v30.8h
-	WORD $0x4e1c069f // dup v31.4s, v20.s[3]
-	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
-	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd3 // sadalp v19.4s, v30.8h
-	WORD $0xbd400074 // ldr s20, [x3, #0]
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4f941392 // fmla v18.4s, v28.4s, v20.s[0]
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4f941393 // fmla v19.4s, v28.4s, v20.s[0]
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0xbd400c74 // ldr s20, [x3, #12]
-	WORD $0x3dc000b5 // ldr q21, [x5, #0]
-	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
-	WORD $0x3d8000b5 // str q21, [x5, #0]
-	WORD $0x3dc004b5 // ldr q21, [x5, #16]
-	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
-	WORD $0x3d8004b5 // str q21, [x5, #16]
-	ADD $64, R3
-	ADD $1088, R5
-	SUBS $1, R14
-	BNE l3
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $144, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·toFloats8By32NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $255, R11
@@ -3653,6 +3484,183 @@ l1:
 	WORD $0x3d804ca3 // str q3, [x5, #304]
 	ADD $320, R5
 	ADD $160, R1
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xfd400822 // ldr d2, [x1, #16]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400c23 // ldr d3, [x1, #24]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fac // and v12.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fad // and v13.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07ce // ushr v14.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07cf // ushr v15.16b, v30.16b, #4
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1fb0 // and v16.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fb1 // and v17.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0c07d3 // ushr v19.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x3dc00876 // ldr q22, [x3, #32]
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x3dc00c76 // ldr q22, [x3, #48]
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
+	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0406df // dup v31.4s, v22.s[0]
+	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
+	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
+	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
+	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
+	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1406df // dup v31.4s, v22.s[2]
+	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
+	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc25e // smull v30.8h, v18.8b, v31.8b
+	WORD $0x4e3fc25f // smull2 v31.8h, v18.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
+	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
+	WORD $0x0e3fc27e // smull v30.8h, v19.8b, v31.8b
+	WORD $0x4e3fc27f // smull2 v31.8h, v19.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0xbd400076 // ldr s22, [x3, #0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f961054 // fmla v20.4s, v2.4s, v22.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f961075 // fmla v21.4s, v3.4s, v22.s[0]
+	WORD $0xbd400c76 // ldr s22, [x3, #12]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
+	WORD $0x3d8000b7 // str q23, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
+	WORD $0x3d8004b7 // str q23, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $160, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
 	SUBS $1, R12
 	BNE l1
 	RET
@@ -4367,354 +4375,6 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·stream4By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400022 // ldr d2, [x1, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400824 // ldr d4, [x1, #16]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400c25 // ldr d5, [x1, #24]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $160, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·streamRows4By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xfd400020 // ldr d0, [x1, #0]
-	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
-	WORD $0xfd400421 // ldr d1, [x1, #8]
-	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0xfd400822 // ldr d2, [x1, #16]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400c23 // ldr d3, [x1, #24]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fac // and v12.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fad // and v13.16b, v29.16b, v30.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07ce // ushr v14.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07cf // ushr v15.16b, v30.16b, #4
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fb0 // and v16.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fb1 // and v17.16b, v29.16b, v30.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07d3 // ushr v19.16b, v30.16b, #4
-	MOVD R9, R3
-	MOVD R10, R5
-	MOVD arguments_rows(R0), R14
-l3:
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x3dc00876 // ldr q22, [x3, #32]
-	WORD $0x4e0406df // dup v31.4s, v22.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
-	WORD $0x4e0406df // dup v31.4s, v22.s[0]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
-	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
-	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
-	WORD $0x4e1406df // dup v31.4s, v22.s[2]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
-	WORD $0x4e1406df // dup v31.4s, v22.s[2]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
-	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
-	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
-	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
-	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
-	WORD $0x3dc00c76 // ldr q22, [x3, #48]
-	WORD $0x4e0406df // dup v31.4s, v22.s[0]
-	WORD $0x0e3fc19e // smull v30.8h, v12.8b, v31.8b
-	WORD $0x4e3fc19f // smull2 v31.8h, v12.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
-	WORD $0x4e0406df // dup v31.4s, v22.s[0]
-	WORD $0x0e3fc1be // smull v30.8h, v13.8b, v31.8b
-	WORD $0x4e3fc1bf // smull2 v31.8h, v13.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
-	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
-	WORD $0x0e3fc1de // smull v30.8h, v14.8b, v31.8b
-	WORD $0x4e3fc1df // smull2 v31.8h, v14.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
-	WORD $0x4e0c06df // dup v31.4s, v22.s[1]
-	WORD $0x0e3fc1fe // smull v30.8h, v15.8b, v31.8b
-	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
-	WORD $0x4e1406df // dup v31.4s, v22.s[2]
-	WORD $0x0e3fc21e // smull v30.8h, v16.8b, v31.8b
-	WORD $0x4e3fc21f // smull2 v31.8h, v16.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
-	WORD $0x4e1406df // dup v31.4s, v22.s[2]
-	WORD $0x0e3fc23e // smull v30.8h, v17.8b, v31.8b
-	WORD $0x4e3fc23f // smull2 v31.8h, v17.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
-	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
-	WORD $0x0e3fc25e // smull v30.8h, v18.8b, v31.8b
-	WORD $0x4e3fc25f // smull2 v31.8h, v18.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd4 // sadalp v20.4s, v30.8h
-	WORD $0x4e1c06df // dup v31.4s, v22.s[3]
-	WORD $0x0e3fc27e // smull v30.8h, v19.8b, v31.8b
-	WORD $0x4e3fc27f // smull2 v31.8h, v19.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
-	WORD $0xbd400076 // ldr s22, [x3, #0]
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f961054 // fmla v20.4s, v2.4s, v22.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f961075 // fmla v21.4s, v3.4s, v22.s[0]
-	WORD $0xbd400c76 // ldr s22, [x3, #12]
-	WORD $0x3dc000b7 // ldr q23, [x5, #0]
-	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
-	WORD $0x3d8000b7 // str q23, [x5, #0]
-	WORD $0x3dc004b7 // ldr q23, [x5, #16]
-	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
-	WORD $0x3d8004b7 // str q23, [x5, #16]
-	ADD $64, R3
-	ADD $1088, R5
-	SUBS $1, R14
-	BNE l3
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $160, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·toFloats8By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $255, R11
@@ -5035,215 +4695,6 @@ l1:
 	WORD $0x3d8044a3 // str q3, [x5, #272]
 	ADD $288, R5
 	ADD $176, R1
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream5By32NEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $522133279, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $404232216, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD $235802126, R11
-	WORD $0x4e040d7b // dup v27.4s, w11
-	MOVD $269488144, R11
-	WORD $0x4e040d7a // dup v26.4s, w11
-	MOVD $471604252, R11
-	WORD $0x4e040d79 // dup v25.4s, w11
-	MOVD $3246391296, R11
-	WORD $0x4e040d78 // dup v24.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0b07c3 // ushr v3.16b, v30.16b, #5
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0b07c4 // ushr v4.16b, v30.16b, #5
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400022 // ldr d2, [x1, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd400064 // ldr s4, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841300 // fmla v0.4s, v24.4s, v4.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841301 // fmla v1.4s, v24.4s, v4.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $176, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
 	SUBS $1, R12
 	BNE l1
 	RET
@@ -5599,217 +5050,6 @@ l1:
 	BNE l1
 	RET
 
-TEXT ·stream5By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $522133279, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $404232216, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD $235802126, R11
-	WORD $0x4e040d7b // dup v27.4s, w11
-	MOVD $269488144, R11
-	WORD $0x4e040d7a // dup v26.4s, w11
-	MOVD $471604252, R11
-	WORD $0x4e040d79 // dup v25.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0b07c3 // ushr v3.16b, v30.16b, #5
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0b07c4 // ushr v4.16b, v30.16b, #5
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400022 // ldr d2, [x1, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400824 // ldr d4, [x1, #16]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400c25 // ldr d5, [x1, #24]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $192, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows5By32MinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $522133279, R11
@@ -6093,172 +5333,6 @@ l1:
 	WORD $0x3d8044a3 // str q3, [x5, #272]
 	ADD $288, R5
 	ADD $272, R1
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream8By32NEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $2155905152, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
-	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00824 // ldr q4, [x1, #32]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00c23 // ldr q3, [x1, #48]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01024 // ldr q4, [x1, #64]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01423 // ldr q3, [x1, #80]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01824 // ldr q4, [x1, #96]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01c23 // ldr q3, [x1, #112]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02024 // ldr q4, [x1, #128]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc02423 // ldr q3, [x1, #144]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02824 // ldr q4, [x1, #160]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc02c23 // ldr q3, [x1, #176]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03024 // ldr q4, [x1, #192]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc03423 // ldr q3, [x1, #208]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03824 // ldr q4, [x1, #224]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc03c23 // ldr q3, [x1, #240]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc04024 // ldr q4, [x1, #256]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400022 // ldr d2, [x1, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $272, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
 	SUBS $1, R12
 	BNE l1
 	RET
@@ -6598,6 +5672,285 @@ l2:
 	WORD $0x3d805ca7 // str q7, [x5, #368]
 	ADD $384, R5
 	ADD $80, R1
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows2By16KMinimaNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $15, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $50529027, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404022 // ldr s2, [x1, #64]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e3d1c42 // and v2.16b, v2.16b, v29.16b
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd404423 // ldr s3, [x1, #68]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0xfd400840 // ldr d0, [x2, #16]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400c41 // ldr d1, [x2, #24]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404024 // ldr s4, [x1, #64]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x6f3c0484 // ushr v4.4s, v4.4s, #4
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0xbd404425 // ldr s5, [x1, #68]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1f80 // and v0.16b, v28.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1f81 // and v1.16b, v28.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0e07c6 // ushr v6.16b, v30.16b, #2
+	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
+	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0a07cb // ushr v11.16b, v30.16b, #6
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc0086e // ldr q14, [x3, #32]
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
+	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
+	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0xbd40046e // ldr s14, [x3, #4]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e22dd8c // fmul v12.4s, v12.4s, v2.4s
+	WORD $0x4f8e108c // fmla v12.4s, v4.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x6e23ddad // fmul v13.4s, v13.4s, v3.4s
+	WORD $0x4f8e10ad // fmla v13.4s, v5.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404822 // ldr s2, [x1, #72]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e3d1c42 // and v2.16b, v2.16b, v29.16b
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd404c23 // ldr s3, [x1, #76]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0xfd400840 // ldr d0, [x2, #16]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400c41 // ldr d1, [x2, #24]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404824 // ldr s4, [x1, #72]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x6f3c0484 // ushr v4.4s, v4.4s, #4
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0xbd404c25 // ldr s5, [x1, #76]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1f80 // and v0.16b, v28.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1f81 // and v1.16b, v28.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0e07c6 // ushr v6.16b, v30.16b, #2
+	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
+	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0a07cb // ushr v11.16b, v30.16b, #6
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l5:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc00c6e // ldr q14, [x3, #48]
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
+	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0405df // dup v31.4s, v14.s[0]
+	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
+	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1405df // dup v31.4s, v14.s[2]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
+	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
+	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
+	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
+	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
+	WORD $0xbd40086e // ldr s14, [x3, #8]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e22dd8c // fmul v12.4s, v12.4s, v2.4s
+	WORD $0x4f8e108c // fmla v12.4s, v4.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x6e23ddad // fmul v13.4s, v13.4s, v3.4s
+	WORD $0x4f8e10ad // fmla v13.4s, v5.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l5
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $80, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
 	SUBS $1, R13
 	BNE l2
 	SUBS $1, R12
@@ -7394,550 +6747,6 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·stream2By16KMinimaNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $50529027, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $15, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $32, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0e07c3 // ushr v3.16b, v30.16b, #2
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0e07c4 // ushr v4.16b, v30.16b, #2
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd404024 // ldr s4, [x1, #64]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e3c1c84 // and v4.16b, v4.16b, v28.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd404425 // ldr s5, [x1, #68]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400842 // ldr d2, [x2, #16]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400c43 // ldr d3, [x2, #24]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd404026 // ldr s6, [x1, #64]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
-	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd404427 // ldr s7, [x1, #68]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400462 // ldr s2, [x3, #4]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0e07c3 // ushr v3.16b, v30.16b, #2
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0e07c4 // ushr v4.16b, v30.16b, #2
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd404824 // ldr s4, [x1, #72]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e3c1c84 // and v4.16b, v4.16b, v28.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd404c25 // ldr s5, [x1, #76]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400842 // ldr d2, [x2, #16]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400c43 // ldr d3, [x2, #24]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd404826 // ldr s6, [x1, #72]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
-	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd404c27 // ldr s7, [x1, #76]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400862 // ldr s2, [x3, #8]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $80, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·streamRows2By16KMinimaNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $15, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $50529027, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $32, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xfd400040 // ldr d0, [x2, #0]
-	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
-	WORD $0xfd400441 // ldr d1, [x2, #8]
-	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0xbd404022 // ldr s2, [x1, #64]
-	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
-	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
-	WORD $0x4e3d1c42 // and v2.16b, v2.16b, v29.16b
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
-	WORD $0xbd404423 // ldr s3, [x1, #68]
-	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
-	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
-	WORD $0xfd400840 // ldr d0, [x2, #16]
-	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
-	WORD $0xfd400c41 // ldr d1, [x2, #24]
-	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0xbd404024 // ldr s4, [x1, #64]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x6f3c0484 // ushr v4.4s, v4.4s, #4
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0xbd404425 // ldr s5, [x1, #68]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
-	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1f80 // and v0.16b, v28.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1f81 // and v1.16b, v28.16b, v30.16b
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0e07c6 // ushr v6.16b, v30.16b, #2
-	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07cb // ushr v11.16b, v30.16b, #6
-	MOVD R9, R3
-	MOVD R10, R5
-	MOVD arguments_rows(R0), R15
-l4:
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x3dc0086e // ldr q14, [x3, #32]
-	WORD $0x4e0405df // dup v31.4s, v14.s[0]
-	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
-	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
-	WORD $0x4e0405df // dup v31.4s, v14.s[0]
-	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
-	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
-	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
-	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
-	WORD $0x4e1405df // dup v31.4s, v14.s[2]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
-	WORD $0x4e1405df // dup v31.4s, v14.s[2]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
-	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
-	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
-	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
-	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
-	WORD $0xbd40046e // ldr s14, [x3, #4]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x6e22dd8c // fmul v12.4s, v12.4s, v2.4s
-	WORD $0x4f8e108c // fmla v12.4s, v4.4s, v14.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e23ddad // fmul v13.4s, v13.4s, v3.4s
-	WORD $0x4f8e10ad // fmla v13.4s, v5.4s, v14.s[0]
-	WORD $0xbd400c6e // ldr s14, [x3, #12]
-	WORD $0x3dc000af // ldr q15, [x5, #0]
-	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
-	WORD $0x3d8000af // str q15, [x5, #0]
-	WORD $0x3dc004af // ldr q15, [x5, #16]
-	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
-	WORD $0x3d8004af // str q15, [x5, #16]
-	ADD $64, R3
-	ADD $1088, R5
-	SUBS $1, R15
-	BNE l4
-	WORD $0xfd400040 // ldr d0, [x2, #0]
-	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
-	WORD $0xfd400441 // ldr d1, [x2, #8]
-	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0xbd404822 // ldr s2, [x1, #72]
-	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
-	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
-	WORD $0x4e3d1c42 // and v2.16b, v2.16b, v29.16b
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
-	WORD $0xbd404c23 // ldr s3, [x1, #76]
-	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
-	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
-	WORD $0xfd400840 // ldr d0, [x2, #16]
-	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
-	WORD $0xfd400c41 // ldr d1, [x2, #24]
-	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0xbd404824 // ldr s4, [x1, #72]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x6f3c0484 // ushr v4.4s, v4.4s, #4
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0xbd404c25 // ldr s5, [x1, #76]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
-	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1f80 // and v0.16b, v28.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1f81 // and v1.16b, v28.16b, v30.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0e07c6 // ushr v6.16b, v30.16b, #2
-	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0a07cb // ushr v11.16b, v30.16b, #6
-	MOVD R9, R3
-	MOVD R10, R5
-	MOVD arguments_rows(R0), R15
-l5:
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x3dc00c6e // ldr q14, [x3, #48]
-	WORD $0x4e0405df // dup v31.4s, v14.s[0]
-	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
-	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
-	WORD $0x4e0405df // dup v31.4s, v14.s[0]
-	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
-	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
-	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
-	WORD $0x4e0c05df // dup v31.4s, v14.s[1]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
-	WORD $0x4e1405df // dup v31.4s, v14.s[2]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
-	WORD $0x4e1405df // dup v31.4s, v14.s[2]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
-	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
-	WORD $0x0e3fc15e // smull v30.8h, v10.8b, v31.8b
-	WORD $0x4e3fc15f // smull2 v31.8h, v10.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcc // sadalp v12.4s, v30.8h
-	WORD $0x4e1c05df // dup v31.4s, v14.s[3]
-	WORD $0x0e3fc17e // smull v30.8h, v11.8b, v31.8b
-	WORD $0x4e3fc17f // smull2 v31.8h, v11.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcd // sadalp v13.4s, v30.8h
-	WORD $0xbd40086e // ldr s14, [x3, #8]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x6e22dd8c // fmul v12.4s, v12.4s, v2.4s
-	WORD $0x4f8e108c // fmla v12.4s, v4.4s, v14.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e23ddad // fmul v13.4s, v13.4s, v3.4s
-	WORD $0x4f8e10ad // fmla v13.4s, v5.4s, v14.s[0]
-	WORD $0xbd400c6e // ldr s14, [x3, #12]
-	WORD $0x3dc000af // ldr q15, [x5, #0]
-	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
-	WORD $0x3d8000af // str q15, [x5, #0]
-	WORD $0x3dc004af // ldr q15, [x5, #16]
-	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
-	WORD $0x3d8004af // str q15, [x5, #16]
-	ADD $64, R3
-	ADD $1088, R5
-	SUBS $1, R15
-	BNE l5
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $80, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·toFloats8By16MinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $255, R11
@@ -8269,6 +7078,263 @@ l2:
 	WORD $0x3d804ca5 // str q5, [x5, #304]
 	ADD $320, R5
 	ADD $112, R1
+	SUBS $1, R13
+	BNE l2
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows3By16KNEON(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $117901063, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3229614080, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $67372036, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $101058054, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $16, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd406022 // ldr s2, [x1, #96]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd406423 // ldr s3, [x1, #100]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0d07c8 // ushr v8.16b, v30.16b, #3
+	WORD $0x4e3d1d08 // and v8.16b, v8.16b, v29.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0d07c9 // ushr v9.16b, v30.16b, #3
+	WORD $0x4e3d1d29 // and v9.16b, v9.16b, v29.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc0086c // ldr q12, [x3, #32]
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
+	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
+	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0xbd40046c // ldr s12, [x3, #4]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd406822 // ldr s2, [x1, #104]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd406c23 // ldr s3, [x1, #108]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
+	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0a07c6 // ushr v6.16b, v30.16b, #6
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
+	WORD $0x4ea81cc6 // orr v6.16b, v6.16b, v8.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0a07c7 // ushr v7.16b, v30.16b, #6
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
+	WORD $0x4ea81ce7 // orr v7.16b, v7.16b, v8.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0907c8 // ushr v8.16b, v30.16b, #7
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0b07ca // ushr v10.16b, v30.16b, #5
+	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
+	WORD $0x4eaa1d08 // orr v8.16b, v8.16b, v10.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0907c9 // ushr v9.16b, v30.16b, #7
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0b07ca // ushr v10.16b, v30.16b, #5
+	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
+	WORD $0x4eaa1d29 // orr v9.16b, v9.16b, v10.16b
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l5:
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc00c6c // ldr q12, [x3, #48]
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
+	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e04059f // dup v31.4s, v12.s[0]
+	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
+	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
+	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
+	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
+	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
+	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e14059f // dup v31.4s, v12.s[2]
+	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
+	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
+	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
+	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
+	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
+	WORD $0xbd40086c // ldr s12, [x3, #8]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l5
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $112, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
 	SUBS $1, R13
 	BNE l2
 	SUBS $1, R12
@@ -9021,506 +8087,6 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·stream3By16KNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $117901063, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3229614080, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD $67372036, R11
-	WORD $0x4e040d7b // dup v27.4s, w11
-	MOVD $101058054, R11
-	WORD $0x4e040d7a // dup v26.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $16, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0d07c3 // ushr v3.16b, v30.16b, #3
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0d07c3 // ushr v3.16b, v30.16b, #3
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd406024 // ldr s4, [x1, #96]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd406425 // ldr s5, [x1, #100]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xbd400462 // ldr s2, [x3, #4]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0d07c3 // ushr v3.16b, v30.16b, #3
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0b07c5 // ushr v5.16b, v30.16b, #5
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0b07c5 // ushr v5.16b, v30.16b, #5
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd406824 // ldr s4, [x1, #104]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd406c25 // ldr s5, [x1, #108]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xbd400862 // ldr s2, [x3, #8]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $112, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·streamRows3By16KNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $117901063, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3229614080, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD $67372036, R11
-	WORD $0x4e040d7b // dup v27.4s, w11
-	MOVD $101058054, R11
-	WORD $0x4e040d7a // dup v26.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $16, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xfd400040 // ldr d0, [x2, #0]
-	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
-	WORD $0xfd400441 // ldr d1, [x2, #8]
-	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0xbd406022 // ldr s2, [x1, #96]
-	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
-	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
-	WORD $0xbd406423 // ldr s3, [x1, #100]
-	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
-	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0d07c8 // ushr v8.16b, v30.16b, #3
-	WORD $0x4e3d1d08 // and v8.16b, v8.16b, v29.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0d07c9 // ushr v9.16b, v30.16b, #3
-	WORD $0x4e3d1d29 // and v9.16b, v9.16b, v29.16b
-	MOVD R9, R3
-	MOVD R10, R5
-	MOVD arguments_rows(R0), R15
-l4:
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x3dc0086c // ldr q12, [x3, #32]
-	WORD $0x4e04059f // dup v31.4s, v12.s[0]
-	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
-	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bca // sadalp v10.4s, v30.8h
-	WORD $0x4e04059f // dup v31.4s, v12.s[0]
-	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
-	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
-	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bca // sadalp v10.4s, v30.8h
-	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
-	WORD $0x4e14059f // dup v31.4s, v12.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bca // sadalp v10.4s, v30.8h
-	WORD $0x4e14059f // dup v31.4s, v12.s[2]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
-	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bca // sadalp v10.4s, v30.8h
-	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
-	WORD $0xbd40046c // ldr s12, [x3, #4]
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
-	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
-	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
-	WORD $0xbd400c6c // ldr s12, [x3, #12]
-	WORD $0x3dc000ad // ldr q13, [x5, #0]
-	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
-	WORD $0x3d8000ad // str q13, [x5, #0]
-	WORD $0x3dc004ad // ldr q13, [x5, #16]
-	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
-	WORD $0x3d8004ad // str q13, [x5, #16]
-	ADD $64, R3
-	ADD $1088, R5
-	SUBS $1, R15
-	BNE l4
-	WORD $0xfd400040 // ldr d0, [x2, #0]
-	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
-	WORD $0xfd400441 // ldr d1, [x2, #8]
-	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0xbd406822 // ldr s2, [x1, #104]
-	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
-	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
-	WORD $0xbd406c23 // ldr s3, [x1, #108]
-	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
-	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07c6 // ushr v6.16b, v30.16b, #6
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
-	WORD $0x4ea81cc6 // orr v6.16b, v6.16b, v8.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07c7 // ushr v7.16b, v30.16b, #6
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
-	WORD $0x4ea81ce7 // orr v7.16b, v7.16b, v8.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0907c8 // ushr v8.16b, v30.16b, #7
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0b07ca // ushr v10.16b, v30.16b, #5
-	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
-	WORD $0x4eaa1d08 // orr v8.16b, v8.16b, v10.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0907c9 // ushr v9.16b, v30.16b, #7
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0b07ca // ushr v10.16b, v30.16b, #5
-	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
-	WORD $0x4eaa1d29 // orr v9.16b, v9.16b, v10.16b
-	MOVD R9, R3
-	MOVD R10, R5
-	MOVD arguments_rows(R0), R15
-l5:
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x3dc00c6c // ldr q12, [x3, #48]
-	WORD $0x4e04059f // dup v31.4s, v12.s[0]
-	WORD $0x0e3fc01e // smull v30.8h, v0.8b, v31.8b
-	WORD $0x4e3fc01f // smull2 v31.8h, v0.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bca // sadalp v10.4s, v30.8h
-	WORD $0x4e04059f // dup v31.4s, v12.s[0]
-	WORD $0x0e3fc03e // smull v30.8h, v1.8b, v31.8b
-	WORD $0x4e3fc03f // smull2 v31.8h, v1.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
-	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bca // sadalp v10.4s, v30.8h
-	WORD $0x4e0c059f // dup v31.4s, v12.s[1]
-	WORD $0x0e3fc0be // smull v30.8h, v5.8b, v31.8b
-	WORD $0x4e3fc0bf // smull2 v31.8h, v5.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
-	WORD $0x4e14059f // dup v31.4s, v12.s[2]
-	WORD $0x0e3fc0de // smull v30.8h, v6.8b, v31.8b
-	WORD $0x4e3fc0df // smull2 v31.8h, v6.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bca // sadalp v10.4s, v30.8h
-	WORD $0x4e14059f // dup v31.4s, v12.s[2]
-	WORD $0x0e3fc0fe // smull v30.8h, v7.8b, v31.8b
-	WORD $0x4e3fc0ff // smull2 v31.8h, v7.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
-	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
-	WORD $0x0e3fc11e // smull v30.8h, v8.8b, v31.8b
-	WORD $0x4e3fc11f // smull2 v31.8h, v8.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bca // sadalp v10.4s, v30.8h
-	WORD $0x4e1c059f // dup v31.4s, v12.s[3]
-	WORD $0x0e3fc13e // smull v30.8h, v9.8b, v31.8b
-	WORD $0x4e3fc13f // smull2 v31.8h, v9.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcb // sadalp v11.4s, v30.8h
-	WORD $0xbd40086c // ldr s12, [x3, #8]
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
-	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
-	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
-	WORD $0xbd400c6c // ldr s12, [x3, #12]
-	WORD $0x3dc000ad // ldr q13, [x5, #0]
-	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
-	WORD $0x3d8000ad // str q13, [x5, #0]
-	WORD $0x3dc004ad // ldr q13, [x5, #16]
-	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
-	WORD $0x3d8004ad // str q13, [x5, #16]
-	ADD $64, R3
-	ADD $1088, R5
-	SUBS $1, R15
-	BNE l5
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $112, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·toFloats8By16NEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $255, R11
@@ -9832,206 +8398,6 @@ l2:
 	WORD $0x3d804ca7 // str q7, [x5, #304]
 	ADD $320, R5
 	ADD $144, R1
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream4By32KMinimaNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $32, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd408024 // ldr s4, [x1, #128]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd408425 // ldr s5, [x1, #132]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400842 // ldr d2, [x2, #16]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400c43 // ldr d3, [x2, #24]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd408826 // ldr s6, [x1, #136]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd408c27 // ldr s7, [x1, #140]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400062 // ldr s2, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $144, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
 	SUBS $1, R13
 	BNE l2
 	SUBS $1, R12
@@ -10399,246 +8765,6 @@ l2:
 	WORD $0x3d804ca7 // str q7, [x5, #304]
 	ADD $320, R5
 	ADD $176, R1
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream5By32KMinimaNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $522133279, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $404232216, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD $235802126, R11
-	WORD $0x4e040d7b // dup v27.4s, w11
-	MOVD $269488144, R11
-	WORD $0x4e040d7a // dup v26.4s, w11
-	MOVD $471604252, R11
-	WORD $0x4e040d79 // dup v25.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $32, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0b07c3 // ushr v3.16b, v30.16b, #5
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0b07c4 // ushr v4.16b, v30.16b, #5
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd40a024 // ldr s4, [x1, #160]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd40a425 // ldr s5, [x1, #164]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400842 // ldr d2, [x2, #16]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400c43 // ldr d3, [x2, #24]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd40a826 // ldr s6, [x1, #168]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd40ac27 // ldr s7, [x1, #172]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400062 // ldr s2, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $176, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
 	SUBS $1, R13
 	BNE l2
 	SUBS $1, R12
@@ -11042,261 +9168,6 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·stream6By16KNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $1061109567, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3254779904, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD $202116108, R11
-	WORD $0x4e040d7b // dup v27.4s, w11
-	MOVD $808464432, R11
-	WORD $0x4e040d7a // dup v26.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $16, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd40c024 // ldr s4, [x1, #192]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd40c425 // ldr s5, [x1, #196]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xbd400462 // ldr s2, [x3, #4]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd40c824 // ldr s4, [x1, #200]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd40cc25 // ldr s5, [x1, #204]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xbd400862 // ldr s2, [x3, #8]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $208, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows6By16KNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $1061109567, R11
@@ -11674,190 +9545,6 @@ l1:
 	BNE l1
 	RET
 
-TEXT ·stream4By32NonlinearNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $-654466911485192063, R11
-	WORD $0x4e081d7d // ins v29.d[0], x11
-	MOVD $8167635493787864321, R11
-	WORD $0x4e181d7d // ins v29.d[1], x11
-	MOVD $252645135, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400022 // ldr d2, [x1, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $144, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows4By32NonlinearNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $-654466911485192063, R11
@@ -12171,209 +9858,6 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·stream4By32KNonlinearNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $-654466911485192063, R11
-	WORD $0x4e081d7d // ins v29.d[0], x11
-	MOVD $8167635493787864321, R11
-	WORD $0x4e181d7d // ins v29.d[1], x11
-	MOVD $252645135, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $16, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd408024 // ldr s4, [x1, #128]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd408425 // ldr s5, [x1, #132]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $136, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows4By32KNonlinearNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $-654466911485192063, R11
@@ -12669,191 +10153,6 @@ l1:
 	WORD $0x3d804ca3 // str q3, [x5, #304]
 	ADD $320, R5
 	ADD $192, R1
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream4By16UniformNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3238002688, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00022 // ldr q2, [x1, #0]
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0xbd400464 // ldr s4, [x3, #4]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00822 // ldr q2, [x1, #32]
-	WORD $0x3dc00c23 // ldr q3, [x1, #48]
-	WORD $0xbd400864 // ldr s4, [x3, #8]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $192, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
 	SUBS $1, R12
 	BNE l1
 	RET
@@ -13159,200 +10458,6 @@ l1:
 	BNE l1
 	RET
 
-TEXT ·stream4By16UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3238002688, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00022 // ldr q2, [x1, #0]
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x3dc00824 // ldr q4, [x1, #32]
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	WORD $0xbd400466 // ldr s6, [x3, #4]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f861380 // fmla v0.4s, v28.4s, v6.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f861381 // fmla v1.4s, v28.4s, v6.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0303e // ldr q30, [x1, #192]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0343e // ldr q30, [x1, #208]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0303e // ldr q30, [x1, #192]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0343e // ldr q30, [x1, #208]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0383e // ldr q30, [x1, #224]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc03c3e // ldr q30, [x1, #240]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0383e // ldr q30, [x1, #224]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc03c3e // ldr q30, [x1, #240]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01022 // ldr q2, [x1, #64]
-	WORD $0x3dc01423 // ldr q3, [x1, #80]
-	WORD $0x3dc01824 // ldr q4, [x1, #96]
-	WORD $0x3dc01c25 // ldr q5, [x1, #112]
-	WORD $0xbd400866 // ldr s6, [x3, #8]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f861380 // fmla v0.4s, v28.4s, v6.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f861381 // fmla v1.4s, v28.4s, v6.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $256, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows4By16UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R11
@@ -13654,181 +10759,6 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·stream4By32UniformNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3238002688, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $32, R7
-	MOVD arguments_chunks(R0), R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00042 // ldr q2, [x2, #0]
-	WORD $0x3dc00443 // ldr q3, [x2, #16]
-	WORD $0xbd400064 // ldr s4, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $128, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows4By32UniformNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R11
@@ -14111,185 +11041,6 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·stream4By32UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3238002688, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $64, R7
-	MOVD arguments_chunks(R0), R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00042 // ldr q2, [x2, #0]
-	WORD $0x3dc00443 // ldr q3, [x2, #16]
-	WORD $0x3dc00844 // ldr q4, [x2, #32]
-	WORD $0x3dc00c45 // ldr q5, [x2, #48]
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f861380 // fmla v0.4s, v28.4s, v6.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f861381 // fmla v1.4s, v28.4s, v6.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $128, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows4By32UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R11
@@ -14543,185 +11294,6 @@ l1:
 	WORD $0x3d804ca3 // str q3, [x5, #304]
 	ADD $320, R5
 	ADD $320, R1
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream8By16UniformNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $2155905152, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
-	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc01023 // ldr q3, [x1, #64]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01424 // ldr q4, [x1, #80]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01823 // ldr q3, [x1, #96]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01c24 // ldr q4, [x1, #112]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc02023 // ldr q3, [x1, #128]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02424 // ldr q4, [x1, #144]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc02823 // ldr q3, [x1, #160]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02c24 // ldr q4, [x1, #176]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00022 // ldr q2, [x1, #0]
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc03023 // ldr q3, [x1, #192]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03424 // ldr q4, [x1, #208]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc03823 // ldr q3, [x1, #224]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03c24 // ldr q4, [x1, #240]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc04023 // ldr q3, [x1, #256]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc04424 // ldr q4, [x1, #272]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc04823 // ldr q3, [x1, #288]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc04c24 // ldr q4, [x1, #304]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00822 // ldr q2, [x1, #32]
-	WORD $0x3dc00c23 // ldr q3, [x1, #48]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $320, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
 	SUBS $1, R12
 	BNE l1
 	RET
@@ -14999,196 +11571,6 @@ l1:
 	WORD $0x3d805ca3 // str q3, [x5, #368]
 	ADD $384, R5
 	ADD $384, R1
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream8By16UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $2155905152, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
-	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
-	WORD $0xf980a060 // prfm pldl1keep, [x3, #320]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc02023 // ldr q3, [x1, #128]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02424 // ldr q4, [x1, #144]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc02823 // ldr q3, [x1, #160]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02c24 // ldr q4, [x1, #176]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc03023 // ldr q3, [x1, #192]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03424 // ldr q4, [x1, #208]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc03823 // ldr q3, [x1, #224]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03c24 // ldr q4, [x1, #240]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00022 // ldr q2, [x1, #0]
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x3dc00824 // ldr q4, [x1, #32]
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	WORD $0xbd400466 // ldr s6, [x3, #4]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc04023 // ldr q3, [x1, #256]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc04424 // ldr q4, [x1, #272]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc04823 // ldr q3, [x1, #288]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc04c24 // ldr q4, [x1, #304]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc05023 // ldr q3, [x1, #320]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc05424 // ldr q4, [x1, #336]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc05823 // ldr q3, [x1, #352]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc05c24 // ldr q4, [x1, #368]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01022 // ldr q2, [x1, #64]
-	WORD $0x3dc01423 // ldr q3, [x1, #80]
-	WORD $0x3dc01824 // ldr q4, [x1, #96]
-	WORD $0x3dc01c25 // ldr q5, [x1, #112]
-	WORD $0xbd400866 // ldr s6, [x3, #8]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $384, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
 	SUBS $1, R12
 	BNE l1
 	RET
@@ -15472,178 +11854,6 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·stream8By32UniformNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $2155905152, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $32, R7
-	MOVD arguments_chunks(R0), R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc00023 // ldr q3, [x1, #0]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00424 // ldr q4, [x1, #16]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00823 // ldr q3, [x1, #32]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00c24 // ldr q4, [x1, #48]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01023 // ldr q3, [x1, #64]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01424 // ldr q4, [x1, #80]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01823 // ldr q3, [x1, #96]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01c24 // ldr q4, [x1, #112]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc02023 // ldr q3, [x1, #128]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02424 // ldr q4, [x1, #144]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc02823 // ldr q3, [x1, #160]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02c24 // ldr q4, [x1, #176]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc03023 // ldr q3, [x1, #192]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03424 // ldr q4, [x1, #208]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc03823 // ldr q3, [x1, #224]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03c24 // ldr q4, [x1, #240]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00042 // ldr q2, [x2, #0]
-	WORD $0x3dc00443 // ldr q3, [x2, #16]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $256, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows8By32UniformNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $2155905152, R11
@@ -15905,183 +12115,6 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·stream8By32UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $2155905152, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $64, R7
-	MOVD arguments_chunks(R0), R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc00023 // ldr q3, [x1, #0]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00424 // ldr q4, [x1, #16]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00823 // ldr q3, [x1, #32]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00c24 // ldr q4, [x1, #48]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01023 // ldr q3, [x1, #64]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01424 // ldr q4, [x1, #80]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc01823 // ldr q3, [x1, #96]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01c24 // ldr q4, [x1, #112]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc02023 // ldr q3, [x1, #128]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02424 // ldr q4, [x1, #144]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e04045f // dup v31.4s, v2.s[0]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc02823 // ldr q3, [x1, #160]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02c24 // ldr q4, [x1, #176]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e0c045f // dup v31.4s, v2.s[1]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc03023 // ldr q3, [x1, #192]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03424 // ldr q4, [x1, #208]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e14045f // dup v31.4s, v2.s[2]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc03823 // ldr q3, [x1, #224]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03c24 // ldr q4, [x1, #240]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc07e // smull v30.8h, v3.8b, v31.8b
-	WORD $0x4e3fc07f // smull2 v31.8h, v3.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc0 // sadalp v0.4s, v30.8h
-	WORD $0x4e1c045f // dup v31.4s, v2.s[3]
-	WORD $0x0e3fc09e // smull v30.8h, v4.8b, v31.8b
-	WORD $0x4e3fc09f // smull2 v31.8h, v4.16b, v31.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bc1 // sadalp v1.4s, v30.8h
-	WORD $0x3dc00042 // ldr q2, [x2, #0]
-	WORD $0x3dc00443 // ldr q3, [x2, #16]
-	WORD $0x3dc00844 // ldr q4, [x2, #32]
-	WORD $0x3dc00c45 // ldr q5, [x2, #48]
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $256, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows8By32UniformMinimaNEON(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $2155905152, R11
@@ -16261,6 +12294,117 @@ l4:
 	ADD R27, R9, R9
 	SUBS $1, R13
 	BNE l2
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows4By32SDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $252645135, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $3238002688, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD arguments_streams(R0), R13
+l2:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
+	WORD $0xfd400020 // ldr d0, [x1, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400421 // ldr d1, [x1, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x4e3e1fab // and v11.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
+	WORD $0x3dc0183e // ldr q30, [x1, #96]
+	WORD $0x6f0c07cd // ushr v13.16b, v30.16b, #4
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fae // and v14.16b, v29.16b, v30.16b
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x4e3e1faf // and v15.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x3dc0203e // ldr q30, [x1, #128]
+	WORD $0x6f0c07d1 // ushr v17.16b, v30.16b, #4
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R14
+l3:
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x3dc00874 // ldr q20, [x3, #32]
+	WORD $0x4f94e052 // sdot v18.4s, v2.16b, v20.4b[0]
+	WORD $0x4f94e073 // sdot v19.4s, v3.16b, v20.4b[0]
+	WORD $0x4fb4e092 // sdot v18.4s, v4.16b, v20.4b[1]
+	WORD $0x4fb4e0b3 // sdot v19.4s, v5.16b, v20.4b[1]
+	WORD $0x4f94e8d2 // sdot v18.4s, v6.16b, v20.4b[2]
+	WORD $0x4f94e8f3 // sdot v19.4s, v7.16b, v20.4b[2]
+	WORD $0x4fb4e912 // sdot v18.4s, v8.16b, v20.4b[3]
+	WORD $0x4fb4e933 // sdot v19.4s, v9.16b, v20.4b[3]
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x4f94e152 // sdot v18.4s, v10.16b, v20.4b[0]
+	WORD $0x4f94e173 // sdot v19.4s, v11.16b, v20.4b[0]
+	WORD $0x4fb4e192 // sdot v18.4s, v12.16b, v20.4b[1]
+	WORD $0x4fb4e1b3 // sdot v19.4s, v13.16b, v20.4b[1]
+	WORD $0x4f94e9d2 // sdot v18.4s, v14.16b, v20.4b[2]
+	WORD $0x4f94e9f3 // sdot v19.4s, v15.16b, v20.4b[2]
+	WORD $0x4fb4ea12 // sdot v18.4s, v16.16b, v20.4b[3]
+	WORD $0x4fb4ea33 // sdot v19.4s, v17.16b, v20.4b[3]
+	WORD $0xbd400074 // ldr s20, [x3, #0]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f941392 // fmla v18.4s, v28.4s, v20.s[0]
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f941393 // fmla v19.4s, v28.4s, v20.s[0]
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0xbd400c74 // ldr s20, [x3, #12]
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
+	WORD $0x3d8000b5 // str q21, [x5, #0]
+	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
+	WORD $0x3d8004b5 // str q21, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R14
+	BNE l3
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R13
+	BNE l2
+	ADD $144, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
 	SUBS $1, R12
 	BNE l1
 	RET
@@ -16569,117 +12713,10 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·stream4By32SDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·streamRows4By32MinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R11
 	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3238002688, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400022 // ldr d2, [x1, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd400064 // ldr s4, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $144, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·streamRows4By32SDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3238002688, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
 	MOVD arguments_w(R0), R7
 	MOVD arguments_a(R0), R9
 	MOVD arguments_blocks(R0), R12
@@ -16698,76 +12735,80 @@ l2:
 	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
 	WORD $0xfd400421 // ldr d1, [x1, #8]
 	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
+	WORD $0xfd400822 // ldr d2, [x1, #16]
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0xfd400c23 // ldr d3, [x1, #24]
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
+	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
 	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
 	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1faa // and v10.16b, v29.16b, v30.16b
+	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fab // and v11.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
+	WORD $0x4e3e1fac // and v12.16b, v29.16b, v30.16b
+	WORD $0x3dc01c3e // ldr q30, [x1, #112]
+	WORD $0x4e3e1fad // and v13.16b, v29.16b, v30.16b
 	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07cd // ushr v13.16b, v30.16b, #4
+	WORD $0x6f0c07ce // ushr v14.16b, v30.16b, #4
 	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fae // and v14.16b, v29.16b, v30.16b
+	WORD $0x6f0c07cf // ushr v15.16b, v30.16b, #4
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1faf // and v15.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x4e3e1fb0 // and v16.16b, v29.16b, v30.16b
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x4e3e1fb1 // and v17.16b, v29.16b, v30.16b
 	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07d1 // ushr v17.16b, v30.16b, #4
+	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
+	WORD $0x3dc0243e // ldr q30, [x1, #144]
+	WORD $0x6f0c07d3 // ushr v19.16b, v30.16b, #4
 	MOVD R9, R3
 	MOVD R10, R5
 	MOVD arguments_rows(R0), R14
 l3:
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x3dc00874 // ldr q20, [x3, #32]
-	WORD $0x4f94e052 // sdot v18.4s, v2.16b, v20.4b[0]
-	WORD $0x4f94e073 // sdot v19.4s, v3.16b, v20.4b[0]
-	WORD $0x4fb4e092 // sdot v18.4s, v4.16b, v20.4b[1]
-	WORD $0x4fb4e0b3 // sdot v19.4s, v5.16b, v20.4b[1]
-	WORD $0x4f94e8d2 // sdot v18.4s, v6.16b, v20.4b[2]
-	WORD $0x4f94e8f3 // sdot v19.4s, v7.16b, v20.4b[2]
-	WORD $0x4fb4e912 // sdot v18.4s, v8.16b, v20.4b[3]
-	WORD $0x4fb4e933 // sdot v19.4s, v9.16b, v20.4b[3]
-	WORD $0x3dc00c74 // ldr q20, [x3, #48]
-	WORD $0x4f94e152 // sdot v18.4s, v10.16b, v20.4b[0]
-	WORD $0x4f94e173 // sdot v19.4s, v11.16b, v20.4b[0]
-	WORD $0x4fb4e192 // sdot v18.4s, v12.16b, v20.4b[1]
-	WORD $0x4fb4e1b3 // sdot v19.4s, v13.16b, v20.4b[1]
-	WORD $0x4f94e9d2 // sdot v18.4s, v14.16b, v20.4b[2]
-	WORD $0x4f94e9f3 // sdot v19.4s, v15.16b, v20.4b[2]
-	WORD $0x4fb4ea12 // sdot v18.4s, v16.16b, v20.4b[3]
-	WORD $0x4fb4ea33 // sdot v19.4s, v17.16b, v20.4b[3]
-	WORD $0xbd400074 // ldr s20, [x3, #0]
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4f941392 // fmla v18.4s, v28.4s, v20.s[0]
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4f941393 // fmla v19.4s, v28.4s, v20.s[0]
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0xbd400c74 // ldr s20, [x3, #12]
-	WORD $0x3dc000b5 // ldr q21, [x5, #0]
-	WORD $0x4f941255 // fmla v21.4s, v18.4s, v20.s[0]
-	WORD $0x3d8000b5 // str q21, [x5, #0]
-	WORD $0x3dc004b5 // ldr q21, [x5, #16]
-	WORD $0x4f941275 // fmla v21.4s, v19.4s, v20.s[0]
-	WORD $0x3d8004b5 // str q21, [x5, #16]
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x3dc00876 // ldr q22, [x3, #32]
+	WORD $0x4f96e094 // sdot v20.4s, v4.16b, v22.4b[0]
+	WORD $0x4f96e0b5 // sdot v21.4s, v5.16b, v22.4b[0]
+	WORD $0x4fb6e0d4 // sdot v20.4s, v6.16b, v22.4b[1]
+	WORD $0x4fb6e0f5 // sdot v21.4s, v7.16b, v22.4b[1]
+	WORD $0x4f96e914 // sdot v20.4s, v8.16b, v22.4b[2]
+	WORD $0x4f96e935 // sdot v21.4s, v9.16b, v22.4b[2]
+	WORD $0x4fb6e954 // sdot v20.4s, v10.16b, v22.4b[3]
+	WORD $0x4fb6e975 // sdot v21.4s, v11.16b, v22.4b[3]
+	WORD $0x3dc00c76 // ldr q22, [x3, #48]
+	WORD $0x4f96e194 // sdot v20.4s, v12.16b, v22.4b[0]
+	WORD $0x4f96e1b5 // sdot v21.4s, v13.16b, v22.4b[0]
+	WORD $0x4fb6e1d4 // sdot v20.4s, v14.16b, v22.4b[1]
+	WORD $0x4fb6e1f5 // sdot v21.4s, v15.16b, v22.4b[1]
+	WORD $0x4f96ea14 // sdot v20.4s, v16.16b, v22.4b[2]
+	WORD $0x4f96ea35 // sdot v21.4s, v17.16b, v22.4b[2]
+	WORD $0x4fb6ea54 // sdot v20.4s, v18.16b, v22.4b[3]
+	WORD $0x4fb6ea75 // sdot v21.4s, v19.16b, v22.4b[3]
+	WORD $0xbd400076 // ldr s22, [x3, #0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f961054 // fmla v20.4s, v2.4s, v22.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f961075 // fmla v21.4s, v3.4s, v22.s[0]
+	WORD $0xbd400c76 // ldr s22, [x3, #12]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
+	WORD $0x3d8000b7 // str q23, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
+	WORD $0x3d8004b7 // str q23, [x5, #16]
 	ADD $64, R3
 	ADD $1088, R5
 	SUBS $1, R14
@@ -16778,7 +12819,7 @@ l3:
 	ADD R27, R10, R10
 	SUBS $1, R13
 	BNE l2
-	ADD $144, R7
+	ADD $160, R7
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R9, R9
 	SUBS $1, R12
@@ -17111,371 +13152,6 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·stream4By32MinimaSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400022 // ldr d2, [x1, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400824 // ldr d4, [x1, #16]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400c25 // ldr d5, [x1, #24]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $160, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·streamRows4By32MinimaSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xfd400020 // ldr d0, [x1, #0]
-	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
-	WORD $0xfd400421 // ldr d1, [x1, #8]
-	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0xfd400822 // ldr d2, [x1, #16]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400c23 // ldr d3, [x1, #24]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa5 // and v5.16b, v29.16b, v30.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c7 // ushr v7.16b, v30.16b, #4
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa8 // and v8.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa9 // and v9.16b, v29.16b, v30.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07cb // ushr v11.16b, v30.16b, #4
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fac // and v12.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fad // and v13.16b, v29.16b, v30.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07ce // ushr v14.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07cf // ushr v15.16b, v30.16b, #4
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fb0 // and v16.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fb1 // and v17.16b, v29.16b, v30.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07d3 // ushr v19.16b, v30.16b, #4
-	MOVD R9, R3
-	MOVD R10, R5
-	MOVD arguments_rows(R0), R14
-l3:
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x3dc00876 // ldr q22, [x3, #32]
-	WORD $0x4f96e094 // sdot v20.4s, v4.16b, v22.4b[0]
-	WORD $0x4f96e0b5 // sdot v21.4s, v5.16b, v22.4b[0]
-	WORD $0x4fb6e0d4 // sdot v20.4s, v6.16b, v22.4b[1]
-	WORD $0x4fb6e0f5 // sdot v21.4s, v7.16b, v22.4b[1]
-	WORD $0x4f96e914 // sdot v20.4s, v8.16b, v22.4b[2]
-	WORD $0x4f96e935 // sdot v21.4s, v9.16b, v22.4b[2]
-	WORD $0x4fb6e954 // sdot v20.4s, v10.16b, v22.4b[3]
-	WORD $0x4fb6e975 // sdot v21.4s, v11.16b, v22.4b[3]
-	WORD $0x3dc00c76 // ldr q22, [x3, #48]
-	WORD $0x4f96e194 // sdot v20.4s, v12.16b, v22.4b[0]
-	WORD $0x4f96e1b5 // sdot v21.4s, v13.16b, v22.4b[0]
-	WORD $0x4fb6e1d4 // sdot v20.4s, v14.16b, v22.4b[1]
-	WORD $0x4fb6e1f5 // sdot v21.4s, v15.16b, v22.4b[1]
-	WORD $0x4f96ea14 // sdot v20.4s, v16.16b, v22.4b[2]
-	WORD $0x4f96ea35 // sdot v21.4s, v17.16b, v22.4b[2]
-	WORD $0x4fb6ea54 // sdot v20.4s, v18.16b, v22.4b[3]
-	WORD $0x4fb6ea75 // sdot v21.4s, v19.16b, v22.4b[3]
-	WORD $0xbd400076 // ldr s22, [x3, #0]
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f961054 // fmla v20.4s, v2.4s, v22.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f961075 // fmla v21.4s, v3.4s, v22.s[0]
-	WORD $0xbd400c76 // ldr s22, [x3, #12]
-	WORD $0x3dc000b7 // ldr q23, [x5, #0]
-	WORD $0x4f961297 // fmla v23.4s, v20.4s, v22.s[0]
-	WORD $0x3d8000b7 // str q23, [x5, #0]
-	WORD $0x3dc004b7 // ldr q23, [x5, #16]
-	WORD $0x4f9612b7 // fmla v23.4s, v21.4s, v22.s[0]
-	WORD $0x3d8004b7 // str q23, [x5, #16]
-	ADD $64, R3
-	ADD $1088, R5
-	SUBS $1, R14
-	BNE l3
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $160, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream5By32SDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $522133279, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $404232216, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD $235802126, R11
-	WORD $0x4e040d7b // dup v27.4s, w11
-	MOVD $269488144, R11
-	WORD $0x4e040d7a // dup v26.4s, w11
-	MOVD $471604252, R11
-	WORD $0x4e040d79 // dup v25.4s, w11
-	MOVD $3246391296, R11
-	WORD $0x4e040d78 // dup v24.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0b07c3 // ushr v3.16b, v30.16b, #5
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0b07c4 // ushr v4.16b, v30.16b, #5
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400022 // ldr d2, [x1, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd400064 // ldr s4, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841300 // fmla v0.4s, v24.4s, v4.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841301 // fmla v1.4s, v24.4s, v4.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $176, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows5By32SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $522133279, R11
@@ -17621,153 +13297,6 @@ l3:
 	SUBS $1, R13
 	BNE l2
 	ADD $176, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream5By32MinimaSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $522133279, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $404232216, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD $235802126, R11
-	WORD $0x4e040d7b // dup v27.4s, w11
-	MOVD $269488144, R11
-	WORD $0x4e040d7a // dup v26.4s, w11
-	MOVD $471604252, R11
-	WORD $0x4e040d79 // dup v25.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0b07c3 // ushr v3.16b, v30.16b, #5
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0b07c4 // ushr v4.16b, v30.16b, #5
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400022 // ldr d2, [x1, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xfd400824 // ldr d4, [x1, #16]
-	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
-	WORD $0xfd400c25 // ldr d5, [x1, #24]
-	WORD $0x0e2178a5 // fcvtl v5.4s, v5.4h
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $192, R7
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R9, R9
 	SUBS $1, R12
@@ -17927,108 +13456,6 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·stream8By32SDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $2155905152, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
-	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00824 // ldr q4, [x1, #32]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc00c23 // ldr q3, [x1, #48]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01024 // ldr q4, [x1, #64]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc01423 // ldr q3, [x1, #80]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01824 // ldr q4, [x1, #96]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc01c23 // ldr q3, [x1, #112]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02024 // ldr q4, [x1, #128]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc02423 // ldr q3, [x1, #144]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02824 // ldr q4, [x1, #160]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc02c23 // ldr q3, [x1, #176]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03024 // ldr q4, [x1, #192]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc03423 // ldr q3, [x1, #208]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03824 // ldr q4, [x1, #224]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc03c23 // ldr q3, [x1, #240]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc04024 // ldr q4, [x1, #256]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400022 // ldr d2, [x1, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $272, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows8By32SDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $2155905152, R11
@@ -18133,6 +13560,221 @@ l3:
 	ADD $272, R7
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R9, R9
+	SUBS $1, R12
+	BNE l1
+	RET
+
+TEXT ·streamRows2By16KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
+	MOVD $x+0(FP), R0
+	MOVD $15, R11
+	WORD $0x4e040d7d // dup v29.4s, w11
+	MOVD $50529027, R11
+	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD arguments_w(R0), R7
+	MOVD arguments_a(R0), R9
+	MOVD arguments_blocks(R0), R12
+l1:
+	MOVD R7, R8
+	ADD $32, R7
+	MOVD $8, R13
+l2:
+	MOVD arguments_out(R0), R10
+	MOVD R7, R1
+	MOVD R8, R2
+	MOVD arguments_streams(R0), R14
+l3:
+	MOVD R1, R3
+	MOVD arguments_aheadStep(R0), R27
+	ADD R27, R3, R3
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404022 // ldr s2, [x1, #64]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e3d1c42 // and v2.16b, v2.16b, v29.16b
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd404423 // ldr s3, [x1, #68]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0xfd400840 // ldr d0, [x2, #16]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400c41 // ldr d1, [x2, #24]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404024 // ldr s4, [x1, #64]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x6f3c0484 // ushr v4.4s, v4.4s, #4
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0xbd404425 // ldr s5, [x1, #68]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1f80 // and v0.16b, v28.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1f81 // and v1.16b, v28.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0e07c6 // ushr v6.16b, v30.16b, #2
+	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
+	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0a07cb // ushr v11.16b, v30.16b, #6
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l4:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc0086e // ldr q14, [x3, #32]
+	WORD $0x4f8ee00c // sdot v12.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee02d // sdot v13.4s, v1.16b, v14.4b[0]
+	WORD $0x4faee0cc // sdot v12.4s, v6.16b, v14.4b[1]
+	WORD $0x4faee0ed // sdot v13.4s, v7.16b, v14.4b[1]
+	WORD $0x4f8ee90c // sdot v12.4s, v8.16b, v14.4b[2]
+	WORD $0x4f8ee92d // sdot v13.4s, v9.16b, v14.4b[2]
+	WORD $0x4faee94c // sdot v12.4s, v10.16b, v14.4b[3]
+	WORD $0x4faee96d // sdot v13.4s, v11.16b, v14.4b[3]
+	WORD $0xbd40046e // ldr s14, [x3, #4]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e22dd8c // fmul v12.4s, v12.4s, v2.4s
+	WORD $0x4f8e108c // fmla v12.4s, v4.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x6e23ddad // fmul v13.4s, v13.4s, v3.4s
+	WORD $0x4f8e10ad // fmla v13.4s, v5.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l4
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400441 // ldr d1, [x2, #8]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404822 // ldr s2, [x1, #72]
+	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
+	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
+	WORD $0x4e3d1c42 // and v2.16b, v2.16b, v29.16b
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0xbd404c23 // ldr s3, [x1, #76]
+	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
+	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
+	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0xfd400840 // ldr d0, [x2, #16]
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0xfd400c41 // ldr d1, [x2, #24]
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	WORD $0xbd404824 // ldr s4, [x1, #72]
+	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
+	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
+	WORD $0x6f3c0484 // ushr v4.4s, v4.4s, #4
+	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0xbd404c25 // ldr s5, [x1, #76]
+	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
+	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1f80 // and v0.16b, v28.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1f81 // and v1.16b, v28.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0e07c6 // ushr v6.16b, v30.16b, #2
+	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
+	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
+	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0a07cb // ushr v11.16b, v30.16b, #6
+	MOVD R9, R3
+	MOVD R10, R5
+	MOVD arguments_rows(R0), R15
+l5:
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x3dc00c6e // ldr q14, [x3, #48]
+	WORD $0x4f8ee00c // sdot v12.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee02d // sdot v13.4s, v1.16b, v14.4b[0]
+	WORD $0x4faee0cc // sdot v12.4s, v6.16b, v14.4b[1]
+	WORD $0x4faee0ed // sdot v13.4s, v7.16b, v14.4b[1]
+	WORD $0x4f8ee90c // sdot v12.4s, v8.16b, v14.4b[2]
+	WORD $0x4f8ee92d // sdot v13.4s, v9.16b, v14.4b[2]
+	WORD $0x4faee94c // sdot v12.4s, v10.16b, v14.4b[3]
+	WORD $0x4faee96d // sdot v13.4s, v11.16b, v14.4b[3]
+	WORD $0xbd40086e // ldr s14, [x3, #8]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x6e22dd8c // fmul v12.4s, v12.4s, v2.4s
+	WORD $0x4f8e108c // fmla v12.4s, v4.4s, v14.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x6e23ddad // fmul v13.4s, v13.4s, v3.4s
+	WORD $0x4f8e10ad // fmla v13.4s, v5.4s, v14.s[0]
+	WORD $0xbd400c6e // ldr s14, [x3, #12]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
+	WORD $0x3d8000af // str q15, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
+	WORD $0x3d8004af // str q15, [x5, #16]
+	ADD $64, R3
+	ADD $1088, R5
+	SUBS $1, R15
+	BNE l5
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R1, R1
+	MOVD arguments_wStep(R0), R27
+	ADD R27, R2, R2
+	MOVD arguments_outStep(R0), R27
+	ADD R27, R10, R10
+	SUBS $1, R14
+	BNE l3
+	ADD $80, R7
+	MOVD arguments_aStep(R0), R27
+	ADD R27, R9, R9
+	SUBS $1, R13
+	BNE l2
 	SUBS $1, R12
 	BNE l1
 	RET
@@ -18543,219 +14185,22 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·stream2By16KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
+TEXT ·streamRows3By16KSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
-	MOVD $50529027, R11
+	MOVD $117901063, R11
 	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $15, R11
+	MOVD $3229614080, R11
 	WORD $0x4e040d7c // dup v28.4s, w11
+	MOVD $67372036, R11
+	WORD $0x4e040d7b // dup v27.4s, w11
+	MOVD $101058054, R11
+	WORD $0x4e040d7a // dup v26.4s, w11
 	MOVD arguments_w(R0), R7
 	MOVD arguments_a(R0), R9
 	MOVD arguments_blocks(R0), R12
 l1:
 	MOVD R7, R8
-	ADD $32, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0e07c3 // ushr v3.16b, v30.16b, #2
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0e07c4 // ushr v4.16b, v30.16b, #2
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd404024 // ldr s4, [x1, #64]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e3c1c84 // and v4.16b, v4.16b, v28.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd404425 // ldr s5, [x1, #68]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400842 // ldr d2, [x2, #16]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400c43 // ldr d3, [x2, #24]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd404026 // ldr s6, [x1, #64]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
-	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd404427 // ldr s7, [x1, #68]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400462 // ldr s2, [x3, #4]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0e07c3 // ushr v3.16b, v30.16b, #2
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0e07c4 // ushr v4.16b, v30.16b, #2
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd404824 // ldr s4, [x1, #72]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e3c1c84 // and v4.16b, v4.16b, v28.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd404c25 // ldr s5, [x1, #76]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400842 // ldr d2, [x2, #16]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400c43 // ldr d3, [x2, #24]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd404826 // ldr s6, [x1, #72]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
-	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd404c27 // ldr s7, [x1, #76]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400862 // ldr s2, [x3, #8]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $80, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·streamRows2By16KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $15, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $50529027, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $32, R7
+	ADD $16, R7
 	MOVD $8, R13
 l2:
 	MOVD arguments_out(R0), R10
@@ -18772,85 +14217,65 @@ l3:
 	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
 	WORD $0xfd400441 // ldr d1, [x2, #8]
 	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0xbd404022 // ldr s2, [x1, #64]
+	WORD $0xbd406022 // ldr s2, [x1, #96]
 	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
 	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
-	WORD $0x4e3d1c42 // and v2.16b, v2.16b, v29.16b
 	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
-	WORD $0xbd404423 // ldr s3, [x1, #68]
+	WORD $0xbd406423 // ldr s3, [x1, #100]
 	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
 	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
 	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
-	WORD $0xfd400840 // ldr d0, [x2, #16]
-	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
-	WORD $0xfd400c41 // ldr d1, [x2, #24]
-	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0xbd404024 // ldr s4, [x1, #64]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x6f3c0484 // ushr v4.4s, v4.4s, #4
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
 	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0xbd404425 // ldr s5, [x1, #68]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
 	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1f80 // and v0.16b, v28.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1f81 // and v1.16b, v28.16b, v30.16b
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0e07c6 // ushr v6.16b, v30.16b, #2
-	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07cb // ushr v11.16b, v30.16b, #6
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
+	WORD $0x3dc0083e // ldr q30, [x1, #32]
+	WORD $0x6f0d07c8 // ushr v8.16b, v30.16b, #3
+	WORD $0x4e3d1d08 // and v8.16b, v8.16b, v29.16b
+	WORD $0x3dc00c3e // ldr q30, [x1, #48]
+	WORD $0x6f0d07c9 // ushr v9.16b, v30.16b, #3
+	WORD $0x4e3d1d29 // and v9.16b, v9.16b, v29.16b
 	MOVD R9, R3
 	MOVD R10, R5
 	MOVD arguments_rows(R0), R15
 l4:
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x3dc0086e // ldr q14, [x3, #32]
-	WORD $0x4f8ee00c // sdot v12.4s, v0.16b, v14.4b[0]
-	WORD $0x4f8ee02d // sdot v13.4s, v1.16b, v14.4b[0]
-	WORD $0x4faee0cc // sdot v12.4s, v6.16b, v14.4b[1]
-	WORD $0x4faee0ed // sdot v13.4s, v7.16b, v14.4b[1]
-	WORD $0x4f8ee90c // sdot v12.4s, v8.16b, v14.4b[2]
-	WORD $0x4f8ee92d // sdot v13.4s, v9.16b, v14.4b[2]
-	WORD $0x4faee94c // sdot v12.4s, v10.16b, v14.4b[3]
-	WORD $0x4faee96d // sdot v13.4s, v11.16b, v14.4b[3]
-	WORD $0xbd40046e // ldr s14, [x3, #4]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x6e22dd8c // fmul v12.4s, v12.4s, v2.4s
-	WORD $0x4f8e108c // fmla v12.4s, v4.4s, v14.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e23ddad // fmul v13.4s, v13.4s, v3.4s
-	WORD $0x4f8e10ad // fmla v13.4s, v5.4s, v14.s[0]
-	WORD $0xbd400c6e // ldr s14, [x3, #12]
-	WORD $0x3dc000af // ldr q15, [x5, #0]
-	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
-	WORD $0x3d8000af // str q15, [x5, #0]
-	WORD $0x3dc004af // ldr q15, [x5, #16]
-	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
-	WORD $0x3d8004af // str q15, [x5, #16]
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc0086c // ldr q12, [x3, #32]
+	WORD $0x4f8ce00a // sdot v10.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce02b // sdot v11.4s, v1.16b, v12.4b[0]
+	WORD $0x4face08a // sdot v10.4s, v4.16b, v12.4b[1]
+	WORD $0x4face0ab // sdot v11.4s, v5.16b, v12.4b[1]
+	WORD $0x4f8ce8ca // sdot v10.4s, v6.16b, v12.4b[2]
+	WORD $0x4f8ce8eb // sdot v11.4s, v7.16b, v12.4b[2]
+	WORD $0x4face90a // sdot v10.4s, v8.16b, v12.4b[3]
+	WORD $0x4face92b // sdot v11.4s, v9.16b, v12.4b[3]
+	WORD $0xbd40046c // ldr s12, [x3, #4]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
 	ADD $64, R3
 	ADD $1088, R5
 	SUBS $1, R15
@@ -18859,85 +14284,79 @@ l4:
 	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
 	WORD $0xfd400441 // ldr d1, [x2, #8]
 	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0xbd404822 // ldr s2, [x1, #72]
+	WORD $0xbd406822 // ldr s2, [x1, #104]
 	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
 	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
-	WORD $0x4e3d1c42 // and v2.16b, v2.16b, v29.16b
 	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
-	WORD $0xbd404c23 // ldr s3, [x1, #76]
+	WORD $0xbd406c23 // ldr s3, [x1, #108]
 	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
 	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
 	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
-	WORD $0xfd400840 // ldr d0, [x2, #16]
-	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
-	WORD $0xfd400c41 // ldr d1, [x2, #24]
-	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0xbd404824 // ldr s4, [x1, #72]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x6f3c0484 // ushr v4.4s, v4.4s, #4
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
 	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	WORD $0xbd404c25 // ldr s5, [x1, #76]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
 	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1f80 // and v0.16b, v28.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1f81 // and v1.16b, v28.16b, v30.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0e07c6 // ushr v6.16b, v30.16b, #2
-	WORD $0x4e3c1cc6 // and v6.16b, v6.16b, v28.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0e07c7 // ushr v7.16b, v30.16b, #2
-	WORD $0x4e3c1ce7 // and v7.16b, v7.16b, v28.16b
+	WORD $0x3dc0003e // ldr q30, [x1, #0]
+	WORD $0x6f0a07c6 // ushr v6.16b, v30.16b, #6
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
 	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e3c1d08 // and v8.16b, v8.16b, v28.16b
+	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
+	WORD $0x4ea81cc6 // orr v6.16b, v6.16b, v8.16b
+	WORD $0x3dc0043e // ldr q30, [x1, #16]
+	WORD $0x6f0a07c7 // ushr v7.16b, v30.16b, #6
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c9 // ushr v9.16b, v30.16b, #4
-	WORD $0x4e3c1d29 // and v9.16b, v9.16b, v28.16b
+	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
+	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
+	WORD $0x4ea81ce7 // orr v7.16b, v7.16b, v8.16b
 	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0a07ca // ushr v10.16b, v30.16b, #6
+	WORD $0x6f0907c8 // ushr v8.16b, v30.16b, #7
+	WORD $0x3dc0103e // ldr q30, [x1, #64]
+	WORD $0x6f0b07ca // ushr v10.16b, v30.16b, #5
+	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
+	WORD $0x4eaa1d08 // orr v8.16b, v8.16b, v10.16b
 	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0a07cb // ushr v11.16b, v30.16b, #6
+	WORD $0x6f0907c9 // ushr v9.16b, v30.16b, #7
+	WORD $0x3dc0143e // ldr q30, [x1, #80]
+	WORD $0x6f0b07ca // ushr v10.16b, v30.16b, #5
+	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
+	WORD $0x4eaa1d29 // orr v9.16b, v9.16b, v10.16b
 	MOVD R9, R3
 	MOVD R10, R5
 	MOVD arguments_rows(R0), R15
 l5:
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x3dc00c6e // ldr q14, [x3, #48]
-	WORD $0x4f8ee00c // sdot v12.4s, v0.16b, v14.4b[0]
-	WORD $0x4f8ee02d // sdot v13.4s, v1.16b, v14.4b[0]
-	WORD $0x4faee0cc // sdot v12.4s, v6.16b, v14.4b[1]
-	WORD $0x4faee0ed // sdot v13.4s, v7.16b, v14.4b[1]
-	WORD $0x4f8ee90c // sdot v12.4s, v8.16b, v14.4b[2]
-	WORD $0x4f8ee92d // sdot v13.4s, v9.16b, v14.4b[2]
-	WORD $0x4faee94c // sdot v12.4s, v10.16b, v14.4b[3]
-	WORD $0x4faee96d // sdot v13.4s, v11.16b, v14.4b[3]
-	WORD $0xbd40086e // ldr s14, [x3, #8]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x6e22dd8c // fmul v12.4s, v12.4s, v2.4s
-	WORD $0x4f8e108c // fmla v12.4s, v4.4s, v14.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e23ddad // fmul v13.4s, v13.4s, v3.4s
-	WORD $0x4f8e10ad // fmla v13.4s, v5.4s, v14.s[0]
-	WORD $0xbd400c6e // ldr s14, [x3, #12]
-	WORD $0x3dc000af // ldr q15, [x5, #0]
-	WORD $0x4f8e118f // fmla v15.4s, v12.4s, v14.s[0]
-	WORD $0x3d8000af // str q15, [x5, #0]
-	WORD $0x3dc004af // ldr q15, [x5, #16]
-	WORD $0x4f8e11af // fmla v15.4s, v13.4s, v14.s[0]
-	WORD $0x3d8004af // str q15, [x5, #16]
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x3dc00c6c // ldr q12, [x3, #48]
+	WORD $0x4f8ce00a // sdot v10.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce02b // sdot v11.4s, v1.16b, v12.4b[0]
+	WORD $0x4face08a // sdot v10.4s, v4.16b, v12.4b[1]
+	WORD $0x4face0ab // sdot v11.4s, v5.16b, v12.4b[1]
+	WORD $0x4f8ce8ca // sdot v10.4s, v6.16b, v12.4b[2]
+	WORD $0x4f8ce8eb // sdot v11.4s, v7.16b, v12.4b[2]
+	WORD $0x4face90a // sdot v10.4s, v8.16b, v12.4b[3]
+	WORD $0x4face92b // sdot v11.4s, v9.16b, v12.4b[3]
+	WORD $0xbd40086c // ldr s12, [x3, #8]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
+	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
+	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
+	WORD $0xbd400c6c // ldr s12, [x3, #12]
+	WORD $0x3dc000ad // ldr q13, [x5, #0]
+	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
+	WORD $0x3d8000ad // str q13, [x5, #0]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
+	WORD $0x3d8004ad // str q13, [x5, #16]
 	ADD $64, R3
 	ADD $1088, R5
 	SUBS $1, R15
@@ -18950,7 +14369,7 @@ l5:
 	ADD R27, R10, R10
 	SUBS $1, R14
 	BNE l3
-	ADD $80, R7
+	ADD $112, R7
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R9, R9
 	SUBS $1, R13
@@ -19321,514 +14740,6 @@ l3:
 	BNE l1
 	RET
 
-TEXT ·stream3By16KSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $117901063, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3229614080, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD $67372036, R11
-	WORD $0x4e040d7b // dup v27.4s, w11
-	MOVD $101058054, R11
-	WORD $0x4e040d7a // dup v26.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $16, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0d07c3 // ushr v3.16b, v30.16b, #3
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0d07c3 // ushr v3.16b, v30.16b, #3
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd406024 // ldr s4, [x1, #96]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd406425 // ldr s5, [x1, #100]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xbd400462 // ldr s2, [x3, #4]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0d07c3 // ushr v3.16b, v30.16b, #3
-	WORD $0x4e3d1c63 // and v3.16b, v3.16b, v29.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0b07c5 // ushr v5.16b, v30.16b, #5
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0b07c5 // ushr v5.16b, v30.16b, #5
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd406824 // ldr s4, [x1, #104]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd406c25 // ldr s5, [x1, #108]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xbd400862 // ldr s2, [x3, #8]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $112, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·streamRows3By16KSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $117901063, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3229614080, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD $67372036, R11
-	WORD $0x4e040d7b // dup v27.4s, w11
-	MOVD $101058054, R11
-	WORD $0x4e040d7a // dup v26.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $16, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xfd400040 // ldr d0, [x2, #0]
-	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
-	WORD $0xfd400441 // ldr d1, [x2, #8]
-	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0xbd406022 // ldr s2, [x1, #96]
-	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
-	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
-	WORD $0xbd406423 // ldr s3, [x1, #100]
-	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
-	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa6 // and v6.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa7 // and v7.16b, v29.16b, v30.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0d07c8 // ushr v8.16b, v30.16b, #3
-	WORD $0x4e3d1d08 // and v8.16b, v8.16b, v29.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0d07c9 // ushr v9.16b, v30.16b, #3
-	WORD $0x4e3d1d29 // and v9.16b, v9.16b, v29.16b
-	MOVD R9, R3
-	MOVD R10, R5
-	MOVD arguments_rows(R0), R15
-l4:
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x3dc0086c // ldr q12, [x3, #32]
-	WORD $0x4f8ce00a // sdot v10.4s, v0.16b, v12.4b[0]
-	WORD $0x4f8ce02b // sdot v11.4s, v1.16b, v12.4b[0]
-	WORD $0x4face08a // sdot v10.4s, v4.16b, v12.4b[1]
-	WORD $0x4face0ab // sdot v11.4s, v5.16b, v12.4b[1]
-	WORD $0x4f8ce8ca // sdot v10.4s, v6.16b, v12.4b[2]
-	WORD $0x4f8ce8eb // sdot v11.4s, v7.16b, v12.4b[2]
-	WORD $0x4face90a // sdot v10.4s, v8.16b, v12.4b[3]
-	WORD $0x4face92b // sdot v11.4s, v9.16b, v12.4b[3]
-	WORD $0xbd40046c // ldr s12, [x3, #4]
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
-	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
-	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
-	WORD $0xbd400c6c // ldr s12, [x3, #12]
-	WORD $0x3dc000ad // ldr q13, [x5, #0]
-	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
-	WORD $0x3d8000ad // str q13, [x5, #0]
-	WORD $0x3dc004ad // ldr q13, [x5, #16]
-	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
-	WORD $0x3d8004ad // str q13, [x5, #16]
-	ADD $64, R3
-	ADD $1088, R5
-	SUBS $1, R15
-	BNE l4
-	WORD $0xfd400040 // ldr d0, [x2, #0]
-	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
-	WORD $0xfd400441 // ldr d1, [x2, #8]
-	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
-	WORD $0xbd406822 // ldr s2, [x1, #104]
-	WORD $0x0f08a442 // sxtl v2.8h, v2.8b
-	WORD $0x0f10a442 // sxtl v2.4s, v2.4h
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
-	WORD $0xbd406c23 // ldr s3, [x1, #108]
-	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
-	WORD $0x0f10a463 // sxtl v3.4s, v3.4h
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa0 // and v0.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa1 // and v1.16b, v29.16b, v30.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0d07c4 // ushr v4.16b, v30.16b, #3
-	WORD $0x4e3d1c84 // and v4.16b, v4.16b, v29.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e3d1ca5 // and v5.16b, v5.16b, v29.16b
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07c6 // ushr v6.16b, v30.16b, #6
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
-	WORD $0x4ea81cc6 // orr v6.16b, v6.16b, v8.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07c7 // ushr v7.16b, v30.16b, #6
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c8 // ushr v8.16b, v30.16b, #4
-	WORD $0x4e3b1d08 // and v8.16b, v8.16b, v27.16b
-	WORD $0x4ea81ce7 // orr v7.16b, v7.16b, v8.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0907c8 // ushr v8.16b, v30.16b, #7
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0b07ca // ushr v10.16b, v30.16b, #5
-	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
-	WORD $0x4eaa1d08 // orr v8.16b, v8.16b, v10.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0907c9 // ushr v9.16b, v30.16b, #7
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0b07ca // ushr v10.16b, v30.16b, #5
-	WORD $0x4e3a1d4a // and v10.16b, v10.16b, v26.16b
-	WORD $0x4eaa1d29 // orr v9.16b, v9.16b, v10.16b
-	MOVD R9, R3
-	MOVD R10, R5
-	MOVD arguments_rows(R0), R15
-l5:
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x3dc00c6c // ldr q12, [x3, #48]
-	WORD $0x4f8ce00a // sdot v10.4s, v0.16b, v12.4b[0]
-	WORD $0x4f8ce02b // sdot v11.4s, v1.16b, v12.4b[0]
-	WORD $0x4face08a // sdot v10.4s, v4.16b, v12.4b[1]
-	WORD $0x4face0ab // sdot v11.4s, v5.16b, v12.4b[1]
-	WORD $0x4f8ce8ca // sdot v10.4s, v6.16b, v12.4b[2]
-	WORD $0x4f8ce8eb // sdot v11.4s, v7.16b, v12.4b[2]
-	WORD $0x4face90a // sdot v10.4s, v8.16b, v12.4b[3]
-	WORD $0x4face92b // sdot v11.4s, v9.16b, v12.4b[3]
-	WORD $0xbd40086c // ldr s12, [x3, #8]
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x4f8c138a // fmla v10.4s, v28.4s, v12.s[0]
-	WORD $0x6e22dd4a // fmul v10.4s, v10.4s, v2.4s
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x4f8c138b // fmla v11.4s, v28.4s, v12.s[0]
-	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
-	WORD $0xbd400c6c // ldr s12, [x3, #12]
-	WORD $0x3dc000ad // ldr q13, [x5, #0]
-	WORD $0x4f8c114d // fmla v13.4s, v10.4s, v12.s[0]
-	WORD $0x3d8000ad // str q13, [x5, #0]
-	WORD $0x3dc004ad // ldr q13, [x5, #16]
-	WORD $0x4f8c116d // fmla v13.4s, v11.4s, v12.s[0]
-	WORD $0x3d8004ad // str q13, [x5, #16]
-	ADD $64, R3
-	ADD $1088, R5
-	SUBS $1, R15
-	BNE l5
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $112, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream4By32KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $32, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd408024 // ldr s4, [x1, #128]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd408425 // ldr s5, [x1, #132]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400842 // ldr d2, [x2, #16]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400c43 // ldr d3, [x2, #24]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd408826 // ldr s6, [x1, #136]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd408c27 // ldr s7, [x1, #140]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400062 // ldr s2, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $144, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows4By32KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R11
@@ -19963,182 +14874,6 @@ l4:
 	SUBS $1, R14
 	BNE l3
 	ADD $144, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream5By32KMinimaSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $522133279, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $404232216, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD $235802126, R11
-	WORD $0x4e040d7b // dup v27.4s, w11
-	MOVD $269488144, R11
-	WORD $0x4e040d7a // dup v26.4s, w11
-	MOVD $471604252, R11
-	WORD $0x4e040d79 // dup v25.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $32, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0b07c3 // ushr v3.16b, v30.16b, #5
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0b07c4 // ushr v4.16b, v30.16b, #5
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3c1ca5 // and v5.16b, v5.16b, v28.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0907c3 // ushr v3.16b, v30.16b, #7
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0907c4 // ushr v4.16b, v30.16b, #7
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0f07c5 // ushr v5.16b, v30.16b, #1
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0d07c5 // ushr v5.16b, v30.16b, #3
-	WORD $0x4e391ca5 // and v5.16b, v5.16b, v25.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd40a024 // ldr s4, [x1, #160]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd40a425 // ldr s5, [x1, #164]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xfd400842 // ldr d2, [x2, #16]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400c43 // ldr d3, [x2, #24]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd40a826 // ldr s6, [x1, #168]
-	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	WORD $0x0f10a4c6 // sxtl v6.4s, v6.4h
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e22dcc6 // fmul v6.4s, v6.4s, v2.4s
-	WORD $0xbd40ac27 // ldr s7, [x1, #172]
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e7 // sxtl v7.4s, v7.4h
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0xbd400062 // ldr s2, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4f8210c0 // fmla v0.4s, v6.4s, v2.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x4f8210e1 // fmla v1.4s, v7.4s, v2.s[0]
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $176, R7
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R9, R9
 	SUBS $1, R13
@@ -20321,197 +15056,6 @@ l4:
 	SUBS $1, R14
 	BNE l3
 	ADD $176, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream6By16KSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $1061109567, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3254779904, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD $202116108, R11
-	WORD $0x4e040d7b // dup v27.4s, w11
-	MOVD $808464432, R11
-	WORD $0x4e040d7a // dup v26.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $16, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd40c024 // ldr s4, [x1, #192]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd40c425 // ldr s5, [x1, #196]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xbd400462 // ldr s2, [x3, #4]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0a07c3 // ushr v3.16b, v30.16b, #6
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c63 // orr v3.16b, v3.16b, v5.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0a07c4 // ushr v4.16b, v30.16b, #6
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
-	WORD $0x4e3b1ca5 // and v5.16b, v5.16b, v27.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0e07c5 // ushr v5.16b, v30.16b, #2
-	WORD $0x4e3a1ca5 // and v5.16b, v5.16b, v26.16b
-	WORD $0x4ea51c84 // orr v4.16b, v4.16b, v5.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd40c824 // ldr s4, [x1, #200]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd40cc25 // ldr s5, [x1, #204]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0xbd400862 // ldr s2, [x3, #8]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f821380 // fmla v0.4s, v28.4s, v2.s[0]
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f821381 // fmla v1.4s, v28.4s, v2.s[0]
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $208, R7
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R9, R9
 	SUBS $1, R13
@@ -20725,126 +15269,6 @@ l5:
 	BNE l1
 	RET
 
-TEXT ·stream4By32NonlinearSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $-654466911485192063, R11
-	WORD $0x4e081d7d // ins v29.d[0], x11
-	MOVD $8167635493787864321, R11
-	WORD $0x4e181d7d // ins v29.d[1], x11
-	MOVD $252645135, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400022 // ldr d2, [x1, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400423 // ldr d3, [x1, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $144, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows4By32NonlinearSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $-654466911485192063, R11
@@ -20967,145 +15391,6 @@ l3:
 	ADD $144, R7
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream4By32KNonlinearSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $-654466911485192063, R11
-	WORD $0x4e081d7d // ins v29.d[0], x11
-	MOVD $8167635493787864321, R11
-	WORD $0x4e181d7d // ins v29.d[1], x11
-	MOVD $252645135, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $16, R7
-	MOVD $8, R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1f83 // and v3.16b, v28.16b, v30.16b
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1f84 // and v4.16b, v28.16b, v30.16b
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x4e0303a3 // tbl v3.16b, {v29.16b}, v3.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4e0403a4 // tbl v4.16b, {v29.16b}, v4.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0xfd400443 // ldr d3, [x2, #8]
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
-	WORD $0xbd408024 // ldr s4, [x1, #128]
-	WORD $0x0f08a484 // sxtl v4.8h, v4.8b
-	WORD $0x0f10a484 // sxtl v4.4s, v4.4h
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x6e22dc84 // fmul v4.4s, v4.4s, v2.4s
-	WORD $0xbd408425 // ldr s5, [x1, #132]
-	WORD $0x0f08a4a5 // sxtl v5.8h, v5.8b
-	WORD $0x0f10a4a5 // sxtl v5.4s, v5.4h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x6e23dca5 // fmul v5.4s, v5.4s, v3.4s
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0xbd400c62 // ldr s2, [x3, #12]
-	WORD $0x3dc000a3 // ldr q3, [x5, #0]
-	WORD $0x4f821003 // fmla v3.4s, v0.4s, v2.s[0]
-	WORD $0x3d8000a3 // str q3, [x5, #0]
-	WORD $0x3dc004a3 // ldr q3, [x5, #16]
-	WORD $0x4f821023 // fmla v3.4s, v1.4s, v2.s[0]
-	WORD $0x3d8004a3 // str q3, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $136, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
 	SUBS $1, R12
 	BNE l1
 	RET
@@ -21255,127 +15540,6 @@ l4:
 	BNE l1
 	RET
 
-TEXT ·stream4By16UniformSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3238002688, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc00022 // ldr q2, [x1, #0]
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0xbd400464 // ldr s4, [x3, #4]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc00822 // ldr q2, [x1, #32]
-	WORD $0x3dc00c23 // ldr q3, [x1, #48]
-	WORD $0xbd400864 // ldr s4, [x3, #8]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $192, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows4By16UniformSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R11
@@ -21505,136 +15669,6 @@ l4:
 	SUBS $1, R13
 	BNE l2
 	ADD $192, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream4By16UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3238002688, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0203e // ldr q30, [x1, #128]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0243e // ldr q30, [x1, #144]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0283e // ldr q30, [x1, #160]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc02c3e // ldr q30, [x1, #176]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc00022 // ldr q2, [x1, #0]
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x3dc00824 // ldr q4, [x1, #32]
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	WORD $0xbd400466 // ldr s6, [x3, #4]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f861380 // fmla v0.4s, v28.4s, v6.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f861381 // fmla v1.4s, v28.4s, v6.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0303e // ldr q30, [x1, #192]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0343e // ldr q30, [x1, #208]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0303e // ldr q30, [x1, #192]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0343e // ldr q30, [x1, #208]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0383e // ldr q30, [x1, #224]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc03c3e // ldr q30, [x1, #240]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0383e // ldr q30, [x1, #224]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc03c3e // ldr q30, [x1, #240]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc01022 // ldr q2, [x1, #64]
-	WORD $0x3dc01423 // ldr q3, [x1, #80]
-	WORD $0x3dc01824 // ldr q4, [x1, #96]
-	WORD $0x3dc01c25 // ldr q5, [x1, #112]
-	WORD $0xbd400866 // ldr s6, [x3, #8]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f861380 // fmla v0.4s, v28.4s, v6.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f861381 // fmla v1.4s, v28.4s, v6.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $256, R7
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R9, R9
 	SUBS $1, R12
@@ -21785,117 +15819,6 @@ l4:
 	BNE l1
 	RET
 
-TEXT ·stream4By32UniformSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3238002688, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $32, R7
-	MOVD arguments_chunks(R0), R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc00042 // ldr q2, [x2, #0]
-	WORD $0x3dc00443 // ldr q3, [x2, #16]
-	WORD $0xbd400064 // ldr s4, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f841380 // fmla v0.4s, v28.4s, v4.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f841381 // fmla v1.4s, v28.4s, v4.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $128, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows4By32UniformSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $252645135, R11
@@ -21996,121 +15919,6 @@ l4:
 	ADD $1088, R5
 	SUBS $1, R15
 	BNE l4
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $128, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream4By32UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $252645135, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD $3238002688, R11
-	WORD $0x4e040d7c // dup v28.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $64, R7
-	MOVD arguments_chunks(R0), R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0003e // ldr q30, [x1, #0]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0043e // ldr q30, [x1, #16]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0083e // ldr q30, [x1, #32]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc00c3e // ldr q30, [x1, #48]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc0103e // ldr q30, [x1, #64]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc0143e // ldr q30, [x1, #80]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x4e3e1fa4 // and v4.16b, v29.16b, v30.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc0183e // ldr q30, [x1, #96]
-	WORD $0x6f0c07c3 // ushr v3.16b, v30.16b, #4
-	WORD $0x3dc01c3e // ldr q30, [x1, #112]
-	WORD $0x6f0c07c4 // ushr v4.16b, v30.16b, #4
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc00042 // ldr q2, [x2, #0]
-	WORD $0x3dc00443 // ldr q3, [x2, #16]
-	WORD $0x3dc00844 // ldr q4, [x2, #32]
-	WORD $0x3dc00c45 // ldr q5, [x2, #48]
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x4f861380 // fmla v0.4s, v28.4s, v6.s[0]
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x4f861381 // fmla v1.4s, v28.4s, v6.s[0]
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27
@@ -22249,121 +16057,6 @@ l4:
 	BNE l1
 	RET
 
-TEXT ·stream8By16UniformSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $2155905152, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
-	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc01023 // ldr q3, [x1, #64]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01424 // ldr q4, [x1, #80]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc01823 // ldr q3, [x1, #96]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01c24 // ldr q4, [x1, #112]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc02023 // ldr q3, [x1, #128]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02424 // ldr q4, [x1, #144]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc02823 // ldr q3, [x1, #160]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02c24 // ldr q4, [x1, #176]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc00022 // ldr q2, [x1, #0]
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc03023 // ldr q3, [x1, #192]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03424 // ldr q4, [x1, #208]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc03823 // ldr q3, [x1, #224]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03c24 // ldr q4, [x1, #240]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc04023 // ldr q3, [x1, #256]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc04424 // ldr q4, [x1, #272]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc04823 // ldr q3, [x1, #288]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc04c24 // ldr q4, [x1, #304]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc00822 // ldr q2, [x1, #32]
-	WORD $0x3dc00c23 // ldr q3, [x1, #48]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $320, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows8By16UniformSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $2155905152, R11
@@ -22487,132 +16180,6 @@ l4:
 	SUBS $1, R13
 	BNE l2
 	ADD $320, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream8By16UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $2155905152, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD arguments_streams(R0), R13
-l2:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
-	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
-	WORD $0xf980a060 // prfm pldl1keep, [x3, #320]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc02023 // ldr q3, [x1, #128]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02424 // ldr q4, [x1, #144]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc02823 // ldr q3, [x1, #160]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02c24 // ldr q4, [x1, #176]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc03023 // ldr q3, [x1, #192]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03424 // ldr q4, [x1, #208]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc03823 // ldr q3, [x1, #224]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03c24 // ldr q4, [x1, #240]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc00022 // ldr q2, [x1, #0]
-	WORD $0x3dc00423 // ldr q3, [x1, #16]
-	WORD $0x3dc00824 // ldr q4, [x1, #32]
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	WORD $0xbd400466 // ldr s6, [x3, #4]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc04023 // ldr q3, [x1, #256]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc04424 // ldr q4, [x1, #272]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc04823 // ldr q3, [x1, #288]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc04c24 // ldr q4, [x1, #304]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc05023 // ldr q3, [x1, #320]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc05424 // ldr q4, [x1, #336]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc05823 // ldr q3, [x1, #352]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc05c24 // ldr q4, [x1, #368]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc01022 // ldr q2, [x1, #64]
-	WORD $0x3dc01423 // ldr q3, [x1, #80]
-	WORD $0x3dc01824 // ldr q4, [x1, #96]
-	WORD $0x3dc01c25 // ldr q5, [x1, #112]
-	WORD $0xbd400866 // ldr s6, [x3, #8]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R13
-	BNE l2
-	ADD $384, R7
 	MOVD arguments_aStep(R0), R27
 	ADD R27, R9, R9
 	SUBS $1, R12
@@ -22759,114 +16326,6 @@ l4:
 	BNE l1
 	RET
 
-TEXT ·stream8By32UniformSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $2155905152, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $32, R7
-	MOVD arguments_chunks(R0), R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc00023 // ldr q3, [x1, #0]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00424 // ldr q4, [x1, #16]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc00823 // ldr q3, [x1, #32]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00c24 // ldr q4, [x1, #48]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc01023 // ldr q3, [x1, #64]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01424 // ldr q4, [x1, #80]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc01823 // ldr q3, [x1, #96]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01c24 // ldr q4, [x1, #112]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc02023 // ldr q3, [x1, #128]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02424 // ldr q4, [x1, #144]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc02823 // ldr q3, [x1, #160]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02c24 // ldr q4, [x1, #176]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc03023 // ldr q3, [x1, #192]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03424 // ldr q4, [x1, #208]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc03823 // ldr q3, [x1, #224]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03c24 // ldr q4, [x1, #240]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc00042 // ldr q2, [x2, #0]
-	WORD $0x3dc00443 // ldr q3, [x2, #16]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0xbd400c64 // ldr s4, [x3, #12]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x4f841005 // fmla v5.4s, v0.4s, v4.s[0]
-	WORD $0x3d8000a5 // str q5, [x5, #0]
-	WORD $0x3dc004a5 // ldr q5, [x5, #16]
-	WORD $0x4f841025 // fmla v5.4s, v1.4s, v4.s[0]
-	WORD $0x3d8004a5 // str q5, [x5, #16]
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $256, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
 TEXT ·streamRows8By32UniformSDOT(SB), NOSPLIT, $0-arguments__size
 	MOVD $x+0(FP), R0
 	MOVD $2155905152, R11
@@ -22964,119 +16423,6 @@ l4:
 	ADD $1088, R5
 	SUBS $1, R15
 	BNE l4
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R1, R1
-	MOVD arguments_wStep(R0), R27
-	ADD R27, R2, R2
-	MOVD arguments_outStep(R0), R27
-	ADD R27, R10, R10
-	SUBS $1, R14
-	BNE l3
-	ADD $256, R7
-	MOVD arguments_aStep(R0), R27
-	ADD R27, R9, R9
-	SUBS $1, R13
-	BNE l2
-	SUBS $1, R12
-	BNE l1
-	RET
-
-TEXT ·stream8By32UniformMinimaSDOT(SB), NOSPLIT, $0-arguments__size
-	MOVD $x+0(FP), R0
-	MOVD $2155905152, R11
-	WORD $0x4e040d7d // dup v29.4s, w11
-	MOVD arguments_w(R0), R7
-	MOVD arguments_a(R0), R9
-	MOVD arguments_blocks(R0), R12
-l1:
-	MOVD R7, R8
-	ADD $64, R7
-	MOVD arguments_chunks(R0), R13
-l2:
-	MOVD arguments_out(R0), R10
-	MOVD R7, R1
-	MOVD R8, R2
-	MOVD arguments_streams(R0), R14
-l3:
-	MOVD R1, R3
-	MOVD arguments_aheadStep(R0), R27
-	ADD R27, R3, R3
-	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
-	WORD $0xf9802060 // prfm pldl1keep, [x3, #64]
-	WORD $0xf9804060 // prfm pldl1keep, [x3, #128]
-	WORD $0xf9806060 // prfm pldl1keep, [x3, #192]
-	MOVD R9, R3
-	MOVD R10, R5
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x3dc00023 // ldr q3, [x1, #0]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00424 // ldr q4, [x1, #16]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00862 // ldr q2, [x3, #32]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc00823 // ldr q3, [x1, #32]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc00c24 // ldr q4, [x1, #48]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc01023 // ldr q3, [x1, #64]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01424 // ldr q4, [x1, #80]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc01823 // ldr q3, [x1, #96]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc01c24 // ldr q4, [x1, #112]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc02023 // ldr q3, [x1, #128]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02424 // ldr q4, [x1, #144]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x3dc00c62 // ldr q2, [x3, #48]
-	WORD $0x4f82e060 // sdot v0.4s, v3.16b, v2.4b[0]
-	WORD $0x4f82e081 // sdot v1.4s, v4.16b, v2.4b[0]
-	WORD $0x3dc02823 // ldr q3, [x1, #160]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc02c24 // ldr q4, [x1, #176]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e060 // sdot v0.4s, v3.16b, v2.4b[1]
-	WORD $0x4fa2e081 // sdot v1.4s, v4.16b, v2.4b[1]
-	WORD $0x3dc03023 // ldr q3, [x1, #192]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03424 // ldr q4, [x1, #208]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4f82e860 // sdot v0.4s, v3.16b, v2.4b[2]
-	WORD $0x4f82e881 // sdot v1.4s, v4.16b, v2.4b[2]
-	WORD $0x3dc03823 // ldr q3, [x1, #224]
-	WORD $0x4e3d8463 // add v3.16b, v3.16b, v29.16b
-	WORD $0x3dc03c24 // ldr q4, [x1, #240]
-	WORD $0x4e3d8484 // add v4.16b, v4.16b, v29.16b
-	WORD $0x4fa2e860 // sdot v0.4s, v3.16b, v2.4b[3]
-	WORD $0x4fa2e881 // sdot v1.4s, v4.16b, v2.4b[3]
-	WORD $0x3dc00042 // ldr q2, [x2, #0]
-	WORD $0x3dc00443 // ldr q3, [x2, #16]
-	WORD $0x3dc00844 // ldr q4, [x2, #32]
-	WORD $0x3dc00c45 // ldr q5, [x2, #48]
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
-	WORD $0x4f861080 // fmla v0.4s, v4.4s, v6.s[0]
-	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
-	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
-	WORD $0x4f8610a1 // fmla v1.4s, v5.4s, v6.s[0]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
-	WORD $0x4f861007 // fmla v7.4s, v0.4s, v6.s[0]
-	WORD $0x3d8000a7 // str q7, [x5, #0]
-	WORD $0x3dc004a7 // ldr q7, [x5, #16]
-	WORD $0x4f861027 // fmla v7.4s, v1.4s, v6.s[0]
-	WORD $0x3d8004a7 // str q7, [x5, #16]
 	MOVD arguments_wStep(R0), R27
 	ADD R27, R1, R1
 	MOVD arguments_wStep(R0), R27

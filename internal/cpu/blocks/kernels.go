@@ -12,6 +12,8 @@ type kernel func(arguments)
 // A kernelSet has the kernels of one level of instructions. Package panel describes the memory that they work on.
 type kernelSet struct {
 	width int // rows in a panel
+	// streamedRows is the most rounded rows for which widening does not pay.
+	streamedRows int
 	// These round chunks of floats at a to records at out, which are aStep bytes apart. They are nil if the level never rounds.
 	roundToBytes, roundToWords kernel
 	formats                    map[blockformat.Format]*formatKernels

@@ -12,8 +12,6 @@ import (
 )
 
 const (
-	// mostStreamedRows is the most rounded rows for which widening does not pay.
-	mostStreamedRows = 6
 	// fewRows is the most rows for which reading the weights in order matters more than keeping A in the cache.
 	fewRows = 16
 	// mostTileRows keeps a tile's sums and its rows of a slab in the L2 cache.
@@ -93,7 +91,7 @@ func (p *product) addPart(kernels *kernelSet, stored storedPart) {
 	if p.M > 1 {
 		needed.rows = op.RoundUp(p.M, 2)
 	}
-	if needed.round != nil && p.M <= mostStreamedRows {
+	if needed.round != nil && p.M <= kernels.streamedRows {
 		added.streamed, needed.stripRows, needed.rows = true, max(p.M, 1), p.M
 	} else {
 		added.streamed = p.M == 1 && stored.Format.IsFloat() && k.stream != nil

@@ -79,7 +79,7 @@ func (t *tables) add(l level, to, spare target, rounders func(definer) (toBytes,
 		return name
 	}
 	toBytes, toWords := rounders(define)
-	fmt.Fprintf(&t.source, "\nfunc kernels%s() *kernelSet {\nreturn &kernelSet{width: %d, roundToBytes: %s, roundToWords: %s, ", l.name, l.width(), toBytes, toWords)
+	fmt.Fprintf(&t.source, "\nfunc kernels%s() *kernelSet {\nreturn &kernelSet{width: %d, streamedRows: %d, roundToBytes: %s, roundToWords: %s, ", l.name, l.width(), l.streamedRows, toBytes, toWords)
 	t.source.WriteString("formats: map[blockformat.Format]*formatKernels{\n")
 	for _, f := range blockformat.All() {
 		layout, floatFormat := panel.Of(f, l.width()), blockformat.F32
@@ -120,14 +120,19 @@ func codeKernels(define definer, l level, stored panel.Layout) string {
 		widened = stored.Widened(16)
 		widen = define("widenToWords"+describe(stored)+l.family, func(k *kernel) { k.widen(stored, 16) })
 	}
+	// With enough registers, a kernel for one row would do the same work as that for several.
+	streamRows := define("streamRows"+describe(stored)+l.name, func(k *kernel) { k.streamCodes(stored, l.directMethod(stored), false) })
+	stream := streamRows
+	if !l.isRoomy() {
+		stream = define("stream"+describe(stored)+l.name, func(k *kernel) { k.streamCodes(stored, l.directMethod(stored), true) })
+	}
 	var products []string
 	for rows := 2; rows <= l.roundedRows; rows += 2 {
 		name := fmt.Sprint("multiply", describe(widened), word(m.centred, "Centred"), "x", rows, l.name)
 		products = append(products, define(name, func(k *kernel) { k.multiplyCodes(widened, m, rows) }))
 	}
 	return fmt.Sprintf("stream: %s, streamRows: %s,\nwiden: %s, bias: %d, shift: %d, words: %t,\ncodes: products{%s},\nwidenExactly: %s, toFloats: %s, oneExactRow: %s, lowestCode: %d,\n",
-		define("stream"+describe(stored)+l.name, func(k *kernel) { k.streamCodes(stored, l.directMethod(stored), true) }),
-		define("streamRows"+describe(stored)+l.name, func(k *kernel) { k.streamCodes(stored, l.directMethod(stored), false) }),
+		stream, streamRows,
 		widen, uint8(bias), shift, m.arithmetic == byWordPairs, strings.Join(products, ", "), widenExactly,
 		define("toFloats"+describe(bytes)+l.family, func(k *kernel) { k.toFloats(bytes) }),
 		define("multiplyExactly"+describe(bytes)+l.family, func(k *kernel) { k.multiplyFloats(bytes, 1) }), lowestCode(stored))

@@ -63,7 +63,10 @@ func (k *kernel) streamCodes(l panel.Layout, m method, oneRow bool) {
 
 // multiplyChunkByEachRow unpacks as much of a chunk as half the registers hold, multiplies that by every row, and goes on to the next piece.
 func (p *codeProduct) multiplyChunkByEachRow() {
-	room, vectorsPerQuad, passes := (p.registers+15)/16*8, 1, [][]int{bothHalves}
+	room, vectorsPerQuad, passes := 8, 1, [][]int{bothHalves}
+	if p.isRoomy() {
+		room = 16
+	}
 	if p.arithmetic == byWordPairs {
 		vectorsPerQuad = 2
 	}

@@ -117,22 +117,27 @@ type level struct {
 	vectorBytes, registers int
 	// The heights of the tallest strips of rounded rows and of floats.
 	roundedRows, floatRows int
-	hasDots                bool
-	isARM                  bool
+	// streamedRows is the most rounded rows for which widening does not pay.
+	streamedRows int
+	hasDots      bool
+	isARM        bool
 }
 
 var (
 	x86Levels = []level{
-		{name: "AVX2", family: "AVX2", vectorBytes: 32, registers: 16, roundedRows: 4, floatRows: 6},
-		{name: "AVX512", family: "AVX512", vectorBytes: 64, registers: 32, roundedRows: 4, floatRows: 8},
-		{name: "VNNI", family: "AVX512", vectorBytes: 64, registers: 32, roundedRows: 8, floatRows: 8, hasDots: true},
+		{name: "AVX2", family: "AVX2", vectorBytes: 32, registers: 16, roundedRows: 4, floatRows: 6, streamedRows: 6},
+		{name: "AVX512", family: "AVX512", vectorBytes: 64, registers: 32, roundedRows: 4, floatRows: 8, streamedRows: 8},
+		{name: "VNNI", family: "AVX512", vectorBytes: 64, registers: 32, roundedRows: 8, floatRows: 8, streamedRows: 8, hasDots: true},
 	}
 	// The target keeps some registers for itself, and stands in for SDOT where that is missing.
 	armLevels = []level{
-		{name: "NEON", family: "NEON", vectorBytes: 16, registers: firstARMScratch, roundedRows: 4, floatRows: 8, isARM: true},
-		{name: "SDOT", family: "NEON", vectorBytes: 16, registers: firstARMScratch, roundedRows: 4, floatRows: 8, isARM: true, hasDots: true},
+		{name: "NEON", family: "NEON", vectorBytes: 16, registers: firstARMScratch, roundedRows: 4, floatRows: 8, streamedRows: 8, isARM: true},
+		{name: "SDOT", family: "NEON", vectorBytes: 16, registers: firstARMScratch, roundedRows: 4, floatRows: 8, streamedRows: 8, isARM: true, hasDots: true},
 	}
 )
+
+// isRoomy reports whether half the registers can hold a chunk's quads.
+func (l level) isRoomy() bool { return l.registers > 16 }
 
 // width is the number of rows in a panel.
 func (l level) width() int { return 2 * l.vectorBytes / 4 }
