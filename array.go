@@ -88,11 +88,7 @@ func FromArray(s *Scope, a Array) *Tensor {
 }
 
 // ToArray waits for t and returns a copy of its elements, in row-major order, with its type and shape.
-func ToArray(s *Scope, t *Tensor) Array {
-	defer s.takeTurn().end()
-	defer s.end(s.begin("ToArray", t))
-	return Array{t.Type(), t.Shape(), download[byte](s, t, t.Len()*t.layout.Type.Size())}
-}
+func ToArray(s *Scope, t *Tensor) Array { return ToArrayIn(s, t, nil) }
 
 // Constant is [FromArray] for a tensor that is only read: writing to it is an error. That saves the copy on the
 // CPU, where the tensor is the array's own memory, and a copy at each replay of a [Graph]. Do not change the array

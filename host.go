@@ -108,18 +108,13 @@ func (s *Scope) Item(t *Tensor) float64 {
 	return t.layout.Type.Load(unsafe.Pointer(&element))
 }
 
+const readWhileCapturing = "a tensor cannot be read during capture, as it has no values yet; return it as an output"
+
 func download[T any](s *Scope, t *Tensor, length int) []T {
-	s.notWhileCapturing("a tensor cannot be read during capture, as it has no values yet; return it as an output")
-	if !t.layout.IsDense() {
-		t = s.copyOf(t, op.Dense(t.layout.Type, t.layout.Dims()...))
-	}
-	s.checkHostRoom(t.layout.Bytes())
+	s.notWhileCapturing(readWhileCapturing)
+	s.checkHostRoom(t.Len() * t.layout.Type.Size())
 	data := make([]T, length)
-	if length > 0 {
-		s.pinForLaunch(t.mem)
-		s.check(s.run.stream.Download(backend.Bytes(data), t.ptr()))
-		s.run.unpin()
-	}
+	s.readInto(Array{t.Type(), t.layout.Dims(), backend.Bytes(data)}, t)
 	s.check(s.run.sync())
 	return data
 }

@@ -74,10 +74,14 @@ func (s *Scope) launchPlan(plan *backend.Plan, a *arguments, scalars []float64, 
 func (s *Scope) noteWrites(a *arguments) {
 	for i, t := range a.tensors[:a.count] {
 		if a.writes.Has(i) {
-			if t.mem.version++; s.run.dependence != (dependence{}) {
-				s.markWritten(t.mem, s.gapFor(t))
-			}
+			s.noteWrite(t)
 		}
+	}
+}
+
+func (s *Scope) noteWrite(t *Tensor) {
+	if t.mem.version++; s.run.dependence != (dependence{}) {
+		s.markWritten(t.mem, s.gapFor(t))
 	}
 }
 

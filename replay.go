@@ -46,7 +46,7 @@ type packedWeight struct {
 type instance struct {
 	arena           *storage
 	recording       backend.Recording
-	inputs, outputs []*Tensor
+	inputs, outputs []port
 }
 
 // suits reports whether the program was recorded for the present gradients, frozen parameters and FindNaN.
@@ -60,6 +60,30 @@ func (s *Scope) suits(p *program) bool {
 }
 
 func (s *Scope) replay(g *Graph, p *program, inputs []*Tensor) []*Tensor {
+	in := s.prepareReplay(g, p)
+	defer in.endBorrowing()
+	outputs := make([]*Tensor, len(in.outputs))
+	for i, y := range in.outputs {
+		outputs[i] = s.empty(y.layout.Packed(y.layout.Type))
+		in.outputs[i].borrow(outputs[i])
+	}
+	s.runInstance(p, in, inputs)
+	for i, y := range in.outputs {
+		if y.borrowed {
+			s.noteWrite(outputs[i])
+		} else {
+			s.copyInto(outputs[i], y.Tensor)
+		}
+		if p.outputAwaitsGradient[i] {
+			s.markWritten(outputs[i].mem, s.replayGap())
+		}
+	}
+	s.markState(p)
+	return outputs
+}
+
+// prepareReplay takes the leases that a program needs, and returns its instance for this run.
+func (s *Scope) prepareReplay(g *Graph, p *program) *instance {
 	r := s.run
 	for _, mem := range p.written {
 		s.use(mem, writing)
@@ -73,29 +97,14 @@ func (s *Scope) replay(g *Graph, p *program, inputs []*Tensor) []*Tensor {
 	for _, w := range p.packedWeights {
 		s.packed(w.Tensor, w.packing)
 	}
-	in := s.instanceOf(p)
-	outputs := make([]*Tensor, len(in.outputs))
-	for i, y := range in.outputs {
-		outputs[i] = s.empty(y.layout.Packed(y.layout.Type))
-	}
-	for i, x := range inputs {
-		s.copyInto(in.inputs[i], x)
-	}
-	s.runInstance(p, in)
-	for _, trace := range r.traces {
-		for i := range p.steps {
-			*trace = append(*trace, p.steps[i].call.Call)
-		}
-	}
-	for i, y := range in.outputs {
-		if s.copyInto(outputs[i], y); p.outputAwaitsGradient[i] {
-			s.markWritten(outputs[i].mem, s.replayGap())
-		}
-	}
+	return s.instanceOf(p)
+}
+
+// markState gives a gap to the state that a replay has computed from parameters.
+func (s *Scope) markState(p *program) {
 	for _, mem := range p.stateAwaitsGradient {
 		s.markWritten(mem, s.replayGap())
 	}
-	return outputs
 }
 
 // replayGap returns the gap for what a replay has computed from parameters, or nil under Infer.
@@ -117,8 +126,14 @@ func (s *Scope) refuseGapBeforeBackward(p *program) {
 	}
 }
 
-// runInstance runs the recording, and accounts for what it writes.
-func (s *Scope) runInstance(p *program, in *instance) {
+// runInstance runs the recording on some inputs, and accounts for what it writes.
+func (s *Scope) runInstance(p *program, in *instance, inputs []*Tensor) {
+	for i, x := range inputs {
+		// The program could write a wrapped slice through another tensor.
+		if x.mem.wrapped && len(p.written) > 0 || !in.inputs[i].borrow(x) {
+			s.copyInto(in.inputs[i].Tensor, x)
+		}
+	}
 	r, endsEarlierGradient := s.run, false
 	for param, use := range p.gradients {
 		endsEarlierGradient = endsEarlierGradient || use.ended && r.holdsEarlierGradient(param)
@@ -153,6 +168,11 @@ func (s *Scope) runInstance(p *program, in *instance) {
 		}
 	}
 	s.checkInterruptible(err)
+	for _, trace := range r.traces {
+		for i := range p.steps {
+			*trace = append(*trace, p.steps[i].call.Call)
+		}
+	}
 }
 
 func (s *Scope) instanceOf(p *program) *instance {
@@ -175,20 +195,9 @@ func (s *Scope) instanceOf(p *program) *instance {
 	return in
 }
 
-// placed returns tensors of a program as they lie in the instance's memory.
-func (in *instance) placed(tensors []*Tensor) []*Tensor {
-	placed := make([]*Tensor, len(tensors))
-	for i, t := range tensors {
-		if placed[i] = t; t.mem.planned != nil {
-			placed[i] = &Tensor{layout: t.layout, mem: in.arena, offset: t.mem.planned.Offset + t.offset}
-		}
-	}
-	return placed
-}
-
 // bind gives every operand of a program its address, and records the steps on the stream.
 func (s *Scope) bind(p *program, in *instance) {
-	in.inputs, in.outputs = in.placed(p.inputs), in.placed(p.outputs)
+	borrowers := in.placePorts(p)
 	steps, interruption, weights := make([]backend.Step, 0, 2*len(p.steps)), s.run.interruption(), p.packedWeights
 	for i, step := range p.steps {
 		if step.startsOperator { // A GPU runs these while it records, so there they only interrupt the recording.
@@ -201,6 +210,9 @@ func (s *Scope) bind(p *program, in *instance) {
 				call.Args[j], weights = s.packed(weights[0].Tensor, weights[0].packing), weights[1:]
 			case at.buffer != nil:
 				call.Args[j] = in.arena.ptr.Add(at.buffer.Offset + at.offset)
+				if port := borrowers[at.buffer]; port != nil {
+					port.uses = append(port.uses, portUse{&call.Args[j], at.offset})
+				}
 			case at.mem != nil:
 				call.Args[j] = at.mem.ptr.Add(at.offset)
 			}

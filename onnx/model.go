@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"sync"
 
@@ -116,8 +117,25 @@ func (m *Model) use(work func(*lower.Program) error) error {
 func (m *Model) Run(ctx context.Context, inputs map[string]tenon.Array) (map[string]tenon.Array, error) {
 	var outputs map[string]tenon.Array
 	err := m.use(func(p *lower.Program) (err error) {
-		outputs, err = p.Run(ctx, inputs)
+		outputs, err = p.Run(ctx, inputs, nil)
 		return err
 	})
 	return outputs, err
+}
+
+// RunInto is [Model.Run] that puts the outputs in the caller's map, and so can reuse memory. If the map has an array
+// for an output, and its Data is long enough, the output is written there. Any other output gets new memory.
+// So a loop that passes the same map each time allocates its outputs once, and each run overwrites those of the last.
+//
+// A name that is no output's, or an array that shares memory with an input or with another output, is an [ErrInput].
+// After an error the map is as it was, but the arrays' elements may have changed.
+func (m *Model) RunInto(ctx context.Context, inputs, outputs map[string]tenon.Array) error {
+	return m.use(func(p *lower.Program) error {
+		if outputs == nil {
+			return fmt.Errorf("%w: the map for the outputs is nil", ErrInput)
+		}
+		results, err := p.Run(ctx, inputs, outputs)
+		maps.Copy(outputs, results)
+		return err
+	})
 }

@@ -134,3 +134,9 @@ func Bytes[T any](s []T) []byte {
 	var element T
 	return Slice[byte](HostPtr(s), len(s)*int(unsafe.Sizeof(element)))
 }
+
+// Overlap reports whether two slices share memory.
+func Overlap(a, b []byte) bool {
+	first, second := HostPtr(a).Address(), HostPtr(b).Address()
+	return max(first, second) < min(first+uint64(len(a)), second+uint64(len(b)))
+}

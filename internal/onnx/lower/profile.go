@@ -18,7 +18,7 @@ type Step struct {
 // Profile is [Program.Run] with no replay, and with a wait after each step to time it.
 func (p *Program) Profile(ctx context.Context, inputs map[string]tenon.Array) ([]Step, error) {
 	var timed profiler
-	_, err := p.execute(ctx, inputs, &timed)
+	_, err := p.execute(ctx, inputs, nil, &timed)
 	return timed.steps, err
 }
 

@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/tenon/tenon"
@@ -109,12 +108,15 @@ func (p *Program) keep(s *tenon.Scope, t *tenon.Tensor) *tenon.Tensor {
 	return t
 }
 
-// Run returns every output, by name.
-func (p *Program) Run(ctx context.Context, inputs map[string]tenon.Array) (map[string]tenon.Array, error) {
-	return p.execute(ctx, inputs, nil)
+// Run returns every output, by name. An output reuses the memory of its array in reused, if that has enough.
+func (p *Program) Run(ctx context.Context, inputs, reused map[string]tenon.Array) (map[string]tenon.Array, error) {
+	if err := p.checkReused(inputs, reused); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInput, err)
+	}
+	return p.execute(ctx, inputs, reused, nil)
 }
 
-func (p *Program) execute(ctx context.Context, inputs map[string]tenon.Array, profile *profiler) (outputs map[string]tenon.Array, err error) {
+func (p *Program) execute(ctx context.Context, inputs, reused map[string]tenon.Array, profile *profiler) (outputs map[string]tenon.Array, err error) {
 	for name, a := range inputs {
 		if err := a.Check(); err != nil {
 			return nil, fmt.Errorf("%w: %s: %w", ErrInput, name, err)
@@ -128,32 +130,27 @@ func (p *Program) execute(ctx context.Context, inputs map[string]tenon.Array, pr
 		return nil, fmt.Errorf("%w: %w", ErrInput, err)
 	}
 	mayReplay := profile == nil && p.ReplayBytes > 0 && !p.continuesSequence(arrays)
-	outputs, err = p.attempt(ctx, arrays, profile, mayReplay)
+	outputs, err = p.attempt(ctx, arrays, reused, profile, mayReplay)
 	if mayReplay && errors.Is(err, tenon.ErrOutOfMemory) { // Recordings only save time, so they give way.
 		p.replays.trim(-1)
-		return p.attempt(ctx, arrays, nil, false)
+		return p.attempt(ctx, arrays, reused, nil, false)
 	}
 	return outputs, err
 }
 
-func (p *Program) attempt(ctx context.Context, arrays []tenon.Array, profile *profiler, mayReplay bool) (outputs map[string]tenon.Array, err error) {
+func (p *Program) attempt(
+	ctx context.Context, arrays []tenon.Array, reused map[string]tenon.Array, profile *profiler, mayReplay bool,
+) (outputs map[string]tenon.Array, err error) {
 	entry := &replay{}
 	if mayReplay {
 		entry = p.findReplay(ctx, arrays)
 		defer p.replays.leave(entry, p.ReplayBytes)
 	}
 	err = p.do(ctx, func(r *run) {
-		r.profile = profile
+		r.profile, r.reused = profile, reused
 		r.setInputs(arrays, r.uploadInputs(arrays))
 		r.runFrom(entry)
-		outputs = map[string]tenon.Array{}
-		r.eachOutput(func(c *call, port ir.Port, v *value) {
-			if v.array != nil {
-				outputs[port.Name] = tenon.Array{Type: v.dtype, Shape: slices.Clone(v.shape), Data: slices.Clone(v.array.Data)}
-			} else {
-				outputs[port.Name] = tenon.ToArray(c.Scope, c.tensor(v))
-			}
-		})
+		outputs = r.outputArrays()
 	})
 	if err != nil {
 		return nil, err

@@ -160,10 +160,15 @@ func (r *run) runFrom(e *replay) (replayed []*value) {
 				inputs = append(inputs, v.tensor)
 			}
 		}
-		for i, t := range r.base.Replay(rec.graph, inputs...) {
-			r.values[rec.outputs[i]] = computed(t)
-			if r.values[rec.outputs[i]].refs = 1; rec.nodes == len(r.graph.nodes) {
-				replayed = append(replayed, r.values[rec.outputs[i]])
+		complete := rec.nodes == len(r.graph.nodes)
+		if complete && !r.givesTensors {
+			r.replayToArrays(rec, inputs)
+		} else {
+			for i, t := range r.base.Replay(rec.graph, inputs...) {
+				r.values[rec.outputs[i]] = computed(t)
+				if r.values[rec.outputs[i]].refs = 1; complete {
+					replayed = append(replayed, r.values[rec.outputs[i]])
+				}
 			}
 		}
 		for id, v := range rec.known {
