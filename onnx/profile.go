@@ -15,6 +15,8 @@ type Step struct {
 	// Start counts the time of the steps before it.
 	Start, Duration time.Duration
 	Calls           []tenon.Call
+	// Notes say why a fusion or an integer kernel was not used here. Their wording may change.
+	Notes []string
 }
 
 // Profile is [Model.Run] with no replay, and with a wait after each step to time it.

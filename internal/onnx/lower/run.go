@@ -125,6 +125,9 @@ func (c *call) keepResults(given []*value) []*value {
 			c.checkRoom(v.dtype, v.shape...)
 			v = onHost(tenon.ToArray(c.Scope, c.tensor(v)))
 		} else if s.readers > 1 {
+			if !v.shareable() {
+				c.explain("nothing more is fused, as the result has several readers or is an output")
+			}
 			v = c.unfused(v)
 		}
 		v.adopt(c.Scope)
