@@ -95,6 +95,10 @@ func reportRewrites(path string) (reports []rewriteReport, err error) {
 	if err != nil {
 		return nil, err
 	}
+	return rewritesOf(model), model.Close()
+}
+
+func rewritesOf(model *onnx.Model) (reports []rewriteReport) {
 	for _, rewrite := range model.Info().Rewrites {
 		r := rewriteReport{Name: rewrite.Name, Applied: rewrite.Applied}
 		for _, refusal := range rewrite.Declined {
@@ -102,7 +106,7 @@ func reportRewrites(path string) (reports []rewriteReport, err error) {
 		}
 		reports = append(reports, r)
 	}
-	return reports, model.Close()
+	return reports
 }
 
 func reportPorts(ports []onnx.Port) (reports []arrayReport) {

@@ -71,7 +71,7 @@ that compile, pack and record.`,
 	flags.IntVar(&m.repeats, "repeats", 1, "how many warm runs to time")
 	flags.BoolVar(&m.half, "half", false, "run a float32 model in float16")
 	flags.BoolVar(&m.json, "json", false, "print one JSON object")
-	flags.BoolVar(&m.profile, "profile", false, "show the time and the algorithm of each operator")
+	flags.BoolVar(&m.profile, "profile", false, "show the time and the algorithm of each operator, and why a fusion was not used")
 	flags.StringVar(&m.trace, "trace", "", "write the profile to a `file` that Perfetto opens")
 	flags.DurationVar(&m.paced.length, "paced", 0, "then measure for this `time` at each line of input, to take turns with another program")
 	flags.BoolVar(&m.paced.onDevice, "on-device", false, "with --paced, leave the inputs and outputs on the device")
@@ -79,12 +79,13 @@ that compile, pack and record.`,
 }
 
 type runReport struct {
-	Seconds      float64       `json:"seconds"`
-	LoadSeconds  float64       `json:"load_seconds"`
-	FirstSeconds float64       `json:"first_seconds"`
-	Device       string        `json:"device"`
-	Outputs      []arrayReport `json:"outputs"`
-	Profile      []stepReport  `json:"profile,omitempty"`
+	Seconds      float64         `json:"seconds"`
+	LoadSeconds  float64         `json:"load_seconds"`
+	FirstSeconds float64         `json:"first_seconds"`
+	Device       string          `json:"device"`
+	Outputs      []arrayReport   `json:"outputs"`
+	Profile      []stepReport    `json:"profile,omitempty"`
+	Rewrites     []rewriteReport `json:"rewrites,omitempty"` // with a profile
 }
 
 func (m *modelRun) run(ctx context.Context, in io.Reader, out, notes io.Writer, dev *tenon.Device, path string) error {
@@ -123,6 +124,9 @@ func (m *modelRun) run(ctx context.Context, in io.Reader, out, notes io.Writer, 
 	report.Seconds, report.FirstSeconds, report.Outputs = (warm[(len(warm)-1)/2]+warm[len(warm)/2])/2, times[0], reportArrays(outputs)
 	if err := saveArrays(m.output, outputs); err != nil {
 		return err
+	}
+	if m.profile {
+		report.Rewrites = rewritesOf(model)
 	}
 	if report.Profile, err = m.takeProfile(ctx, model, inputs); err != nil {
 		return err
@@ -172,6 +176,7 @@ func (r runReport) print(out io.Writer, outputs map[string]tenon.Array) error {
 	if err := printProfile(out, r.Profile); err != nil {
 		return err
 	}
+	printDeclined(out, r.Rewrites)
 	table := newTable(out)
 	for _, report := range r.Outputs {
 		a, more := outputs[report.Name], ""
