@@ -6,13 +6,24 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-const attentionOptions = optCausal | optMask | optBias | optDropout | optAlpha | optAlgorithm | optPlainSoftmax
+const attentionOptions = optCausal | optMask | optBias | optDropout | optAlpha | optAlgorithm | optPlainSoftmax |
+	optGuardedSoftmax | optScaleQueries
 
 // PlainSoftmax makes attention give just what a product, an addition, [Scope.Softmax]
 // and another product would. Nothing is hidden: a query whose scores are all −Inf
 // gives NaN, and so does a NaN in any key or value. It cannot be combined with
 // [Causal], a [Bool] mask, [Bias] or [Dropout], and has no gradient.
 func PlainSoftmax() Option { return option{name: optPlainSoftmax} }
+
+// GuardedSoftmax is [PlainSoftmax] with weights that would be NaN replaced by zeros, as in PyTorch's exports.
+// A query with a score of NaN or +Inf, or with only −Inf, then gives zeros in each column whose values are all finite.
+func GuardedSoftmax() Option { return option{name: optGuardedSoftmax} }
+
+// ScaleQueries has attention multiply q by a factor before the product, where [Alpha] may come after it. That matters
+// only if the unscaled product would overflow. It needs [PlainSoftmax] or [GuardedSoftmax], and saves a pass on the CPU.
+func ScaleQueries(factor float64) Option {
+	return option{optScaleQueries, func(s *settings) { s.queryScale = factor }}
+}
 
 // Dropout has attention zero each of its weights, after the softmax, with the probability p, and divide
 // the rest by 1 − p. It drops the weights that [Scope.Dropout] would drop in a tensor of [Batch, Heads,
@@ -41,7 +52,7 @@ func Dropout(p float64, state *Tensor) Option {
 // have no effect on a query from which they are hidden, even if they hold NaN, as the unused part of a
 // cache may. A query that sees no key gives zeros.
 //
-// It also takes [Dropout], [PlainSoftmax], [Algorithm], and [Alpha] in place of 1 / √Dim.
+// It also takes [Dropout], [PlainSoftmax], [GuardedSoftmax], [ScaleQueries], [Algorithm], and [Alpha] in place of 1 / √Dim.
 func (s *Scope) Attention(q, k, v *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("Attention", q, k, v)

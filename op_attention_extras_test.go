@@ -136,3 +136,22 @@ func TestAttentionRefusesABadBiasOrDropout(t *testing.T) {
 		dt.Do(t, dev, with(func(*scope) tenon.Option { return tenon.Dropout(0, nil) }))
 	})
 }
+
+func TestGuardedSoftmaxMatchesItsFormula(t *testing.T) {
+	const queries, keys = 67, 75
+	mask := make([]float32, queries*keys)
+	for key := range keys {
+		mask[3*keys+key] = float32(math.Inf(-1))
+	}
+	mask[5*keys+70], mask[66*keys+1], mask[7*keys] = float32(math.NaN()), float32(math.Inf(1)), float32(math.Inf(-1))
+	dt.EachScope(t, func(t *testing.T, s *scope) {
+		// Unscaled, these queries would overflow the product.
+		q, k, v := s.Scale(dt.Random(s, 1, 2, 4, queries, 8), 0x1p125), s.Scale(dt.Random(s, 2, 2, 2, keys, 8), 16), dt.Random(s, 3, 2, 2, keys, 8)
+		added := tenon.FromSlice(s, mask, queries, keys)
+		got := s.Attention(q, k, v, tenon.GuardedSoftmax(), tenon.ScaleQueries(0x1p-20), tenon.Alpha(0x1p-109), tenon.Mask(added))
+		scores := s.MatMul(s.Reshape(s.Scale(q, 0x1p-20), 2, 2, 2, queries, 8), s.Unsqueeze(s.Transpose(k, 2, 3), 2), tenon.Alpha(0x1p-109))
+		weights := s.Softmax(s.Add(scores, added), -1)
+		weights = s.Where(s.Equal(weights, weights), weights, s.Zeros(tenon.Float32))
+		dt.Near(t, s, "result", got, dt.Values(s, s.MatMul(weights, s.Unsqueeze(v, 2))), 1e-5)
+	})
+}

@@ -187,6 +187,8 @@ const (
 	optRMSNormed
 	optGated
 	optExact
+	optGuardedSoftmax
+	optScaleQueries
 )
 
 var optionNames = [...]string{
@@ -197,7 +199,7 @@ var optionNames = [...]string{
 	"Exclusive", "Reverse", "Descending", "Smallest", "Interleaved", "Window", "SoftCap", "HeadsNormed", "Rotated", "Replacement",
 	"Shift", "Algorithm",
 	"an expression", "PlainSoftmax", "Dropout", "a reduction", "LabelSmoothing", "ClassWeights", "PositiveWeight", "IntoEach or AddToEach",
-	"RMSNormed", "Gated", "Exact",
+	"RMSNormed", "Gated", "Exact", "GuardedSoftmax", "ScaleQueries",
 }
 
 func (set optionSet) String() string { return optionNames[bits.TrailingZeros64(uint64(set))] }
@@ -216,6 +218,7 @@ func (o option) apply(s *settings) optionSet {
 
 // settings is the sum of a call's options.
 type settings struct {
+	queryScale                       float64
 	spatial                          spatialSettings
 	cached                           cachedSettings
 	given                            optionSet

@@ -115,7 +115,7 @@ func (r *trial) either(name string, a, b known) known {
 func (r *trial) draw() known {
 	t := anyOf(r, floatTypes...)
 	return anyOf(r, r.chain, r.chain, r.web, r.product, r.product, r.convolution, r.projections,
-		r.activation, r.layerNorm, r.batchNorm, r.attention, r.attention)(t)
+		r.activation, r.layerNorm, r.batchNorm, r.attention, r.attention, r.attention, r.rmsNorm, r.rotation, r.gatedProduct)(t)
 }
 
 func (r *trial) chain(t tenon.DType) known {
@@ -330,11 +330,29 @@ func (r *trial) attention(t tenon.DType) known {
 	}
 	scaled := func(x known) known {
 		if r.chance(0.3) {
-			return r.op("Mul", nil, x, r.number(t, 0.6))
+			return r.op("Mul", nil, x, r.number(t, anyOf(r, 0.6, 0.6, 0.6, 0.01, 1.5)))
 		}
 		return x
 	}
-	scores := r.op("MatMul", nil, scaled(operand(queries, dim, r.spoiled(finite))), scaled(operand(dim, keys, r.spoiled(finite))))
+	repeats := anyOf(r, 1, 2, 2, 4)
+	exported := len(batch) == 2 && r.chance(0.5) && batch[1]%repeats == 0
+	repeated := func(rows, cols int, draw func() float64) known {
+		if !exported {
+			return operand(rows, cols, draw)
+		}
+		return r.repeatedHeads(r.input(r.fill(t, []int{batch[0], batch[1] / repeats, rows, cols}, draw)), repeats)
+	}
+	var turnedKeys known
+	if exported {
+		flat := r.reshape(repeated(keys, dim, r.spoiled(finite)), batch[0]*batch[1], keys, dim)
+		turnedKeys = r.reshape(r.op("Transpose", attributes{"perm": []int{0, 2, 1}}, flat), batch[0], batch[1], dim, keys)
+	} else {
+		turnedKeys = operand(dim, keys, r.spoiled(finite))
+	}
+	scores := r.op("MatMul", nil, scaled(operand(queries, dim, r.spoiled(finite))), scaled(turnedKeys))
+	if r.chance(0.3) { // A relative bias.
+		scores = r.either("Add", scores, r.operand(r.fill(t, r.broadcasting(scores.Shape), r.spoiled(finite))))
+	}
 	if r.chance(0.7) {
 		scores = r.op(r.word("Mul Div"), nil, scores, r.number(t, anyOf(r, 0.5, 1.7, -2, 0)))
 	}
@@ -352,8 +370,9 @@ func (r *trial) attention(t tenon.DType) known {
 	if batch = weights.Shape[:len(weights.Shape)-2]; len(batch) == 0 {
 		batch = []int{1}
 	}
+	exported = exported && len(batch) == 2
 	if t == tenon.Float16 { // A small weight rounds to 0, which would turn an infinite value into NaN.
-		return r.op("MatMul", nil, weights, operand(keys, r.size(), finite))
+		return r.op("MatMul", nil, weights, repeated(keys, r.size(), finite))
 	}
-	return r.op("MatMul", nil, weights, operand(keys, r.size(), r.spoiled(finite)))
+	return r.op("MatMul", nil, weights, repeated(keys, r.size(), r.spoiled(finite)))
 }

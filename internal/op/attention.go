@@ -53,6 +53,9 @@ type Attention struct {
 	// Plain follows the formula literally, so that no key is hidden and a row of −Inf gives NaN.
 	// It is for a forward pass with no causal rule, bool mask, bias, dropout or log-sum-exp.
 	Plain bool
+	// Guarded has a plain pass replace weights of NaN by zeros. ScalesQueries has it multiply
+	// Q by the second scalar before the product. Only the CPU is asked for either.
+	Guarded, ScalesQueries bool
 	// SaveLSE has a forward pass write each query's log Σ exp(score), to the
 	// base e, as a dense [Batch, Heads, Queries] of the wide type.
 	SaveLSE bool
@@ -168,6 +171,9 @@ func (d Attention) Validate() error {
 	if d.Plain && (d.Causal || d.MaskType == Bool || d.BiasType != Invalid || d.Dropout || d.Backward || d.SaveLSE) {
 		return errors.New("a plain softmax cannot be causal, take a bool mask, a bias or dropout, or have a gradient")
 	}
+	if !d.Plain && (d.Guarded || d.ScalesQueries) {
+		return errors.New("only a plain softmax can be guarded, or scale its queries")
+	}
 	if d.Offset != 0 && !d.Causal {
 		return errors.New("only causal attention has an offset")
 	}
@@ -178,5 +184,6 @@ func (d Attention) String() string {
 	return fmt.Sprintf("%v[%d %d %d %d] over [%d %d %d]", d.Type, d.Batch, d.Heads, d.Queries, d.Dim, d.KVHeads, d.Keys, d.ValueDim) +
 		flag(d.Causal, "causal") + flag(d.Offset != 0, fmt.Sprint("offset ", d.Offset)) + flag(d.MaskType != Invalid, d.MaskType.String()+" mask") +
 		flag(d.BiasType != Invalid, d.BiasType.String()+" bias") + flag(d.HasBiasGrad(), "bias-grad") + flag(d.Dropout, "dropout") +
-		flag(d.Plain, "plain") + flag(d.Backward, "backward") + flag(d.Unordered, "unordered")
+		flag(d.Plain, "plain") + flag(d.Guarded, "guarded") + flag(d.ScalesQueries, "scaled-queries") +
+		flag(d.Backward, "backward") + flag(d.Unordered, "unordered")
 }

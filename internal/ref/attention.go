@@ -76,6 +76,9 @@ func attention(d op.Attention, args [][]float64, scalars []float64) {
 			clear(args[position])
 		}
 	}
+	if d.ScalesQueries {
+		scale *= scalars[1]
+	}
 	scores := make([]float64, d.Keys)
 	for query := range d.Batch * d.Heads * d.Queries {
 		firstKey := query / d.Queries / d.Group() * d.Keys
@@ -110,6 +113,9 @@ func attention(d op.Attention, args [][]float64, scalars []float64) {
 		for j, score := range scores { // The lse of huge scores has lost the logarithm of their number.
 			probabilities[j] = math.Exp(score - largest)
 			total += probabilities[j]
+		}
+		if d.Guarded && math.IsNaN(total) {
+			probabilities, total = make([]float64, d.Keys), 1
 		}
 		for j, score := range scores {
 			if !d.Plain && math.IsInf(score, -1) {

@@ -104,14 +104,15 @@ type block[T float] struct {
 	call                      *backend.Call
 	memory                    []T
 	batch, head, query, count int
-	careful                   bool // see hidden.go
+	careful                   bool   // see hidden.go
+	zeroed                    uint64 // a bit for each query whose weights the guard replaces by zeros
 }
 
 // blockAt returns a block by its position among those of all heads.
 func (p *problem[T]) blockAt(call *backend.Call, worker, position int) block[T] {
 	head, query := position/p.blocks, position%p.blocks*blockQueries
 	memory := backend.Slice[T](call.Workspace, (worker+1)*p.workerElements)[worker*p.workerElements:]
-	return block[T]{p, call, memory, head / p.Heads, head % p.Heads, query, min(blockQueries, p.Queries-query), false}
+	return block[T]{p, call, memory, head / p.Heads, head % p.Heads, query, min(blockQueries, p.Queries-query), false, 0}
 }
 
 func (b *block[T]) slice(r region) []T { return b.memory[r.start:][:r.rows*r.step] }
@@ -155,7 +156,9 @@ func (b *block[T]) transpose(k rowwise.Kernel, from, to region) {
 
 func (b *block[T]) loadQueries() {
 	scale := b.call.Scalars[0]
-	if b.Plain { // The scale waits for the scores, which then overflow just where the formula's do.
+	if b.ScalesQueries {
+		scale = b.call.Scalars[1]
+	} else if b.Plain { // The scale waits for the scores, which then overflow just where the formula's do.
 		scale = 1
 	}
 	b.scale.RunWith(scale, b.count, b.Dim, b.own(op.AttentionQ, b.Q), b.at(b.queryRows, 0))

@@ -2,6 +2,7 @@ package attention
 
 import (
 	"math"
+	"math/bits"
 
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/host"
@@ -100,6 +101,8 @@ func (f *forward[T]) tile(call *backend.Call, _, worker, tile int) {
 		if f.attend(&b); !f.Plain && !b.allFinite(f.outRows, f.ValueDim) {
 			b.careful = true
 			f.attend(&b)
+		} else if f.Guarded {
+			f.guard(&b)
 		}
 		f.finish(&b)
 	}
@@ -120,6 +123,9 @@ func (f *forward[T]) attend(b *block[T]) {
 		f.raise.Run(s.count, queries, scores, peak, peak)
 		f.weigh.Run(s.count, queries, scores, peak, spanTotal, scores, spanTotal)
 		f.merge.Run(1, queries, oldPeak, peak, total, spanTotal, oldPeak, total, spanTotal, shrink)
+		for lanes := b.zeroed; lanes != 0; lanes &= lanes - 1 {
+			f.zeroWeights(b, bits.TrailingZeros64(lanes), s.count)
+		}
 		if s.first == 0 {
 			shrink.First = nil
 		}
@@ -133,6 +139,27 @@ func (f *forward[T]) attend(b *block[T]) {
 		clear(b.slice(f.sums))
 	}
 	f.untranspose.Run(b.count, f.ValueDim, rowwise.Of(b.slice(f.sums), 1), b.at(f.outRows, 0))
+}
+
+// guard computes a block again if some of its queries have weights of NaN, with zeros for those.
+func (f *forward[T]) guard(b *block[T]) {
+	for lane, total := range b.lanesOf(f.total)[:b.count] {
+		if !(total > 0) {
+			b.zeroed |= 1 << lane
+		}
+	}
+	if b.zeroed != 0 {
+		f.attend(b)
+	}
+}
+
+// zeroWeights gives one query weights of 0 for the keys of a span, and a total that leaves its sums as they are.
+func (f *forward[T]) zeroWeights(b *block[T], lane, keys int) {
+	scores := b.slice(f.scores)
+	for key := range keys {
+		scores[key*blockQueries+lane] = 0
+	}
+	b.lanesOf(f.total)[lane], b.lanesOf(f.shrink)[lane] = 1, 1
 }
 
 func (f *forward[T]) finish(b *block[T]) {

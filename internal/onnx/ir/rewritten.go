@@ -15,6 +15,10 @@ const (
 	CheckMask      = "CheckMask"           // hands an attention mask on, and notes whether it hides a whole row
 )
 
+// Rotation is a written-out rotary embedding, with Concat's attribute "axis". Its inputs are first, second, cos, sin and perhaps x.
+// With x it gives x·cos + Concat(−second, first)·sin, and without it Concat(first·cos − second·sin, second·cos + first·sin).
+const Rotation = "Rotation"
+
 // A Variant selects one of several ways to compute an operator.
 type Variant int
 
@@ -29,6 +33,8 @@ const (
 	// A Gelu's inputs are x and the three constants, in the order in which they are applied. Its attribute "factor"
 	// multiplies x inside erf, and "halved" is one of the numbers below. A HardSwish has HardSigmoid's attributes.
 	WrittenOut
+	// Unscaled is for an RMSNormalization that has no scale.
+	Unscaled
 )
 
 // A written-out Gelu is the product of x, a gate and one half. These say what is multiplied by the half.

@@ -58,6 +58,7 @@ func (b *builder) buildMain(checked *ir.Graph, inputs []ir.Port) error {
 	planLifetimes(b.graph)
 	markSteering(b.graph)
 	b.findCaches()
+	findSharedHeads(b.graph)
 	return b.loadBlockMatrices(b.graph)
 }
 

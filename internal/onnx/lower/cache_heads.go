@@ -73,14 +73,50 @@ var cacheViews = map[string]cacheView{
 	"Reshape": reshapeHeads, "Transpose": transposeHeads, "Mul": scaleHeads,
 }
 
+// findSharedHeads leaves the same work to attention where there is no cache. It starts at a Reshape that
+// repeats heads, or at the first of the Reshape, Transpose and Reshape with which PyTorch transposes keys.
+func findSharedHeads(g *graph) {
+	producer := func(n *node, op string) *node {
+		if n == nil || n.fromUser || n.in[0].producer == nil || n.in[0].producer.op != op || n.in[0].producer.fromUser {
+			return nil
+		}
+		return n.in[0].producer
+	}
+	starts, shared := map[*node]bool{}, map[*slot]bool{}
+	g.walk(func(_ *graph, n *node) {
+		if n.op == "Reshape" && !n.fromUser {
+			starts[n], starts[producer(producer(n, "Transpose"), "Reshape")] = producer(n, "Expand") != nil, true
+		}
+	})
+	g.walk(func(_ *graph, n *node) {
+		if starts[n] {
+			n.compute, shared[n.out[0]] = cacheView(reshapeHeads).or(n.compute), true
+		} else if view := cacheViews[n.op]; view != nil && !n.fromUser && shared[n.in[0]] {
+			n.compute, shared[n.out[0]] = view.whileShared().or(n.compute), true
+		}
+	})
+}
+
+// whileShared limits a view to heads that are still pending, and to factors that attention can take in without overflow.
+func (view cacheView) whileShared() cacheView {
+	return func(c *call) *value {
+		if _, ok := pendingAs[*sharedHeads](c.input(0)); !ok {
+			return nil
+		} else if factor, _ := c.optional(1).number(); c.op == "Mul" && !shrinksALittle(factor) {
+			return nil
+		}
+		return view(c)
+	}
+}
+
 func reshapeHeads(c *call) *value {
 	x := c.input(0)
 	shape, matrix := c.reshapeTarget(), len(x.shape)-2
 	if matrix < 1 || len(shape) < 3 || !slices.Equal(shape[len(shape)-2:], x.shape[matrix:]) || slices.Min(shape) < 1 || sizeProduct(shape) != x.len() {
 		return nil
 	}
-	h, ok := pendingAs[*sharedHeads](x)
-	if !ok {
+	h := headsIn(x)
+	if h == nil {
 		if x.tensor == nil || len(x.shape) != 5 || x.tensor.Strides()[2] != 0 {
 			return nil
 		}

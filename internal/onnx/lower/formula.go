@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -19,9 +20,9 @@ type formula struct {
 
 	// These describe the whole chain that ends here.
 	nodes, leaves int
-	afterProduct  bool // its only leaf is a pending product
-	inFloat64     bool // its kernel computes in float64
-	leavesHalf    bool // it takes a value out of WithHalf's float16
+	product       *value // the pending product among its leaves, or nil; there is then at most one other leaf
+	inFloat64     bool   // its kernel computes in float64
+	leavesHalf    bool   // it takes a value out of WithHalf's float16
 
 	factor float64 // not 0 if the formula only scales its first argument
 }
@@ -71,30 +72,57 @@ func (c *call) formula(t tenon.DType, text string, args ...*value) *value {
 		}
 	}
 	result := &value{dtype: t, shape: c.broadcast(shapes...), pending: f}
+	host := c.epilogueHost(result, args, variables)
 	for i, arg := range args {
 		if _, fixed := c.literal(arg); fixed {
+			continue
+		} else if host >= 0 && i != host {
+			f.args[i], f.leaves, variables = c.materialized(arg), f.leaves+1, variables-1
 			continue
 		}
 		if d, ok := pendingAs[*dequantized](arg); ok && !d.codes.constant {
 			arg = d.formula(c, arg)
 		}
 		variables--
-		alone := f.leaves+variables == 0
+		alone := f.leaves+variables == 0 || i == host
 		inner, isFormula := pendingAs[*formula](arg)
 		_, isProduct := pendingAs[*contraction](arg)
 		switch {
-		case isFormula && arg.len() == result.len() && (alone || !inner.afterProduct) && inner.inFloat64 == f.inFloat64 &&
+		case isFormula && arg.len() == result.len() && (alone || inner.product == nil) && inner.inFloat64 == f.inFloat64 &&
 			f.nodes+inner.nodes <= maxFormulaNodes && f.leaves+inner.leaves+variables <= maxFormulaLeaves:
-			f.nodes, f.leaves, f.afterProduct = f.nodes+inner.nodes, f.leaves+inner.leaves, inner.afterProduct
+			f.nodes, f.leaves, f.product = f.nodes+inner.nodes, f.leaves+inner.leaves, cmp.Or(f.product, inner.product)
 			f.leavesHalf = f.leavesHalf || inner.leavesHalf
 		case isProduct && alone:
-			f.leaves, f.afterProduct = 1, true
+			f.leaves, f.product = f.leaves+1, arg
 		default:
+			if isProduct || isFormula && inner.product != nil {
+				c.explain("%s is not fused into a product, as it reads more or other tensors than an epilogue can", c.op)
+			} else if isFormula && arg.len() == result.len() {
+				c.explain("%s starts a new pass, as the chain before it is full or has another precision", c.op)
+			}
 			arg, f.leaves = c.materialized(arg), f.leaves+1
 		}
 		f.args[i] = arg
 	}
 	return result
+}
+
+// epilogueHost returns which of two arguments is a pending product whose epilogue can read the other, as in a gated
+// feed-forward layer, or −1. A GPU's fastest products take no such epilogue, so there the other gets a pass of its own.
+func (c *call) epilogueHost(result *value, args []*value, variables int) int {
+	fits := func(v *value) bool { return v.dtype == result.dtype && slices.Equal(v.shape, result.shape) }
+	if len(args) != 2 || variables != 2 || args[0] == args[1] || !fits(args[0]) || !fits(args[1]) || isHalf(result.dtype) || c.device.Name() != "cpu" {
+		return -1
+	}
+	for i, v := range slices.Backward(args) {
+		if f, ok := pendingAs[*formula](v); ok && f.product != nil && f.leaves == 1 && !f.leavesHalf {
+			v = f.product
+		}
+		if p, ok := pendingAs[*contraction](v); ok && fits(v) && p.residual == nil && p.b.pending == nil {
+			return i
+		}
+	}
+	return -1
 }
 
 func isHalf(t tenon.DType) bool { return t == tenon.Float16 || t == tenon.BFloat16 }
@@ -157,6 +185,9 @@ func (s *spelling) spell(v *value) string {
 
 func (f *formula) compute(c *call, v *value) *tensor {
 	s := spelling{call: c}
+	if f.product != nil {
+		s.leaves = []*value{f.product}
+	}
 	last := s.spell(v)
 	if len(s.leaves) == 0 {
 		s.leaves = f.args[:1] // A kernel needs a tensor, even if it reads none.
@@ -166,7 +197,7 @@ func (f *formula) compute(c *call, v *value) *tensor {
 		if activation, plain := activations[f.text]; plain && f.nodes == 1 {
 			tail = activation
 		} else {
-			tail = c.kernel(s.text.String()+last, 1).Epilogue()
+			tail = c.kernel(s.text.String()+last, len(s.leaves)).Epilogue(table(c, len(s.leaves)-1, func(i int) any { return c.tensor(s.leaves[1+i]) })...)
 		}
 		return c.Reshape(p.finish(c, tail), v.shape...)
 	}

@@ -1,6 +1,11 @@
 package lower
 
-import "github.com/tenon/tenon"
+import (
+	"slices"
+
+	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/internal/op"
+)
 
 func init() { define("RotaryEmbedding", rotaryEmbedding) }
 
@@ -22,4 +27,56 @@ func rotaryEmbedding(c *call) *tensor {
 		}
 	}
 	return c.likeInput(c.Rotary(x, c.Unsqueeze(cos, 1), c.Unsqueeze(sin, 1), c.optionIf("interleaved", tenon.Interleaved())))
+}
+
+// rotation computes [ir.Rotation]. It gives the result an axis for its two halves, so that one elementwise pass can compute both.
+func rotation(c *call) *value {
+	first, second, cos, sin, x := c.input(0), c.input(1), c.input(2), c.input(3), c.optional(4)
+	if !c.rotatesInOnePass(first, second, cos, sin, x) {
+		c.explain("the rotary embedding takes several passes, as it does not join two equal halves of floats along the last axis")
+		return c.rotationByNodes(first, second, cos, sin, x)
+	}
+	withHalves := func(v *value, halves int) *value {
+		last := len(v.shape) - 1
+		return computed(c.Reshape(c.tensor(v), append(slices.Clone(v.shape[:last]), halves, v.shape[last]/halves)...))
+	}
+	t, isSecond := first.dtype, onHost(tenon.NewArray([]float32{0, 1}, 2, 1))
+	times := func(a, b string) string { return c.rounded(t, a+" * "+b) }
+	var y *value
+	if x == nil {
+		y = c.formula(t, times("where($5, $2, $1)", "$3")+" + "+times("where($5, $1, -$2)", "$4"),
+			withHalves(first, 1), withHalves(second, 1), withHalves(cos, 1), withHalves(sin, 1), isSecond)
+	} else {
+		y = c.formula(t, times("$1", "$2")+" + "+times("where($6, $3, -$4)", "$5"),
+			withHalves(x, 2), withHalves(cos, 2), withHalves(first, 1), withHalves(second, 1), withHalves(sin, 2), isSecond)
+	}
+	last := len(y.shape) - 1
+	return computed(c.Reshape(c.tensor(y), append(slices.Clone(y.shape[:last-1]), 2*y.shape[last])...))
+}
+
+func (c *call) rotatesInOnePass(first, second, cos, sin, x *value) bool {
+	rank := len(first.shape)
+	if axis := c.integer("axis"); rank == 0 || first.len() == 0 || !first.dtype.IsFloat() || axis != -1 && axis != rank-1 || !slices.Equal(first.shape, second.shape) {
+		return false
+	}
+	width, tables := first.shape[rank-1], []*value{cos, sin}
+	if x != nil {
+		width, tables = 2*width, append(tables, x)
+	}
+	return rank < op.MaxRank && second.dtype == first.dtype && !slices.ContainsFunc(tables, func(v *value) bool {
+		return len(v.shape) == 0 || len(v.shape) > rank || v.shape[len(v.shape)-1] != width || v.dtype != first.dtype && !c.isNarrowed(first.dtype)
+	})
+}
+
+func (c *call) rotationByNodes(first, second, cos, sin, x *value) *value {
+	if c.isNarrowed(first.dtype) {
+		cos, sin = c.narrow(cos), c.narrow(sin)
+	}
+	first, second, cos, sin = c.materialized(first), c.materialized(second), c.materialized(cos), c.materialized(sin)
+	join := func(a, b *tensor) *value { return computed(c.concat([]*tensor{a, b}, c.integer("axis"))) }
+	if x != nil {
+		return c.plainAdd(c.plainMultiply(x, cos), c.plainMultiply(join(c.Neg(c.tensor(second)), c.tensor(first)), sin))
+	}
+	return join(c.tensor(c.subtract(c.plainMultiply(first, cos), c.plainMultiply(second, sin))),
+		c.tensor(c.plainAdd(c.plainMultiply(second, cos), c.plainMultiply(first, sin))))
 }

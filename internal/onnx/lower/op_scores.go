@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"math"
 	"slices"
 
 	"github.com/tenon/tenon"
@@ -15,7 +16,13 @@ var scoresOperators = map[string]func(c *call, a, b *value) *value{
 
 // productOfScores takes in the factors that exporters put on float16 queries and keys. The sums are in
 // float32, where those cannot overflow or underflow, and a factor that shrinks its operand only a little just rounds it.
+//
+// Wider operands stay pending with their factors, for attention to take in.
 func (c *call) productOfScores(a, b *value) *value {
+	if a.dtype.Size() >= 4 && a.dtype == b.dtype && len(a.shape) > 2 && len(b.shape) > 2 && (hasFactor(a) || hasFactor(b)) {
+		shape := c.productShape(a.shape, b.shape)
+		return &value{dtype: a.dtype, shape: shape, pending: &contraction{name: c.op, a: c.keptScaled(a), b: c.keptScaled(b), alpha: 1, biasAxis: len(shape) - 1}}
+	}
 	operands, alpha := []*value{a, b}, 1.0
 	for i, v := range operands {
 		if f, ok := pendingAs[*formula](v); ok && (v.dtype == tenon.Float16 || c.isNarrowed(v.dtype)) && f.factor >= 1.0/16 && f.factor < 1 {
@@ -25,7 +32,30 @@ func (c *call) productOfScores(a, b *value) *value {
 	if alpha == 1 {
 		return c.matMul(a, b)
 	}
-	return c.scaleProduct(c.matMul(c.materialized(operands[0]), c.materialized(operands[1])), alpha)
+	return c.scaleProduct(c.matMul(c.materialized(operands[0]), c.keptScaled(operands[1])), alpha)
+}
+
+// splitFactor returns an operand of attention without a pending factor that shrinks it a little, and that factor or 1.
+func splitFactor(v *value) (*value, float64) {
+	if f, ok := pendingAs[*formula](v); ok && v.dtype.Size() >= 4 && shrinksALittle(f.factor) {
+		return f.args[0], f.factor
+	}
+	return v, 1
+}
+
+func shrinksALittle(factor float64) bool { return factor >= 1.0/64 && factor < 1 }
+
+func hasFactor(v *value) bool {
+	_, factor := splitFactor(v)
+	return factor != 1
+}
+
+// keptScaled computes an operand of attention, unless it has a factor or shared heads.
+func (c *call) keptScaled(v *value) *value {
+	if _, shared := pendingAs[*sharedHeads](v); shared || hasFactor(v) {
+		return v
+	}
+	return c.materialized(v)
 }
 
 func (c *call) multiplyScores(a, b *value) *value {
@@ -43,6 +73,8 @@ func (c *call) divideScores(a, b *value) *value {
 func (c *call) scaleScores(a, b *value, factor float64, plain func(c *call, a, b *value) *value) *value {
 	y := c.scaleProduct(beforeWidening(a), factor)
 	switch {
+	case y == nil && len(b.shape) <= len(a.shape) && isModerate(factor) && productIn(a) != nil:
+		return &value{dtype: a.dtype, shape: a.shape, pending: &adjustedScores{c.op, a, b, factor, plain}}
 	case y == nil || len(b.shape) > len(a.shape):
 		return plain(c, a, b)
 	case y.dtype != a.dtype:
@@ -51,50 +83,96 @@ func (c *call) scaleScores(a, b *value, factor float64, plain func(c *call, a, b
 	return y
 }
 
-// maskedScores are the sum of a float32 mask and a product that WithHalf runs in float16.
-// Attention can take both as they are, but the product cannot take the mask in.
-type maskedScores struct{ scores, mask *value }
+// adjustedScores are a product with a mask or a factor that it cannot take in, but attention can: a second
+// mask, such as a relative bias; a factor after a mask; or a float32 mask for a product that WithHalf narrows.
+type adjustedScores struct {
+	name            string
+	scores, operand *value
+	factor          float64 // 0 if the operand is a mask
+	plain           func(c *call, a, b *value) *value
+}
+
+// productIn returns the matrix product that some scores are pending on, or nil.
+func productIn(scores *value) *contraction {
+	switch p := beforeWidening(scores).pending.(type) {
+	case *adjustedScores:
+		return productIn(p.scores)
+	case *contraction:
+		if p.convolve == nil {
+			return p
+		}
+	}
+	return nil
+}
 
 func (c *call) maskScores(a, b *value) *value {
 	for _, pair := range [][2]*value{{a, b}, {b, a}} {
 		scores, mask := pair[0], pair[1]
-		if _, ok := pendingAs[*contraction](beforeWidening(scores)); ok && beforeWidening(scores) != scores && spreads(mask.shape, scores.shape) {
-			return &value{dtype: scores.dtype, shape: scores.shape, pending: &maskedScores{scores, c.materialized(mask)}}
+		if productIn(scores) == nil || !spreads(mask.shape, scores.shape) || mask.dtype != scores.dtype {
+			continue
+		} else if sum := c.addToProduct(scores, mask); sum != nil {
+			return sum
 		}
+		return &value{dtype: scores.dtype, shape: scores.shape, pending: &adjustedScores{c.op, scores, c.materialized(mask), 0, (*call).plainAdd}}
 	}
 	return c.add(a, b)
 }
 
-func (m *maskedScores) operands() []*value { return []*value{m.scores, m.mask} }
+func (m *adjustedScores) operands() []*value { return []*value{m.scores, m.operand} }
 
-func (m *maskedScores) label() string { return m.scores.pending.label() + "+Add" }
+func (m *adjustedScores) label() string { return m.scores.pending.label() + "+" + m.name }
 
-func (m *maskedScores) compute(c *call, _ *value) *tensor {
-	return c.tensor(c.plainAdd(m.scores, m.mask))
+func (m *adjustedScores) compute(c *call, _ *value) *tensor {
+	return c.tensor(m.plain(c, m.scores, m.operand))
 }
 
 // Weights are a pending softmax over the last axis of a product. A product that reads them becomes attention.
 type weights struct {
 	scores  *value
 	product *contraction // in scores
-	mask    *value       // in scores, or nil
 	guarded bool         // a row with a NaN becomes zeros
 }
 
-// pendingWeights returns nil unless the scores are a pending batch of products with at most one mask.
-func pendingWeights(scores *value, guarded bool) *weights {
-	unmasked, masks := scores, []*value{}
-	if m, ok := pendingAs[*maskedScores](scores); ok {
-		unmasked, masks = m.scores, append(masks, m.mask)
+// pendingWeights returns nil unless a softmax of the scores can become attention.
+func (c *call) pendingWeights(scores *value, guarded bool) *weights {
+	const not = "Softmax is not fused into attention, as "
+	switch p, rank := productIn(scores), len(scores.shape); {
+	case p == nil:
+		c.explain(not + "its input is not a MatMul with only scales and added masks, each read once")
+	case rank != 3 && rank != 4:
+		c.explain(not+"its input has %d axes, and not 3 or 4", rank)
+	case c.tailAxis() != rank-1:
+		c.explain(not + "it is not over the last axis")
+	default:
+		return &weights{scores, p, guarded}
 	}
-	p, ok := pendingAs[*contraction](beforeWidening(unmasked))
-	if rank := len(scores.shape); !ok || p.convolve != nil || rank != 3 && rank != 4 {
-		return nil
+	return nil
+}
+
+// scaleAndMask returns the factor and the one mask, which may be nil, that make some scores from their product.
+func (c *call) scaleAndMask(scores *value) (alpha float64, mask *value) {
+	wide := summedAs(scores.dtype)
+	add := func(term *value) {
+		if mask == nil {
+			mask = term
+		} else if term != nil {
+			mask = c.formula(wide, "$1 + $2", mask, term)
+		}
 	}
-	if masks = slices.DeleteFunc(append(masks, p.bias, p.residual), func(v *value) bool { return v == nil }); len(masks) > 1 {
-		return nil
+	m, ok := pendingAs[*adjustedScores](beforeWidening(scores))
+	if !ok {
+		p := productIn(scores)
+		add(p.bias)
+		add(p.residual)
+		return p.alpha, mask
 	}
-	return &weights{scores, p, firstOr(masks, nil), guarded}
+	if alpha, mask = c.scaleAndMask(m.scores); m.factor == 0 {
+		add(m.operand)
+		return alpha, mask
+	} else if mask != nil {
+		mask = c.formula(wide, "$1 * $2", mask, constantValue(*scalar(m.factor).array))
+	}
+	return alpha * m.factor, mask
 }
 
 func (w *weights) operands() []*value { return []*value{w.scores} }
@@ -121,6 +199,7 @@ func (c *call) attend(a, values *value) (y *value) {
 	p, batch := w.product, a.shape[:len(a.shape)-2]
 	for _, operand := range []*value{p.a, p.b, values} {
 		if len(operand.shape) != len(a.shape) || !slices.Equal(operand.shape[:len(batch)], batch) || operand.len() == 0 || operand.dtype != a.dtype {
+			c.explain("Softmax is not fused into attention, as the queries, keys and values differ in type or in their leading axes, or are empty")
 			return nil
 		}
 	}
@@ -130,26 +209,37 @@ func (c *call) attend(a, values *value) (y *value) {
 		}
 		return c.tensor(v)
 	}
-	keys, distinct, factor := distinctHeads(p.b, values)
-	v := headed(distinct)
+	queries, queryFactor := splitFactor(p.a)
+	keys, keyFactor := splitFactor(p.b)
+	keys, values, sharedFactor := distinctHeads(keys, values)
+	shape, v := append(slices.Clone(a.shape[:len(a.shape)-1]), values.shape[len(values.shape)-1]), headed(values)
 	c.timed(w.label()+"+MatMul", func() {
-		q, k, mask, options := headed(p.a), c.Transpose(headed(keys), 2, 3), c.tensor(w.mask), []tenon.Option{tenon.Alpha(p.alpha * factor)}
+		alpha, masks := c.scaleAndMask(w.scores)
+		q, k, mask, options := headed(queries), c.Transpose(headed(keys), 2, 3), c.tensor(masks), []tenon.Option{}
 		if mask != nil {
 			options = append(options, c.maskOption(mask))
 		}
-		// A plain softmax has no gradient. Without it, a query that sees no key gives zeros, as the guard would make it.
-		tracked := c.Tracks(q, k, v, mask)
-		if !tracked {
+		// Factors that only shrink the queries cannot make the product overflow. Half types have float32 sums, and need no such care.
+		first := queryFactor * keyFactor
+		if q.Type().Size() >= 4 && math.Abs(sharedFactor) < 1 {
+			first, sharedFactor = first*sharedFactor, 1
+		}
+		switch {
+		case c.Tracks(q, k, v, mask): // A plain softmax has no gradient. Without it, a query that sees no key gives zeros, as the guard would make it.
+			if first != 1 {
+				q, first = c.Scale(q, first), 1
+			}
+		case w.guarded:
+			c.reportOverflow(queries, keys) // The guard would hide it.
+			options = append(options, tenon.GuardedSoftmax())
+		default:
 			options = append(options, tenon.PlainSoftmax())
 		}
-		result := c.Attention(q, k, v, options...)
-		if w.guarded && !tracked {
-			c.reportOverflow(p.a, p.b) // The guard would hide it.
-			// A row of NaN weights becomes zeros, whose product with a column of v is 0, or NaN if that column is not finite.
-			zeroed := c.repeatHeads(c.Unsqueeze(c.Sum(c.Scale(v, 0), 2), 2), q.Dim(1))
-			result = c.eval("where(isnan(y), zeroed, y)", result, zeroed)
+		if first != 1 {
+			options = append(options, tenon.ScaleQueries(first))
 		}
-		y = computed(c.Reshape(result, c.productShape(a.shape, values.shape)...))
+		result := c.Attention(q, k, v, append(options, tenon.Alpha(alpha*sharedFactor))...)
+		y = computed(c.Reshape(result, shape...))
 	})
 	return y
 }

@@ -29,7 +29,7 @@ func (c *call) overClasses(f func(x *tensor, axis int) *tensor) *tensor {
 
 func softmax(c *call) *value {
 	x, guarded := c.input(0), c.op == ir.GuardedSoftmax
-	if w := pendingWeights(x, guarded); w != nil && c.tailAxis() == len(x.shape)-1 {
+	if w := c.pendingWeights(x, guarded); w != nil {
 		return &value{dtype: x.dtype, shape: x.shape, pending: w}
 	}
 	return computed(c.overClasses(func(x *tensor, axis int) *tensor { return c.softmaxOf(x, axis, guarded) }))

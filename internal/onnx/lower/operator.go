@@ -77,6 +77,10 @@ func (p *Program) operatorOf(n *ir.Node) operator {
 		o.compute = overInputs(scoresOperators[n.Op])
 	case n.Variant == ir.WrittenOut:
 		o.compute = writtenOutActivation
+	case n.Variant == ir.Unscaled:
+		o.compute = func(c *call) []*value { return allComputed(c.RMSNorm(c.x(0), nil, c.epsilon())) }
+	case n.Op == ir.Rotation:
+		o.compute = func(c *call) []*value { return []*value{rotation(c)} }
 	case o.compute == nil:
 		return halfOperators[n.Op]
 	}

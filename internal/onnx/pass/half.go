@@ -33,6 +33,7 @@ var halfRoles = func() map[string]halfRole {
 		"Attention": {true, []int{0, 1, 2, 4, 5}}, "Where": {data: []int{1, 2}}, "Pad": {data: []int{0, 2}}, "RotaryEmbedding": {data: []int{0, 1, 2}},
 	}
 	roles["GroupedMatMul"] = halfRole{true, []int{0, 1, 3}}
+	roles[ir.Rotation] = halfRole{data: []int{0, 1, 4}}
 	const ms = "com.microsoft."
 	roles[ms+"Attention"], roles[ms+"MultiHeadAttention"] = halfRole{true, []int{0, 1, 2, 4}}, halfRole{true, []int{0, 1, 2, 3, 6, 7}}
 	roles[ms+"RotaryEmbedding"] = halfRole{data: []int{0, 2, 3}}

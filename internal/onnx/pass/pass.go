@@ -22,6 +22,8 @@ var passes = []struct {
 	{"fuse gated activation", fuseGates},
 	{"fuse softmax guard", fuseSoftmaxGuard},
 	{"fuse layer norm", fuseLayerNorm},
+	{"fuse RMS norm", fuseRMSNorm},
+	{"fuse rotary embedding", fuseRotations},
 	{"fuse log-softmax", fuseLogSoftmax},
 	{"fold batch norm", foldBatchNorm},
 	{"merge projections", mergeProjections},
