@@ -64,6 +64,21 @@ func blockFormats(w *op.BlockMatrix) (formats []blockformat.Format) {
 	return slices.Compact(formats)
 }
 
+// kernelFormats lists the formats that w's kernels are compiled for. Files of Q4_K or Q5_K have some
+// matrices in Q6_K, and a kernel for both formats saves such a model from compiling three.
+func kernelFormats(w *op.BlockMatrix) []blockformat.Format {
+	formats := blockFormats(w)
+	if len(formats) == 1 {
+		switch formats[0] {
+		case blockformat.Q4K, blockformat.Q6K:
+			return []blockformat.Format{blockformat.Q4K, blockformat.Q6K}
+		case blockformat.Q5K:
+			return []blockformat.Format{blockformat.Q5K, blockformat.Q6K}
+		}
+	}
+	return formats
+}
+
 func newBlockWeights(w *op.BlockMatrix) blockWeights {
 	weights := blockWeights{columns: int32(w.Columns), steps: int32(op.CeilDiv(w.Columns, blockStepColumns))}
 	offsets, _ := backend.BlockOffsets(blockLayout{}, *w)
@@ -75,7 +90,7 @@ func newBlockWeights(w *op.BlockMatrix) blockWeights {
 		}
 		weights.parts[i] = blockPart{
 			offset: offsets[i], tileBytes: blockTileBytes(part.Format, w.Columns),
-			firstTile: tile, firstRow: row, rows: int32(part.Rows), format: int32(slices.Index(blockFormats(w), part.Format)),
+			firstTile: tile, firstRow: row, rows: int32(part.Rows), format: int32(slices.Index(kernelFormats(w), part.Format)),
 		}
 		tile, row = tile+int32(op.CeilDiv(part.Rows, blockTileRows)), row+int32(part.Rows)
 	}
@@ -124,7 +139,7 @@ func blockProductDefines(d *op.BlockProduct, rounds bool) defines {
 	for a := op.ReLU; a <= op.SiLU; a++ {
 		fmt.Fprintf(&activations, "ACTIVATION(%d, %s)\n", a, programCode(op.Epilogue{Activation: a}.Program(), op.Float32, rounds))
 	}
-	all := formatDefines(blockFormats(&d.W)...)
+	all := formatDefines(kernelFormats(&d.W)...)
 	all["COMPUTE"], all["ACTIVATIONS"] = op.Float32, activations.String()
 	if d.Custom != nil {
 		all["CUSTOM"] = programCode(d.Program(), op.Float32, false)
@@ -149,14 +164,16 @@ func withBlockEpilogue(d *op.BlockProduct, top, rows int, args ...any) []any {
 
 // planBlockPlain needs no tensor cores, and rounds nothing.
 func planBlockPlain(b *builder, d *op.BlockProduct) error {
-	const threads, rowsEach, fewRows = 256, 4, 32
+	const threads, fewRows = 256, 16
 	if !fitsScalars(d.Epilogue) {
 		return errManyScalars
 	}
 	b.reluctant = d.M > fewRows || d.Rounded && b.Arch >= 80
 	a := blockInput{rows: d.M, t: op.Float32, stride: op.RoundUp(d.W.Columns, blockStepColumns)}.prepare(b, d)
-	groups := op.CeilDiv(d.M, rowsEach)
-	b.launch(kernel{"block_plain.cu", "block_plain", blockProductDefines(d, false)}, blocksOf(threads, threads*groups*blockItems(d, blockTileRows)),
+	rowsEach := 1 + 3*oneIf(d.M > 1)
+	groups, k := op.CeilDiv(d.M, rowsEach), kernel{"block_plain.cu", "block_plain", blockProductDefines(d, false)}
+	k.defines["ROWS"] = rowsEach
+	b.launch(k, blocksOf(threads, threads*groups*blockItems(d, blockTileRows)),
 		withBlockEpilogue(d, 0, d.M, operand(op.BlockW), a, newBlockWeights(&d.W), newDivisor(groups))...)
 	return nil
 }
@@ -169,7 +186,7 @@ func planBlockGather(b *builder, d op.BlockGather) error {
 	b.packing = backend.BlockPacking(blockLayout{}, d.W, op.GatherData)
 	lookup := newGatherLookup(&op.Gather{Count: max(d.Count, 1), Length: d.W.Rows(), IndexType: d.IndexType})
 	steps := op.CeilDiv(d.W.Columns, blockStepColumns)
-	b.launch(kernel{"block_gather.cu", "block_gather", formatDefines(blockFormats(&d.W)...)}, blocksOf(threads, d.Count*steps*threadsForStep),
+	b.launch(kernel{"block_gather.cu", "block_gather", formatDefines(kernelFormats(&d.W)...)}, blocksOf(threads, d.Count*steps*threadsForStep),
 		operand(op.GatherData), operand(op.GatherIndex), operand(op.GatherOut), faultFlag, lookup, newExtent(steps), newBlockWeights(&d.W), floatTypes[d.Type])
 	return nil
 }

@@ -2,6 +2,9 @@ package gpu
 
 import "github.com/tenon/tenon/internal/op"
 
+// mostBlockCounters is the most counters that block_prepare.cu clears.
+const mostBlockCounters = 256
+
 // A blockInput is a stretch of the rows of a block product's A, in the form that a kernel reads.
 type blockInput struct {
 	top, rows   int
@@ -15,24 +18,29 @@ type blockInput struct {
 
 // blockRows mirrors block_prepare.cu's Rows.
 type blockRows struct {
-	floatType, outType, columns, stride int32
-	inLaneOrder, counters               int32
-	epsilon                             float32
+	columns, stride, counters int32
+	epsilon                   float32
 }
 
 // prepare returns the rows, normalised if d asks for it. They are in the workspace, unless A has their form.
 func (in blockInput) prepare(b *builder, d *op.BlockProduct) ref {
-	const threads, mostPieces = 512, 8
+	const threads, span, mostPieces = 256, 4096, 8
 	a := operand(op.BlockA).plus(in.top * d.W.Columns * d.AType.Size())
 	if !d.Normed && d.AType == in.t && in.stride == d.W.Columns && !in.inLaneOrder {
 		return a
 	}
 	prepared, g := b.scratch(in.rows*in.stride*in.t.Size()), blocksOf(threads, threads*in.rows)
 	if !d.Normed {
-		g.blocks[1] = min(op.CeilDiv(in.stride, 8*threads), mostPieces)
+		g.blocks[1] = min(op.CeilDiv(in.stride, span), mostPieces)
 	}
-	b.launch(kernel{file: "block_prepare.cu", name: "block_prepare"}, g, a, operandIf(d.Normed, op.BlockNorm), prepared, in.counters,
-		blockRows{floatTypes[d.AType], floatTypes[in.t], int32(d.W.Columns), int32(in.stride), cFlag(in.inLaneOrder), int32(in.counterCount), d.Epsilon})
+	run := 1 // of adjacent elements, in one load
+	if d.W.Columns%8 == 0 {
+		run = 8 >> (2 * oneIf(in.inLaneOrder))
+	}
+	g.leavesRoom = true
+	k := kernel{"block_prepare.cu", "block_prepare", defines{"TA": d.AType, "TO": in.t, "IN_LANE_ORDER": in.inLaneOrder, "RUN": run}}
+	b.launch(k, g, a, operandIf(d.Normed, op.BlockNorm), prepared, in.counters,
+		blockRows{int32(d.W.Columns), int32(in.stride), int32(in.counterCount), d.Epsilon})
 	b.passes = 2
 	return prepared
 }

@@ -10,27 +10,32 @@ import (
 
 // A blockMmaPlan mirrors block_mma.cu's Plan.
 type blockMmaPlan struct {
-	items, batch               int32
-	slots, slotBytes           int32
-	stride, wide               int32
-	pairs                      int32
-	inputAt, sumsAt, warpBytes int32
-	epsilon                    float32
-	rows                       divisor
-	trigger, ahead             int32
+	blocks, rows                 divisor
+	warps, warpShift             int32
+	items, batch                 int32
+	slots, slotBytes, earlySlots int32
+	inputAt, sumsAt              int32
+	stride, wide                 int32
+	pairs                        int32
+	epsilon                      float32
 }
 
-var tuneMma = struct {
-	warps, trigger, ahead, shared, slots, wideRows, bands int
-	noBulk, allSMs, whole                                 bool
-}{warps: 8, trigger: 2, slots: 15, wideRows: 4, bands: 2, whole: true}
+// blockBandRows is the number of A's rows that one mma takes.
+const blockBandRows = 8
+
+// A blockMmaShape is how block_mma.cu takes a product.
+type blockMmaShape struct {
+	blockMmaPlan
+	steps, chunks, bands int
+	bulk                 bool
+	warpBytes            int
+	// These are in a warp's shared memory, beside its ring.
+	inputBytes, itemSumBytes int
+}
 
 // planBlockMma plans block_mma.cu, which reads the weights once for each 16 rows of A.
 func planBlockMma(b *builder, d *op.BlockProduct) error {
-	const fewRows, bandRows = 96, 8
-	const reservedBytes = 4 << 10 // of a block's shared memory: the kernel's static arrays, and the driver's share
-	warps, mostSlots, mostWideRows := tuneMma.warps, tuneMma.slots, tuneMma.wideRows
-	formats := blockFormats(&d.W)
+	const mostRows, fewRows = 2 * blockBandRows, 64
 	switch {
 	case b.Arch < 80:
 		return backend.Refuse("needs sm_80")
@@ -39,64 +44,91 @@ func planBlockMma(b *builder, d *op.BlockProduct) error {
 	case !fitsScalars(d.Epilogue):
 		return errManyScalars
 	}
-	b.reluctant = d.M > fewRows || d.M > 2*bandRows && (blockWgmmaRefusal(b.device, d) == nil || slices.Equal(formats, []blockformat.Format{blockformat.BF16}))
+	readInPlace := slices.Equal(blockFormats(&d.W), []blockformat.Format{blockformat.BF16})
+	b.reluctant = d.M > fewRows || d.M > mostRows && (readInPlace || blockWgmmaRefusal(b.device, d) == nil)
 
-	steps, slotBytes := 1, 0
-	if slices.ContainsFunc(formats, func(f blockformat.Format) bool { return !f.IsFloat() }) {
-		steps = 2
+	groups := op.CeilDiv(d.M, mostRows)
+	s := newBlockMmaShape(b.device, d, op.CeilDiv(d.M, groups))
+	if err := s.shareOut(b.device, d); err != nil {
+		return err
 	}
-	chunkColumns := steps * blockStepColumns
+	a, norm := operand(op.BlockA), operandIf(d.Normed, op.BlockNorm)
+	if s.wide == 0 {
+		a, norm = blockInput{rows: d.M, t: op.BFloat16, stride: int(s.stride)}.prepare(b, d), ref{}
+	}
+	// After a pass over A, there is time to fill the ring.
+	if s.earlySlots = s.slots; s.bulk && b.passes == 1 {
+		s.earlySlots = 1
+	}
+	k := kernel{"block_mma.cu", "block_mma", blockProductDefines(d, true)}
+	k.defines["STEPS"], k.defines["BANDS"], k.defines["WARP_BYTES"], k.defines["BULK"] = s.steps, s.bands, s.warpBytes, s.bulk
+	g := grid{blocks: [3]int{int(s.blocks.value), groups}, threads: [3]int{32 * int(s.warps)}, sharedBytes: int(s.warps) * s.warpBytes, leavesRoom: true}
+	b.launch(k, g, withBlockEpilogue(d, 0, d.M, operand(op.BlockW), a, norm, newBlockWeights(&d.W), s.blockMmaPlan)...)
+	return nil
+}
+
+// newBlockMmaShape works out what a warp needs, for blocks that take so many of A's rows.
+func newBlockMmaShape(dev *device, d *op.BlockProduct, rows int) (s blockMmaShape) {
+	const mostWideRows = 4
+	formats := blockFormats(&d.W)
+	s.steps = 1 + oneIf(slices.ContainsFunc(formats, func(f blockformat.Format) bool { return !f.IsFloat() }))
+	s.bulk = dev.Arch >= 90 && !slices.ContainsFunc(formats, blockformat.Format.IsFloat)
+	chunkColumns := s.steps * blockStepColumns
 	for _, f := range formats {
-		slotBytes = max(slotBytes, blockTileBytes(f, chunkColumns))
+		s.slotBytes = max(s.slotBytes, int32(op.RoundUp(blockTileBytes(f, chunkColumns), 128)))
 	}
-	slotBytes = op.RoundUp(slotBytes, 128)
-	groups := op.CeilDiv(d.M, tuneMma.bands*bandRows)
-	rows := op.CeilDiv(d.M, groups)
-	bands, pairs := op.CeilDiv(rows, bandRows), op.CeilDiv(min(rows, bandRows), 2)
+	s.chunks, s.bands = op.CeilDiv(d.W.Columns, chunkColumns), op.CeilDiv(rows, blockBandRows)
+	s.rows, s.pairs, s.epsilon = newDivisor(rows), int32(op.CeilDiv(min(rows, blockBandRows), 2)), d.Epsilon
+	s.itemSumBytes = (1 + oneIf(d.Gated)) * s.bands * int(s.pairs) * 2 * blockTileRows * 4
 
 	// The kernel itself takes in a few rows of float32, and their norm. For more, one pass costs less than each block's own.
-	a, norm, stride, inputBytes := operand(op.BlockA), operandIf(d.Normed, op.BlockNorm), d.W.Columns, (rows+oneIf(d.Normed))*chunkColumns*4
-	wide := d.AType == op.Float32 && d.M <= mostWideRows && stride%4 == 0
-	if !wide {
-		norm, stride, inputBytes = ref{}, op.RoundUp(stride, 8), rows*chunkColumns*2
-		a = blockInput{rows: d.M, t: op.BFloat16, stride: stride}.prepare(b, d)
+	if d.AType == op.Float32 && d.M <= mostWideRows && d.W.Columns%4 == 0 {
+		s.wide, s.stride, s.inputBytes = 1, int32(d.W.Columns), (rows+oneIf(d.Normed))*chunkColumns*4
+	} else {
+		s.stride, s.inputBytes = int32(op.RoundUp(d.W.Columns, 8)), rows*chunkColumns*2
 	}
+	return s
+}
 
-	items, sides := blockItems(d, blockTileRows), 1+oneIf(d.Gated)
-	itemsEach := op.CeilDiv(items, b.Multiprocessors)
-	blocks := op.CeilDiv(items, itemsEach)
-	if tuneMma.allSMs {
-		blocks = min(items, b.Multiprocessors)
-	}
-	itemSumBytes := sides * bands * 8 * pairs * op.VectorBytes
+// shareOut chooses the blocks and their warps, and divides a warp's shared memory between its ring and its sums.
+func (s *blockMmaShape) shareOut(dev *device, d *op.BlockProduct) error {
+	const leastWarps, mostWarps, mostSlots, mostBatchTiles, mostCopies = 4, 16, 7, 32, 1 << 20
+	const reservedBytes = 11 << 10 // for the static arrays of four blocks, and for a small kernel beside them
+	const ringBytes = 72 << 10     // on a multiprocessor, which is enough to hide memory's latency
+	slotBytes, sides := int(s.slotBytes), 1+oneIf(d.Gated)
 
-	// With half of the shared memory, the next kernel can start on its weights while this one runs.
-	budget := (b.SharedBytes/2 - reservedBytes) / warps
-	if tuneMma.shared > 0 {
-		budget = tuneMma.shared << 10 / warps
+	// A multiprocessor runs as many warps as can have two slots each. With few chunks, they make up several blocks.
+	var warps, reusedBytes, spareBytes int
+	resident := mostWarps
+	for ; ; resident /= 2 {
+		s.warpBytes = (dev.SharedBytes - reservedBytes) / resident &^ 127
+		warps = min(max(1<<ceilLog2(s.chunks), leastWarps), resident)
+		// A warp with one chunk no longer needs its copy of A when the sums come.
+		reusedBytes = s.inputBytes * oneIf(s.chunks <= warps)
+		spareBytes = s.warpBytes - s.inputBytes - 2*slotBytes
+		if spareBytes >= max(s.itemSumBytes-reusedBytes, 0) {
+			break
+		}
+		if resident == leastWarps {
+			return errSharedMemory
+		}
 	}
-	if b.Arch < 90 || budget < inputBytes+itemSumBytes+2*slotBytes || bands > 2 || tuneMma.whole {
-		budget = (b.SharedBytes - reservedBytes) / warps
+	items := blockItems(d, blockTileRows)
+	blocks := min(items, dev.Multiprocessors*resident/warps)
+	itemsEach := op.CeilDiv(items, blocks)
+	// Longer rings of bulk copies hold the warps up while they are first filled.
+	slots := min(max(op.CeilDiv(ringBytes, resident*slotBytes), 2), mostSlots)
+	batch := min(max((reusedBytes+spareBytes-(slots-2)*slotBytes)/s.itemSumBytes, 1), mostBatchTiles/sides)
+	batch = op.CeilDiv(itemsEach, op.CeilDiv(itemsEach, batch))
+	if itemsEach*sides*op.CeilDiv(s.chunks, warps) > mostCopies {
+		return backend.Refuse("needs a smaller matrix")
 	}
-	spare := budget - inputBytes - itemSumBytes - slotBytes
-	if spare < 0 {
-		return errSharedMemory
+	if !s.bulk {
+		slots = mostSlots
 	}
-	batches := op.CeilDiv(itemsEach, min(1+max(spare-slotBytes, 0)/2/itemSumBytes, 32/sides))
-	batch := op.CeilDiv(itemsEach, batches)
-	copies := itemsEach * sides * op.CeilDiv(d.W.Columns, warps*chunkColumns)
-	slots := min((budget-inputBytes-batch*itemSumBytes)/slotBytes, mostSlots, copies)
-	plan := blockMmaPlan{
-		items: int32(items), batch: int32(batch * sides), slots: int32(slots), slotBytes: int32(slotBytes),
-		stride: int32(stride), wide: cFlag(wide), pairs: int32(pairs), epsilon: d.Epsilon, rows: newDivisor(rows),
-		inputAt: int32(slots * slotBytes), sumsAt: int32(slots*slotBytes + inputBytes), warpBytes: int32(slots*slotBytes + inputBytes + batch*itemSumBytes),
-		trigger: int32(tuneMma.trigger), ahead: int32(tuneMma.ahead),
-	}
-
-	k := kernel{"block_mma.cu", "block_mma", blockProductDefines(d, true)}
-	k.defines["WARPS"], k.defines["STEPS"], k.defines["BANDS"], k.defines["RESIDENT"] = warps, steps, bands, 1+oneIf(bands <= 2 && !tuneMma.whole)
-	k.defines["BULK"] = b.Arch >= 90 && !slices.ContainsFunc(formats, blockformat.Format.IsFloat) && !tuneMma.noBulk
-	b.launch(k, grid{blocks: [3]int{blocks, groups}, threads: [3]int{32 * warps}, sharedBytes: warps * int(plan.warpBytes)},
-		withBlockEpilogue(d, 0, d.M, operand(op.BlockW), a, norm, newBlockWeights(&d.W), plan)...)
+	slots = min(slots, (s.warpBytes-s.inputBytes-max(batch*s.itemSumBytes-reusedBytes, 0))/slotBytes)
+	s.blocks, s.warps, s.warpShift = newDivisor(blocks), int32(warps), int32(ceilLog2(warps))
+	s.items, s.batch, s.slots = int32(items), int32(batch*sides), int32(slots)
+	s.inputAt, s.sumsAt = int32(slots*slotBytes), int32(slots*slotBytes+s.inputBytes-reusedBytes)
 	return nil
 }

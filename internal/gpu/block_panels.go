@@ -4,14 +4,8 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-// These bound the three parts of the workspace, but for the least that a panel needs.
-const (
-	panelInputBytes  = 16 << 20
-	panelWeightBytes = 32 << 20
-	panelSumBytes    = 16 << 20
-)
-
-var tunePanelSums = 32
+// These bound the workspace: for A, and for a panel with its sums. A panel still has at least 128 rows.
+const panelInputBytes, panelBytes = 16 << 20, 40 << 20
 
 // A panelProduct widens the weights a panel at a time, and multiplies by each with a float product.
 type panelProduct struct {
@@ -39,15 +33,11 @@ func planBlockPanels(b *builder, d *op.BlockProduct) error {
 		p.rows = min(height, d.M-p.top)
 		p.a = blockInput{top: p.top, rows: p.rows, t: p.operandType, stride: p.stride}.prepare(b, d)
 		for i, part := range d.W.Used()[:len(d.W.Used())/sides] {
+			// These are the bytes of the workspace that each row of a panel takes.
+			bytes := rowBytes*oneIf(!p.readsInPlace(i) || !p.readsInPlace(i+sides-1)) + 4*sides*p.rows*oneIf(!p.writesDirectly())
 			width := part.Rows
-			if !p.readsInPlace(i) || !p.readsInPlace(i+sides-1) {
-				width = min(width, panelWeightBytes/rowBytes)
-			}
-			if !p.writesDirectly() {
-				width = min(width, tunePanelSums<<20/(4*sides*p.rows))
-			}
-			if width < part.Rows {
-				width = evenPiece(part.Rows, width)
+			if bytes*width > panelBytes {
+				width = evenPiece(width, panelBytes/bytes)
 			}
 			for left := 0; left < part.Rows; left += width {
 				if err := p.addPanel(i, left, min(width, part.Rows-left)); err != nil {

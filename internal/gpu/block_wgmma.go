@@ -19,34 +19,22 @@ type blockWgmmaPlan struct {
 	down, splits                            divisor
 	stepsEach                               int32
 	stages, stageBytes, slotBytes, stagedAt int32
+	earlyStages                             int32
 }
-
-var tuneWgmma = struct {
-	tileM, groups, splits, resident, stages int
-	whole, verbose                          bool
-}{resident: 2}
 
 // A blockWgmmaShape is one way to share a product out among blocks.
 type blockWgmmaShape struct {
 	blockWgmmaPlan
 	tileM, groups       int
 	blocks, sharedBytes int
-	cycles              int // an estimate of its duration
+	nanoseconds         int // an estimate of its duration
 }
 
 const blockGroupRows = 4 * blockTileRows
 
-// blockWgmmaLimits gives the most warpgroups in a block, and the most blocks in a multiprocessor, that the registers allow.
-func blockWgmmaLimits(tileM int) (groups, resident int) {
-	if tileM <= 32 {
-		return 2, 2
-	}
-	return 3, 1
-}
-
 // newBlockWgmmaShape works out a shape for so many of A's rows, and reports whether it fits.
 func newBlockWgmmaShape(dev *device, d *op.BlockProduct, rows, tileM, groups, splits int) (s blockWgmmaShape, ok bool) {
-	const mostStages, reservedBytes, alignment = 12, 3 << 10, 1024
+	const earlyStages, mostStages, reservedBytes, alignment = 4, 12, 4 << 10, 1024
 	s.tileM, s.groups = tileM, groups
 	items, down, steps := 0, op.CeilDiv(rows, tileM), op.CeilDiv(d.W.Columns, blockStepColumns)
 	s.firstItems = [...]int32{0, math.MaxInt32, math.MaxInt32}
@@ -56,20 +44,13 @@ func newBlockWgmmaShape(dev *device, d *op.BlockProduct, rows, tileM, groups, sp
 		s.slotBytes = max(s.slotBytes, int32(blockTileBytes(part.Format, blockStepColumns)))
 	}
 	stepsEach, jobs := op.RoundUp(op.CeilDiv(steps, splits), min(splits, 2)), items*down*splits
-	if op.CeilDiv(steps, stepsEach) != splits || jobs > math.MaxInt32/2 || splits > 1 && jobs > 2*dev.Multiprocessors {
+	if op.CeilDiv(steps, stepsEach) != splits || jobs > math.MaxInt32/2 || splits > 1 && jobs > min(2*dev.Multiprocessors, splits*mostBlockCounters/groups) {
 		return s, false
 	}
-	_, resident := blockWgmmaLimits(tileM)
-	places := dev.Multiprocessors
-	if tuneWgmma.resident > 1 {
-		places *= resident
-	}
-	if tuneWgmma.whole {
-		resident = 1
-	}
-	rounds := op.CeilDiv(jobs, places)
+	rounds := op.CeilDiv(jobs, dev.Multiprocessors)
 	stageBytes, stagedBytes := op.RoundUp(2*tileM*blockStepColumns+4*groups*int(s.slotBytes), alignment), 4*groups*tileM*(blockGroupRows+4)
-	budget := dev.SharedBytes/resident - reservedBytes
+	budget := dev.SharedBytes - reservedBytes
+	// A block with one job stages its sums in the ring.
 	if rounds > 1 {
 		budget -= stagedBytes
 	}
@@ -79,37 +60,25 @@ func newBlockWgmmaShape(dev *device, d *op.BlockProduct, rows, tileM, groups, sp
 	}
 	s.jobs, s.down, s.splits, s.stepsEach = int32(jobs), newDivisor(down), newDivisor(splits), int32(stepsEach)
 	s.stages, s.stageBytes, s.blocks = int32(stages), int32(stageBytes), op.CeilDiv(jobs, rounds)
+	s.earlyStages = int32(min(stages, earlyStages))
 
-	// A step is held up by the tensor cores, by the widening, by its latency, or by the copies.
-	stepCycles := max(4*groups*tileM, 220*groups, 450, stageBytes/40)
-	s.cycles = rounds * (stepsEach*stepCycles + 1000 + 8*groups*tileM + oneIf(splits > 1)*(2000+splits*(300+4*groups*tileM)))
+	// These were fitted to timings on an H200.
+	step, finish, join := max(120+groups*(100+3*tileM/2), 260+3*tileM/2), 1000+4*groups*tileM, 1000+splits*(100+7*groups*tileM)
+	s.nanoseconds = rounds * (stepsEach*step + finish + oneIf(splits > 1)*join)
 	return s, stages >= 3
 }
 
 // bestBlockWgmmaShape returns the shape that should be the quickest, and reports whether any fits.
 func bestBlockWgmmaShape(dev *device, d *op.BlockProduct, rows int) (best blockWgmmaShape, found bool) {
-	const mostSplits = 8
+	const mostGroups, mostSplits = 3, 8
 	tileM := min(max(1<<ceilLog2(d.M), 32), 128)
-	if tuneWgmma.tileM > 0 {
-		tileM = tuneWgmma.tileM
-	}
-	mostGroups, _ := blockWgmmaLimits(tileM)
 	for groups := 1; groups <= mostGroups; groups++ {
 		for splits := 1; splits <= mostSplits; splits++ {
 			s, ok := newBlockWgmmaShape(dev, d, rows, tileM, groups, splits)
-			if tuneWgmma.groups > 0 && groups != tuneWgmma.groups {
-				s.cycles += 1 << 30
-			}
-			if tuneWgmma.splits > 0 && splits != tuneWgmma.splits {
-				s.cycles += 1 << 29
-			}
-			if ok && (!found || s.cycles < best.cycles) {
+			if ok && (!found || s.nanoseconds < best.nanoseconds) {
 				best, found = s, true
 			}
 		}
-	}
-	if tuneWgmma.verbose {
-		fmt.Printf("{g%d s%d st%d b%d j%d}", best.groups, best.splits.value, best.stages, best.blocks, best.jobs)
 	}
 	return best, found
 }
@@ -178,7 +147,6 @@ func (s *blockWgmmaShape) launch(b *builder, d *op.BlockProduct, input blockInpu
 	}}
 	k := kernel{"block_wgmma.cu", "block_wgmma", blockProductDefines(d, true)}
 	k.defines["TILE_M"], k.defines["WGMMA"] = s.tileM, registerWgmma(s.tileM)
-	k.defines["MOST_GROUPS"], k.defines["RESIDENT"] = blockWgmmaLimits(s.tileM)
-	b.launch(k, grid{blocks: [3]int{s.blocks}, threads: [3]int{128 * (s.groups + 1)}, sharedBytes: s.sharedBytes},
+	b.launch(k, grid{blocks: [3]int{s.blocks}, threads: [3]int{128 * (s.groups + 1)}, sharedBytes: s.sharedBytes, leavesRoom: true},
 		withBlockEpilogue(d, input.top, input.rows, operand(op.BlockW), a, partial, input.counters, newBlockWeights(&d.W), s.blockWgmmaPlan)...)
 }

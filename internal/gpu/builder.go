@@ -146,6 +146,8 @@ type grid struct {
 	cluster         int // if above 1, the blocks along x that form a cluster, which needs sm_90
 	// A lasting kernel keeps the GPU busy for longer than its launch takes the host, so it may start early outside a graph too.
 	lasting bool
+	// leavesRoom lets the next kernel's blocks use the rest of a multiprocessor's shared memory, at the cost of its L1 cache.
+	leavesRoom bool
 }
 
 // maxBlocks is the most blocks that a grid can have along each axis.
@@ -187,6 +189,9 @@ func (b *builder) launch(k kernel, g grid, args ...any) {
 		return
 	}
 	function, err := b.function(k, g.sharedBytes)
+	if err == nil && g.leavesRoom && b.context != nil {
+		err = b.context.Do(function.PreferShared)
+	}
 	if err == nil && b.inspect != nil {
 		err = b.inspect(k, args)
 	}

@@ -218,6 +218,7 @@ func TestKernelCache(t *testing.T) {
 func TestKernelsThatAwaitAreFound(t *testing.T) {
 	for k, want := range map[[2]string]bool{
 		{"conv_wgmma.cu", "conv_wgmma"}: true, {"elementwise.cu", "elementwise"}: true, {"attention_forward.cu", "attention_forward"}: true,
+		{"block_mma.cu", "block_mma"}:               true,
 		{"attention_tiled.cu", "attention_forward"}: false, {"pool.cu", "pool"}: false, {"softmax.cu", "soft"}: false,
 	} {
 		if got := (kernel{file: k[0], name: k[1]}).awaits(); got != want {
@@ -230,7 +231,7 @@ func TestKernelsThatAwaitAreFound(t *testing.T) {
 		if err := expand(&source, file.Name(), map[string]bool{}); err != nil {
 			t.Fatal(err)
 		}
-		if strings.Contains(source.String(), "await_earlier_kernels();") && strings.Contains(source.String(), "__restrict__") {
+		if regexp.MustCompile(`await_earlier_\w+\(\);`).MatchString(source.String()) && strings.Contains(source.String(), "__restrict__") {
 			t.Errorf("%s may load its inputs before it has waited for them", file.Name())
 		}
 	}

@@ -96,7 +96,9 @@ func (k kernel) awaits() bool {
 	found, _ := awaitingKernels.get(k.file+" "+k.name, func() (bool, error) {
 		text, err := kernelFiles.ReadFile("kernels/" + k.file)
 		bodies := regexp.MustCompile(`(?ms)^(\S[^\n]* )?`+k.name+`\(.*?^}`).FindAllString(string(text), -1)
-		lacks := func(body string) bool { return !strings.Contains(body, "\n    await_earlier_") }
+		lacks := func(body string) bool {
+			return !strings.Contains(body, "\n    await_earlier_kernels();") && !strings.Contains(body, "await_earlier_results();")
+		}
 		return len(bodies) > 0 && !slices.ContainsFunc(bodies, lacks), err
 	})
 	return found

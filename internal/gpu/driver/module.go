@@ -60,6 +60,11 @@ func (f Function) AllowShared(bytes int) error {
 	return cuFuncSetAttribute.hot(uintptr(f), funcDynamicShared, uintptr(bytes-static))
 }
 
+// PreferShared makes f set aside all the shared memory that a multiprocessor can have, and not just what its own blocks need.
+func (f Function) PreferShared() error {
+	return cuFuncSetAttribute.hot(uintptr(f), funcSharedPercent, 100)
+}
+
 // A Dim is the size of a grid or a block in x, y and z.
 type Dim [3]int
 

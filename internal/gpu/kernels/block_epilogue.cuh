@@ -36,8 +36,8 @@ struct Epilogue : Output {
         if (activation != 0) { ACTIVATIONS }
     }
 
-    // finish stores an element. Only a gated product has a second sum.
-    INLINE void finish(int row, int column, T sum, T second, const Sides& s) const {
+    // apply returns an element. Only a gated product has a second sum.
+    INLINE T apply(T sum, T second, const Sides& s) const {
         T in[] = {sum, __uint_as_float(s.bias), from_element(s.residual, type), 0, from_element(s.old, type)}, out[1];
 #ifdef CUSTOM
         CUSTOM
@@ -46,6 +46,8 @@ struct Epilogue : Output {
         activate(value);
         out[0] = gated ? value[0] * second : value[0] + in[4];
 #endif
-        write_element(c, type, i64(row) * n + column, out[0]);
+        return out[0];
     }
+
+    INLINE void write(int row, int column, T value) const { write_element(c, type, i64(row) * n + column, value); }
 };

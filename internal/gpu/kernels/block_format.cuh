@@ -23,6 +23,16 @@ struct Weights {
     INLINE const Part& part_of_row(int row) const { return parts[(row >= parts[1].first_row) + (row >= parts[2].first_row)]; }
 };
 
+// computed_once keeps a value in a register. The compiler would otherwise read it from a slow special register in each turn of a loop.
+INLINE u32 computed_once(u32 x) { return __shfl_sync(~0u, x, 0); }
+
+INLINE u32 lane_index() {
+    u32 lane;
+    asm volatile("mov.u32 %0, %laneid;" : "=r"(lane));
+    __builtin_assume(lane < 32);
+    return lane;
+}
+
 // Words holds bytes in registers, as they were loaded.
 template <int BYTES> struct Words {
     u32 at[BYTES < 4 ? 1 : BYTES / 4];
@@ -50,9 +60,6 @@ template <int BYTES> struct Words {
     }
 };
 
-// The weights that go to the tensor cores as bfloat16 are this much too small; see Coded::round_scales.
-constexpr float SHRINK = 0x1p-44f;
-
 // Coded is a lane's share of a step in a format with codes. Its parameters are those of blockformat.Spec, and UNIT is the type of the units.
 //
 // A step has a plane with the low 2, 4 or 8 bits of each field, a plane with any bits above those, and a record for
@@ -61,6 +68,7 @@ constexpr float SHRINK = 0x1p-44f;
 // multiples. The units of those are in a header before every second step.
 template <int BITS, int LOWEST, int GROUP, bool MINIMA, class UNIT, bool TWO_LEVEL, bool NONLINEAR> struct Coded {
     static constexpr bool FLOATS = false;
+    static constexpr float SHRINK = same_type<UNIT, f16> ? 0x1p-29f : 0x1p-44f;  // see round_scales
     static constexpr int LOW = BITS >= 8 ? 8 : BITS >= 4 ? 4 : 2, HIGH = BITS - LOW, NUMBERS = 1 + MINIMA;
     static constexpr int ROW_GROUPS = (STEP_COLUMNS + GROUP - 1) / GROUP, GROUPS = GROUP < 32 ? 2 : 1;
     static constexpr int RECORD = !TWO_LEVEL ? NUMBERS * sizeof(UNIT) : BITS == 2 ? 1 : NUMBERS;
@@ -71,7 +79,7 @@ template <int BITS, int LOWEST, int GROUP, bool MINIMA, class UNIT, bool TWO_LEV
     Words<8 * HIGH> high;
     Words<2 * GROUPS * RECORD> records;
     Words<HEADER_BYTES / 8> units;
-    u32 scales[2][GROUPS], offsets[2][GROUPS];  // pairs of equal bfloat16
+    u32 scales[GROUPS], offsets[GROUPS];  // a bfloat16 for each row
 
     INLINE void read_header(const u8* header, u32 lane) { units.read(header + lane / 4 * (HEADER_BYTES / 8)); }
 
@@ -152,23 +160,36 @@ template <int BITS, int LOWEST, int GROUP, bool MINIMA, class UNIT, bool TWO_LEV
     }
 
     // A field of up to 8 bits, read as a bfloat16, is its own value times 2^-133. So one multiply-add widens two
-    // of them, with the numbers that this finds. SHRINK keeps the scale, which makes up for that power, from overflowing.
+    // of them, with the numbers that this finds. The scale has to make up for that power. So that it cannot
+    // overflow, the weights come out times SHRINK, which the kernel takes out of the sums again.
     INLINE void round_scales() {
         constexpr int MIDDLE = 1 << WIDTH - 1;
 #pragma unroll
-        for (int i = 0; i < 2 * GROUPS; i++) {
-            const int r = i % 2, group = i / 2;
-            const float least = 0x1p-133f * (1 << position(r)), scale = number(r, group, false, SHRINK / least);
-            scales[r][group] = pack_halves<bf16>(scale, scale);
-            float offset = scale * (FIRST_CODE * least);
-            if constexpr (MINIMA) {
-                // The offset makes up for the scale's rounding at the middle code, which halves the error.
-                static_assert(FIRST_CODE == 0 || FIRST_CODE == -MIDDLE);
-                offset = number(r, group, true, SHRINK) - __uint_as_float(scales[r][group] & 0xffff0000) * (MIDDLE * least);
-                if constexpr (FIRST_CODE == 0) offset += scale * (MIDDLE * least);
+        for (int group = 0; group < GROUPS; group++) {
+            constexpr float LEAST[] = {0x1p-133f, 0x1p-133f * (1 << position(1))};
+            const float scale[] = {number(0, group, false, SHRINK / LEAST[0]), number(1, group, false, SHRINK / LEAST[1])};
+            scales[group] = pack_halves<bf16>(scale[0], scale[1]);
+            float offset[2];
+#pragma unroll
+            for (int r = 0; r < 2; r++) {
+                offset[r] = scale[r] * (FIRST_CODE * LEAST[r]);
+                if constexpr (MINIMA) {
+                    // The offset makes up for the scale's rounding at the middle code, which halves the error.
+                    static_assert(FIRST_CODE == 0 || FIRST_CODE == -MIDDLE);
+                    const float rounded = __uint_as_float(r ? scales[group] & 0xffff0000 : scales[group] << 16);
+                    offset[r] = number(r, group, true, SHRINK) - rounded * (MIDDLE * LEAST[r]);
+                    if constexpr (FIRST_CODE == 0) offset[r] += scale[r] * (MIDDLE * LEAST[r]);
+                }
             }
-            offsets[r][group] = pack_halves<bf16>(offset, offset);
+            offsets[group] = pack_halves<bf16>(offset[0], offset[1]);
         }
+    }
+
+    // twice repeats row r's half of a pair.
+    static INLINE u32 twice(u32 pair, int r) {
+        if (r == 0) asm("{ .reg .b16 x, y; mov.b32 {x, y}, %0; mov.b32 %0, {x, x}; }" : "+r"(pair));
+        else asm("{ .reg .b16 x, y; mov.b32 {x, y}, %0; mov.b32 %0, {y, y}; }" : "+r"(pair));
+        return pair;
     }
 
     // operand returns a quad of both rows, times SHRINK, as the first operand of an mma of bfloat16.
@@ -177,7 +198,7 @@ template <int BITS, int LOWEST, int GROUP, bool MINIMA, class UNIT, bool TWO_LEV
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             const int r = i % 2, group = q * GROUPS / 8;
-            asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(a[i]) : "r"(fields(r, q, i / 2)), "r"(scales[r][group]), "r"(offsets[r][group]));
+            asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(a[i]) : "r"(fields(r, q, i / 2)), "r"(twice(scales[group], r)), "r"(twice(offsets[group], r)));
         }
         return a;
     }
@@ -189,6 +210,7 @@ INLINE u32 swizzle(u32 row, u32 vector) { return vector ^ (vector / 8 % 2 + row 
 // Floats is a lane's share of a step of plain floats. Those stay in rows, padded to a multiple of 8 columns.
 template <class S> struct Floats {
     static constexpr bool FLOATS = true;
+    static constexpr float SHRINK = 1;
     static constexpr int HEADER_BYTES = 0, STEP_BYTES = TILE_ROWS * STEP_COLUMNS * sizeof(S);
 
     Words<4 * sizeof(S)> quads[2][8];
@@ -226,7 +248,6 @@ template <class S> struct Floats {
         return values;
     }
 
-    // operand is as in Coded, but without SHRINK.
     INLINE Vec<u32, 4> operand(int q) const {
         Vec<u32, 4> a;
 #pragma unroll

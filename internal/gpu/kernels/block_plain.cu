@@ -5,7 +5,7 @@
 #include "block_epilogue.cuh"
 #include "block_format.cuh"
 
-constexpr int WARPS = 8, ROWS = 4;
+constexpr int WARPS = 8;
 
 KERNEL(32 * WARPS) block_plain(const u8* w, const float* a, const __grid_constant__ Weights matrix, Divisor row_groups, EPILOGUE_PARAMETERS) {
     __shared__ float partial[2][WARPS][ROWS][TILE_ROWS];
@@ -51,5 +51,5 @@ KERNEL(32 * WARPS) block_plain(const u8* w, const float* a, const __grid_constan
     float sum = 0, second = 0;
 #pragma unroll
     for (int k = 0; k < WARPS; k++) sum += partial[0][k][i][j], second += partial[output.gated][k][i][j];
-    epilogue.finish(top + i, first.first_row + row, sum, second, epilogue.fetch(top + i, first.first_row + row));
+    epilogue.write(top + i, first.first_row + row, epilogue.apply(sum, second, epilogue.fetch(top + i, first.first_row + row)));
 }
