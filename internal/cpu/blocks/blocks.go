@@ -1,7 +1,7 @@
 // Package blocks has the CPU's products and gathers of block-quantised weights.
 //
-// A product first prepares A: it applies the norm, and rounds the rows to int8 where that is allowed. Workers then take
-// tiles of C. One row is multiplied by the weights as they stream from memory. For more rows, a piece of
+// A product first prepares A: it applies the norm, and rounds the rows to integers where that is allowed. Workers then take
+// tiles of C. A few rows are multiplied by the weights as they stream from memory. For more rows, a piece of
 // a panel is widened in the cache, and then serves all the tile's rows. Float weights need no widening.
 package blocks
 

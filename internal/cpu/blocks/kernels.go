@@ -39,6 +39,7 @@ type formatKernels struct {
 
 	// widenExactly is widen for fields of 8 bits, and takes no bias and no shift. From its result, toFloats writes
 	// an F32 panel, and oneExactRow multiplies one row of floats. Their shift is the code of the field 0.
+	// Without widenExactly, toFloats reads the stored panel, and oneExactRow is floats for one row.
 	widenExactly, toFloats, oneExactRow kernel
 	lowestCode                          float32
 }

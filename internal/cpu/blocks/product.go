@@ -53,7 +53,8 @@ type part struct {
 	*formatKernels
 	input *input
 	// products reads what the part's panels are widened to, or the panels themselves if they hold floats.
-	products                        products
+	products products
+	// A panel has so many blocks.
 	blocks, blockLength, blockBytes int
 	// streamed says that the rows are multiplied by the panels as they are stored.
 	streamed bool

@@ -5,7 +5,6 @@ import (
 
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/blocks/panel"
-	"github.com/tenon/tenon/internal/cpu/elementwise"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -57,9 +56,7 @@ func (p *product) multiply(t *tile, w *part, sums unsafe.Pointer) {
 	}
 	first := t.call.Args[op.BlockW].Add(w.offset + t.column/p.width*w.panelBytes).Host()
 	if w.streamed {
-		for i := range count {
-			p.stream(t, w, unsafe.Add(first, i*w.panelBytes), unsafe.Add(sums, 4*i*p.width))
-		}
+		p.stream(t, w, first, sums, count)
 		return
 	}
 
@@ -84,20 +81,23 @@ func (p *product) multiply(t *tile, w *part, sums unsafe.Pointer) {
 	}
 }
 
-// stream adds the products of the rows and a panel of each of the tile's streams. The slabs of one strip follow one another.
-func (p *product) stream(t *tile, w *part, first, sums unsafe.Pointer) {
+// stream adds the products of the rows and so many panels of each of the tile's streams. The slabs of one strip follow one another.
+func (p *product) stream(t *tile, w *part, first, sums unsafe.Pointer, count int) {
 	x := arguments{
-		w: first, out: sums, blocks: w.blocks, chunks: w.layout.Chunks, rows: p.M, aStep: p.M * w.input.recordBytes,
+		blocks: w.blocks, chunks: w.layout.Chunks, rows: p.M, aStep: p.M * w.input.recordBytes,
 		streams: t.streams, wStep: t.streamLength / p.width * w.panelBytes, outStep: t.rows * panel.TileRowBytes, aheadStep: bytesAhead / t.streams,
 	}
 	x.a, _ = w.input.slab(t.call, 0)
-	switch {
-	case p.M > 1:
-		w.streamRows(x)
-	case w.input.round != nil:
-		w.stream(x)
-	default:
-		streamFloats(w, x)
+	for i := range count {
+		x.w, x.out = unsafe.Add(first, i*w.panelBytes), unsafe.Add(sums, 4*i*p.width)
+		switch {
+		case p.M > 1:
+			w.streamRows(x)
+		case w.input.round != nil:
+			w.stream(x)
+		default:
+			streamFloats(w, x)
+		}
 	}
 }
 
@@ -158,42 +158,4 @@ func (p *product) widenPiece(t *tile, w *part, x *arguments) {
 	from.out = floats
 	w.toFloats(from)
 	x.w, x.blocks = floats, x.blocks*panel.ChunkQuads
-}
-
-// epilogueResult is the position of the epilogue's output.
-const epilogueResult = op.EpilogueInputs
-
-func epilogueSpec(d *op.BlockProduct) elementwise.Spec {
-	s := elementwise.Spec{Program: d.Program(), Compute: op.Float32}
-	use := func(position int, t op.DType) { s.Types[position], s.Cols[position] = t, 1 }
-	use(op.EpilogueSum, op.Float32)
-	use(op.EpilogueBias, op.Float32)
-	use(op.EpilogueOld, d.CType)
-	use(epilogueResult, d.CType)
-	if use(op.EpilogueResidual, d.CType); d.Gated {
-		use(op.EpilogueResidual, op.Float32)
-	}
-	return s
-}
-
-// finish turns a tile's sums into its results, which start at a column of C.
-func (p *product) finish(t *tile, column int, sums unsafe.Pointer) {
-	b := elementwise.Block{Rows: min(t.rows, p.M-t.row), Cols: t.columns, Scalars: t.call.Scalars}
-	size := p.CType.Size()
-	rowBytes := p.N() * size
-	use := func(position, operand int) {
-		b.Ptr[position], b.RowBytes[position] = t.call.Args[operand].Add(t.row*rowBytes+column*size).Host(), rowBytes
-	}
-	use(epilogueResult, op.BlockC)
-	use(op.EpilogueOld, op.BlockC)
-	b.Ptr[op.EpilogueSum], b.RowBytes[op.EpilogueSum] = sums, panel.TileRowBytes
-	if p.Gated {
-		b.Ptr[op.EpilogueResidual], b.RowBytes[op.EpilogueResidual] = secondSums(sums), panel.TileRowBytes
-	} else if p.HasResidual {
-		use(op.EpilogueResidual, op.BlockResidual)
-	}
-	if p.HasBias {
-		b.Ptr[op.EpilogueBias] = t.call.Args[op.BlockBias].Add(4 * column).Host()
-	}
-	p.epilogue.Run(&b)
 }
