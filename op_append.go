@@ -1,6 +1,7 @@
 package tenon
 
 import (
+	"cmp"
 	"slices"
 	"sync/atomic"
 
@@ -23,8 +24,8 @@ type growingBuffer struct {
 const sealed = -1
 
 // Append returns x followed by more along an axis, as [Scope.Concat] does. It is for a tensor that grows step by step, such as
-// a decoder's cache: the result has spare room, and appending to it copies only the new elements. When the room
-// runs out, the elements move to memory that is half as large again. The result is usually not contiguous.
+// a decoder's cache. If x is itself a result of Append, the new one has spare room, and so is not contiguous. Appending to that
+// copies only the new elements. When the room runs out, the elements move to memory that is half as large again.
 //
 // Results that share memory behave as if they did not. x never changes, a second Append to the same x copies it, and so
 // does the first write to a result whose memory another still uses. If a [Graph] uses that memory too, such a write is an [ErrBusy].
@@ -36,24 +37,36 @@ func (s *Scope) Append(x, more *Tensor, axis int) *Tensor {
 	axis = s.axis(axis, x.Rank())
 	l := more.layout
 	l.Shape[axis] = x.Dim(axis)
-	r, fits := s.run, slices.Equal(l.Dims(), x.layout.Dims())
-	if !fits || r.recorder != nil || r.forwardPass != nil || r.dependence != (dependence{}) || s.tracks(x, more) {
+	if !slices.Equal(l.Dims(), x.layout.Dims()) || !s.mayShare() || s.tracks(x, more) {
 		return s.end(m, s.concat([]*Tensor{x, more}, axis))
 	}
-	start, end := x.Dim(axis), x.Dim(axis)+more.Dim(axis)
-	var y *Tensor
-	if b := x.mem.growing; b != nil && b.claim(x, axis, end) {
-		y = s.prefixOf(b, end)
-	} else {
-		const granule = 16 // It keeps rows aligned, and saves a short tensor from moving at every step.
-		l.Shape[axis] = op.RoundUp(end+end/2, granule)
-		b = s.newGrowingBuffer(s.dense(l.Type, l.Dims()), axis, end)
-		y = s.prefixOf(b, end)
-		b.mem.release(r)
-		s.fillPrefix(y, 0, x)
-	}
-	s.fillPrefix(y, start, more)
+	y := s.lengthened(x, axis, x.Dim(axis)+more.Dim(axis), 0)
+	s.fillPrefix(y, x.Dim(axis), more)
 	return s.end(m, y)
+}
+
+// mayShare reports whether the operator at hand may give a result in a growing buffer. Graphs, Recompute and gaps follow memory by its storage alone.
+func (s *Scope) mayShare() bool {
+	return s.run.recorder == nil && s.run.forwardPass == nil && s.run.dependence == (dependence{})
+}
+
+// lengthened returns a prefix that starts with x's elements, and has any content from there to end.
+// Its buffer has the given capacity along the axis, unless that is 0.
+func (s *Scope) lengthened(x *Tensor, axis, end, capacity int) *Tensor {
+	from := x.mem.growing
+	if from != nil && (capacity == 0 || capacity == from.layout.Shape[axis]) && from.claim(x, axis, end) {
+		return s.prefixOf(from, end)
+	}
+	const granule = 64 // It keeps rows aligned, and saves a short tensor from moving at every step.
+	l := x.layout
+	if l.Shape[axis] = cmp.Or(capacity, end); capacity == 0 && from != nil {
+		l.Shape[axis] = op.RoundUp(end+end/2, granule)
+	}
+	b := s.newGrowingBuffer(s.dense(l.Type, l.Dims()), axis, end)
+	y := s.prefixOf(b, end)
+	b.mem.release(s.run)
+	s.fillPrefix(y, 0, x)
+	return y
 }
 
 // newGrowingBuffer returns a buffer with one reference, which the caller must release.
@@ -96,12 +109,18 @@ func (s *Scope) prefixOf(b *growingBuffer, length int) *Tensor {
 	return s.own(y)
 }
 
-// fillPrefix copies x into y from a position on. That part of the buffer belongs to no other prefix yet, so the write goes past unshare.
+// fillPrefix copies x into y from a position on.
 func (s *Scope) fillPrefix(y *Tensor, start int, x *Tensor) {
-	b := y.mem.growing
-	y.mem.growing = nil
-	defer func() { y.mem.growing = b }()
-	s.copyInto(s.slice(y, b.axis, start, start+x.Dim(b.axis), 1), x)
+	axis := y.mem.growing.axis
+	defer y.mem.writeInPlace()()
+	s.copyInto(s.slice(y, axis, start, start+x.Dim(axis), 1), x)
+}
+
+// writeInPlace lets a new prefix be written without unshare, until the result is called. Only the part that no other prefix has may be written.
+func (mem *storage) writeInPlace() (end func()) {
+	b := mem.growing
+	mem.growing = nil
+	return func() { mem.growing = b }
 }
 
 // useBuffer keeps a buffer's memory from being reused until the run's work on it is done.

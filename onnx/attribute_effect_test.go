@@ -35,6 +35,7 @@ var harmless = map[string]string{
 	"com.microsoft.EmbedLayerNormalization mask_index_type": "it only says whether the second output is used",
 	"com.microsoft.GroupQueryAttention qk_output":           "it is for the fourth output only",
 	"com.microsoft.MatMulNBits accuracy_level":              "it only allows a product of constant weights to round its input",
+	"com.microsoft.MatMulNBits block_size":                  "all values that this test tries are too small, and the cases from ONNX Runtime have each valid one",
 }
 
 // otherValues returns values to try for an attribute.

@@ -70,13 +70,10 @@ func fresh(t *tensor) *value {
 
 // extended returns a past, which may be nil, followed by more along an axis.
 func (c *call) extended(past *value, more *tensor, axis int) *value {
-	switch {
-	case past == nil:
+	if past == nil {
 		return computed(more)
-	case c.givesTensors && !c.hosted:
-		return fresh(c.Append(c.tensor(past), more, axis))
 	}
-	return fresh(c.Concat([]*tensor{c.tensor(past), more}, axis))
+	return fresh(c.Append(c.tensor(past), more, axis))
 }
 
 func concatToPast(c *call) []*value {

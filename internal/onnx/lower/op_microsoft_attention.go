@@ -19,12 +19,17 @@ func init() {
 	define(microsoft+"RotaryEmbedding", rotaryByPosition)
 }
 
-// splitHeads turns [Batch, Tokens, count·Dim] into [Batch, count, Tokens, Dim].
-func (c *call) splitHeads(x *tensor, count int) *tensor {
+// cutIntoHeads turns [Batch, Tokens, count·Dim] into [Batch, Tokens, count, Dim].
+func (c *call) cutIntoHeads(x *tensor, count int) *tensor {
 	if x.Rank() != 3 || count < 1 || x.Dim(2)%count != 0 {
 		c.fail("the shape %v cannot be cut into %d heads", x.Shape(), count)
 	}
-	return c.Transpose(c.Reshape(x, x.Dim(0), x.Dim(1), count, x.Dim(2)/count), 1, 2)
+	return c.Reshape(x, x.Dim(0), x.Dim(1), count, x.Dim(2)/count)
+}
+
+// splitHeads is cutIntoHeads with the heads before the tokens.
+func (c *call) splitHeads(x *tensor, count int) *tensor {
+	return c.Transpose(c.cutIntoHeads(x, count), 1, 2)
 }
 
 // joinHeads undoes splitHeads.
@@ -155,7 +160,7 @@ func (c *call) multiHeadOperands() (q, k, v *tensor) {
 }
 
 func multiHeadAttention(c *call) []*value {
-	const paddingMask, bias, pastKey, pastValue, scoresOutput = 4, 5, 6, 7, 3
+	const paddingMask, bias, pastKey, pastValue = 4, 5, 6, 7
 	c.refuseInputs(8, 9)
 	q, k, v := c.multiHeadOperands()
 	if c.has(pastKey) != c.has(pastValue) {
@@ -174,11 +179,6 @@ func multiHeadAttention(c *call) []*value {
 		scores = c.as(scores, q.Type())
 	}
 	return slices.Insert(allComputed(a.fused(offsets, causal), scores), 1, keys, values)
-}
-
-// anglesAt returns the rows of a table of cosines or sines for positions of [Batch, Tokens], as [Batch, 1, Tokens, Pairs].
-func (c *call) anglesAt(table, positions *tensor) *tensor {
-	return c.Unsqueeze(c.Gather(table, positions, 0), 1)
 }
 
 func rotaryByPosition(c *call) *tensor {
@@ -207,6 +207,8 @@ func rotaryByPosition(c *call) *tensor {
 	} else if !slices.Equal(cos.Shape(), sin.Shape()) || pairs > cos.Dim(1) || 2*pairs > x.Dim(3) {
 		c.fail("cosines of the shape %v and sines of %v do not fit heads of %d features", cos.Shape(), sin.Shape(), x.Dim(3))
 	}
-	angles := func(table *tensor) *tensor { return c.Slice(c.anglesAt(table, positions), 3, 0, pairs) }
+	angles := func(table *tensor) *tensor {
+		return c.Unsqueeze(c.Slice(c.Gather(table, positions, 0), 2, 0, pairs), 1)
+	}
 	return c.likeInput(c.Rotary(x, angles(cos), angles(sin), c.optionIf("interleaved", tenon.Interleaved())))
 }

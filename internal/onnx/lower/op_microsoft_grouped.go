@@ -87,53 +87,87 @@ func (g groupedCall) tokenPositions() *tensor {
 	return g.Reshape(tabled(g.call, g.batch*g.tokens, func(i int) int { return g.starts[i/g.tokens] + i%g.tokens }), g.batch, g.tokens)
 }
 
-// newTokens returns the queries, the keys and the values of the new tokens, in four axes each, after any norm and rotation.
-func (g groupedCall) newTokens() (q, k, v *tensor) {
+// projections returns the queries, the keys and the values of the new tokens, as [Batch, Tokens, Heads, Dim].
+func (g groupedCall) projections() (q, k, v *tensor) {
 	heads, keyHeads := g.integer("num_heads"), g.integer("kv_num_heads")
-	var both *tensor // the queries and the keys, where one pass can rotate them
 	if g.has(1) {
-		q, k, v = g.splitHeads(g.x(0), heads), g.splitHeads(g.x(1), keyHeads), g.splitHeads(g.x(2), keyHeads)
+		q, k, v = g.cutIntoHeads(g.x(0), heads), g.cutIntoHeads(g.x(1), keyHeads), g.cutIntoHeads(g.x(2), keyHeads)
 	} else {
-		all := g.splitHeads(g.x(0), min(heads, math.MaxInt32)+2*min(keyHeads, math.MaxInt32))
-		both, v = g.Slice(all, 1, 0, heads+keyHeads), g.Slice(all, 1, heads+keyHeads, all.Dim(1))
-		q, k = g.Slice(both, 1, 0, heads), g.Slice(both, 1, heads, heads+keyHeads)
+		parts := g.Split(g.cutIntoHeads(g.x(0), min(heads, math.MaxInt32)+2*min(keyHeads, math.MaxInt32)), 2, heads, keyHeads, keyHeads)
+		q, k, v = parts[0], parts[1], parts[2]
 	}
-	if k.Dim(0) != g.batch || k.Dim(2) != g.tokens || !slices.Equal(k.Shape(), v.Shape()) {
+	if k.Dim(0) != g.batch || k.Dim(1) != g.tokens || !slices.Equal(k.Shape(), v.Shape()) {
 		g.fail("queries of %v, keys of %v and values of %v do not fit together", q.Shape(), k.Shape(), v.Shape())
 	}
-	if epsilon := g.float("qk_norm_epsilon"); g.has(groupedQueryNorm) {
-		q = g.RMSNorm(q, g.x(groupedQueryNorm), g.Float("q_norm_epsilon", epsilon))
-		k, both = g.RMSNorm(k, g.x(groupedKeyNorm), g.Float("k_norm_epsilon", epsilon)), nil
-	}
-	if !g.flag("do_rotary") {
-		return q, k, v
-	}
-	cos, sin, pairing := g.angles(groupedCos), g.angles(groupedSin), g.optionIf("rotary_interleaved", tenon.Interleaved())
-	if both == nil {
-		return g.Rotary(q, cos, sin, pairing), g.Rotary(k, cos, sin, pairing), v
-	}
-	both = g.Rotary(both, cos, sin, pairing)
-	return g.Slice(both, 1, 0, heads), g.Slice(both, 1, heads, heads+keyHeads), v
+	return q, k, v
 }
 
-// angles returns the new tokens' rows of the table that is input i.
+// normEpsilon returns the epsilon of the norm of "q" or "k".
+func (g groupedCall) normEpsilon(name string) float64 {
+	return g.Float(name+"_norm_epsilon", g.float("qk_norm_epsilon"))
+}
+
+// newTokens returns the projections as [Batch, Heads, Tokens, Dim], after any norm and rotation.
+func (g groupedCall) newTokens() (q, k, v *tensor) {
+	q, k, v = g.projections()
+	if g.has(groupedQueryNorm) {
+		q, k = g.RMSNorm(q, g.x(groupedQueryNorm), g.normEpsilon("q")), g.RMSNorm(k, g.x(groupedKeyNorm), g.normEpsilon("k"))
+	}
+	if g.flag("do_rotary") {
+		cos, sin := g.Unsqueeze(g.angles(groupedCos), 2), g.Unsqueeze(g.angles(groupedSin), 2)
+		pairing := g.optionIf("rotary_interleaved", tenon.Interleaved())
+		q, k = g.Rotary(q, cos, sin, pairing), g.Rotary(k, cos, sin, pairing)
+	}
+	return g.Transpose(q, 1, 2), g.Transpose(k, 1, 2), g.Transpose(v, 1, 2)
+}
+
+// inOnePass computes the node with [tenon.Scope.AppendAttention], or returns nil if it needs more than that does.
+func (g groupedCall) inOnePass(window int) []*value {
+	const widestHead = 256
+	past := g.optional(groupedPastKeys)
+	if past == nil || past.shape[2] != g.total-g.tokens || past.shape[3] > widestHead || past.dtype == tenon.Float64 || g.input(0).len() == 0 ||
+		!g.isEven() || !g.flag("causal") || g.has(groupedBias) || g.hasSinks() || g.wants(scoresOutput) ||
+		g.normEpsilon("q") != g.normEpsilon("k") || slices.ContainsFunc(g.in, g.isTracked) {
+		return nil
+	} else if g.prompt && g.total <= window && g.float("softcap") == 0 {
+		return nil // A GPU's fastest kernels for that take any length only without a cache.
+	}
+	options := []tenon.Option{tenon.Window(window), tenon.SoftCap(math.Abs(g.float("softcap")))}
+	if scale := g.float("scale"); scale != 0 {
+		options = append(options, tenon.Alpha(scale))
+	}
+	if g.has(groupedQueryNorm) {
+		options = append(options, tenon.HeadsNormed(g.x(groupedQueryNorm), g.x(groupedKeyNorm), g.normEpsilon("q")))
+	}
+	if g.flag("do_rotary") {
+		cos, sin := g.as(g.angles(groupedCos), tenon.Float32), g.as(g.angles(groupedSin), tenon.Float32)
+		options = append(options, tenon.Rotated(cos, sin), g.optionIf("rotary_interleaved", tenon.Interleaved()))
+	}
+	q, k, v := g.projections()
+	y, keys, values := g.AppendAttention(q, k, v, g.x(groupedPastKeys), g.x(groupedPastValues), options...)
+	return []*value{computed(g.Reshape(y, g.batch, g.tokens, -1)), fresh(keys), fresh(values)}
+}
+
+func (g groupedCall) hasSinks() bool { return g.has(groupedSinks) || g.integer("smooth_softmax") == 1 }
+
+// angles returns the new tokens' rows of the table that is input i, as [Batch or 1, Tokens, Pairs].
 func (g groupedCall) angles(i int) *tensor {
 	table, given := g.x(i), g.optional(groupedPositions)
 	switch {
 	case given != nil && g.prompt && given.len() > 0: // Only the first one counts.
 		first := g.Slice(g.Slice(g.tensor(given), 0, 0, 1), 1, 0, 1)
-		return g.anglesAt(table, g.Add(g.positions(g.tokens), first))
+		return g.Gather(table, g.Add(g.positions(g.tokens), first), 0)
 	case given != nil:
 		if given.shape[0] != g.batch || given.shape[1] != g.tokens {
 			g.fail("position_ids of the shape %v do not fit %d sequences of %d tokens", given.shape, g.batch, g.tokens)
 		}
-		return g.anglesAt(table, g.tensor(given))
+		return g.Gather(table, g.tensor(given), 0)
 	case !g.isEven():
-		return g.anglesAt(table, g.tokenPositions())
+		return g.Gather(table, g.tokenPositions(), 0)
 	case g.total > table.Dim(0):
 		g.failAs(tenon.ErrIndex, "there are %d tokens, but angles for only %d positions", g.total, table.Dim(0))
 	}
-	return g.Slice(table, 0, g.total-g.tokens, g.total)
+	return g.Unsqueeze(g.Slice(table, 0, g.total-g.tokens, g.total), 0)
 }
 
 // present returns the cache that is input i, with the new tokens' rows. It is as long as the past or the total, and zeros fill the rest.
@@ -183,11 +217,7 @@ func (g groupedCall) hidden(first, window int, skipsLater bool) (offsets *tensor
 }
 
 func groupQueryAttention(c *call) []*value {
-	const scoresOutput = 3
 	g := c.newGroupedCall()
-	q, k, v := g.newTokens()
-	keys, values := g.present(groupedPastKeys, k), g.present(groupedPastValues, v)
-
 	window, first, causal := c.integer("local_window_size"), 0, c.flag("causal")
 	if window == -1 {
 		window = math.MaxInt
@@ -196,9 +226,13 @@ func groupQueryAttention(c *call) []*value {
 	} else if g.batch > 0 && !c.wants(scoresOutput) {
 		first = max(slices.Min(g.starts)+1-window, 0)
 	}
+	if results := g.inOnePass(window); results != nil {
+		return results
+	}
+	q, k, v := g.newTokens()
+	keys, values := g.present(groupedPastKeys, k), g.present(groupedPastValues, v)
 	a := c.headedAttention(q, c.Slice(keys.tensor, 2, first, g.total), c.Slice(values.tensor, 2, first, g.total), g.total-g.tokens-first)
-	hasSinks := c.has(groupedSinks) || c.integer("smooth_softmax") == 1
-	if c.float("softcap") == 0 && !hasSinks && !c.wants(scoresOutput) {
+	if c.float("softcap") == 0 && !g.hasSinks() && !c.wants(scoresOutput) {
 		skipsLater := causal && g.isEven()
 		return []*value{computed(a.fused(g.hidden(first, window, skipsLater), skipsLater)), keys, values}
 	}
@@ -211,7 +245,7 @@ func groupQueryAttention(c *call) []*value {
 		scores = c.eval("where(mask == -inf, -inf, mask + x)", offsets, scores)
 	}
 	weights := scores
-	if hasSinks {
+	if g.hasSinks() {
 		weights = c.Concat([]*tensor{scores, g.sinks(scores)}, 3)
 	}
 	weights = c.as(c.Slice(a.softmaxOrZeros(weights), 3, 0, scores.Dim(3)), q.Type())

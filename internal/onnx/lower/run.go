@@ -23,7 +23,7 @@ type run struct {
 
 	reused       map[string]tenon.Array // by the names of outputs, the arrays whose memory they may take
 	written      map[string]tenon.Array // the outputs that a replay has written
-	givesTensors bool                   // It is a run of Forward, whose outputs may come back as inputs.
+	givesTensors bool                   // It is a run of Forward.
 }
 
 // do calls work with a new run, in a scope of its own. An error names the node that was running.

@@ -213,7 +213,7 @@ def block_dequantize(g: Graph) -> list[str]:
 
 def cases() -> Iterator[Case]:
     counts = {activation: 8, fused_matmul: 8, fused_gemm: 10, fused_conv: 8, norm: 16, embedding: 10, rotary: 8, attention: 24, multi_head: 24}
-    counts |= {grouped: 40, integer_to_float: 12, n_bits: 30, block_gather: 16, block_dequantize: 20}
+    counts |= {grouped: 50, integer_to_float: 12, n_bits: 30, block_gather: 16, block_dequantize: 20}
     for build, count in counts.items():
         for i in range(count):
             g = Graph()
