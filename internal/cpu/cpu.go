@@ -10,6 +10,7 @@ import (
 	"github.com/tenon/tenon/internal/cpu/elementwise"
 	"github.com/tenon/tenon/internal/cpu/gather"
 	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/cpu/integer"
 	"github.com/tenon/tenon/internal/cpu/matmul"
 	"github.com/tenon/tenon/internal/cpu/norm"
 	"github.com/tenon/tenon/internal/cpu/pool"
@@ -31,6 +32,7 @@ func Open(threads int) (backend.Backend, error) {
 	blocks.Register(m)
 	conv.Register(m)
 	qconv.Register(m)
+	integer.Register(m)
 	pool.Register(m)
 	gather.Register(m)
 	spatial.Register(m)

@@ -125,7 +125,7 @@ func (p *problem) compare(position int, got, want []float64, algorithm string, s
 		}
 	case op.Scan, op.Rotary:
 		terms = 1
-	case op.Sort:
+	case op.Sort, op.IntegerConv:
 		tolerance = 0
 	case op.Softmax:
 		if d.Backward || d.Log {

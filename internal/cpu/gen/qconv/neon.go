@@ -8,9 +8,9 @@ import (
 
 func writeNEON(folder string) {
 	f := new(neon.File)
-	f.Kernel("multiplyWidened", "product", func() { neonProduct(f, 2, stepWidened) })
-	f.Kernel("multiplyDotx1", "product", func() { neonProduct(f, 2, stepDot) })
-	f.Kernel("multiplyDotx2", "product", func() { neonProduct(f, 4, stepDot) })
+	f.Kernel("multiplyWidened", "product", func() { neonProduct(f, 2, neon.WidenedStep) })
+	f.Kernel("multiplyDotx1", "product", func() { neonProduct(f, 2, neon.DotStep) })
+	f.Kernel("multiplyDotx2", "product", func() { neonProduct(f, 4, neon.DotStep) })
 	f.Kernel("widenNibbles", "widening", func() { neonWiden(f, 4) })
 	f.Kernel("widenBytes", "widening", func() { neonWiden(f, 8) })
 	for _, bits := range []int{4, 8} {
@@ -20,41 +20,8 @@ func writeNEON(folder string) {
 	f.Save(folder)
 }
 
-// A neonStep adds four channels of one tap, which lies an offset past each pixel.
-type neonStep func(f *neon.File, b neon.Block, pixels []int, offset, weights int)
-
-func stepDot(f *neon.File, b neon.Block, pixels []int, offset, weights int) {
-	for i, pixel := range pixels {
-		f.Do("ldr.s indexed", i, pixel, offset)
-	}
-	for vector := range b.Vectors {
-		f.Do("ldr.q", b.Spare(vector), weights, vector*neon.Bytes)
-		for i := range pixels {
-			f.Do("sdot.4s lane", b.Sum(i, vector), b.Spare(vector), i, 0)
-		}
-	}
-}
-
-// stepWidened multiplies int16, with one register of eight weights for each input channel.
-func stepWidened(f *neon.File, b neon.Block, pixels []int, offset, weights int) {
-	const inputs = 4
-	f.Do("ld4.8b", weights)
-	for k := range inputs {
-		f.Do("sxtl.8h", k, k)
-	}
-	for i, pixel := range pixels {
-		x := inputs + i%4
-		f.Do("ldr.s indexed", x, pixel, offset)
-		f.Do("sxtl.8h", x, x)
-		for k := range inputs {
-			f.Do("smlal.4s lane", b.Sum(i, 0), k, x, k)
-			f.Do("smlal2.4s lane", b.Sum(i, 1), k, x, k)
-		}
-	}
-}
-
 // neonProduct reads the patch as signed bytes. Two vectors make a block of channels.
-func neonProduct(f *neon.File, vectors int, step neonStep) {
+func neonProduct(f *neon.File, vectors int, step neon.Step) {
 	const places, sums, groups, patch, start, weights, steps, lastStep, offset = 1, 2, 3, 4, 5, 6, 7, 8, 9
 	b, pixels := neon.Block{Rows: groupPixels, Vectors: vectors}, neon.RowRegisters(groupPixels)
 	f.Get(places, "places")

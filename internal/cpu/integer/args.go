@@ -1,0 +1,76 @@
+package integer
+
+import "unsafe"
+
+// The generator reads this file for the kernels' arguments, so it imports nothing but unsafe.
+
+const (
+	groupPixels   = 6  // whose sums a kernel holds at once
+	fewPixels     = 2  // the same, for the last pixels of a band
+	chunkPixels   = 48 // whose sums are finished at once
+	panelChannels = 80 // the most whose sums are finished at once
+	sumPitch      = 4 * panelChannels
+)
+
+// A product is some groups of pixels by a tile of channels.
+type product struct {
+	patch           unsafe.Pointer
+	places          *uint32 // in the patch, of each pixel's window
+	groups          int
+	steps, lastStep *uint32        // places in a window, of four bytes each
+	weights         unsafe.Pointer // [step][channel][4], or one float32 in place of the four bytes
+	pitch           int            // from one step's weights to the next
+	start           *int32         // of each channel's sum. Where products saturate, nil adds to the sums.
+	sums            *int32         // [pixel][panelChannels]
+	run             int            // four times the number of steps that may be added up in int16
+	// The kernel prefetches from ahead bytes past the weights, and moves on by aheadStep with each step.
+	ahead, aheadStep int
+}
+
+// A correction adds extra steps to one vector of channels.
+type correction struct {
+	patch   unsafe.Pointer
+	places  *uint32
+	groups  int
+	steps   *uint32
+	indices *uint32 // among the steps
+	count   int
+	weights unsafe.Pointer // [count][channel][4]
+	sums    *int32
+}
+
+// A splitting cuts each byte into low = clamp(x − floor, 0, 127) and high = x − low. It sets a bit in marks where the clamp acts.
+type splitting struct {
+	x, low, high, marks unsafe.Pointer
+	vectors             int    // of 32 bytes
+	floor               uint64 // in each of four bytes
+}
+
+// An outlier is what the clamp took from one term of one pixel's sums.
+type outlier struct {
+	sums, weights uint32 // offsets in a chunk's sums, and in a tile's weights
+	selector      uint32 // 1 in the term's byte of the step
+	rest          uint32 // an int16, twice
+}
+
+// A restoring adds outliers to the sums of a panel.
+type restoring struct {
+	outliers *outlier
+	count    int
+	weights  unsafe.Pointer
+	eights   *uint32 // the offset in the weights of each eight channels
+	channels int
+	sums     *int32
+}
+
+// A shifting takes from each sum the product of its pixel's total and its channel's zero point.
+type shifting struct {
+	sums, totals, zeros *int32
+	pixels, channels    int // The channels come in eights.
+}
+
+// A flipping copies bytes, and changes the top bit of each.
+type flipping struct {
+	from, to unsafe.Pointer
+	vectors  int // of 16 bytes
+}

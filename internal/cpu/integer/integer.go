@@ -1,0 +1,269 @@
+// Package integer computes convolutions and matrix products of channels-last bytes on the CPU, exactly.
+//
+// A task copies the rows of an image that a band of pixels reads into a padded patch (patch.go). Kernels multiply that
+// by tiles of the packed filter (filter.go), and the epilogue finishes the sums while they are in the first cache.
+// Before VNNI, x86 multiplies bytes only into sums that saturate; saturation.go and outliers.go keep that from happening.
+package integer
+
+import (
+	"unsafe"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/elementwise"
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// Register adds the algorithm to a machine.
+func Register(m *host.Machine) {
+	m.Register(op.FamilyIntegerConv, backend.For("panels", func(d op.IntegerConv) (*backend.Plan, error) { return newPlan(m, d).build(m.Threads), nil }))
+}
+
+// A plan cuts the result into tasks, each a band of one image's rows by a panel of channels.
+type plan struct {
+	op.IntegerConv
+	kernels   kernelSet
+	depthwise bool
+	filter
+	patch
+	totals          *totals // nil if the filter's zero points need no work
+	bandRows, bands int
+	finish          *elementwise.Kernel
+
+	// A worker's memory starts with a scratch. These are the offsets of what follows it.
+	patchAt, lowAt, highAt, marksAt, totalsAt, outliersAt, scratchBytes int
+}
+
+// scratch starts a worker's memory.
+type scratch struct {
+	sums  [chunkPixels + groupPixels][panelChannels]int32
+	start [panelChannels]int32
+	band  int  // one more than the number of the band that is in the patch, or 0
+	dense bool // The band has too many outliers to list.
+}
+
+const cacheLine = 64
+
+func newPlan(m *host.Machine, d op.IntegerConv) *plan {
+	p := &plan{IntegerConv: asColumn(d), kernels: chooseKernels(m.ISA), depthwise: d.IsDepthwise()}
+	p.filter = p.newFilter()
+	p.cut(m.Threads)
+	p.preparePatch(m.ISA)
+	if !p.depthwise && !d.IsCentred() {
+		p.totals = p.newTotals()
+	}
+	spec := elementwise.Spec{Program: d.Program(), Compute: op.Float32}
+	copy(spec.Types[:], []op.DType{op.Int32, op.Float32, d.Bias, d.Other, d.Y})
+	if copy(spec.Cols[:], []int{1, d.ScaleStride, 1, 1, 1}); p.depthwise {
+		spec.Types[0] = op.Float32
+	}
+	p.finish = elementwise.Compile(m.ISA, spec)
+
+	reserve := func(bytes int) (at int) {
+		at = p.scratchBytes
+		p.scratchBytes += op.RoundUp(bytes, cacheLine)
+		return at
+	}
+	reserve(int(unsafe.Sizeof(scratch{})))
+	p.patchAt, p.totalsAt = reserve(p.patchBytes), reserve(4*p.bandPixels())
+	if p.mayNarrow {
+		p.lowAt, p.highAt, p.marksAt, p.outliersAt = reserve(p.patchBytes), reserve(p.patchBytes), reserve(p.patchBytes/8), reserve(p.outlierBytes())
+	}
+	return p
+}
+
+// asColumn restates a pointwise or a 1-D convolution for images that are one pixel wide, so that a band can have any length.
+func asColumn(d op.IntegerConv) op.IntegerConv {
+	ones := [2]int{1, 1}
+	if d.Size == ones && d.Stride == ones && d.In == d.Out {
+		column := [2]int{d.N * d.In[0] * d.In[1], 1}
+		d.N, d.Window = 1, op.Window{In: column, Out: column, Size: ones, Stride: ones, Dilation: ones}
+	} else if d.IsLine() {
+		for _, pair := range []*[2]int{&d.In, &d.Out, &d.Size, &d.Stride, &d.Dilation, &d.Pad, &d.PadAfter, (*[2]int)(d.FilterStrides[2:])} {
+			pair[0], pair[1] = pair[1], pair[0]
+		}
+	}
+	return d
+}
+
+func (p *plan) bandPixels() int { return p.bandRows * p.Out[1] }
+
+// cut chooses bands whose patches and results stay in the second cache, and enough of them to share out evenly.
+func (p *plan) cut(threads int) {
+	const mostPatchBytes, mostResultBytes, mostPixels, ownPixels, leastPixels = 400 << 10, 256 << 10, 2048, 96, 24
+	rowBytes := p.rowBytes()
+	if p.depthwise {
+		rowBytes *= 2 // Each pixel is read only a few times, so a smaller patch pays.
+	}
+	rows := (mostPatchBytes/rowBytes-p.Reach(0))/p.Stride[0] + 1
+	rows = min(rows, min(max(mostResultBytes/p.OutChannels/p.Y.Size(), 4*chunkPixels), mostPixels)/p.Out[1])
+	p.bands = op.CeilDiv(p.Out[0], max(rows, 1))
+	pixels := p.Out[0] * p.Out[1]
+	if p.N < threads && !p.depthwise { // Workers that share a band each fill its patch.
+		p.bands = max(p.bands, min(op.CeilDiv(threads, p.N), pixels/ownPixels))
+	}
+	for p.isShared(threads) && pixels/(p.bands+1) >= leastPixels {
+		tasks := p.N * p.bands * p.panels
+		if op.RoundUp(tasks, threads) <= tasks+tasks/12 {
+			break
+		}
+		p.bands++
+	}
+	if p.bandRows = op.CeilDiv(p.Out[0], p.bands); p.Out[1] == 1 && p.bandRows > leastPixels {
+		p.bandRows = min(op.RoundUp(p.bandRows, groupPixels), p.Out[0])
+	}
+	p.bands = op.CeilDiv(p.Out[0], p.bandRows)
+}
+
+// isShared reports whether the work is worth waking other threads for.
+func (p *plan) isShared(threads int) bool {
+	const leastWork = 1 << 16
+	return threads > 1 && op.RoundUp(p.N*p.Out[0]*p.Out[1], groupPixels)*p.OutChannels*(p.stepCount+8) >= leastWork
+}
+
+func (p *plan) build(threads int) *backend.Plan {
+	task, tasks, shared := host.Task(p.compute), p.N*p.bands*p.panels, p.isShared(threads)
+	if !shared {
+		threads = 1
+	}
+	return &backend.Plan{Packing: p.packing(), Workspace: threads * p.scratchBytes, Run: func(s backend.Stream, call *backend.Call) error {
+		for worker := range threads {
+			(*scratch)(call.Workspace.Add(worker * p.scratchBytes).Host()).band = 0
+		}
+		if shared {
+			host.For(s, tasks, task, call, 0)
+			return nil
+		}
+		for i := range tasks {
+			task(call, 0, 0, i)
+		}
+		return nil
+	}}
+}
+
+// A job is one task on one worker.
+type job struct {
+	*plan
+	*scratch
+	call                    *backend.Call
+	memory, packed          backend.Ptr
+	image, firstRow, pixels int
+	firstTile, endTile      int
+	zero                    int // the input's, as the patch has it
+	narrow                  bool
+}
+
+func (p *plan) compute(call *backend.Call, _, worker, task int) {
+	band, panel := task/p.panels, task%p.panels
+	j := job{plan: p, call: call, memory: call.Workspace.Add(worker * p.scratchBytes), packed: call.Args[op.IntegerW]}
+	j.scratch, j.narrow, j.zero = (*scratch)(j.memory.Host()), (*header)(j.packed.Host()).narrow, p.inputZero(call)
+	j.image, j.firstRow = band/p.bands, band%p.bands*p.bandRows
+	j.pixels = min(p.bandRows, p.Out[0]-j.firstRow) * p.Out[1]
+	if j.firstTile, j.endTile = panel*p.panelTiles, (panel+1)*p.panelTiles; panel == p.panels-1 {
+		j.endTile = p.tiles
+	}
+	if p.depthwise {
+		j.fillFloats()
+	} else if j.band != band+1 {
+		j.band = band + 1
+		if j.fillBytes(); p.totals != nil {
+			j.findTotals()
+		}
+		if j.narrow {
+			j.dense = !j.listOutliers()
+		}
+	}
+	j.startSums()
+	for at := 0; at < j.pixels; at += chunkPixels {
+		count := min(chunkPixels, j.pixels-at)
+		for tile := j.firstTile; tile < j.endTile; tile++ {
+			j.multiplyTile(tile, at, count)
+		}
+		if j.narrow && !j.dense {
+			j.restoreOutliers(at / chunkPixels)
+		}
+		j.finishChunk(at, count)
+	}
+}
+
+// channels returns the panel's first output channel, and how many it has.
+func (j *job) channels() (first, count int) {
+	first = j.firstTile * j.width
+	return first, min(j.endTile*j.width, j.OutChannels) - first
+}
+
+// startSums gives each channel the share of its sum that is the same for every pixel.
+func (j *job) startSums() {
+	if j.depthwise {
+		clear(j.start[:])
+		return
+	}
+	zero, floor := int32(j.zero), int32(0)
+	if j.narrow && !j.dense {
+		floor = int32(j.floor())
+	}
+	for i := j.firstTile; i < j.endTile; i++ {
+		t, start := j.tile(j.packed, i), j.start[(i-j.firstTile)*j.width:]
+		kept := t.keptSums()
+		for lane, sum := range t.sums() {
+			start[lane] = floor*kept[lane] - zero*sum
+		}
+	}
+}
+
+func (j *job) multiplyTile(index, at, count int) {
+	t, column, vectors := j.tile(j.packed, index), (index-j.firstTile)*j.width, j.vectorsOf(index)
+	groups := op.CeilDiv(j.pixels, groupPixels)
+	args := product{
+		patch: j.memory.Add(j.patchAt + j.firstInput(index)).Host(), steps: &j.steps[0], lastStep: &j.steps[len(j.steps)-1],
+		weights: t.weightsAt().Host(), pitch: 4 * j.width, start: &j.start[column], run: 4 * int(t.header().run),
+		aheadStep: min(op.CeilDiv(4*j.width, groups), cacheLine),
+	}
+	args.ahead = j.panelTiles*j.tileBytes + at/groupPixels*j.stepCount*args.aheadStep // The next panel arrives during this one.
+	raw := args.patch
+	if j.depthwise {
+		args.patch = j.memory.Add(j.patchAt + 4*column).Host()
+	} else if j.narrow {
+		args.patch = j.memory.Add(j.lowAt).Host()
+	}
+	j.multiply(j.multipliers[vectors-1], &args, at, count, column)
+	if j.narrow && j.dense {
+		args.patch, args.start = j.memory.Add(j.highAt).Host(), nil
+		j.multiply(j.multipliers[vectors-1], &args, at, count, column)
+	}
+	if j.mostExtras > 0 {
+		j.addExtras(t, raw, at, count, column)
+	}
+}
+
+// multiply computes the sums of count pixels, and perhaps one more.
+func (j *job) multiply(m multiplier, args *product, at, count, column int) {
+	whole := (count + 1) / groupPixels * groupPixels
+	if whole > 0 {
+		args.places, args.groups, args.sums = &j.places[at], whole/groupPixels, &j.sums[0][column]
+		m.group(*args)
+	}
+	if whole < count {
+		args.places, args.groups, args.sums = &j.places[at+whole], op.CeilDiv(count-whole, fewPixels), &j.sums[whole][column]
+		m.few(*args)
+	}
+}
+
+func (j *job) finishChunk(at, count int) {
+	first, channels := j.channels()
+	if j.totals != nil {
+		j.shiftSums(at, count)
+	}
+	element := ((j.image*j.Out[0]+j.firstRow)*j.Out[1]+at)*j.OutChannels + first
+	b := elementwise.Block{Rows: count, Cols: channels, Scalars: j.call.Scalars}
+	b.Ptr[0], b.RowBytes[0] = unsafe.Pointer(&j.sums), sumPitch
+	b.Ptr[1] = j.call.Args[op.IntegerScale].Add(4 * first * j.ScaleStride).Host()
+	if j.Bias != op.Invalid {
+		b.Ptr[2] = j.call.Args[op.IntegerBias].Add(4 * first).Host()
+	}
+	if size := j.Other.Size(); j.Other != op.Invalid {
+		b.Ptr[3], b.RowBytes[3] = j.call.Args[op.IntegerOther].Add(element*size).Host(), j.OutChannels*size
+	}
+	b.Ptr[4], b.RowBytes[4] = j.call.Args[op.IntegerY].Add(element*j.Y.Size()).Host(), j.OutChannels*j.Y.Size()
+	j.finish.Run(&b)
+}

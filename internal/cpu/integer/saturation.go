@@ -1,0 +1,156 @@
+package integer
+
+import (
+	"math"
+	"slices"
+	"unsafe"
+
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/op"
+)
+
+// VPMADDUBSW adds two products of bytes into an int16, and the kernels add up a run of several such steps before they
+// widen the sum. That is exact if the positive weights of a run, and its negative ones, each total little enough.
+// Packing cuts the weights down to that limit, and puts what it cuts off into extra steps, which are rare for most filters.
+// Where they would not be, the inputs are narrowed to 7 bits, which doubles the limit; see outliers.go.
+
+// A strategy is how a filter avoids saturation.
+type strategy struct {
+	narrow bool
+	run    int
+}
+
+// allowance is that of a whole run.
+func (s strategy) allowance() allowance {
+	if s.narrow {
+		return allowance{math.MaxInt16 / 128, -math.MinInt16 / 128}
+	}
+	return allowance{math.MaxInt16 / 255, -math.MinInt16 / 255}
+}
+
+// cost estimates the cycles for one vector of one step, if there are so many extra steps for each.
+func (s strategy) cost(extras float64, channels int) float64 {
+	cycles := 0.58 + 0.45/float64(s.run) + 1.3*extras
+	if s.narrow { // The outliers take some time to add, and to list.
+		cycles += 0.12 + 8/float64(channels)
+	}
+	return cycles
+}
+
+// chooseStrategy tries each strategy on the first steps of a few tiles.
+func (p *plan) chooseStrategy(packed, original backend.Ptr) (best strategy) {
+	const mostTiles, mostSteps = 4, 96
+	var samples []tile
+	for i := 0; i < p.tiles; i += op.CeilDiv(p.tiles, mostTiles) {
+		samples = append(samples, p.tile(packed, i))
+		p.tile(packed, i).read(original, i)
+	}
+	steps, vectors, least := min(p.stepCount, mostSteps), p.width/p.kernels.lanes, math.Inf(1)
+	best = strategy{p.mayNarrow, 1}
+	for _, narrow := range slices.Compact([]bool{false, p.mayNarrow}) {
+		for _, run := range []int{1, 2, 3, 4, 6, 8, 16} {
+			s, extras := strategy{narrow, run}, 0
+			for _, t := range samples {
+				weights := slices.Clone(t.weights()[:steps*4*p.width])
+				for vector := range vectors {
+					t.trim(weights, vector, s, func(int, []int8) { extras++ })
+				}
+			}
+			share := float64(extras) / float64(len(samples)*steps*vectors)
+			if share*float64(p.stepCount*vectors) > float64(p.mostExtras) {
+				break
+			} else if cost := s.cost(share, p.OutChannels); cost < least {
+				best, least = s, cost
+			}
+		}
+	}
+	return best
+}
+
+// trim cuts one vector of some steps down to a strategy's limit, and calls extra with each step that makes up for it.
+func (t tile) trim(weights []int8, vector int, s strategy, extra func(step int, weights []int8)) {
+	const mostBytes = 64
+	var rest, part [mostBytes]int8
+	var room [mostBytes / 2]allowance
+	size, whole := 4*t.kernels.lanes, s.allowance()
+	for step := range len(weights) / (4 * t.width) {
+		if step%s.run == 0 {
+			for i := range room[:size/2] {
+				room[i] = whole
+			}
+		}
+		for isCut := cut(weights[step*4*t.width+vector*size:][:size], rest[:size], room[:size/2]); isCut; {
+			var own [mostBytes / 2]allowance
+			for i := range own {
+				own[i] = strategy{}.allowance() // Extra steps read the inputs as they are.
+			}
+			part = rest
+			isCut = cut(part[:size], rest[:size], own[:size/2])
+			extra(step, part[:size])
+		}
+	}
+}
+
+// An allowance is how much more of positive and of negative weights an int16 has room for.
+type allowance struct{ above, below int32 }
+
+// cut keeps of each pair of weights what its allowance has room for, and writes the rest. It reports whether there is any.
+func cut(weights, rest []int8, room []allowance) bool {
+	var differs int32
+	for i, weight := range weights {
+		r, w := &room[i/2], int32(weight)
+		kept := min(max(w, -r.below), r.above)
+		r.above, r.below = r.above-max(kept, 0), r.below+min(kept, 0)
+		weights[i], rest[i], differs = int8(kept), int8(w-kept), differs|(w-kept)
+	}
+	return differs != 0
+}
+
+// balance makes a tile that has just been read safe under a strategy. It reports false if the extra steps do not fit.
+func (t tile) balance(s strategy) bool {
+	h, count, lanes := t.header(), 0, t.kernels.lanes
+	h.run = int32(s.run)
+	for vector := range t.width / lanes {
+		t.trim(t.weights(), vector, s, func(step int, weights []int8) {
+			if count++; count > t.mostExtras {
+				return
+			}
+			h.extras[vector]++
+			t.extraIndices()[count-1] = uint32(step)
+			copy(t.extraWeights()[(count-1)*4*lanes:], weights)
+			for i, w := range weights {
+				t.keptSums()[vector*lanes+i/4] -= int32(w)
+			}
+		})
+	}
+	return count <= t.mostExtras
+}
+
+// wholeWeights returns a copy of the tile's weights, with the extra steps added in again.
+func (t tile) wholeWeights() []int8 {
+	weights, size, next := slices.Clone(t.weights()), 4*t.kernels.lanes, 0
+	for vector, count := range t.header().extras {
+		for range count {
+			to := weights[int(t.extraIndices()[next])*4*t.width+vector*size:]
+			for i, w := range t.extraWeights()[next*size:][:size] {
+				to[i] += w
+			}
+			next++
+		}
+	}
+	return weights
+}
+
+// addExtras adds a tile's extra steps to the sums of count pixels, and perhaps some more.
+func (j *job) addExtras(t tile, patch unsafe.Pointer, at, count, column int) {
+	lanes, next := j.kernels.lanes, 0
+	for vector, extras := range &t.header().extras {
+		if extras > 0 {
+			j.kernels.correct(correction{
+				patch: patch, places: &j.places[at], groups: op.CeilDiv(count, groupPixels), steps: &j.steps[0], indices: &t.extraIndices()[next],
+				count: int(extras), weights: unsafe.Pointer(&t.extraWeights()[next*4*lanes]), sums: &j.sums[0][column+vector*lanes],
+			})
+			next += int(extras)
+		}
+	}
+}

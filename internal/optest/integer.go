@@ -1,0 +1,106 @@
+package optest
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+
+	"pgregory.net/rapid"
+
+	"github.com/tenon/tenon/internal/expr"
+	"github.com/tenon/tenon/internal/op"
+)
+
+func init() {
+	suites[op.FamilyIntegerConv] = suite{chosen: integerCases, draw: drawInteger, draws: 200}
+}
+
+// Integer describes a convolution of unsigned inputs and signed weights, with a result of floats.
+func Integer(n, in, out, groups int, w op.Window) op.IntegerConv {
+	return op.IntegerConv{
+		N: n, InChannels: in, OutChannels: out, Groups: groups, Window: w, X: op.Uint8, W: op.Int8, Y: op.Float32, WZeros: "\x00",
+		FilterStrides: [4]int{in / groups * w.Taps(), w.Taps(), w.Size[1], 1},
+	}
+}
+
+// Bell returns codes of the type t that are spread normally around a centre.
+func Bell(t op.DType, count int, centre, deviation float64) []float64 {
+	random, codes, low := rand.New(rand.NewPCG(uint64(count), 5)), make([]float64, count), 0.0
+	if t == op.Int8 {
+		low = -128
+	}
+	for i := range codes {
+		codes[i] = min(max(math.Round(centre+deviation*random.NormFloat64()), low), low+255)
+	}
+	return codes
+}
+
+// IntegerCase spreads the inputs and the weights by the given deviations, which decide how a kernel avoids saturation.
+// The scales are powers of two, so the result is exact while the sums stay under 2²⁴.
+func IntegerCase(d op.IntegerConv, inputs, weights float64) Case {
+	operands := d.Operands()
+	return Case{Name: fmt.Sprintf("%v spread %v and %v", d, inputs, weights), Desc: d, Inputs: values{
+		op.IntegerX: Bell(d.X, operands[op.IntegerX].Len(), float64(d.XZero), inputs), op.IntegerZero: {float64(d.XZero)},
+		op.IntegerW:     Bell(d.W, operands[op.IntegerW].Len(), float64(d.WCentre()), weights),
+		op.IntegerScale: {1. / 512, 1. / 64, 1. / 4096}, op.IntegerBias: {3, -20, 0, 7, 100}, op.IntegerOther: {5, 0, 99, 17, 1, 64, 2},
+	}}
+}
+
+func integerCases() (cases []Case) {
+	for _, weight := range []float64{127, -128, 64, -64, 32, 16} { // The largest terms of each sign must not saturate.
+		for _, groups := range []int{1, 2} {
+			d := Integer(1, 256*groups, 96, groups, Square(4, 1, 1, 0))
+			cases = append(cases, Case{
+				Name: fmt.Sprintf("255 times %v in %d groups", weight, groups), Desc: d,
+				Inputs: values{op.IntegerX: {255}, op.IntegerW: {weight}, op.IntegerScale: {1}}, Want: values{op.IntegerY: {256 * 255 * weight}},
+			})
+		}
+	}
+	for _, weights := range []float64{5, 14, 25, 40, 90} {
+		for i, inputs := range []float64{10, 45, 200} {
+			wide, deep := Integer(1, 48, 136, 1, Square(7, 3, 1+i%2, 1)), Integer(2, 200, 72, 1, Square(9, 1, 1, 0))
+			deep.XZero, deep.ReadsZero = 120, true
+			cases = append(cases, IntegerCase(wide, inputs, weights), IntegerCase(deep, inputs/1.5, weights))
+		}
+	}
+	return append(cases, IntegerCase(Integer(1, 3, 24, 1, Square(70, 7, 2, 3)), 60, 50), IntegerCase(Integer(1, 136, 136, 136, Square(40, 3, 1, 1)), 60, 50))
+}
+
+// toByte rounds a value plus the other operand down to a number that both kinds of byte hold.
+var toByte = expr.Compile(2, expr.Apply(expr.OpMin, expr.Input(0).Add(expr.Input(1)).Then(expr.OpAbs), expr.Const(127)).Then(expr.OpFloor))
+
+func drawInteger(t *rapid.T) Case {
+	groups, in, out, w := 1, size(t, 90), size(t, 150), drawWindow(t, false, false)
+	switch between(t, 1, 7) {
+	case 1:
+		groups, in, out = between(t, 2, 9), size(t, 20), size(t, 20)
+	case 2, 3:
+		groups, in, out = size(t, 100), 1, oneOf(t, 1, 1, 1, 2)
+	case 4:
+		w = Square(between(t, 1, 12), 1, 1, 0)
+	case 5:
+		w.In[0], w.Out[0], w.Size[0], w.Pad[0], w.PadAfter[0] = 1, 1, 1, 0, 0
+	}
+	d := Integer(between(t, 1, 2), in*groups, out*groups, groups, w)
+	d.X, d.W, d.Bias = oneOf(t, op.Uint8, op.Int8), oneOf(t, op.Uint8, op.Int8), oneOf(t, op.Invalid, op.Int32, op.Float32)
+	d.XZero, d.ReadsZero, d.ScaleStride = oneOf(t, 0, 255, between(t, 0, 255)), oneIn(t, 2), between(t, 0, 1)
+	if d.X == op.Int8 {
+		d.XZero -= 128
+	}
+	if oneIn(t, 2) {
+		d.FilterStrides = [4]int{1, d.OutChannels, w.Size[1] * in * d.OutChannels, in * d.OutChannels}
+	}
+	zeros := make([]byte, oneOf(t, 1, d.OutChannels))
+	for i := range zeros {
+		zeros[i] = byte(d.WCentre())
+	}
+	if (groups == 1 || d.IsDepthwise()) && oneIn(t, 2) {
+		for i := range zeros {
+			zeros[i] += byte(between(t, -40, 40))
+		}
+	}
+	if d.WZeros = string(zeros); oneIn(t, 2) {
+		d.Finish, d.Other, d.Y = toByte, oneOf(t, op.Float32, op.Uint8, op.Int8), oneOf(t, op.Float32, op.Uint8, op.Int8)
+	}
+	return IntegerCase(d, oneOf(t, 20., 40, 100), oneOf(t, 8., 20, 40, 100))
+}
