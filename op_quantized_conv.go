@@ -87,16 +87,9 @@ func (s *Scope) describeQuantizedConv(x, w *Quantized, o *settings) op.Quantized
 	}
 	s.needLinearOrReLU(o)
 	c := s.describeConv(op.ConvForward, in, filter, o, 2)
-	zeros := make([]byte, max(len(w.Zeros), 1))
-	for i, zero := range w.Zeros {
-		zeros[i] = byte(zero)
-	}
-	if slices.Min(zeros) == slices.Max(zeros) {
-		zeros = zeros[:1]
-	}
 	return op.QuantizedConv{
 		N: c.N, InChannels: c.InChannels, OutChannels: c.OutChannels, Groups: c.Groups, Window: c.Window,
-		X: op.Code(x.Code), W: op.Code(w.Code), XZero: x.zero(0), WZeros: string(zeros), ReLU: o.activation == op.ReLU,
+		X: op.Code(x.Code), W: op.Code(w.Code), XZero: x.zero(0), WZeros: zeroBytes(w.Zeros), ReLU: o.activation == op.ReLU,
 	}
 }
 

@@ -10,6 +10,13 @@ func (b *Builder) Floor(x Value) Value {
 
 // Round is the nearest whole number, and the even one at a tie.
 func (b *Builder) Round(x Value) Value {
+	if b.span(x).within(-small, small) {
+		whole := b.roundSmall(x, 0)
+		y, s := b.withSignOf(x, whole), b.span(whole)
+		s.plainZero = false
+		b.spans[y], b.rounded[y] = s, x
+		return y
+	}
 	unit, size := b.Const(math.Ldexp(1, int(b.format().mantissa))), b.Abs(x)
 	return b.withSignOf(x, b.If(size, Less, unit, b.Do(Sub, b.Do(Add, size, unit), unit), size))
 }
@@ -70,6 +77,8 @@ func (b *Builder) Wrap(x Value, bits int, signed bool) Value {
 		return b.Do(And, x, b.Bits(1<<bits-1))
 	case bits == 64:
 		return b.If(x, Equal, x, b.Do(Add, b.Do(Trunc, b.clamp(x, -0x1p63, 0x1p63)), zero), zero)
+	case b.span(x).whole && (signed && b.span(x).within(-span/2, span/2-1) || !signed && b.span(x).within(0, span-1)):
+		return b.wrapWithin(x)
 	}
 	whole := b.If(b.Abs(x), Less, b.Const(0x1p63), b.Do(Trunc, x), b.If(zero, Less, x, b.Const(-1), zero))
 	low := b.Do(MulAdd, b.Floor(b.Do(Mul, whole, b.Const(1/span))), b.Const(-span), whole)

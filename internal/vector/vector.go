@@ -102,6 +102,8 @@ type Builder struct {
 	hasScale bool
 	known    map[Instr]Value
 	angles   map[Value]angle
+	spans    map[Value]span
+	rounded  map[Value]Value // the small argument of each result of Round that has one
 }
 
 // A Detour is a stretch of Code, from First up to End, whose values matter only
@@ -125,11 +127,16 @@ func (b *Builder) detour(limit, size Value, emit func()) {
 
 // NewBuilder returns a builder for a CPU with or without the Scale instruction.
 func NewBuilder(lane Lane, hasScale bool) *Builder {
-	return &Builder{Lane: lane, hasScale: hasScale, known: map[Instr]Value{}, angles: map[Value]angle{}}
+	return &Builder{Lane: lane, hasScale: hasScale, known: map[Instr]Value{}, angles: map[Value]angle{}, spans: map[Value]span{}, rounded: map[Value]Value{}}
 }
 
 // Emit adds an instruction with an immediate.
 func (b *Builder) Emit(op Op, imm uint64, args ...Value) Value {
+	if op == Add {
+		if sum, ok := b.addToRounded(args[0], args[1]); ok {
+			return sum
+		}
+	}
 	in := Instr{Op: op, Imm: imm}
 	copy(in.Args[:], args)
 	v, ok := b.known[in]
@@ -172,8 +179,12 @@ func (b *Builder) If(x Value, cond Condition, y, yes, no Value) Value {
 			if (first == one) != (cond == NotEqual) {
 				yes, no = no, yes
 			}
-			return b.Emit(Select, in.Imm, in.Args[0], in.Args[1], yes, no)
+			return b.If(in.Args[0], Condition(in.Imm), in.Args[1], yes, no)
 		}
+	}
+	// Where a value is within its bound, Max and Min give that value too.
+	if in := b.Code[no]; cond == LessEqual && (in == Instr{Op: Max, Args: [4]Value{x, y}} && yes == y || in == Instr{Op: Min, Args: [4]Value{y, x}} && yes == x) {
+		return no
 	}
 	return b.Emit(Select, uint64(cond), x, y, yes, no)
 }

@@ -34,6 +34,11 @@ func lower(isa host.ISA, s *Spec) *jit.Loop {
 		switch in.Op {
 		case expr.OpInput:
 			values[at] = l.Emit(vector.Input, uint64(in.Index))
+			if t := s.Types[in.Index]; t == op.Uint8 && s.Compute.IsFloat() {
+				l.AssumeInteger(values[at], 0, math.MaxUint8)
+			} else if t == op.Int8 && s.Compute.IsFloat() {
+				l.AssumeInteger(values[at], math.MinInt8, math.MaxInt8)
+			}
 		case expr.OpScalar:
 			values[at] = l.Emit(vector.Scalar, uint64(in.Index))
 		case expr.OpConst:
@@ -70,7 +75,7 @@ func storable(b *vector.Builder, v vector.Value, t op.DType) vector.Value {
 		return b.Compare(v, vector.NotEqual, b.Const(0))
 	case t == op.BFloat16:
 		return roundToBFloat16(b, v)
-	case t == op.Bit || t.IsFloat() || !b.Lane.IsFloat():
+	case t == op.Bit || t.IsFloat() || !b.Lane.IsFloat() || b.FitsInt32(v):
 		return v
 	default:
 		return wrapToInt32(b, v)
