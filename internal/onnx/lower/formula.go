@@ -72,6 +72,7 @@ func (c *call) formula(t tenon.DType, text string, args ...*value) *value {
 		}
 	}
 	result := &value{dtype: t, shape: c.broadcast(shapes...), pending: f}
+	args = c.withOneLayer(args, result.shape)
 	host := c.epilogueHost(result, args, variables)
 	for i, arg := range args {
 		if _, fixed := c.literal(arg); fixed {
@@ -87,11 +88,14 @@ func (c *call) formula(t tenon.DType, text string, args ...*value) *value {
 		alone := f.leaves+variables == 0 || i == host
 		inner, isFormula := pendingAs[*formula](arg)
 		_, isProduct := pendingAs[*contraction](arg)
+		_, isLayer := pendingAs[*integerLayer](arg)
 		switch {
 		case isFormula && arg.len() == result.len() && (alone || inner.product == nil) && inner.inFloat64 == f.inFloat64 &&
 			f.nodes+inner.nodes <= maxFormulaNodes && f.leaves+inner.leaves+variables <= maxFormulaLeaves:
 			f.nodes, f.leaves, f.product = f.nodes+inner.nodes, f.leaves+inner.leaves, cmp.Or(f.product, inner.product)
 			f.leavesHalf = f.leavesHalf || inner.leavesHalf
+		case isLayer:
+			f.leaves++
 		case isProduct && alone:
 			f.leaves, f.product = f.leaves+1, arg
 		default:
@@ -191,6 +195,9 @@ func (f *formula) compute(c *call, v *value) *tensor {
 	last := s.spell(v)
 	if len(s.leaves) == 0 {
 		s.leaves = f.args[:1] // A kernel needs a tensor, even if it reads none.
+	}
+	if y := s.finishLayer(v, last); y != nil {
+		return y
 	}
 	if p, ok := pendingAs[*contraction](s.leaves[0]); ok && s.leaves[0].dtype == v.dtype && !f.leavesHalf {
 		var tail tenon.Option

@@ -269,3 +269,31 @@ func (s *spelling) finishLayer(v *value, last string) *tensor {
 		return kernel.Epilogue(table(s.call, len(s.leaves)-1, func(i int) any { return view(s.tensor(s.leaves[i+1])) })...)
 	})
 }
+
+// hasLayer reports whether v is a pending integer layer, or elementwise work that waits on one.
+func hasLayer(v *value) bool {
+	switch p := v.pending.(type) {
+	case *integerLayer:
+		return true
+	case *dequantized:
+		return hasLayer(p.codes)
+	case *formula:
+		return slices.ContainsFunc(p.args, hasLayer)
+	}
+	return false
+}
+
+// withOneLayer returns a formula's arguments with at most one pending integer layer, which has the formula's shape. It runs the others.
+func (c *call) withOneLayer(args []*value, shape []int) []*value {
+	args, found := slices.Clone(args), false
+	for i, arg := range args {
+		if !hasLayer(arg) {
+			continue
+		} else if found || !slices.Equal(arg.shape, shape) || arg.dtype == tenon.Int32 {
+			args[i] = c.unfused(arg)
+			continue
+		}
+		found = true
+	}
+	return args
+}

@@ -170,6 +170,8 @@ func (c *call) add(a, b *value) *value {
 	for _, pair := range [][2]*value{{a, b}, {b, a}} {
 		if sum := c.addToProduct(pair[0], pair[1]); sum != nil {
 			return sum
+		} else if sum := c.addToLayer(pair[0], pair[1]); sum != nil {
+			return sum
 		}
 	}
 	return c.plainAdd(a, b)
@@ -213,6 +215,11 @@ func numberLast(a, b *value) (*value, *value) {
 }
 
 func (c *call) multiply(a, b *value) *value {
+	for _, pair := range [][2]*value{{a, b}, {b, a}} {
+		if y := c.scaleLayer(pair[0], pair[1]); y != nil {
+			return y
+		}
+	}
 	a, b = numberLast(a, b)
 	factor, _ := b.number()
 	return c.scaled(a, b, factor, (*call).plainMultiply)
@@ -287,9 +294,11 @@ func clip(c *call) *value {
 }
 
 func (c *call) cast(x *value, t tenon.DType) *value {
-	switch {
+	switch layer := c.castLayer(x, t); {
 	case x.dtype == t:
 		return x
+	case layer != nil:
+		return layer
 	case t.IsFloat() && (x.dtype.IsFloat() || x.dtype.Size() == 1):
 		return c.formula(t, "$1", x)
 	}

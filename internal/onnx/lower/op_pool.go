@@ -83,6 +83,9 @@ func (c *call) poolAxis(x *tensor, axis int, w window, f pooler, options ...teno
 }
 
 func maxPool(c *call) []*value {
+	if y := c.maxPoolOfCodes(c.input(0), c.poolWindow()); y != nil {
+		return []*value{y}
+	}
 	x, w := c.x(0), c.poolWindow()
 	if !x.Type().IsFloat() {
 		x = c.Cast(x, tenon.Float32) // The integer types have 8 bits.

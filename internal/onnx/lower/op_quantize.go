@@ -81,7 +81,7 @@ func (c *call) parameters(shape []int, scale, zero *value, axis int) (_, _ *valu
 }
 
 func (c *call) dequantize(codes, scale, zero *value, axis int) *value {
-	if _, blocked := pendingAs[*blocks](codes); !blocked {
+	if _, blocked := pendingAs[*blocks](codes); !blocked && !hasLayer(codes) && !isPlainFormula(codes) {
 		codes = c.materialized(codes)
 	}
 	d, t := &dequantized{codes: codes, block: c.integer("block_size")}, scale.dtype
@@ -90,6 +90,17 @@ func (c *call) dequantize(codes, scale, zero *value, axis int) *value {
 		t = c.elementType(code)
 	}
 	return &value{dtype: t, shape: codes.shape, pending: d}
+}
+
+// isPlainFormula reports whether v is pending elementwise work on tensors that have been computed.
+func isPlainFormula(v *value) bool {
+	f, ok := pendingAs[*formula](v)
+	return ok && !slices.ContainsFunc(f.args, func(arg *value) bool { return arg.pending != nil && !isPlainFormula(arg) })
+}
+
+// keepsOnDevice reports whether all the node's inputs are constants that the device has.
+func (c *call) keepsOnDevice() bool {
+	return !slices.ContainsFunc(c.in, func(v *value) bool { return v != nil && (!v.constant || v.tensor == nil) })
 }
 
 func (d *dequantized) operands() []*value { return []*value{d.codes, d.scale, d.zero} }
@@ -175,13 +186,25 @@ func (c *call) quantize(x, scale, zero *value) *value {
 		t = zero.dtype
 	}
 	scale, zero, axis := c.parameters(x.shape, scale, zero, c.under("QuantizeLinear").integer("axis"))
-	if p, ok := pendingAs[*integerConv](x); ok && quotient == plainQuotient && !c.Has(ir.CodeBits) {
+	isPlain := quotient == plainQuotient && !c.Has(ir.CodeBits)
+	if j, ok := pendingAs[*joined](x); ok && scale.len() == 1 && (zero == nil || zero.len() == 1) {
+		return computed((&joined{table(c, len(j.parts), func(i int) *value { return c.quantize(j.parts[i], scale, zero) }), j.axis}).compute(c, nil))
+	} else if d, ok := activationCodes(x); ok && isPlain && c.givesBackCodes(d, t, scale, zero) {
+		return d.codes
+	} else if divided := c.divideLayer(x, scale); divided != nil && isPlain {
+		x, quotient = divided, "$1"
+	} else if p, ok := pendingAs[*integerConv](x); ok && isPlain {
 		if result, ok := quantization(t, scale, zero); ok && len(result.Scales) == 1 && len(result.Zeros) <= 1 {
 			return p.requantized(c, x, t, result)
 		}
 	}
 	low, high := c.resultRange(t)
 	text, block := fmt.Sprintf("%v(clamp(round(%s) + $3, %s, %s))", t, quotient, literal(low), literal(high)), c.integer("block_size")
+	if at, known := c.literal(zero); t.Size() == 1 && (known || zero == nil) { // A number that has been clamped takes less work to round.
+		text = fmt.Sprintf("%v(round(clamp(%s, %s, %s)) + $3)", t, quotient, literal(low-at), literal(high-at))
+	} else if t.Size() == 1 {
+		text = fmt.Sprintf("%v(clamp(round(clamp(%s, -512, 512)) + $3, %s, %s))", t, quotient, literal(low), literal(high))
+	}
 	return c.formula(t, text, x, c.spread(scale, x.shape, axis, block), c.spread(zero, x.shape, axis, block))
 }
 

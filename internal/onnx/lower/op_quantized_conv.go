@@ -27,7 +27,9 @@ func init() {
 	markOnHost("for its scales and zero points", "QLinearConv")
 	defineValue("QLinearConv", func(c *call) *value {
 		x, w, bias := c.dequantize(c.input(0), c.known(1), c.known(2), 1), c.dequantize(c.input(3), c.known(4), c.known(5), 0), c.optional(8)
-		if y := c.integerConv(x, w, bias); y != nil {
+		if y := c.qLinearLayer(x, w, bias); y != nil {
+			return c.quantizeBy(6, y)
+		} else if y := c.integerConv(x, w, bias); y != nil {
 			return c.quantize(y, c.known(6), c.known(7))
 		} else if bias != nil {
 			bias = computed(c.eval("float32(bias * x * w)", c.x(8), c.x(1), c.x(4)))
@@ -36,12 +38,25 @@ func init() {
 	})
 }
 
-// known returns an input with its elements on the host, or nil if it is left out.
-func (c *call) known(i int) *value {
-	if !c.has(i) || c.input(i).array != nil {
-		return c.optional(i)
+// qLinearLayer returns QLinearConv's result before it is quantised as an integerLayer, or nil.
+func (c *call) qLinearLayer(x, w, bias *value) *value {
+	in, filter := x.pending.(*dequantized), w.pending.(*dequantized)
+	if !in.perTensor() {
+		return nil
 	}
-	return onHost(c.read(c.input(i)))
+	win, shape := c.convWindow(x, w, bias)
+	return c.dequantizedLayer(in, filter, bias, shape, &win, x.dtype)
+}
+
+// known returns an input with its elements on the host, or nil if it is left out.
+func (c *call) known(i int) *value { return c.onHost(c.optional(i)) }
+
+// onHost returns v, which may be nil, with its elements on the host.
+func (c *call) onHost(v *value) *value {
+	if v == nil || v.array != nil {
+		return v
+	}
+	return onHost(c.read(v))
 }
 
 // quantization returns a scale and a zero point for the integer convolution. It reports false if they are not on the host, or are out of its range.
@@ -57,9 +72,33 @@ func quantization(t tenon.DType, scale, zero *value) (q tenon.Quantization, ok b
 	return q, len(q.Scales) > 0 && slices.Min(q.Scales) >= smallest && slices.Max(q.Scales) <= largest
 }
 
-// quantizedConv returns a Conv on the integer kernels, or nil. Its operands must be pending DequantizeLinear
-// nodes, and the bias's scale must be the product of the other two.
+// quantizedConv returns a Conv of two pending DequantizeLinear nodes on the integer kernels, or nil.
 func (c *call) quantizedConv(x, w, bias *value) *value {
+	in, ok := pendingAs[*dequantized](x)
+	filter, both := pendingAs[*dequantized](w)
+	switch {
+	case ok != both:
+		c.explain("Conv runs in floats, as only one of its input and its filter comes straight from DequantizeLinear")
+		return nil
+	case !ok:
+		return nil
+	case !in.perTensor() || filter.axis != 0 || filter.block > 0:
+		c.explain("Conv runs in floats, as its scales are not one for the input, and one for the filter or each output channel")
+		return nil
+	}
+	win, shape := c.convWindow(x, w, bias)
+	y := c.dequantizedLayer(in, filter, bias, shape, &win, x.dtype)
+	if y == nil {
+		y = c.blockedConv(x, w, bias)
+	}
+	if y == nil {
+		c.explain("Conv runs in floats, as its codes are not bytes, its scales are not constant, or its bias is not in units of its sums")
+	}
+	return y
+}
+
+// blockedConv is quantizedConv for a GPU, and for what the CPU's fused kernel does not take.
+func (c *call) blockedConv(x, w, bias *value) *value {
 	if bias == nil {
 		return c.integerConv(x, w, nil)
 	}
@@ -192,12 +231,20 @@ func (b *blocks) label() string { return "Unpack" }
 
 func (b *blocks) compute(c *call, v *value) *tensor { return c.fromBlocks(c.tensor(b.data), v.shape) }
 
+// sums returns the exact result.
+func (p *integerConv) sums(c *call, shape []int) *tensor {
+	return c.fromBlocks(p.convolve(c, shape, tenon.Quantization{Code: tenon.CodeInt32}).Data, shape)
+}
+
 func convInteger(c *call) *value {
+	win, shape := c.convWindow(c.input(0), c.input(1), nil)
+	if y := c.newIntegerLayer(c.input(0), c.optional(2), c.input(1), c.optional(3), shape, &win); y != nil {
+		return y
+	}
 	x, w := c.dequantize(c.input(0), scalar[float32](1), c.known(2), 0), c.dequantize(c.input(1), scalar[float32](1), c.known(3), 0)
 	y := c.integerConv(x, w, nil)
 	if p, ok := pendingAs[*integerConv](y); ok {
-		return computed(c.fromBlocks(p.convolve(c, y.shape, tenon.Quantization{Code: tenon.CodeInt32}).Data, y.shape))
+		return computed(p.sums(c, shape))
 	}
-	_, shape := c.convWindow(x, w, nil) // The input or the result is empty.
-	return computed(c.Zeros(tenon.Int32, shape...))
+	return computed(c.Zeros(tenon.Int32, shape...)) // The input or the result is empty.
 }

@@ -8,7 +8,14 @@ import (
 )
 
 func init() {
-	define("MatMulInteger", func(c *call) *tensor { return c.integerProduct(c.input(0), c.input(1), c.optional(2), c.optional(3)) })
+	defineValue("MatMulInteger", func(c *call) *value {
+		a, b, aZero, bZero := c.input(0), c.input(1), c.optional(2), c.optional(3)
+		c.checkZeroPoint(bZero, b.shape, -1)
+		if y := c.newIntegerLayer(a, aZero, b, bZero, c.productShape(a.shape, b.shape), nil); y != nil {
+			return y
+		}
+		return computed(c.integerProduct(a, b, aZero, bZero))
+	})
 	defineValue("QLinearMatMul", func(c *call) *value {
 		scale := func(i int) *value { return c.cast(c.input(i), tenon.Float32) } // In a half type, the sums would lose digits.
 		a, b := c.dequantize(c.input(0), scale(1), c.optional(2), -2), c.dequantize(c.input(3), scale(4), c.optional(5), -1)
@@ -30,9 +37,21 @@ func init() {
 func (c *call) quantizedMatMul(a, b *value) *value {
 	left, ok := pendingAs[*dequantized](a)
 	right, both := pendingAs[*dequantized](b)
-	if !ok || !both || left.codes.dtype.Size() != 1 || right.codes.dtype.Size() != 1 || left.block+right.block > 0 || len(a.shape) < 2 || len(b.shape) < 2 ||
-		!left.perTensor() || !right.perTensor() && (right.axis != len(b.shape)-1 || len(right.scale.shape) > 1) {
+	switch {
+	case ok != both:
+		c.explain("%s runs in floats, as only one of its operands comes straight from DequantizeLinear", c.op)
 		return nil
+	case !ok:
+		return nil
+	case left.codes.dtype.Size() != 1 || right.codes.dtype.Size() != 1 || len(a.shape) < 2 || len(b.shape) < 2:
+		c.explain("%s runs in floats, as its operands are not matrices of bytes", c.op)
+		return nil
+	case left.block+right.block > 0 || !left.perTensor() || !right.perTensor() && (right.axis != len(b.shape)-1 || len(right.scale.shape) > 1):
+		c.explain("%s runs in floats, as its scales are not one for the first operand, and one for the second or each of its columns", c.op)
+		return nil
+	}
+	if y := c.dequantizedLayer(left, right, nil, c.productShape(a.shape, b.shape), nil, a.dtype); y != nil {
+		return y
 	}
 	sums := computed(c.Cast(c.integerProduct(left.codes, right.codes, left.zero, right.zero), tenon.Float32))
 	return c.formula(a.dtype, "$1 * ($2 * $3)", sums, c.reshaped(left.scale), c.spread(right.scale, b.shape, right.axis, 0))

@@ -34,18 +34,18 @@ func init() {
 		}
 		return c.reshaped(c.input(0), shape...)
 	})
-	define("Transpose", func(c *call) *tensor {
+	defineValue("Transpose", func(c *call) *value {
 		order := c.Ints("perm")
 		if len(order) == 0 {
 			order = span(0, len(c.input(0).shape))
 			slices.Reverse(order)
 		}
-		return c.Permute(c.x(0), order...)
+		return c.moved(c.input(0), func(x *tensor) *tensor { return c.Permute(x, order...) })
 	})
 	define("Expand", func(c *call) *tensor { return c.Broadcast(c.x(0), c.broadcast(c.input(0).shape, c.ints(1))...) })
 	markSizedBy("Expand", 1)
 	define("Tile", tile)
-	define("Concat", func(c *call) *tensor { return c.concat(table(c, len(c.in), c.x), c.integer("axis")) })
+	defineValue("Concat", func(c *call) *value { return c.join(table(c, len(c.in), c.input), c.integer("axis")) })
 	define("Slice", slice)
 	define("DepthToSpace", depthToSpace)
 	define("SpaceToDepth", spaceToDepth)
@@ -97,7 +97,7 @@ func (c *call) reshaped(v *value, shape ...int) *value {
 	if _, fixed := c.literal(v); fixed && product(shape) == 1 {
 		return &value{dtype: v.dtype, shape: shape, array: &tenon.Array{Type: v.dtype, Shape: shape, Data: v.array.Data}, constant: true}
 	}
-	return computed(c.Reshape(c.tensor(v), shape...))
+	return c.moved(v, func(x *tensor) *tensor { return c.Reshape(x, shape...) })
 }
 
 func reshape(c *call) *value { return c.reshaped(c.input(0), c.reshapeTarget()...) }

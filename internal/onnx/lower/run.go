@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/onnx/ir"
@@ -83,6 +84,9 @@ func (r *run) apply(n *node, inputs []*value) (results []*value) {
 	c.hosted = !n.opaque && !slices.ContainsFunc(inputs, func(v *value) bool { return v != nil && v.array == nil })
 	if c.hosted && n.sizedBy > 0 && c.has(n.sizedBy-1) && c.wants(0) && !n.out[0].steers {
 		c.hosted = sizeProduct(tenon.Values[int](*c.input(n.sizedBy - 1).array)) <= smallBytes/8 // A large result goes to the device, where it is only a view.
+	}
+	if c.hosted && strings.HasSuffix(n.op, "DequantizeLinear") && c.wants(0) && !n.out[0].steers {
+		c.hosted = !c.keepsOnDevice() // The integer kernels take quantised weights as they are, however small.
 	}
 	within := r.base.Nested
 	if c.hosted {

@@ -58,6 +58,8 @@ func (v *value) shareable() bool {
 func (c *call) unfused(v *value) *value {
 	if v.shareable() {
 		return v
+	} else if d, ok := pendingAs[*dequantized](v); ok {
+		return d.over(c.materialized(d.codes), v.dtype)
 	}
 	return c.materialized(v)
 }
