@@ -69,17 +69,44 @@ class Network:
 
     def module(self, published: bool) -> Any:
         torch.manual_seed(1)
-        if not self.architecture:
-            import timm
+        model = self._from_transformers(published) if self.architecture else self._from_timm(published)
+        model = model.eval().requires_grad_(False)
+        if not published:
+            imitate_training(model, self.inputs(1, published))
+        return model
 
-            return timm.create_model(self.repository.removeprefix("timm/"), pretrained=published).eval().requires_grad_(False)
+    def _from_timm(self, published: bool) -> Any:
+        import timm
+
+        return timm.create_model(self.repository.removeprefix("timm/"), pretrained=published)
+
+    def _from_transformers(self, published: bool) -> Any:
         import transformers
 
         kind = getattr(transformers, self.architecture)
         model = kind.from_pretrained(self.repository, dtype=torch.float32) if published else kind(kind.config_class(**self.sizes or {}))
         model.config.use_cache = False
         model = model.encoder if self.architecture == "WhisperModel" else model
-        return Named(model, list(self.inputs(1, published=False)), self.outputs).eval().requires_grad_(False)
+        return Named(model, list(self.inputs(1, published=False)), self.outputs)
+
+
+def imitate_training(model: Any, inputs: Arrays) -> None:
+    """Gives a new model the traits of a trained one that matter to the benchmark.
+
+    The exporter would drop biases that are all zero, and without statistics in its batch norms the values would leave the range of float16.
+    """
+    for tensor in model.state_dict().values():
+        if tensor.ndim == 1 and tensor.is_floating_point():
+            tensor += 0.1 * torch.rand_like(tensor)
+
+    def take_statistics(norm: Any, arguments: tuple[torch.Tensor]) -> None:
+        norm.running_var.copy_(arguments[0].square().mean().expand_as(norm.running_var))
+
+    hooks = [layer.register_forward_pre_hook(take_statistics) for layer in model.modules() if hasattr(layer, "running_var")]
+    if hooks:
+        model(*map(torch.from_numpy, inputs.values()))
+    for hook in hooks:
+        hook.remove()
 
 
 def images(height: int = 224, width: int = 224) -> Callable[[int], Arrays]:
@@ -94,11 +121,12 @@ def spectrograms(batch: int) -> Arrays:
 STATES = ("last_hidden_state",)
 MINILM = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
 SMOL = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}
+SMOL |= {"vocab_size": 49152, "tie_word_embeddings": True}
 
 NETWORKS = {
     "minilm": Network("sentence-transformers/all-MiniLM-L6-v2", "BertModel", STATES, sizes=MINILM),
     "bert": Network("google-bert/bert-base-uncased", "BertModel", STATES),
-    "llama": Network("HuggingFaceTB/SmolLM2-135M-Instruct", "LlamaForCausalLM", ("logits",), sizes=SMOL | {"vocab_size": 49152}),
+    "llama": Network("HuggingFaceTB/SmolLM2-135M-Instruct", "LlamaForCausalLM", ("logits",), sizes=SMOL),
     "resnet50": Network("timm/resnet50.a1_in1k", "", ("logits",), images()),
     "mobilenetv3": Network("timm/mobilenetv3_large_100.ra_in1k", "", ("logits",), images()),
     "vit": Network("google/vit-base-patch16-224", "ViTForImageClassification", ("logits",), images(), {"num_labels": 1000}),
