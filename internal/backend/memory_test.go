@@ -70,3 +70,15 @@ func TestPoolGivesIdleBlocksUpBeforeFailing(t *testing.T) {
 		}
 	}
 }
+
+func TestLargeBlocksWasteLittleAndServeSmallerRequests(t *testing.T) {
+	const mib = 1 << 20
+	pool := NewPool(&smallDevice{room: 1 << 40}, 1<<40)
+	for _, step := range []struct{ bytes, size, allocations int }{{257 * mib, 258 * mib, 1}, {270 * mib, 270 * mib, 2}, {260 * mib, 270 * mib, 2}} {
+		block, err := pool.Get(step.bytes)
+		if stats := pool.Stats(); err != nil || block.Size != step.size || stats.Allocations != step.allocations {
+			t.Errorf("%+v: got %+v and %+v, with the error %v", step, block, stats, err)
+		}
+		pool.Put(block)
+	}
+}

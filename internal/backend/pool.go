@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"slices"
 	"sync"
 
 	"github.com/tenon/tenon/internal/op"
@@ -25,7 +26,7 @@ type Pool struct {
 	limit     int
 
 	mu     sync.Mutex
-	idle   map[int][]Block
+	idle   shelves
 	lent   map[Ptr]int
 	stats  Stats
 	closed bool
@@ -43,19 +44,21 @@ const idleSlack = 64 << 20
 
 // NewPool returns a pool that reserves at most limit bytes.
 func NewPool(a Allocator, limit int) *Pool {
-	return &Pool{allocator: a, limit: limit, idle: map[int][]Block{}, lent: map[Ptr]int{}}
+	return &Pool{allocator: a, limit: limit, idle: shelves{}, lent: map[Ptr]int{}}
 }
 
 const smallestBlock = 256
 
-// sizeClass returns the size of the block for a request. It rounds up by at most an eighth, so that similar sizes share blocks.
+// sizeClass rounds a size up by at most an eighth. Requests of one class share their blocks.
 func sizeClass(bytes int) int {
 	const coarsest = 32 << 20
 	return op.RoundUp(bytes, min(max(1<<bits.Len(uint(bytes))>>4, smallestBlock), coarsest))
 }
 
-// Get returns a block of at least the given size.
-func (p *Pool) Get(bytes int) (Block, error) { return p.get(bytes, sizeClass) }
+// Get returns a block of at least the given size. A new one fills its size class, unless that would waste over 2 MiB.
+func (p *Pool) Get(bytes int) (Block, error) {
+	return p.get(bytes, func(bytes int) int { return min(sizeClass(bytes), op.RoundUp(bytes, 2<<20)) })
+}
 
 // GetExact is Get without the rounding to a size class, for memory that will be held long.
 func (p *Pool) GetExact(bytes int) (Block, error) {
@@ -71,17 +74,17 @@ func (p *Pool) get(bytes int, blockSize func(bytes int) int) (Block, error) {
 	if bytes > p.limit {
 		return Block{}, p.noRoom(bytes)
 	}
-	size := blockSize(bytes)
-	b, ok := pop(p.idle, size)
+	b, ok := p.idle.take(bytes)
 	if !ok {
+		size := blockSize(bytes)
 		ptr, err := p.reserve(size)
 		if err != nil {
 			return Block{}, err
 		}
 		b = Block{ptr, size}
 	}
-	p.lent[b.Ptr] = size
-	p.stats.InUse += size
+	p.lent[b.Ptr] = b.Size
+	p.stats.InUse += b.Size
 	p.stats.Peak = max(p.stats.Peak, p.stats.InUse)
 	return b, nil
 }
@@ -125,7 +128,7 @@ func (p *Pool) put(b Block) {
 	}
 	delete(p.lent, b.Ptr)
 	p.stats.InUse -= b.Size
-	p.idle[b.Size] = append(p.idle[b.Size], b)
+	p.idle.add(b)
 }
 
 // Release gives a block on which no work is pending straight back to the device.
@@ -202,15 +205,25 @@ func (p *Pool) Stats() Stats {
 	return p.stats
 }
 
-func pop(blocks map[int][]Block, size int) (Block, bool) {
-	list := blocks[size]
-	if len(list) == 0 {
-		return Block{}, false
+// shelves holds free blocks by their size class.
+type shelves map[int][]Block
+
+func (s shelves) add(b Block) {
+	class := sizeClass(b.Size)
+	s[class] = append(s[class], b)
+}
+
+// take removes the latest block of the request's class that is large enough.
+func (s shelves) take(bytes int) (Block, bool) {
+	class := sizeClass(bytes)
+	list := s[class]
+	for i, b := range slices.Backward(list) {
+		if b.Size >= bytes {
+			s[class] = slices.Delete(list, i, i+1)
+			return b, true
+		}
 	}
-	b := list[len(list)-1]
-	list[len(list)-1] = Block{}
-	blocks[size] = list[:len(list)-1]
-	return b, true
+	return Block{}, false
 }
 
 // FormatBytes spells a size for people.

@@ -9,14 +9,14 @@ type StreamPool struct {
 	pool *Pool
 	// wait returns once the stream has no work pending.
 	wait func()
-	held map[int][]Block
+	held shelves
 	// When shapes keep changing, held fills with blocks that fit nothing. It is emptied once heldBytes is well above peak.
 	heldBytes, liveBytes, peak int
 }
 
 // NewStreamPool returns a pool for the stream that wait waits for.
 func NewStreamPool(p *Pool, wait func()) *StreamPool {
-	return &StreamPool{pool: p, wait: wait, held: map[int][]Block{}}
+	return &StreamPool{pool: p, wait: wait, held: shelves{}}
 }
 
 // Get returns a block of at least the given size, for work on the stream.
@@ -24,7 +24,7 @@ func (s *StreamPool) Get(bytes int) (Block, error) {
 	if bytes == 0 || bytes > s.pool.limit {
 		return s.pool.Get(bytes)
 	}
-	b, ok := pop(s.held, sizeClass(bytes))
+	b, ok := s.held.take(bytes)
 	if s.heldBytes -= b.Size; !ok {
 		var err error
 		if b, err = s.getShared(bytes, s.pool.Get); err != nil {
@@ -60,7 +60,7 @@ func (s *StreamPool) getShared(bytes int, get func(bytes int) (Block, error)) (B
 // Put takes back a block that has no work pending on any other stream.
 func (s *StreamPool) Put(b Block) {
 	if b.Size > 0 {
-		s.held[b.Size] = append(s.held[b.Size], b)
+		s.held.add(b)
 		s.heldBytes += b.Size
 		s.liveBytes -= b.Size
 	}
@@ -78,12 +78,12 @@ func (s *StreamPool) release() {
 	}
 	s.pool.mu.Lock()
 	defer s.pool.mu.Unlock()
-	for size, blocks := range s.held {
+	for class, blocks := range s.held {
 		for _, b := range blocks {
 			s.pool.put(b)
 		}
 		clear(blocks)
-		s.held[size] = blocks[:0]
+		s.held[class] = blocks[:0]
 	}
 	s.heldBytes = 0
 }
