@@ -261,7 +261,14 @@ func (r *trial) batchNorm(t tenon.DType) known {
 	vector := func(choices ...float64) known {
 		return r.constant(r.fill(t, y.Shape[1:2], func() float64 { return anyOf(r, choices...) }))
 	}
-	r.tolerance = roundings[t]
+	if r.tolerance = roundings[t]; r.chance(0.5) { // It is frozen and written out. Other shapes are near misses.
+		along := slices.Concat(y.Shape[1:2], slices.Repeat([]int{1}, len(y.Shape)-2))
+		for _, name := range []string{"Mul", "Add"}[:1+r.IntN(2)] {
+			shape := anyOf(r, along, append([]int{1}, along...), append([]int{1, 1}, along...), r.broadcasting(y.Shape))
+			y = r.either(name, y, r.constant(r.fill(t, shape, func() float64 { return anyOf(r, 1, 0.3, -2, 0.7, 0, 1e-20, 1e20) })))
+		}
+		return y
+	}
 	return r.op("BatchNormalization", attributes{"epsilon": anyOf(r, 1e-5, 0)},
 		y, vector(1, 0.3, -2, 0, 1e-20, 1e20), vector(0, 0.7), vector(0, 0.3), vector(1, 0.1, 7, 0, 1e30))
 }

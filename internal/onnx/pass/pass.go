@@ -26,6 +26,7 @@ var passes = []struct {
 	{"fuse rotary embedding", fuseRotations},
 	{"fuse log-softmax", fuseLogSoftmax},
 	{"fold batch norm", foldBatchNorm},
+	{"fold channel scale", foldChannelScales},
 	{"merge projections", mergeProjections},
 	{"merge block products", mergeBlockProducts},
 	{"mark attention scores", markScores},
