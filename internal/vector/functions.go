@@ -106,6 +106,9 @@ func (b *Builder) expOfParts(r, n Value) Value {
 	return b.scale(b.polynomial(r, append([]float64{1, 1}, b.format().exp...)), n)
 }
 
+// ExpTerms returns the polynomial with which Exp finds eʳ in float32, lowest power first.
+func ExpTerms() []float64 { return append([]float64{1, 1}, singleTerms.exp...) }
+
 // clamp hands NaN on.
 func (b *Builder) clamp(x Value, low, high float64) Value {
 	return b.Do(Min, b.Const(high), b.Do(Max, b.Const(low), x))

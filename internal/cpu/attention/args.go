@@ -12,3 +12,14 @@ type product struct {
 	aRow, aStep, bRow, cRow int
 	tiles, depth            int
 }
+
+// A weighing is one span's part of a softmax in float32, for some vectors of queries. It multiplies the scores by scale, raises the
+// peaks to their highest, replaces each by exp(score − peak), and adds those to the totals. A weight below 2⁻¹²⁶ may become 0.
+type weighing struct {
+	scores, peaks, totals unsafe.Pointer
+	keys, vectors         int
+	// For each four keys of a vector, the kernel prefetches 256 bytes from ahead, which it then moves on by aheadStep.
+	ahead     uintptr
+	aheadStep int
+	scale     float32
+}

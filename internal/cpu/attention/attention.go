@@ -51,6 +51,8 @@ type problem[T float] struct {
 	// stages says that keys and values are copied a block at a time: to widen
 	// them, or because a large stride would crowd them into a few sets of the cache.
 	stages bool
+	// weigherScales says that the scores stay unscaled until they are weighed.
+	weigherScales bool
 
 	widen, scale, transposeKeyed, transposeValued, untranspose, checksum rowwise.Kernel
 	masks

@@ -20,6 +20,7 @@ type forward[T float] struct {
 	lowest []T
 
 	raise, weigh, merge, conclude, correct, write rowwise.Kernel
+	weigher                                       func(weighing) // does the work of raise and weigh, unless it is nil
 
 	sums, outRows                           region
 	peak, oldPeak, total, spanTotal, shrink region
@@ -37,6 +38,8 @@ func planForward[T float](m *host.Machine, d op.Attention) *backend.Plan {
 	f.peak, f.oldPeak, f.total, f.spanTotal, f.shrink = f.perQuery(), f.perQuery(), f.perQuery(), f.perQuery(), f.perQuery()
 	f.reserveCareful()
 	f.compile(m.ISA)
+	f.weigher = chooseWeigher(m.ISA, d.Type.Wide())
+	f.weigherScales = f.weigher != nil && d.Plain && d.MaskType == op.Invalid
 
 	tiles, task := op.CeilDiv(f.Batch*f.Heads*f.blocks, f.tileBlocks), f.tile
 	return &backend.Plan{Workspace: m.Threads * f.workerElements * f.size, Run: func(s backend.Stream, call *backend.Call) error {
@@ -120,8 +123,12 @@ func (f *forward[T]) attend(b *block[T]) {
 	for b.next(&s) {
 		queries, scores, peak, oldPeak := b.count-s.lane, b.at(f.scores, s.lane), b.at(f.peak, s.lane), b.at(f.oldPeak, s.lane)
 		total, spanTotal, shrink := b.at(f.total, s.lane), b.at(f.spanTotal, s.lane), b.at(f.shrink, s.lane)
-		f.raise.Run(s.count, queries, scores, peak, peak)
-		f.weigh.Run(s.count, queries, scores, peak, spanTotal, scores, spanTotal)
+		if f.weigher != nil {
+			f.weighSpan(b, &s)
+		} else {
+			f.raise.Run(s.count, queries, scores, peak, peak)
+			f.weigh.Run(s.count, queries, scores, peak, spanTotal, scores, spanTotal)
+		}
 		f.merge.Run(1, queries, oldPeak, peak, total, spanTotal, oldPeak, total, spanTotal, shrink)
 		for lanes := b.zeroed; lanes != 0; lanes &= lanes - 1 {
 			f.zeroWeights(b, bits.TrailingZeros64(lanes), s.count)
@@ -139,6 +146,27 @@ func (f *forward[T]) attend(b *block[T]) {
 		clear(b.slice(f.sums))
 	}
 	f.untranspose.Run(b.count, f.ValueDim, rowwise.Of(b.slice(f.sums), 1), b.at(f.outRows, 0))
+}
+
+// weighSpan runs the weigher on each half of the queries. One prefetches the next span's keys, and the other its values.
+func (f *forward[T]) weighSpan(b *block[T], s *span) {
+	w, vectors, lane := weighing{keys: s.count, scale: 1}, op.CeilDiv(b.count-s.lane, b.lanes), s.lane
+	if f.weigherScales {
+		w.scale = float32(b.call.Scalars[0])
+	}
+	for i, rows := range [...]rowwise.Rows{
+		b.tokens(b.call, op.AttentionK, b.K, b.batch, b.head/b.Group(), s.first),
+		b.tokens(b.call, op.AttentionV, b.V, b.batch, b.head/b.Group(), s.first),
+	} {
+		if w.ahead, w.aheadStep = uintptr(rows.First), 0; s.first+s.count < b.Keys {
+			w.ahead, w.aheadStep = w.ahead+uintptr(s.count*rows.Step), rows.Step
+		}
+		if w.vectors = (vectors + 1 - i) / 2; w.vectors > 0 {
+			w.scores, w.peaks, w.totals = b.at(f.scores, lane).First, b.at(f.peak, lane).First, b.at(f.spanTotal, lane).First
+			f.weigher(w)
+			lane += w.vectors * b.lanes
+		}
+	}
 }
 
 // guard computes a block again if some of its queries have weights of NaN, with zeros for those.

@@ -99,3 +99,5 @@ func multiply4x2Float64AVX2(p product)
 func multiply2x2Float64AVX2(p product)
 
 func multiply1x2Float64AVX2(p product)
+
+func weighFloat32AVX2(p weighing)

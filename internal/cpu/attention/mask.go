@@ -92,7 +92,7 @@ func (b *block[T]) applyMasks(s *span) {
 	}
 	if b.MaskType != op.Invalid {
 		b.applyAddend(&b.mask, s)
-	} else if b.Plain {
+	} else if b.Plain && !b.weigherScales {
 		b.scaleScores.RunWith(b.call.Scalars[0], s.count, queries, b.at(b.scores, s.lane), b.at(b.scores, s.lane))
 	}
 	if seen := max(b.Visible(query)-s.first, 0); seen < s.count {

@@ -2,7 +2,10 @@
 
 package attention
 
-import "github.com/tenon/tenon/internal/cpu/host"
+import (
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/op"
+)
 
 type kernelTable = [][len(heights)]func(product)
 
@@ -28,6 +31,14 @@ var (
 		{multiply6x2Float64AVX2, multiply4x2Float64AVX2, multiply2x2Float64AVX2, multiply1x2Float64AVX2},
 	}}
 )
+
+// chooseWeigher returns nil where there is no kernel, and compiled programs do the work.
+func chooseWeigher(isa host.ISA, wide op.DType) func(weighing) {
+	if isa == host.AVX2 && wide == op.Float32 {
+		return weighFloat32AVX2
+	}
+	return nil
+}
 
 func chooseMultiplier[T float](isa host.ISA) multiplier {
 	portable := portableMultiplier[T]()

@@ -2,7 +2,10 @@
 
 package attention
 
-import "github.com/tenon/tenon/internal/cpu/host"
+import (
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/op"
+)
 
 func chooseMultiplier[T float](isa host.ISA) multiplier {
 	switch portable := portableMultiplier[T](); {
@@ -14,3 +17,5 @@ func chooseMultiplier[T float](isa host.ISA) multiplier {
 		return multiplier{2, 8, kernelsFloat64}
 	}
 }
+
+func chooseWeigher(host.ISA, op.DType) func(weighing) { return nil }

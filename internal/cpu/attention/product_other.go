@@ -2,6 +2,11 @@
 
 package attention
 
-import "github.com/tenon/tenon/internal/cpu/host"
+import (
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/op"
+)
 
 func chooseMultiplier[T float](host.ISA) multiplier { return portableMultiplier[T]() }
+
+func chooseWeigher(host.ISA, op.DType) func(weighing) { return nil }

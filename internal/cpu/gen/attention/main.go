@@ -22,6 +22,7 @@ func main() {
 			}
 		}
 	}
+	emitWeigh()
 	Generate()
 	writeNEON("../../attention")
 }
@@ -37,9 +38,9 @@ func (t tile) sum(row, vector int) Register { return t.Registers[row*t.vectors+v
 func (t tile) spare(i int) Register { return t.Registers[t.height*t.vectors+i] }
 
 // loadRow reads a row of vectors into the first spare registers.
-func (t tile) loadRow(from Register) {
+func (t tile) loadRow(from Mem) {
 	for v := range t.vectors {
-		t.Move(Mem{Base: from, Disp: v * t.Bytes}, t.spare(v))
+		t.Move(from.Offset(v*t.Bytes), t.spare(v))
 	}
 }
 
@@ -61,26 +62,82 @@ func (t tile) emit() {
 			ADDQ(aRow, a)
 		}
 		b := vec.LoadArg("b")
-		vec.Repeat("step", vec.LoadArg("depth"), func() {
-			t.step(thirds, aRow, b)
+		depth, unrolls := vec.LoadArg("depth"), t.Unit == vec.Float32AVX2 && t.height >= 4
+		if unrolls {
+			t.unrolledSteps(thirds, aRow, aStep, bRow, b, depth)
+		}
+		vec.Repeat("step", depth, func() {
+			t.step(Mem{Base: b}, strided(thirds, aRow, 0))
 			for _, third := range thirds {
 				ADDQ(aStep, third)
 			}
 			ADDQ(bRow, b)
 		})
+		if unrolls {
+			Label("summed")
+		}
 		t.store(c, keep)
 	})
 	vec.End()
 }
 
-func (t tile) step(thirds []Register, aRow, b Register) {
-	t.loadRow(b)
-	for row := range t.height {
-		at, x := Mem{Base: thirds[row/3]}, t.spare(t.vectors+row%2)
+// strided returns the addresses of a's rows, some bytes on from pointers that each reach three of them.
+func strided(thirds []Register, aRow Register, offset int) func(row int) Mem {
+	return func(row int) Mem {
+		at := Mem{Base: thirds[row/3], Disp: offset}
 		if row%3 > 0 {
 			at.Index, at.Scale = aRow, uint8(row%3)
 		}
-		t.Broadcast(at, x)
+		return at
+	}
+}
+
+// unrolledSteps takes all the steps with few instructions besides the arithmetic, which counts where two threads share a core.
+// It does nothing unless b is a block of scores or queries, a is dense in one direction, and the depth is whole rounds.
+func (t tile) unrolledSteps(thirds []Register, aRow, aStep, bRow, b, depth Register) {
+	const unrolling = 4
+	loop := func(name string, rows func(step int) func(row int) Mem, advance func()) {
+		Label(name)
+		for i := range unrolling {
+			t.step(Mem{Base: b, Disp: i * scoresRow}, rows(i))
+		}
+		advance()
+		ADDQ(U32(unrolling*scoresRow), b)
+		SUBQ(U8(unrolling), depth)
+		JNZ(LabelRef(name))
+		JMP(LabelRef("summed"))
+	}
+	CMPQ(bRow, U32(scoresRow))
+	JNE(LabelRef("step"))
+	TESTQ(U32(unrolling-1), depth)
+	JNZ(LabelRef("step"))
+	CMPQ(aRow, U8(t.Size))
+	JEQ(LabelRef("columns"))
+	CMPQ(aStep, U8(t.Size))
+	JNE(LabelRef("step"))
+	loop("rows", func(step int) func(int) Mem { return strided(thirds, aRow, step*t.Size) }, func() {
+		for _, third := range thirds {
+			ADDQ(U8(unrolling*t.Size), third)
+		}
+	})
+	loop("columns", func(step int) func(int) Mem {
+		if step == unrolling/2 {
+			LEAQ(Mem{Base: thirds[0], Index: aStep, Scale: 2}, thirds[0])
+		}
+		return func(row int) Mem {
+			if step%2 == 0 {
+				return Mem{Base: thirds[0], Disp: row * t.Size}
+			}
+			return Mem{Base: thirds[0], Index: aStep, Scale: 1, Disp: row * t.Size}
+		}
+	}, func() { LEAQ(Mem{Base: thirds[0], Index: aStep, Scale: 2}, thirds[0]) })
+}
+
+func (t tile) step(b Mem, a func(row int) Mem) {
+	t.loadRow(b)
+	for row := range t.height {
+		x := t.spare(t.vectors + row%2)
+		t.Broadcast(a(row), x)
 		for v := range t.vectors {
 			t.MulAdd(t.spare(v), x, t.sum(row, v))
 		}
@@ -99,7 +156,7 @@ func (t tile) store(c, keep Register) {
 	vec.SkipIfNil("store", keep, func() {
 		old := GP64()
 		MOVQ(c, old)
-		t.loadRow(keep)
+		t.loadRow(Mem{Base: keep})
 		eachSum(old, func(sum Register, memory Mem, v int) { t.MulAdd(memory, t.spare(v), sum) })
 	})
 	eachSum(c, func(sum Register, memory Mem, _ int) { t.Move(sum, memory) })
