@@ -25,7 +25,11 @@ type product struct {
 	// The kernel may prefetch from ahead, and move on by aheadStep, for each k of each block of rows.
 	ahead     uintptr
 	aheadStep int
+
+	inRuns bool // aDepth is whole runs of termRun adjacent elements, so the kernel may read only the start of each
 }
+
+const termRun = 8
 
 // A strip is some evenly spaced pixels of a depthwise convolution that meet the same taps.
 type strip struct {

@@ -11,6 +11,7 @@ type blocking struct {
 	tilePoints, patchBytes, filterBlockBytes int
 	// A packed filter up to this size stays there whole. Products prefetch the next block of a larger one.
 	cachedFilterBytes int
+	unfinishedBytes   int // of sums in the target that may wait for their epilogue
 
 	gradientTileBytes int // of Y's gradient, which is read once for every few rows of sums
 	gradientRows      int // of sums in a job
@@ -26,7 +27,7 @@ type blocking struct {
 // serverBlocking suits a core with 1 MiB or more of second-level cache.
 var serverBlocking = blocking{
 	inlineWork: 16 << 10, callWork: 400 << 10, slideWork: 16 << 10,
-	tilePoints: 384, patchBytes: 256 << 10, filterBlockBytes: 128 << 10, cachedFilterBytes: 640 << 10,
+	tilePoints: 384, patchBytes: 256 << 10, filterBlockBytes: 128 << 10, cachedFilterBytes: 640 << 10, unfinishedBytes: 64 << 10,
 	gradientTileBytes: 48 << 10, gradientRows: 1152, partialBytes: 512 << 10,
 	winogradBytes: 448 << 10, streamingCells: 30, winogradGradDepth: 64, winogradGradCells: 32, winogradGradPitch: 128,
 }

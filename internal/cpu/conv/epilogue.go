@@ -34,7 +34,9 @@ func (p *problem) newWriter() *writer {
 }
 
 // fuses reports whether kernels store a panel straight into the target.
-func (w *writer) fuses(pn *panel) bool { return w.fusable && pn.channels == pn.vectors*w.lanes }
+func (w *writer) fuses(pn *panel) bool { return w.fusable && w.isWhole(pn) }
+
+func (w *writer) isWhole(pn *panel) bool { return pn.channels == pn.vectors*w.lanes }
 
 // fused returns where a kernel stores a panel of the pixel at an offset, and what it applies first.
 func (w *writer) fused(call *backend.Call, pn *panel, pixel int) (dst unsafe.Pointer, f finish) {

@@ -13,6 +13,7 @@ type phase struct {
 	combPair
 	firstRow     int   // of a packed panel
 	depth        []int // offsets in the patch of its taps and channels
+	inRuns       bool  // of depth
 	patchPoints  []int // offsets in the patch of a tile's points
 	targetPoints []int // and in the target
 }
@@ -33,6 +34,8 @@ type imagePass struct {
 	// copies says that kernels finish even the sums that they cannot store in the target.
 	copies bool
 	biases region
+	// finishesInPlace says that whole panels store their sums in the target, for the epilogue to sweep several at once.
+	finishesInPlace bool
 }
 
 func newImagePass(p *problem) *imagePass {
@@ -60,6 +63,7 @@ func planImagePass(p *problem) *backend.Plan {
 		ip.sums, ip.sumRows = p.reserve(p.threads, ip.tile.points()*p.pitch), multiples(ip.tile.points(), p.pitch)
 		ip.copies, ip.biases = ip.fusable && !p.HasResidual && !p.Accumulate, p.reserve(p.threads, p.pitch)
 	}
+	ip.finishesInPlace = !ip.fusable && !p.Type.IsHalf() && !p.Accumulate && len(ip.phases) == 1
 	return ip.filter.plan(ip.tasks(), ip.run)
 }
 
@@ -120,6 +124,7 @@ func (ip *imagePass) tabulate(ph *phase, termBytes int) {
 			}
 		}
 	}
+	ph.inRuns = ip.areRuns(ph.depth)
 	size := ph.clip(&tile{size: ip.tile})
 	ph.patchPoints, ph.targetPoints = offsets(size, ip.patch.pointSteps()), offsets(size, ip.pointSteps)
 }
@@ -128,12 +133,32 @@ func (ip *imagePass) run(call *backend.Call, _, worker, task int) {
 	t, first, end := ip.task(task, len(ip.panels))
 	firstChannel, last := ip.panels[first].source, &ip.panels[end-1]
 	patch := ip.patch.load(call, worker, &t, firstChannel, last.source+last.sources-firstChannel)
+	unfinished := panel{first: ip.panels[first].first}
 	for index := first; index < end; index++ {
 		channels := unsafe.Add(patch, (ip.panels[index].source-firstChannel)*ip.sumSize)
 		for i := range ip.phases {
 			ip.runPhase(call, worker, &t, &ip.phases[i], index, channels, last.first+last.channels)
 		}
+		if !ip.finishesInPlace {
+			continue
+		}
+		pn := &ip.panels[index]
+		if ip.isWhole(pn) {
+			unfinished.channels += pn.channels
+		}
+		if !ip.isWhole(pn) || index == end-1 || unfinished.channels*ip.size*t.size.points() >= ip.unfinishedBytes {
+			ip.finishInPlace(call, &t, &unfinished)
+			unfinished = panel{first: pn.first + pn.channels}
+		}
 	}
+}
+
+// finishInPlace applies the epilogue to the sums that some channels of a tile have in the target.
+func (ip *imagePass) finishInPlace(call *backend.Call, t *tile, channels *panel) {
+	ph := &ip.phases[0]
+	pixel := ip.firstPixel(t, ph)
+	sums := unsafe.Add(call.Args[ip.target.operand].Host(), pixel+channels.first*ip.size)
+	ip.flush(call, channels, sums, ip.steps[2], ph.clip(t).points(), pixel, ip.steps[2])
 }
 
 // runPhase belongs to a task that goes on to write the channels before end.
@@ -142,12 +167,14 @@ func (ip *imagePass) runPhase(call *backend.Call, worker int, t *tile, ph *phase
 	if size.points() == 0 {
 		return
 	}
-	pr := product{rows: size.points(), vectors: pn.vectors, a: patch, aRows: &ph.patchPoints[0], bStep: ip.pitch}
+	pr := product{rows: size.points(), vectors: pn.vectors, a: patch, aRows: &ph.patchPoints[0], bStep: ip.pitch, inRuns: ph.inRuns}
 	// A ragged panel may spill over the channels that later ones overwrite.
 	fused := ip.fuses(pn) || ip.fusable && !ip.Accumulate && pn.first+pn.vectors*ip.lanes <= end
-	if fused {
+	if fused = fused || ip.finishesInPlace && ip.isWhole(pn); fused {
 		pr.c, pr.finish = ip.fused(call, pn, ip.firstPixel(t, ph))
-		pr.cRows = &ph.targetPoints[0]
+		if pr.cRows = &ph.targetPoints[0]; ip.finishesInPlace {
+			pr.finish = finish{}
+		}
 	} else {
 		pr.c, pr.cRows = ip.sums.at(call, worker), &ip.sumRows[0]
 		pr.finish = ip.finishApart(call, worker, pn)
@@ -197,6 +224,9 @@ func (ip *imagePass) flushPhase(call *backend.Call, t *tile, ph *phase, pn *pane
 // sumBlocks runs a product over blocks of the filter that stay in the cache.
 func (ip *imagePass) sumBlocks(pr *product, depth []int, filter unsafe.Pointer) {
 	relu, step := pr.finish.relu, evenPart(len(depth), ip.blockDepth)
+	if pr.inRuns {
+		step = op.RoundUp(step, termRun)
+	}
 	for k := 0; k < len(depth); k += step {
 		pr.depth, pr.aDepth, pr.b = min(step, len(depth)-k), &depth[k], unsafe.Add(filter, k*ip.pitch)
 		pr.finish.relu = relu && k+step >= len(depth)

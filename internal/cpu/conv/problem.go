@@ -123,6 +123,16 @@ func evenPart(n, most int) int { return op.CeilDiv(n, op.CeilDiv(n, max(most, 1)
 // tapOffset is the distance in the filter, in elements, from its first tap to another.
 func (p *problem) tapOffset(row, col int) int { return row*p.FilterStrides[2] + col*p.FilterStrides[3] }
 
+// areRuns reports whether a table of offsets is whole runs of adjacent elements.
+func (p *problem) areRuns(offsets []int) bool {
+	for i, offset := range offsets {
+		if offset != offsets[i-i%termRun]+i%termRun*p.sumSize {
+			return false
+		}
+	}
+	return len(offsets)%termRun == 0
+}
+
 // multiply runs a product in calls that are short enough.
 func (p *problem) multiply(kernel func(product), all *product) {
 	if all.vectors > p.kernels.maxVectors {

@@ -16,6 +16,7 @@ type winogradPass struct {
 	filter  *winogradFilter
 	inputs  *cellReader
 	columns []int
+	inRuns  bool // of columns
 	sums    planeSet
 	pixels  region // a row of cells that the output transform cannot finish
 
@@ -57,6 +58,7 @@ func newWinogradPass(w *winograd) *winogradPass {
 	patch := w.newPatch(w.source, &wp.tiling, w.reaches, w.depth*w.sumSize, false)
 	wp.inputs = w.newCellReader(w.transforms.input, patch, &wp.tiling, w.sourceSpacing, w.depth)
 	wp.columns, wp.sums = wp.inputs.columns(w.depth), w.newPlaneSet(wp.tile.points(), w.pitch)
+	wp.inRuns = w.areRuns(wp.columns)
 	wp.pixels = w.reserve(w.threads, w.side*wp.tile[2]*w.side*w.pitch)
 
 	wp.verdicts = w.reserve(w.threads, wp.rounds()*wp.tile.points()*int(unsafe.Sizeof(verdict{})))
@@ -96,7 +98,7 @@ func (wp *winogradPass) run(call *backend.Call, _, worker, task int) {
 	verdicts := wp.judge(call, worker, &t)
 	inputs, sums := wp.inputs.planes.at(call, worker), wp.sums.planes.at(call, worker)
 	pr := product{
-		rows: t.size.points(), depth: len(wp.columns),
+		rows: t.size.points(), depth: len(wp.columns), inRuns: wp.inRuns,
 		aRows: &wp.inputs.rows[0], aDepth: &wp.columns[0], bStep: wp.pitch, cRows: &wp.sums.rows[0],
 	}
 	nextSource := wp.under(call, &wp.source, &t, wp.side*wp.sourceSpacing).next()

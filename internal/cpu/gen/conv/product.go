@@ -81,12 +81,34 @@ func (b block) emit() {
 	LEAQ(Mem{Base: b.row, Disp: b.height}, end)
 	CMPQ(end, vec.Arg("rows"))
 	JGT(LabelRef(b.label("_done")))
+	b.prefetchResults()
 	b.start()
 	b.accumulate()
 	b.finish()
 	ADDQ(U8(b.height), b.row)
 	JMP(LabelRef(b.label("")))
 	Label(b.label("_done"))
+}
+
+// isTuned reports whether this is a block that does most of a dense convolution's work in float32 with AVX2.
+func (b block) isTuned() bool {
+	return b.left == broadcast && b.Unit == vec.Float32AVX2 && b.width == 2 && b.height >= 4
+}
+
+// prefetchResults fetches the rows that finish will read and write. They lie a pixel apart, so the processor does not foresee them.
+func (b block) prefetchResults() {
+	if !b.isTuned() {
+		return
+	}
+	rows := b.lookUp("cRows")
+	fetch := func(base Register) {
+		for _, row := range rows {
+			PREFETCHT0(Mem{Base: base, Index: row, Scale: 1})
+		}
+	}
+	addend := vec.LoadArg("finish", "addend")
+	vec.SkipIfNil(b.label("_fetched"), addend, func() { fetch(addend) })
+	fetch(vec.LoadArg("c"))
 }
 
 // start sets the sums to the bias.
@@ -128,6 +150,9 @@ func (b block) accumulate() {
 	LEAQ(Mem{Base: table, Index: k, Scale: 8}, table)
 	NEGQ(k)
 	JZ(LabelRef(b.label("_summed")))
+	if b.isTuned() {
+		b.accumulateRuns(rows, k, table, right, step)
+	}
 	Label(b.label("_sum"))
 	offset := GP64()
 	MOVQ(Mem{Base: table, Index: k, Scale: 8}, offset)
@@ -145,6 +170,42 @@ func (b block) accumulate() {
 	INCQ(k)
 	JNZ(LabelRef(b.label("_sum")))
 	Label(b.label("_summed"))
+}
+
+// accumulateRuns takes all the terms, if they come in runs and the right operand is dense. It needs
+// few instructions besides the arithmetic, which counts where two threads share a core.
+func (b block) accumulateRuns(rows []Register, k, table, right, step Register) {
+	const run, line = 8, 64
+	CMPB(vec.Arg("inRuns"), U8(0))
+	JEQ(LabelRef(b.label("_sum")))
+	CMPQ(step, U8(b.width*b.Bytes))
+	JNE(LabelRef(b.label("_sum")))
+	MOVQ(vec.Arg("aheadStep"), step)
+	Label(b.label("_run"))
+	offset := GP64()
+	MOVQ(Mem{Base: table, Index: k, Scale: 8}, offset)
+	for term := range run {
+		for j := range b.width {
+			b.Move(Mem{Base: right, Disp: (term*b.width + j) * b.Bytes}, b.spare(j))
+		}
+		for i, row := range rows {
+			b.multiplyRow(i, Mem{Base: row, Index: offset, Scale: 1, Disp: term * b.Size})
+		}
+	}
+	// It prefetches 1, 2, 4 or 8 lines, as the run's stretch needs.
+	for fetched := range run {
+		if fetched > 0 && fetched&(fetched-1) == 0 {
+			CMPQ(step, U8(fetched*line/run))
+			JLE(LabelRef(b.label("_ahead")))
+		}
+		PREFETCHT1(Mem{Base: b.ahead, Disp: fetched * line})
+	}
+	Label(b.label("_ahead"))
+	LEAQ(Mem{Base: b.ahead, Index: step, Scale: run}, b.ahead)
+	ADDQ(U32(run*b.width*b.Bytes), right)
+	ADDQ(U8(run), k)
+	JNZ(LabelRef(b.label("_run")))
+	JMP(LabelRef(b.label("_summed")))
 }
 
 func (b block) multiplyRow(i int, left Mem) {
