@@ -7,7 +7,8 @@ import (
 )
 
 // Forward is [Model.Run] as an operator, for tensors that stay on the device, such as a decoder's cache.
-// An error ends the scope, and it follows the device's policy.
+// An error ends the scope, and it follows the device's policy. A decoder's presents come from [tenon.Scope.Append],
+// so feeding them back as the next pasts does not copy them.
 //
 // Gradients flow through it to its inputs and, with [WithTraining], to the weights. If [tenon.Scope.Backward] reaches a
 // node that has no derivative, it fails with [tenon.ErrGradient], names the node, and changes no gradient.

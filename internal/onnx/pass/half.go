@@ -37,7 +37,7 @@ var halfRoles = func() map[string]halfRole {
 	const ms = "com.microsoft."
 	roles[ms+"Attention"], roles[ms+"MultiHeadAttention"] = halfRole{true, []int{0, 1, 2, 4}}, halfRole{true, []int{0, 1, 2, 3, 6, 7}}
 	roles[ms+"RotaryEmbedding"] = halfRole{data: []int{0, 2, 3}}
-	// A sum with a skip connection is narrowed whichever side is, as the first layer's comes from float32 embeddings.
+	roles[ms+"EmbedLayerNormalization"] = halfRole{true, []int{2, 3, 4, 5, 6}}
 	for _, name := range []string{"FusedMatMul", "FusedGemm", "FusedConv", "SkipLayerNormalization"} {
 		roles[ms+name] = halfRole{leads: true}
 	}
@@ -57,6 +57,10 @@ var halfRoles = func() map[string]halfRole {
 	add(halfRole{data: []int{0}}, views)
 	return roles
 }()
+
+// givesStatistics has the operators whose second and third outputs stay in float32.
+var givesStatistics = namesOf("BatchNormalization LayerNormalization SimplifiedLayerNormalization " +
+	"com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization")
 
 func (r halfRole) narrows(input int) bool { return r.data == nil || slices.Contains(r.data, input) }
 
@@ -131,7 +135,7 @@ func (h *halver) convert(g *ir.Graph) {
 			}
 		}
 		for i, v := range n.Outputs {
-			isStatistic := i > 0 && i < 3 && (strings.HasSuffix(n.Op, "LayerNormalization") || n.Op == "BatchNormalization")
+			isStatistic := i > 0 && i < 3 && givesStatistics[n.Op]
 			h.narrowed[v] = inHalf && mayBeFloat32(v) && !isStatistic
 		}
 		g.Nodes = append(g.Nodes, n)
