@@ -77,7 +77,7 @@ func TestAppendCopiesLittleAndHoldsLittle(t *testing.T) {
 			past.Free()
 		}
 		defer cache.Free()
-		if grown := s.Device().Memory().InUse - before; moves > 12 || int(grown) > 5*4*cache.Len() {
+		if grown := s.Device().Memory().InUse - before; moves > 12 || grown > 5*4*cache.Len() {
 			t.Errorf("%v moved %d times, and takes %d bytes", cache, moves, grown)
 		}
 	})

@@ -120,7 +120,7 @@ func TestAStepDoesNotCopyTheCache(t *testing.T) {
 				for range 3 {
 					past = model.Forward(s, tensors{"x": x, "k": past["keys"], "v": past["values"]})
 				}
-				if more := dev.Memory().Peak - before; int(more) > cache.Len() {
+				if more := dev.Memory().Peak - before; more > cache.Len() {
 					t.Errorf("%s: with a cache of %v, three steps took %d bytes", name, cache, more)
 				}
 			})

@@ -86,12 +86,12 @@ func fusedMatMul(c *call) *value {
 func (c *call) activated(y *value, setting func(i int, name string) float64) *value {
 	name := c.word("activation")
 	f, known := unaryFunctions[name]
-	switch {
-	case name == "":
+	switch name {
+	case "":
 		return y
-	case name == "Relu":
+	case "Relu":
 		return c.delegate(name, y)
-	case name == "Clip":
+	case "Clip":
 		f, known = function{"min(max($1, %s), %s)", []string{"min", "max"}}, true
 	}
 	if !known || !y.dtype.IsFloat() {
