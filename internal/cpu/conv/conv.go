@@ -34,6 +34,7 @@ func (m *machine) algorithms() []backend.Algorithm {
 		algorithm("dots", planDots),
 		algorithm("winograd-4x4", planWinograd(4)),
 		algorithm("winograd-2x2", planWinograd(2)),
+		algorithm("winograd-line", planWinogradLine),
 		algorithm("indirect", planIndirect),
 	}
 }

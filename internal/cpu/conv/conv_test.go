@@ -56,9 +56,9 @@ func checkAll(t *testing.T, m *host.Machine, cases []optest.Case) {
 
 func TestSharedCases(t *testing.T) {
 	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) {
-		var mayIdle []string
+		mayIdle := []string{"winograd-line"} // It has cases of its own.
 		if m.ISA == host.Generic {
-			mayIdle = []string{"depthwise", "narrow-groups", "winograd-4x4", "winograd-2x2"}
+			mayIdle = append(mayIdle, "depthwise", "narrow-groups", "winograd-4x4", "winograd-2x2")
 		}
 		cputest.Run(t, m, op.FamilyConv, mayIdle...)
 	})
