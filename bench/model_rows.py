@@ -13,6 +13,8 @@ class ModelRow:
     original: str = ""
     # The output is a waveform, whose phase drifts with rounding, so its spectrogram is compared.
     sound: bool = False
+    # It takes the angles of an STFT's bins, which jump by 2π with the last bit. Even ONNX Runtime's own optimiser changes the sound.
+    takes_phases: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ NETWORK_ROWS = (
 )
 VOICE_ROWS = (
     ModelRow("piper", "Piper's en_US-ljspeech-medium, 128 tokens", sound=True),
-    ModelRow("kokoro", "Kokoro-82M, 128 tokens", sound=True),
+    ModelRow("kokoro", "Kokoro-82M, 128 tokens", sound=True, takes_phases=True),
 )
 BYTE_ROWS = (
     ModelRow("minilm-int8", "MiniLM's published model_quantized.onnx", "minilm"),

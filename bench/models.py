@@ -58,7 +58,8 @@ class ModelContest(compare.Contest):
 
     def check(self, row: ModelRow, ours: Side, outputs: Path) -> None:
         """Adds the distances to tenon's greeting, and fails it if its answer is wrong."""
-        found = json.loads(subprocess.check_output([self.python, compare.BENCH / "model_check.py", self.options.models, row.name, outputs]))
+        script = compare.BENCH / "model_check.py"
+        found = json.loads(subprocess.check_output([self.python, script, self.options.models, row.name, outputs, self.tenon]))
         ours.greeting |= found
         if row.original:
             bound = QUANTIZED_ALLOWANCE * found["peer_error"]
