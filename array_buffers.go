@@ -76,7 +76,7 @@ func (s *Scope) refuseOverlap(buffer []byte, tensors ...*Tensor) {
 func (s *Scope) arrayFor(t *Tensor, buffer []byte) Array {
 	bytes := t.Len() * t.layout.Type.Size()
 	if buffer == nil || len(buffer) < bytes {
-		s.checkHostRoom(bytes)
+		s.checkRoomForCopy(t)
 		buffer = unclearedBytes(bytes)
 	}
 	return Array{t.Type(), t.Shape(), buffer[:bytes]}

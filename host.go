@@ -112,11 +112,21 @@ const readWhileCapturing = "a tensor cannot be read during capture, as it has no
 
 func download[T any](s *Scope, t *Tensor, length int) []T {
 	s.notWhileCapturing(readWhileCapturing)
-	s.checkHostRoom(t.Len() * t.layout.Type.Size())
+	s.checkRoomForCopy(t)
 	data := make([]T, length)
 	s.readInto(Array{t.Type(), t.layout.Dims(), backend.Bytes(data)}, t)
 	s.check(s.run.sync())
 	return data
+}
+
+// checkRoomForCopy refuses a copy of t in Go's memory that is too large. A broadcast view is
+// also held to the device's limit, as if it had been written out there.
+func (s *Scope) checkRoomForCopy(t *Tensor) {
+	bytes := t.Len() * t.layout.Type.Size()
+	if t.layout.RepeatsElements() {
+		s.check(s.run.device.pool.CheckRoom(bytes))
+	}
+	s.checkHostRoom(bytes)
 }
 
 // checkHostRoom refuses a Go slice that the machine cannot hold, as a failed allocation would end the process.

@@ -224,6 +224,7 @@ func TestHugeResultsAreRefusedBeforeAnyWork(t *testing.T) {
 		{op: "Range", inputs: []any{number(math.MinInt), number(math.MaxInt), number(1)}},
 		{op: "Range", inputs: []any{number(0), number(large), number(1)}},
 		{op: "OneHot", inputs: []any{zerosOf(tenon.Int64, 1000), number(large), x}},
+		{op: "Expand", inputs: []any{x, intsOf(large/4, 2)}},
 		{op: "Expand", inputs: []any{x, intsOf(huge, 2)}},
 		{op: "Expand", inputs: []any{x, intsOf(huge, huge, 2)}},
 		{op: "ConstantOfShape", inputs: []any{intsOf(huge, huge)}},

@@ -110,6 +110,16 @@ func (p *Pool) reserve(size int) (Ptr, error) {
 	return ptr, err
 }
 
+// CheckRoom fails if so many more bytes in use would pass the limit.
+func (p *Pool) CheckRoom(bytes int) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if bytes > p.limit-p.stats.InUse {
+		return p.noRoom(bytes)
+	}
+	return nil
+}
+
 func (p *Pool) noRoom(bytes int) error {
 	return fmt.Errorf("%w: %s more is needed, with %s of at most %s in use", ErrOutOfMemory,
 		FormatBytes(bytes), FormatBytes(p.stats.InUse), FormatBytes(p.limit))
