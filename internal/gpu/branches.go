@@ -16,8 +16,8 @@ const (
 
 // recordSteps runs steps on a stream that is being captured.
 func (s *stream) recordSteps(steps []backend.Step) error {
-	defer func() { s.recording, s.overlapping = false, false }()
-	s.recording, s.overlapping = true, driver.CanOverlap(s.Arch)
+	defer func() { s.overlapping = false }()
+	s.overlapping = driver.CanOverlap(s.Arch)
 	for len(steps) > 0 {
 		independent := 0
 		for independent < len(steps) && steps[independent].Independent {

@@ -144,8 +144,6 @@ type grid struct {
 	blocks, threads driver.Dim
 	sharedBytes     int // dynamic shared memory, up to the device's SharedBytes
 	cluster         int // if above 1, the blocks along x that form a cluster, which needs sm_90
-	// A lasting kernel keeps the GPU busy for longer than its launch takes the host, so it may start early outside a graph too.
-	lasting bool
 	// leavesRoom lets the next kernel's blocks use the rest of a multiprocessor's shared memory, at the cost of its L1 cache.
 	leavesRoom bool
 }
@@ -264,7 +262,7 @@ func (l *launch) queue(s *stream, c *backend.Call) error {
 	}
 	var err error
 	options := &s.launchOptions
-	options.Overlapped, options.Cluster = l.awaits && (s.overlapping || l.lasting && !s.recording && driver.CanOverlap(s.Arch)), l.cluster
+	options.Overlapped, options.Cluster = l.awaits && s.overlapping, l.cluster
 	if options.Overlapped || options.Cluster > 1 {
 		err = l.function.LaunchWith(options, s.handle, &l.blocks, &l.threads, l.sharedBytes, &s.params)
 	} else {

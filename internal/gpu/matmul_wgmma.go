@@ -170,7 +170,7 @@ func (s wgmmaShape) launch(b *builder, p product) {
 		"SIGMOID_FROM_TANH": oneIf(p.Activation == op.GELUTanh && p.Aux == op.AuxNone && p.C.Type.IsHalf()),
 	}}
 	blocks := min(s.tiles(&p), s.clusters(b.device)) * s.cluster
-	b.launch(k, grid{blocks: [3]int{blocks}, threads: [3]int{384}, sharedBytes: b.SharedBytes, lasting: true},
+	b.launch(k, grid{blocks: [3]int{blocks}, threads: [3]int{384}, sharedBytes: b.SharedBytes},
 		mapA, mapB, p.refs[op.MatMulC], p.refs[op.MatMulBias], p.refs[op.MatMulResidual], p.refs[op.MatMulAux], p.alpha(),
 		customScalar(p.Epilogue, 1), customScalar(p.Epilogue, 2), customScalar(p.Epilogue, 3), problem)
 	b.passes++

@@ -36,8 +36,7 @@ type stream struct {
 	cudnn driver.CuDNN // or 0, until it is needed
 
 	entries     int  // the calls of Enter that have had no Leave yet
-	recording   bool // a graph is being recorded
-	overlapping bool // and its next kernel may start early
+	overlapping bool // a graph is being recorded, whose kernels may start early
 }
 
 // faultReport mirrors the prelude's FaultReport.
