@@ -108,7 +108,7 @@ func newMapPlan(isa host.ISA, d *op.Map) *mapPlan {
 }
 
 // chooseRows picks the axis along which a transposed operand is dense, if there
-// is one, and else the last but one.
+// is one, and else the last but one, or the one before that if it gives more rows of a few cache lines.
 func chooseRows(d *op.Map) (rowAxis int, transposes bool) {
 	last := d.Rank - 1
 	for _, strides := range d.Strides[:d.Count()] {
@@ -117,6 +117,10 @@ func chooseRows(d *op.Map) (rowAxis int, transposes bool) {
 				return i, true
 			}
 		}
+	}
+	const fewRows, leastCols, mostCols = 2, 16, 128
+	if last >= 2 && d.Shape[last-1] <= fewRows && d.Shape[last-2] > fewRows && d.Shape[last] >= leastCols && d.Shape[last] <= mostCols {
+		return last - 2, false
 	}
 	return last - 1, false
 }
