@@ -17,7 +17,7 @@ from typing import Any
 
 import report
 import results
-from rows import TABLES, VARIANTS, Peer, Row, with_variants
+from rows import TABLES, VARIANTS, WITHOUT_PEERS, Peer, Row, with_variants
 from sides import Side, peer_environment
 
 BENCH = Path(__file__).resolve().parent
@@ -153,7 +153,7 @@ class Comparison(Contest):
         listing = (self.tenon, "bench", "--list", "--device", self.device)
         self.work = {w["name"]: w["work"] for w in ask(*listing)}
         variants = {variant.name for variant in VARIANTS.values()}
-        self.workloads = [w for w in ask(*listing, *options.patterns) if w["name"] not in variants]
+        self.workloads = [w for w in ask(*listing, *options.patterns) if w["name"] not in {*variants, *WITHOUT_PEERS}]
         if not self.workloads:
             sys.exit("bench/run: those rows run beside the rows that they vary: name those")
         if unknown := [w["name"] for w in self.workloads if w["name"] not in TABLES[self.kind]]:

@@ -109,6 +109,9 @@ FINE_TUNING_ON_GPU = (
     fine_tuning("bfloat16 throughout, compiled, in a graph", compiled=True, throughout=True),
 )
 
+# These time whole networks with no file to fetch. bench/models.py compares real files with the peers.
+WITHOUT_PEERS = ("resnet50", "minilm")
+
 CPU = {
     "matmul-f32-1024": Row(1.05, 1.5, PRODUCT),
     "matmul-f32-2048": Row(1.0, 1.45, PRODUCT),

@@ -30,6 +30,8 @@ var (
 		{"gather-grad-embed", gatherGrad{gather{Outer: 1, Length: 50257, Block: 768, Count: 16384}, true}},
 		{"train-mnist", digitsTraining{Images: 60000, Batch: 128, Side: 28}},
 		{"attention-f32", attention{Batch: 1, Heads: 12, Tokens: 512, Dim: 64, Type: f32}},
+		{"resnet50", resNet50(1, f32)},
+		{"minilm", miniLM(1, f32)},
 		{"finetune", fineTuning{miniLM(16, f32), 8}},
 	}
 
