@@ -150,7 +150,7 @@ func (c *call) castLayer(v *value, t tenon.DType) *value {
 // scaleLayer returns v · factor, or nil unless v is a layer with room for it.
 func (c *call) scaleLayer(v, factor *value) *value {
 	p, ok := pendingAs[*integerLayer](v)
-	if !ok || v.dtype != tenon.Float32 || factor.dtype != v.dtype || p.wScale != nil || p.bias != nil ||
+	if !ok || v.dtype != tenon.Float32 || factor.dtype != v.dtype || p.wScale != nil || p.bias != nil && p.bias.dtype != tenon.Int32 ||
 		!p.isPerChannel(v, factor) && (factor.len() != 1 || len(factor.shape) > len(v.shape)) {
 		return nil
 	}
@@ -160,10 +160,12 @@ func (c *call) scaleLayer(v, factor *value) *value {
 // addToLayer returns v + term, or nil unless v is a layer that can take the term as its bias.
 func (c *call) addToLayer(v, term *value) *value {
 	p, ok := pendingAs[*integerLayer](v)
-	if !ok || v.dtype != tenon.Float32 || term.dtype != v.dtype || p.bias != nil || !p.isPerChannel(v, term) {
+	if !ok || term.dtype != v.dtype || p.bias != nil || !p.isPerChannel(v, term) {
 		return nil
 	}
-	return p.edited(c, v, func(p *integerLayer) { p.bias = c.materialized(term) })
+	sum := p.edited(c, v, func(p *integerLayer) { p.bias = c.materialized(term) })
+	sum.dtype = v.dtype // Some quantisers add the bias to the sums before they cast those.
+	return sum
 }
 
 // divideLayer returns v / scale, with the division folded into the layer's own scales as in QLinearConv, or else nil.
@@ -207,13 +209,21 @@ func (p *integerLayer) compute(c *call, v *value) *tensor {
 		return p.finish(c, v.shape, nil)
 	}
 	c.explain("the fused integer kernel was not used, as the sums are not cast to float32 by their only reader")
+	if p.bias != nil {
+		return c.Add(p.sums(c, v.shape), c.tensor(p.bias))
+	}
+	return p.sums(c, v.shape)
+}
+
+// sums returns the layer's exact sums, without the bias.
+func (p *integerLayer) sums(c *call, shape []int) *tensor {
 	if p.window == nil {
 		return c.integerProduct(p.x, p.w, p.xZero, p.wZero)
 	}
 	conv := &integerConv{x: p.x, w: p.w, window: *p.window, groups: tenon.Groups(p.groups)}
 	conv.from, _ = quantization(p.x.dtype, scalar[float32](1), c.onHost(p.xZero))
 	conv.filter, _ = quantization(p.w.dtype, scalar[float32](1), c.onHost(p.wZero))
-	return conv.sums(c, v.shape)
+	return conv.sums(c, shape)
 }
 
 // finish runs the layer with an expression, or nil. It sees a 1-D convolution as an image of one row.

@@ -179,7 +179,15 @@ func (c *call) add(a, b *value) *value {
 
 // roundedOperators compute the nodes of the variant [ir.Rounded].
 var roundedOperators = map[string]func(c *call, a, b *value) *value{
-	"Add": (*call).plainAdd, "Sum": (*call).plainAdd, "Mul": (*call).plainMultiply, "Div": (*call).plainDivide,
+	"Add": (*call).plainAdd, "Sum": (*call).plainAdd, "Mul": (*call).roundedMultiply, "Div": (*call).plainDivide,
+}
+
+// roundedMultiply lets an integer layer take in its scale, as its kernel rounds the sums to float32 first, just as the nodes do.
+func (c *call) roundedMultiply(a, b *value) *value {
+	if y := c.scaleLayer(a, b); y != nil {
+		return y
+	}
+	return c.plainMultiply(a, b)
 }
 
 // The plain operators leave a pending product to be rounded before they read it.

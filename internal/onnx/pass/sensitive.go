@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/onnx/file"
 	"github.com/tenon/tenon/internal/onnx/ir"
 )
@@ -74,10 +75,10 @@ func findSensitive(g *ir.Graph) valueSet {
 
 const roundingMatters = "the rounding of its result matters to a later node"
 
-// keepRounding stops a product from taking in the scale or the sum after it, where the result is sensitive.
+// keepRounding stops a product from taking in the scale or the sum after it, where the result is sensitive. Int32 sums are exact anyway.
 func keepRounding(e *editor) {
 	e.graph.Walk(func(_ *ir.Graph, n *ir.Node) {
-		if slices.Contains([]string{"Add", "Sum", "Mul", "Div"}, n.Op) && !n.Custom && e.sensitive[firstOutput(n)] {
+		if slices.Contains([]string{"Add", "Sum", "Mul", "Div"}, n.Op) && !n.Custom && e.sensitive[firstOutput(n)] && n.Inputs[0].Element != tenon.Int32 {
 			n.Variant = ir.Rounded
 		}
 	})

@@ -171,6 +171,13 @@ def integer_to_float(g: Graph) -> list[str]:
     return [g("MatMulIntegerToFloat", x, weights, g.input(scales()), scales(*columns), x_zero, zero, maybe(normal(9)), **MS)]
 
 
+def integer_bias(g: Graph) -> list[str]:
+    """A dynamically quantised convolution whose bias is added to the sums. Now and then, those are an output too."""
+    x, scale, zero = g.all("DynamicQuantizeLinear", 3, g.input(normal(2, 6, 9)))
+    sums = g("Add", g("ConvInteger", x, codes(np.uint8, 5, 6, 3), zero, np.uint8(128), pads=[1, 1]), g.input(codes(np.int16, 1, 5, 1).astype(np.int32)))
+    return [g("Mul", g("Cast", sums, to=onnx.TensorProto.FLOAT), scale), *pick([], [], [sums])]
+
+
 def n_bits(g: Graph) -> list[str]:
     bits, length, depth = pick(4, 4, 8, 2), pick(16, 32, 64, 128, 256), pick(16, 45, 96, 300)
     blocks, level, stored = -(-depth // length), pick(0, 0, 1, 4), pick(g.name, g.name, g.name, g.input)
@@ -213,7 +220,7 @@ def block_dequantize(g: Graph) -> list[str]:
 
 def cases() -> Iterator[Case]:
     counts = {activation: 8, fused_matmul: 8, fused_gemm: 10, fused_conv: 8, norm: 16, embedding: 10, rotary: 8, attention: 24, multi_head: 24}
-    counts |= {grouped: 50, integer_to_float: 12, n_bits: 30, block_gather: 16, block_dequantize: 20}
+    counts |= {grouped: 50, integer_to_float: 12, n_bits: 30, block_gather: 16, block_dequantize: 20, integer_bias: 5}
     for build, count in counts.items():
         for i in range(count):
             g = Graph()
