@@ -46,8 +46,10 @@ func TestBuffersMustNotOverlap(t *testing.T) {
 	dev, data, other := dt.Open(t, "cpu"), make([]float32, 9), make([]byte, 64)
 	own := tenon.NewArray(data).Data
 	for name, read := range map[string]func(s *scope, g *tenon.Graph, x *tensor){
-		"an input":    func(s *scope, g *tenon.Graph, x *tensor) { tenon.ReplayToArrays(s, g, [][]byte{own}, x, x) },
-		"each other":  func(s *scope, g *tenon.Graph, x *tensor) { tenon.ReplayToArrays(s, g, [][]byte{other, other[8:]}, x, x) },
+		"an input": func(s *scope, g *tenon.Graph, x *tensor) { tenon.ReplayToArrays(s, g, [][]byte{own}, x, x) },
+		"each other": func(s *scope, g *tenon.Graph, x *tensor) {
+			tenon.ReplayToArrays(s, g, [][]byte{other, other[8:]}, x, x)
+		},
 		"with itself": func(s *scope, _ *tenon.Graph, x *tensor) { tenon.ToArrayIn(s, s.Transpose(x, 0, 1), own) },
 	} {
 		err := dev.Do(t.Context(), func(s *scope) error {

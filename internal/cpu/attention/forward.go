@@ -172,7 +172,7 @@ func (f *forward[T]) weighSpan(b *block[T], s *span) {
 // guard computes a block again if some of its queries have weights of NaN, with zeros for those.
 func (f *forward[T]) guard(b *block[T]) {
 	for lane, total := range b.lanesOf(f.total)[:b.count] {
-		if !(total > 0) {
+		if total == 0 || math.IsNaN(float64(total)) {
 			b.zeroed |= 1 << lane
 		}
 	}
