@@ -49,7 +49,7 @@ func IntegerCase(d op.IntegerConv, inputs, weights float64) Case {
 func integerCases() (cases []Case) {
 	for _, weight := range []float64{127, -128, 64, -64, 32, 16} { // The largest terms of each sign must not saturate.
 		for _, groups := range []int{1, 2} {
-			d := Integer(1, 256*groups, 96, groups, Square(4, 1, 1, 0))
+			d := Integer(1, 256*groups, 400, groups, Square(4, 1, 1, 0))
 			cases = append(cases, Case{
 				Name: fmt.Sprintf("255 times %v in %d groups", weight, groups), Desc: d,
 				Inputs: values{op.IntegerX: {255}, op.IntegerW: {weight}, op.IntegerScale: {1}}, Want: values{op.IntegerY: {256 * 255 * weight}},
@@ -58,7 +58,7 @@ func integerCases() (cases []Case) {
 	}
 	for _, weights := range []float64{5, 14, 25, 40, 90} {
 		for i, inputs := range []float64{10, 45, 200} {
-			wide, deep := Integer(1, 48, 136, 1, Square(7, 3, 1+i%2, 1)), Integer(2, 200, 72, 1, Square(9, 1, 1, 0))
+			wide, deep := Integer(1, 84, 136, 1, Square(5+2*i, 3, 1+i%2, 1)), Integer(2, 700, 152, 1, Square(5, 1, 1, 0))
 			deep.XZero, deep.ReadsZero = 120, true
 			cases = append(cases, IntegerCase(wide, inputs, weights), IntegerCase(deep, inputs/1.5, weights))
 		}

@@ -69,8 +69,8 @@ type shifting struct {
 	pixels, channels    int // The channels come in eights.
 }
 
-// A flipping copies bytes, and changes the top bit of each.
-type flipping struct {
+// A converting copies bytes, and changes the top bit of each or widens it.
+type converting struct {
 	from, to unsafe.Pointer
 	vectors  int // of 16 bytes
 }

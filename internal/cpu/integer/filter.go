@@ -21,15 +21,16 @@ type filter struct {
 	stretchTaps, stretchSteps, stepCount int
 	tapTerms                             []int // where each tap's inputs start among the bytes of all the steps
 
-	mostExtras int // of a tile; see saturation.go
-	mayNarrow  bool
-	tileBytes  int
-	eights     []uint32 // the offset of each eight channels of a panel from its first weights
+	mostExtras          int // of a tile; see saturation.go
+	mayNarrow, mayWiden bool
+	tileBytes           int
+	eights              []uint32 // the offset of each eight channels of a panel from its first weights
 }
 
 // A header starts the packed filter.
 type header struct {
-	narrow bool // Its runs are safe only for inputs up to 128.
+	narrow  bool // Its runs are safe only for inputs up to 128.
+	widened bool // Its weights are int16, and take the room of the extra steps too.
 }
 
 // A tileHeader starts each tile.
@@ -67,9 +68,13 @@ func (p *plan) newFilter() filter {
 		f.tapTerms = append(f.tapTerms, tap/f.stretchTaps*4*f.stretchSteps+tap%f.stretchTaps*f.depth)
 	}
 	if p.kernels.saturates() && !p.depthwise {
+		const smallFilter = 96 << 10 // bytes, up to which it may take twice the room
+		f.stepCount = op.RoundUp(f.stepCount, 2)
 		f.mayNarrow, f.mostExtras = p.Groups == 1, f.stepCount*f.width/lanes
-		if f.mayNarrow {
+		if f.mayNarrow && 4*f.stepCount*p.OutChannels > smallFilter {
 			f.mostExtras = min(f.stepCount, f.stepCount/8+12) * f.width / lanes
+		} else {
+			f.mayWiden = p.kernels.words != nil
 		}
 	}
 	f.tileBytes = op.RoundUp(cacheLine+(2+f.stepCount)*4*f.width+f.mostExtras*4*(lanes+1), cacheLine)
@@ -160,15 +165,15 @@ func (p *plan) pack(s backend.Stream, packed, original backend.Ptr) error {
 		if t.read(original, i); !p.kernels.saturates() || t.balance(way) {
 			return
 		}
-		if t.read(original, i); !t.balance(strategy{way.narrow, 1}) {
+		if t.read(original, i); !t.balance(strategy{header: way.header, run: 1}) {
 			overfull.Store(true)
 		}
 	}
 	if host.For(s, p.tiles, task, nil, 0); overfull.Load() {
-		way = strategy{narrow: true, run: 2} // A tile that this overfills gets runs of one step, which need no extras.
+		way = strategy{header: header{narrow: true}, run: 2} // A tile that this overfills gets runs of one step, which need no extras.
 		host.For(s, p.tiles, task, nil, 0)
 	}
-	*(*header)(packed.Host()) = header{way.narrow}
+	*(*header)(packed.Host()) = way.header
 	return nil
 }
 
@@ -211,7 +216,7 @@ func (t tile) read(original backend.Ptr, index int) {
 func (p *plan) unpack(_ backend.Stream, original, packed backend.Ptr) error {
 	codes, centre := p.originalBytes(original), byte(p.WCentre())
 	for index := range p.tiles {
-		weights := p.tile(packed, index).wholeWeights()
+		weights := p.tile(packed, index).wholeWeights((*header)(packed.Host()).widened)
 		p.eachRow(index, func(from, term, first, lanes int) {
 			for i := range p.InChannels / p.Groups {
 				for lane := range lanes {

@@ -10,6 +10,12 @@ func multiplyAVX512x6x1(p product)
 
 func multiplyAVX2x6x1(p product)
 
+func multiplySinglyx4x1(p product)
+
+func multiplyInPairsx4x1(p product)
+
+func multiplyWordsx6x1(p product)
+
 func slideAVX2x6x1(p product)
 
 func slideAVX512x6x1(p product)
@@ -19,6 +25,12 @@ func multiplyVNNIx6x2(p product)
 func multiplyAVX512x6x2(p product)
 
 func multiplyAVX2x6x2(p product)
+
+func multiplySinglyx4x2(p product)
+
+func multiplyInPairsx4x2(p product)
+
+func multiplyWordsx6x2(p product)
 
 func slideAVX2x6x2(p product)
 
@@ -38,6 +50,12 @@ func multiplyAVX512x2x1(p product)
 
 func multiplyAVX2x2x1(p product)
 
+func multiplySinglyx2x1(p product)
+
+func multiplyInPairsx2x1(p product)
+
+func multiplyWordsx2x1(p product)
+
 func slideAVX2x2x1(p product)
 
 func slideAVX512x2x1(p product)
@@ -47,6 +65,12 @@ func multiplyVNNIx2x2(p product)
 func multiplyAVX512x2x2(p product)
 
 func multiplyAVX2x2x2(p product)
+
+func multiplySinglyx2x2(p product)
+
+func multiplyInPairsx2x2(p product)
+
+func multiplyWordsx2x2(p product)
 
 func slideAVX2x2x2(p product)
 
@@ -64,7 +88,9 @@ func correctAVX2(p correction)
 
 func correctAVX512(p correction)
 
-func flipBytes(p flipping)
+func flipBytes(p converting)
+
+func widenBytes(p converting)
 
 func shiftSums(p shifting)
 

@@ -4,6 +4,12 @@
 
 #include "textflag.h"
 
+DATA ones<>+0(SB)/8, $0x0001000100010001
+DATA ones<>+8(SB)/8, $0x0001000100010001
+DATA ones<>+16(SB)/8, $0x0001000100010001
+DATA ones<>+24(SB)/8, $0x0001000100010001
+GLOBL ones<>(SB), RODATA|NOPTR, $32
+
 // func multiplyVNNIx6x1(p product)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·multiplyVNNIx6x1(SB), NOSPLIT, $0-96
@@ -306,6 +312,286 @@ widen:
 	VMOVUPS      Y5, 1600(DX)
 	CMPQ         DI, p_lastStep+32(FP)
 	JLS          run
+	ADDQ         $0x18, p_places+8(FP)
+	ADDQ         $0x00000780, DX
+	DECQ         p_groups+16(FP)
+	JNZ          group
+	VZEROUPPER
+	RET
+
+// func multiplySinglyx4x1(p product)
+// Requires: AVX, AVX2, MMX+
+TEXT ·multiplySinglyx4x1(SB), NOSPLIT, $0-96
+	MOVQ p_pitch+48(FP), R14
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+80(FP), BX
+	MOVQ p_sums+64(FP), DX
+
+group:
+	MOVQ    p_places+8(FP), AX
+	MOVLQZX (AX), R8
+	ADDQ    p_patch+0(FP), R8
+	MOVLQZX 4(AX), R9
+	ADDQ    p_patch+0(FP), R9
+	MOVLQZX 8(AX), R10
+	ADDQ    p_patch+0(FP), R10
+	MOVLQZX 12(AX), R11
+	ADDQ    p_patch+0(FP), R11
+	MOVQ    p_weights+40(FP), SI
+	MOVQ    p_start+56(FP), DI
+	TESTQ   DI, DI
+	JZ      resume
+	JMP     start
+
+resume:
+	VMOVUPS (DX), Y0
+	VMOVUPS 320(DX), Y1
+	VMOVUPS 640(DX), Y2
+	VMOVUPS 960(DX), Y3
+	JMP     started
+
+start:
+	VMOVUPS (DI), Y0
+	VMOVUPS (DI), Y1
+	VMOVUPS (DI), Y2
+	VMOVUPS (DI), Y3
+
+started:
+	MOVQ p_steps+24(FP), DI
+
+step:
+	MOVLQZX      (DI), AX
+	MOVLQZX      4(DI), CX
+	VMOVUPS      (SI), Y8
+	VMOVUPS      (SI)(R14*1), Y10
+	VPBROADCASTD (R8)(AX*1), Y12
+	VPBROADCASTD (R8)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y0, Y0
+	VPBROADCASTD (R9)(AX*1), Y12
+	VPBROADCASTD (R9)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y1, Y1
+	VPBROADCASTD (R10)(AX*1), Y12
+	VPBROADCASTD (R10)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y2, Y2
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y2, Y2
+	VPBROADCASTD (R11)(AX*1), Y12
+	VPBROADCASTD (R11)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y3, Y3
+	LEAQ         (SI)(R14*2), SI
+	ADDQ         $0x08, DI
+	PREFETCHT1   (BX)
+	ADDQ         p_aheadStep+88(FP), BX
+	CMPQ         DI, p_lastStep+32(FP)
+	JLS          step
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 320(DX)
+	VMOVUPS      Y2, 640(DX)
+	VMOVUPS      Y3, 960(DX)
+	ADDQ         $0x10, p_places+8(FP)
+	ADDQ         $0x00000500, DX
+	DECQ         p_groups+16(FP)
+	JNZ          group
+	VZEROUPPER
+	RET
+
+// func multiplyInPairsx4x1(p product)
+// Requires: AVX, AVX2, MMX+
+TEXT ·multiplyInPairsx4x1(SB), NOSPLIT, $0-96
+	MOVQ p_pitch+48(FP), R14
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+80(FP), BX
+	MOVQ p_sums+64(FP), DX
+
+group:
+	MOVQ    p_places+8(FP), AX
+	MOVLQZX (AX), R8
+	ADDQ    p_patch+0(FP), R8
+	MOVLQZX 4(AX), R9
+	ADDQ    p_patch+0(FP), R9
+	MOVLQZX 8(AX), R10
+	ADDQ    p_patch+0(FP), R10
+	MOVLQZX 12(AX), R11
+	ADDQ    p_patch+0(FP), R11
+	MOVQ    p_weights+40(FP), SI
+	MOVQ    p_start+56(FP), DI
+	TESTQ   DI, DI
+	JZ      resume
+	JMP     start
+
+resume:
+	VMOVUPS (DX), Y0
+	VMOVUPS 320(DX), Y1
+	VMOVUPS 640(DX), Y2
+	VMOVUPS 960(DX), Y3
+	JMP     started
+
+start:
+	VMOVUPS (DI), Y0
+	VMOVUPS (DI), Y1
+	VMOVUPS (DI), Y2
+	VMOVUPS (DI), Y3
+
+started:
+	MOVQ p_steps+24(FP), DI
+
+step:
+	MOVLQZX      (DI), AX
+	MOVLQZX      4(DI), CX
+	VMOVUPS      (SI), Y8
+	VMOVUPS      (SI)(R14*1), Y10
+	VPBROADCASTD (R8)(AX*1), Y12
+	VPBROADCASTD (R8)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPBROADCASTD (R9)(AX*1), Y12
+	VPBROADCASTD (R9)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD (R10)(AX*1), Y12
+	VPBROADCASTD (R10)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y2, Y2
+	VPBROADCASTD (R11)(AX*1), Y12
+	VPBROADCASTD (R11)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	LEAQ         (SI)(R14*2), SI
+	ADDQ         $0x08, DI
+	PREFETCHT1   (BX)
+	ADDQ         p_aheadStep+88(FP), BX
+	CMPQ         DI, p_lastStep+32(FP)
+	JLS          step
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 320(DX)
+	VMOVUPS      Y2, 640(DX)
+	VMOVUPS      Y3, 960(DX)
+	ADDQ         $0x10, p_places+8(FP)
+	ADDQ         $0x00000500, DX
+	DECQ         p_groups+16(FP)
+	JNZ          group
+	VZEROUPPER
+	RET
+
+// func multiplyWordsx6x1(p product)
+// Requires: AVX, AVX2
+TEXT ·multiplyWordsx6x1(SB), NOSPLIT, $0-96
+	MOVQ p_pitch+48(FP), R14
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+80(FP), BX
+	MOVQ p_sums+64(FP), DX
+
+group:
+	MOVQ    p_places+8(FP), AX
+	MOVLQZX (AX), R8
+	ADDQ    R8, R8
+	ADDQ    p_patch+0(FP), R8
+	MOVLQZX 4(AX), R9
+	ADDQ    R9, R9
+	ADDQ    p_patch+0(FP), R9
+	MOVLQZX 8(AX), R10
+	ADDQ    R10, R10
+	ADDQ    p_patch+0(FP), R10
+	MOVLQZX 12(AX), R11
+	ADDQ    R11, R11
+	ADDQ    p_patch+0(FP), R11
+	MOVLQZX 16(AX), R12
+	ADDQ    R12, R12
+	ADDQ    p_patch+0(FP), R12
+	MOVLQZX 20(AX), R13
+	ADDQ    R13, R13
+	ADDQ    p_patch+0(FP), R13
+	MOVQ    p_weights+40(FP), SI
+	MOVQ    p_start+56(FP), DI
+	VMOVUPS (DI), Y0
+	VMOVUPS (DI), Y1
+	VMOVUPS (DI), Y2
+	VMOVUPS (DI), Y3
+	VMOVUPS (DI), Y4
+	VMOVUPS (DI), Y5
+	MOVQ    p_steps+24(FP), DI
+
+step:
+	MOVLQZX      (DI), AX
+	VMOVUPS      (SI), Y8
+	VPBROADCASTD (R8)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y0, Y0
+	VPBROADCASTD (R9)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y1, Y1
+	VPBROADCASTD (R10)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y2, Y2
+	VPBROADCASTD (R11)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y3, Y3
+	VPBROADCASTD (R12)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y4, Y4
+	VPBROADCASTD (R13)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y5, Y5
+	ADDQ         R14, SI
+	VMOVUPS      (SI), Y8
+	VPBROADCASTD 4(R8)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y0, Y0
+	VPBROADCASTD 4(R9)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y1, Y1
+	VPBROADCASTD 4(R10)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y2, Y2
+	VPBROADCASTD 4(R11)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y3, Y3
+	VPBROADCASTD 4(R12)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y4, Y4
+	VPBROADCASTD 4(R13)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y5, Y5
+	ADDQ         R14, SI
+	ADDQ         $0x04, DI
+	CMPQ         DI, p_lastStep+32(FP)
+	JLS          step
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 320(DX)
+	VMOVUPS      Y2, 640(DX)
+	VMOVUPS      Y3, 960(DX)
+	VMOVUPS      Y4, 1280(DX)
+	VMOVUPS      Y5, 1600(DX)
 	ADDQ         $0x18, p_places+8(FP)
 	ADDQ         $0x00000780, DX
 	DECQ         p_groups+16(FP)
@@ -841,6 +1127,396 @@ widen:
 	VMOVUPS      Y11, 1632(DX)
 	CMPQ         DI, p_lastStep+32(FP)
 	JLS          run
+	ADDQ         $0x18, p_places+8(FP)
+	ADDQ         $0x00000780, DX
+	DECQ         p_groups+16(FP)
+	JNZ          group
+	VZEROUPPER
+	RET
+
+// func multiplySinglyx4x2(p product)
+// Requires: AVX, AVX2, MMX+
+TEXT ·multiplySinglyx4x2(SB), NOSPLIT, $0-96
+	MOVQ p_pitch+48(FP), R14
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+80(FP), BX
+	MOVQ p_sums+64(FP), DX
+
+group:
+	MOVQ    p_places+8(FP), AX
+	MOVLQZX (AX), R8
+	ADDQ    p_patch+0(FP), R8
+	MOVLQZX 4(AX), R9
+	ADDQ    p_patch+0(FP), R9
+	MOVLQZX 8(AX), R10
+	ADDQ    p_patch+0(FP), R10
+	MOVLQZX 12(AX), R11
+	ADDQ    p_patch+0(FP), R11
+	MOVQ    p_weights+40(FP), SI
+	MOVQ    p_start+56(FP), DI
+	TESTQ   DI, DI
+	JZ      resume
+	JMP     start
+
+resume:
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 320(DX), Y2
+	VMOVUPS 352(DX), Y3
+	VMOVUPS 640(DX), Y4
+	VMOVUPS 672(DX), Y5
+	VMOVUPS 960(DX), Y6
+	VMOVUPS 992(DX), Y7
+	JMP     started
+
+start:
+	VMOVUPS (DI), Y0
+	VMOVUPS 32(DI), Y1
+	VMOVUPS (DI), Y2
+	VMOVUPS 32(DI), Y3
+	VMOVUPS (DI), Y4
+	VMOVUPS 32(DI), Y5
+	VMOVUPS (DI), Y6
+	VMOVUPS 32(DI), Y7
+
+started:
+	MOVQ p_steps+24(FP), DI
+
+step:
+	MOVLQZX      (DI), AX
+	MOVLQZX      4(DI), CX
+	VMOVUPS      (SI), Y8
+	VMOVUPS      (SI)(R14*1), Y10
+	VMOVUPS      32(SI), Y9
+	VMOVUPS      32(SI)(R14*1), Y11
+	VPBROADCASTD (R8)(AX*1), Y12
+	VPBROADCASTD (R8)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDUBSW   Y9, Y12, Y14
+	VPMADDUBSW   Y11, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y1, Y1
+	VPBROADCASTD (R9)(AX*1), Y12
+	VPBROADCASTD (R9)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y2, Y2
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDUBSW   Y9, Y12, Y14
+	VPMADDUBSW   Y11, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y3, Y3
+	VPBROADCASTD (R10)(AX*1), Y12
+	VPBROADCASTD (R10)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDUBSW   Y9, Y12, Y14
+	VPMADDUBSW   Y11, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y5, Y5
+	VPBROADCASTD (R11)(AX*1), Y12
+	VPBROADCASTD (R11)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y6, Y6
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDUBSW   Y9, Y12, Y14
+	VPMADDUBSW   Y11, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y7, Y7
+	LEAQ         (SI)(R14*2), SI
+	ADDQ         $0x08, DI
+	PREFETCHT1   (BX)
+	ADDQ         p_aheadStep+88(FP), BX
+	CMPQ         DI, p_lastStep+32(FP)
+	JLS          step
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	VMOVUPS      Y2, 320(DX)
+	VMOVUPS      Y3, 352(DX)
+	VMOVUPS      Y4, 640(DX)
+	VMOVUPS      Y5, 672(DX)
+	VMOVUPS      Y6, 960(DX)
+	VMOVUPS      Y7, 992(DX)
+	ADDQ         $0x10, p_places+8(FP)
+	ADDQ         $0x00000500, DX
+	DECQ         p_groups+16(FP)
+	JNZ          group
+	VZEROUPPER
+	RET
+
+// func multiplyInPairsx4x2(p product)
+// Requires: AVX, AVX2, MMX+
+TEXT ·multiplyInPairsx4x2(SB), NOSPLIT, $0-96
+	MOVQ p_pitch+48(FP), R14
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+80(FP), BX
+	MOVQ p_sums+64(FP), DX
+
+group:
+	MOVQ    p_places+8(FP), AX
+	MOVLQZX (AX), R8
+	ADDQ    p_patch+0(FP), R8
+	MOVLQZX 4(AX), R9
+	ADDQ    p_patch+0(FP), R9
+	MOVLQZX 8(AX), R10
+	ADDQ    p_patch+0(FP), R10
+	MOVLQZX 12(AX), R11
+	ADDQ    p_patch+0(FP), R11
+	MOVQ    p_weights+40(FP), SI
+	MOVQ    p_start+56(FP), DI
+	TESTQ   DI, DI
+	JZ      resume
+	JMP     start
+
+resume:
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 320(DX), Y2
+	VMOVUPS 352(DX), Y3
+	VMOVUPS 640(DX), Y4
+	VMOVUPS 672(DX), Y5
+	VMOVUPS 960(DX), Y6
+	VMOVUPS 992(DX), Y7
+	JMP     started
+
+start:
+	VMOVUPS (DI), Y0
+	VMOVUPS 32(DI), Y1
+	VMOVUPS (DI), Y2
+	VMOVUPS 32(DI), Y3
+	VMOVUPS (DI), Y4
+	VMOVUPS 32(DI), Y5
+	VMOVUPS (DI), Y6
+	VMOVUPS 32(DI), Y7
+
+started:
+	MOVQ p_steps+24(FP), DI
+
+step:
+	MOVLQZX      (DI), AX
+	MOVLQZX      4(DI), CX
+	VMOVUPS      (SI), Y8
+	VMOVUPS      (SI)(R14*1), Y10
+	VMOVUPS      32(SI), Y9
+	VMOVUPS      32(SI)(R14*1), Y11
+	VPBROADCASTD (R8)(AX*1), Y12
+	VPBROADCASTD (R8)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPMADDUBSW   Y9, Y12, Y14
+	VPMADDUBSW   Y11, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD (R9)(AX*1), Y12
+	VPBROADCASTD (R9)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y2, Y2
+	VPMADDUBSW   Y9, Y12, Y14
+	VPMADDUBSW   Y11, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD (R10)(AX*1), Y12
+	VPBROADCASTD (R10)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPMADDUBSW   Y9, Y12, Y14
+	VPMADDUBSW   Y11, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD (R11)(AX*1), Y12
+	VPBROADCASTD (R11)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y6, Y6
+	VPMADDUBSW   Y9, Y12, Y14
+	VPMADDUBSW   Y11, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	LEAQ         (SI)(R14*2), SI
+	ADDQ         $0x08, DI
+	PREFETCHT1   (BX)
+	ADDQ         p_aheadStep+88(FP), BX
+	CMPQ         DI, p_lastStep+32(FP)
+	JLS          step
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	VMOVUPS      Y2, 320(DX)
+	VMOVUPS      Y3, 352(DX)
+	VMOVUPS      Y4, 640(DX)
+	VMOVUPS      Y5, 672(DX)
+	VMOVUPS      Y6, 960(DX)
+	VMOVUPS      Y7, 992(DX)
+	ADDQ         $0x10, p_places+8(FP)
+	ADDQ         $0x00000500, DX
+	DECQ         p_groups+16(FP)
+	JNZ          group
+	VZEROUPPER
+	RET
+
+// func multiplyWordsx6x2(p product)
+// Requires: AVX, AVX2
+TEXT ·multiplyWordsx6x2(SB), NOSPLIT, $0-96
+	MOVQ p_pitch+48(FP), R14
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+80(FP), BX
+	MOVQ p_sums+64(FP), DX
+
+group:
+	MOVQ    p_places+8(FP), AX
+	MOVLQZX (AX), R8
+	ADDQ    R8, R8
+	ADDQ    p_patch+0(FP), R8
+	MOVLQZX 4(AX), R9
+	ADDQ    R9, R9
+	ADDQ    p_patch+0(FP), R9
+	MOVLQZX 8(AX), R10
+	ADDQ    R10, R10
+	ADDQ    p_patch+0(FP), R10
+	MOVLQZX 12(AX), R11
+	ADDQ    R11, R11
+	ADDQ    p_patch+0(FP), R11
+	MOVLQZX 16(AX), R12
+	ADDQ    R12, R12
+	ADDQ    p_patch+0(FP), R12
+	MOVLQZX 20(AX), R13
+	ADDQ    R13, R13
+	ADDQ    p_patch+0(FP), R13
+	MOVQ    p_weights+40(FP), SI
+	MOVQ    p_start+56(FP), DI
+	VMOVUPS (DI), Y0
+	VMOVUPS 32(DI), Y1
+	VMOVUPS (DI), Y2
+	VMOVUPS 32(DI), Y3
+	VMOVUPS (DI), Y4
+	VMOVUPS 32(DI), Y5
+	VMOVUPS (DI), Y6
+	VMOVUPS 32(DI), Y7
+	VMOVUPS (DI), Y8
+	VMOVUPS 32(DI), Y9
+	VMOVUPS (DI), Y10
+	VMOVUPS 32(DI), Y11
+	MOVQ    p_steps+24(FP), DI
+
+step:
+	MOVLQZX      (DI), AX
+	VMOVUPS      (SI), Y14
+	VMOVUPS      32(SI), Y15
+	VPBROADCASTD (R8)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y1, Y1
+	VPBROADCASTD (R9)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD (R10)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y5, Y5
+	VPBROADCASTD (R11)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y7, Y7
+	VPBROADCASTD (R12)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y8, Y8
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y9, Y9
+	VPBROADCASTD (R13)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y10, Y10
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y11, Y11
+	ADDQ         R14, SI
+	VMOVUPS      (SI), Y14
+	VMOVUPS      32(SI), Y15
+	VPBROADCASTD 4(R8)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y1, Y1
+	VPBROADCASTD 4(R9)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y3, Y3
+	VPBROADCASTD 4(R10)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y5, Y5
+	VPBROADCASTD 4(R11)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y7, Y7
+	VPBROADCASTD 4(R12)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y8, Y8
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y9, Y9
+	VPBROADCASTD 4(R13)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y10, Y10
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y11, Y11
+	ADDQ         R14, SI
+	ADDQ         $0x04, DI
+	CMPQ         DI, p_lastStep+32(FP)
+	JLS          step
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	VMOVUPS      Y2, 320(DX)
+	VMOVUPS      Y3, 352(DX)
+	VMOVUPS      Y4, 640(DX)
+	VMOVUPS      Y5, 672(DX)
+	VMOVUPS      Y6, 960(DX)
+	VMOVUPS      Y7, 992(DX)
+	VMOVUPS      Y8, 1280(DX)
+	VMOVUPS      Y9, 1312(DX)
+	VMOVUPS      Y10, 1600(DX)
+	VMOVUPS      Y11, 1632(DX)
 	ADDQ         $0x18, p_places+8(FP)
 	ADDQ         $0x00000780, DX
 	DECQ         p_groups+16(FP)
@@ -1900,6 +2576,192 @@ widen:
 	VZEROUPPER
 	RET
 
+// func multiplySinglyx2x1(p product)
+// Requires: AVX, AVX2, MMX+
+TEXT ·multiplySinglyx2x1(SB), NOSPLIT, $0-96
+	MOVQ p_pitch+48(FP), R14
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+80(FP), BX
+	MOVQ p_sums+64(FP), DX
+
+group:
+	MOVQ    p_places+8(FP), AX
+	MOVLQZX (AX), R8
+	ADDQ    p_patch+0(FP), R8
+	MOVLQZX 4(AX), R9
+	ADDQ    p_patch+0(FP), R9
+	MOVQ    p_weights+40(FP), SI
+	MOVQ    p_start+56(FP), DI
+	TESTQ   DI, DI
+	JZ      resume
+	JMP     start
+
+resume:
+	VMOVUPS (DX), Y0
+	VMOVUPS 320(DX), Y1
+	JMP     started
+
+start:
+	VMOVUPS (DI), Y0
+	VMOVUPS (DI), Y1
+
+started:
+	MOVQ p_steps+24(FP), DI
+
+step:
+	MOVLQZX      (DI), AX
+	MOVLQZX      4(DI), CX
+	VMOVUPS      (SI), Y8
+	VMOVUPS      (SI)(R14*1), Y10
+	VPBROADCASTD (R8)(AX*1), Y12
+	VPBROADCASTD (R8)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y0, Y0
+	VPBROADCASTD (R9)(AX*1), Y12
+	VPBROADCASTD (R9)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y1, Y1
+	LEAQ         (SI)(R14*2), SI
+	ADDQ         $0x08, DI
+	PREFETCHT1   (BX)
+	ADDQ         p_aheadStep+88(FP), BX
+	CMPQ         DI, p_lastStep+32(FP)
+	JLS          step
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 320(DX)
+	ADDQ         $0x08, p_places+8(FP)
+	ADDQ         $0x00000280, DX
+	DECQ         p_groups+16(FP)
+	JNZ          group
+	VZEROUPPER
+	RET
+
+// func multiplyInPairsx2x1(p product)
+// Requires: AVX, AVX2, MMX+
+TEXT ·multiplyInPairsx2x1(SB), NOSPLIT, $0-96
+	MOVQ p_pitch+48(FP), R14
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+80(FP), BX
+	MOVQ p_sums+64(FP), DX
+
+group:
+	MOVQ    p_places+8(FP), AX
+	MOVLQZX (AX), R8
+	ADDQ    p_patch+0(FP), R8
+	MOVLQZX 4(AX), R9
+	ADDQ    p_patch+0(FP), R9
+	MOVQ    p_weights+40(FP), SI
+	MOVQ    p_start+56(FP), DI
+	TESTQ   DI, DI
+	JZ      resume
+	JMP     start
+
+resume:
+	VMOVUPS (DX), Y0
+	VMOVUPS 320(DX), Y1
+	JMP     started
+
+start:
+	VMOVUPS (DI), Y0
+	VMOVUPS (DI), Y1
+
+started:
+	MOVQ p_steps+24(FP), DI
+
+step:
+	MOVLQZX      (DI), AX
+	MOVLQZX      4(DI), CX
+	VMOVUPS      (SI), Y8
+	VMOVUPS      (SI)(R14*1), Y10
+	VPBROADCASTD (R8)(AX*1), Y12
+	VPBROADCASTD (R8)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPBROADCASTD (R9)(AX*1), Y12
+	VPBROADCASTD (R9)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	LEAQ         (SI)(R14*2), SI
+	ADDQ         $0x08, DI
+	PREFETCHT1   (BX)
+	ADDQ         p_aheadStep+88(FP), BX
+	CMPQ         DI, p_lastStep+32(FP)
+	JLS          step
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 320(DX)
+	ADDQ         $0x08, p_places+8(FP)
+	ADDQ         $0x00000280, DX
+	DECQ         p_groups+16(FP)
+	JNZ          group
+	VZEROUPPER
+	RET
+
+// func multiplyWordsx2x1(p product)
+// Requires: AVX, AVX2
+TEXT ·multiplyWordsx2x1(SB), NOSPLIT, $0-96
+	MOVQ p_pitch+48(FP), R14
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+80(FP), BX
+	MOVQ p_sums+64(FP), DX
+
+group:
+	MOVQ    p_places+8(FP), AX
+	MOVLQZX (AX), R8
+	ADDQ    R8, R8
+	ADDQ    p_patch+0(FP), R8
+	MOVLQZX 4(AX), R9
+	ADDQ    R9, R9
+	ADDQ    p_patch+0(FP), R9
+	MOVQ    p_weights+40(FP), SI
+	MOVQ    p_start+56(FP), DI
+	VMOVUPS (DI), Y0
+	VMOVUPS (DI), Y1
+	MOVQ    p_steps+24(FP), DI
+
+step:
+	MOVLQZX      (DI), AX
+	VMOVUPS      (SI), Y8
+	VPBROADCASTD (R8)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y0, Y0
+	VPBROADCASTD (R9)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y1, Y1
+	ADDQ         R14, SI
+	VMOVUPS      (SI), Y8
+	VPBROADCASTD 4(R8)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y0, Y0
+	VPBROADCASTD 4(R9)(AX*2), Y6
+	VPMADDWD     Y8, Y6, Y7
+	VPADDD       Y7, Y1, Y1
+	ADDQ         R14, SI
+	ADDQ         $0x04, DI
+	CMPQ         DI, p_lastStep+32(FP)
+	JLS          step
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 320(DX)
+	ADDQ         $0x08, p_places+8(FP)
+	ADDQ         $0x00000280, DX
+	DECQ         p_groups+16(FP)
+	JNZ          group
+	VZEROUPPER
+	RET
+
 // func slideAVX2x2x1(p product)
 // Requires: AVX, FMA3
 TEXT ·slideAVX2x2x1(SB), NOSPLIT, $0-96
@@ -2208,6 +3070,244 @@ widen:
 	VMOVUPS      Y3, 352(DX)
 	CMPQ         DI, p_lastStep+32(FP)
 	JLS          run
+	ADDQ         $0x08, p_places+8(FP)
+	ADDQ         $0x00000280, DX
+	DECQ         p_groups+16(FP)
+	JNZ          group
+	VZEROUPPER
+	RET
+
+// func multiplySinglyx2x2(p product)
+// Requires: AVX, AVX2, MMX+
+TEXT ·multiplySinglyx2x2(SB), NOSPLIT, $0-96
+	MOVQ p_pitch+48(FP), R14
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+80(FP), BX
+	MOVQ p_sums+64(FP), DX
+
+group:
+	MOVQ    p_places+8(FP), AX
+	MOVLQZX (AX), R8
+	ADDQ    p_patch+0(FP), R8
+	MOVLQZX 4(AX), R9
+	ADDQ    p_patch+0(FP), R9
+	MOVQ    p_weights+40(FP), SI
+	MOVQ    p_start+56(FP), DI
+	TESTQ   DI, DI
+	JZ      resume
+	JMP     start
+
+resume:
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 320(DX), Y2
+	VMOVUPS 352(DX), Y3
+	JMP     started
+
+start:
+	VMOVUPS (DI), Y0
+	VMOVUPS 32(DI), Y1
+	VMOVUPS (DI), Y2
+	VMOVUPS 32(DI), Y3
+
+started:
+	MOVQ p_steps+24(FP), DI
+
+step:
+	MOVLQZX      (DI), AX
+	MOVLQZX      4(DI), CX
+	VMOVUPS      (SI), Y8
+	VMOVUPS      (SI)(R14*1), Y10
+	VMOVUPS      32(SI), Y9
+	VMOVUPS      32(SI)(R14*1), Y11
+	VPBROADCASTD (R8)(AX*1), Y12
+	VPBROADCASTD (R8)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDUBSW   Y9, Y12, Y14
+	VPMADDUBSW   Y11, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y1, Y1
+	VPBROADCASTD (R9)(AX*1), Y12
+	VPBROADCASTD (R9)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y2, Y2
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDUBSW   Y9, Y12, Y14
+	VPMADDUBSW   Y11, Y13, Y15
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPMADDWD     ones<>+0(SB), Y15, Y15
+	VPADDD       Y15, Y3, Y3
+	LEAQ         (SI)(R14*2), SI
+	ADDQ         $0x08, DI
+	PREFETCHT1   (BX)
+	ADDQ         p_aheadStep+88(FP), BX
+	CMPQ         DI, p_lastStep+32(FP)
+	JLS          step
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	VMOVUPS      Y2, 320(DX)
+	VMOVUPS      Y3, 352(DX)
+	ADDQ         $0x08, p_places+8(FP)
+	ADDQ         $0x00000280, DX
+	DECQ         p_groups+16(FP)
+	JNZ          group
+	VZEROUPPER
+	RET
+
+// func multiplyInPairsx2x2(p product)
+// Requires: AVX, AVX2, MMX+
+TEXT ·multiplyInPairsx2x2(SB), NOSPLIT, $0-96
+	MOVQ p_pitch+48(FP), R14
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+80(FP), BX
+	MOVQ p_sums+64(FP), DX
+
+group:
+	MOVQ    p_places+8(FP), AX
+	MOVLQZX (AX), R8
+	ADDQ    p_patch+0(FP), R8
+	MOVLQZX 4(AX), R9
+	ADDQ    p_patch+0(FP), R9
+	MOVQ    p_weights+40(FP), SI
+	MOVQ    p_start+56(FP), DI
+	TESTQ   DI, DI
+	JZ      resume
+	JMP     start
+
+resume:
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 320(DX), Y2
+	VMOVUPS 352(DX), Y3
+	JMP     started
+
+start:
+	VMOVUPS (DI), Y0
+	VMOVUPS 32(DI), Y1
+	VMOVUPS (DI), Y2
+	VMOVUPS 32(DI), Y3
+
+started:
+	MOVQ p_steps+24(FP), DI
+
+step:
+	MOVLQZX      (DI), AX
+	MOVLQZX      4(DI), CX
+	VMOVUPS      (SI), Y8
+	VMOVUPS      (SI)(R14*1), Y10
+	VMOVUPS      32(SI), Y9
+	VMOVUPS      32(SI)(R14*1), Y11
+	VPBROADCASTD (R8)(AX*1), Y12
+	VPBROADCASTD (R8)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPMADDUBSW   Y9, Y12, Y14
+	VPMADDUBSW   Y11, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD (R9)(AX*1), Y12
+	VPBROADCASTD (R9)(CX*1), Y13
+	VPMADDUBSW   Y8, Y12, Y14
+	VPMADDUBSW   Y10, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y2, Y2
+	VPMADDUBSW   Y9, Y12, Y14
+	VPMADDUBSW   Y11, Y13, Y15
+	VPADDW       Y15, Y14, Y14
+	VPMADDWD     ones<>+0(SB), Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	LEAQ         (SI)(R14*2), SI
+	ADDQ         $0x08, DI
+	PREFETCHT1   (BX)
+	ADDQ         p_aheadStep+88(FP), BX
+	CMPQ         DI, p_lastStep+32(FP)
+	JLS          step
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	VMOVUPS      Y2, 320(DX)
+	VMOVUPS      Y3, 352(DX)
+	ADDQ         $0x08, p_places+8(FP)
+	ADDQ         $0x00000280, DX
+	DECQ         p_groups+16(FP)
+	JNZ          group
+	VZEROUPPER
+	RET
+
+// func multiplyWordsx2x2(p product)
+// Requires: AVX, AVX2
+TEXT ·multiplyWordsx2x2(SB), NOSPLIT, $0-96
+	MOVQ p_pitch+48(FP), R14
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+80(FP), BX
+	MOVQ p_sums+64(FP), DX
+
+group:
+	MOVQ    p_places+8(FP), AX
+	MOVLQZX (AX), R8
+	ADDQ    R8, R8
+	ADDQ    p_patch+0(FP), R8
+	MOVLQZX 4(AX), R9
+	ADDQ    R9, R9
+	ADDQ    p_patch+0(FP), R9
+	MOVQ    p_weights+40(FP), SI
+	MOVQ    p_start+56(FP), DI
+	VMOVUPS (DI), Y0
+	VMOVUPS 32(DI), Y1
+	VMOVUPS (DI), Y2
+	VMOVUPS 32(DI), Y3
+	MOVQ    p_steps+24(FP), DI
+
+step:
+	MOVLQZX      (DI), AX
+	VMOVUPS      (SI), Y14
+	VMOVUPS      32(SI), Y15
+	VPBROADCASTD (R8)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y1, Y1
+	VPBROADCASTD (R9)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y3, Y3
+	ADDQ         R14, SI
+	VMOVUPS      (SI), Y14
+	VMOVUPS      32(SI), Y15
+	VPBROADCASTD 4(R8)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y1, Y1
+	VPBROADCASTD 4(R9)(AX*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y3, Y3
+	ADDQ         R14, SI
+	ADDQ         $0x04, DI
+	CMPQ         DI, p_lastStep+32(FP)
+	JLS          step
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	VMOVUPS      Y2, 320(DX)
+	VMOVUPS      Y3, 352(DX)
 	ADDQ         $0x08, p_places+8(FP)
 	ADDQ         $0x00000280, DX
 	DECQ         p_groups+16(FP)
@@ -2825,7 +3925,7 @@ step:
 	VZEROUPPER
 	RET
 
-// func flipBytes(p flipping)
+// func flipBytes(p converting)
 // Requires: AVX, AVX2
 TEXT ·flipBytes(SB), NOSPLIT, $0-24
 	MOVL         $0x80808080, AX
@@ -2842,6 +3942,23 @@ vector:
 	ADDQ    $0x10, CX
 	DECQ    DX
 	JNZ     vector
+	VZEROUPPER
+	RET
+
+// func widenBytes(p converting)
+// Requires: AVX, AVX2
+TEXT ·widenBytes(SB), NOSPLIT, $0-24
+	MOVQ p_from+0(FP), AX
+	MOVQ p_to+8(FP), CX
+	MOVQ p_vectors+16(FP), DX
+
+vector:
+	VPMOVZXBW (AX), Y0
+	VMOVDQU   Y0, (CX)
+	ADDQ      $0x10, AX
+	ADDQ      $0x20, CX
+	DECQ      DX
+	JNZ       vector
 	VZEROUPPER
 	RET
 

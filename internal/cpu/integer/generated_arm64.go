@@ -24,4 +24,4 @@ func multiplyDotx2x2(x product)
 
 func slidex2x2(x product)
 
-func flipBytes(x flipping)
+func flipBytes(x converting)

@@ -819,11 +819,11 @@ l2:
 	BNE l1
 	RET
 
-TEXT ·flipBytes(SB), NOSPLIT, $0-flipping__size
+TEXT ·flipBytes(SB), NOSPLIT, $0-converting__size
 	MOVD $x+0(FP), R0
-	MOVD flipping_from(R0), R1
-	MOVD flipping_to(R0), R2
-	MOVD flipping_vectors(R0), R3
+	MOVD converting_from(R0), R1
+	MOVD converting_to(R0), R2
+	MOVD converting_vectors(R0), R3
 	WORD $0x4f04e401 // movi v1.16b, #128
 l1:
 	WORD $0x3cc10420 // ldr q0, [x1], #16

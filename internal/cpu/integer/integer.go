@@ -66,8 +66,11 @@ func newPlan(m *host.Machine, d op.IntegerConv) *plan {
 	}
 	reserve(int(unsafe.Sizeof(scratch{})))
 	p.patchAt, p.totalsAt = reserve(p.patchBytes), reserve(4*p.bandPixels())
+	if p.mayNarrow || p.mayWiden {
+		p.lowAt, p.highAt = reserve(p.patchBytes), reserve(p.patchBytes) // A widened patch takes both.
+	}
 	if p.mayNarrow {
-		p.lowAt, p.highAt, p.marksAt, p.outliersAt = reserve(p.patchBytes), reserve(p.patchBytes), reserve(p.patchBytes/8), reserve(p.outlierBytes())
+		p.marksAt, p.outliersAt = reserve(p.patchBytes/8), reserve(p.outlierBytes())
 	}
 	return p
 }
@@ -150,13 +153,13 @@ type job struct {
 	image, firstRow, pixels int
 	firstTile, endTile      int
 	zero                    int // the input's, as the patch has it
-	narrow                  bool
+	header
 }
 
 func (p *plan) compute(call *backend.Call, _, worker, task int) {
 	band, panel := task/p.panels, task%p.panels
 	j := job{plan: p, call: call, memory: call.Workspace.Add(worker * p.scratchBytes), packed: call.Args[op.IntegerW]}
-	j.scratch, j.narrow, j.zero = (*scratch)(j.memory.Host()), (*header)(j.packed.Host()).narrow, p.inputZero(call)
+	j.scratch, j.header, j.zero = (*scratch)(j.memory.Host()), *(*header)(j.packed.Host()), p.inputZero(call)
 	j.image, j.firstRow = band/p.bands, band%p.bands*p.bandRows
 	j.pixels = min(p.bandRows, p.Out[0]-j.firstRow) * p.Out[1]
 	if j.firstTile, j.endTile = panel*p.panelTiles, (panel+1)*p.panelTiles; panel == p.panels-1 {
@@ -171,6 +174,8 @@ func (p *plan) compute(call *backend.Call, _, worker, task int) {
 		}
 		if j.narrow {
 			j.dense = !j.listOutliers()
+		} else if j.widened {
+			j.widenPatch()
 		}
 	}
 	j.startSums()
@@ -220,16 +225,22 @@ func (j *job) multiplyTile(index, at, count int) {
 		aheadStep: min(op.CeilDiv(4*j.width, groups), cacheLine),
 	}
 	args.ahead = j.panelTiles*j.tileBytes + at/groupPixels*j.stepCount*args.aheadStep // The next panel arrives during this one.
-	raw := args.patch
-	if j.depthwise {
+	raw, kernels := args.patch, j.multipliers
+	if run := args.run / 4; run > 0 && run <= len(j.kernels.shortRuns) {
+		kernels = j.kernels.shortRuns[run-1]
+	}
+	switch {
+	case j.depthwise:
 		args.patch = j.memory.Add(j.patchAt + 4*column).Host()
-	} else if j.narrow {
+	case j.widened:
+		args.patch, kernels = j.memory.Add(j.lowAt+2*j.firstInput(index)).Host(), j.kernels.words
+	case j.narrow:
 		args.patch = j.memory.Add(j.lowAt).Host()
 	}
-	j.multiply(j.multipliers[vectors-1], &args, at, count, column)
+	j.multiply(kernels[vectors-1], &args, at, count, column)
 	if j.narrow && j.dense {
 		args.patch, args.start = j.memory.Add(j.highAt).Host(), nil
-		j.multiply(j.multipliers[vectors-1], &args, at, count, column)
+		j.multiply(kernels[vectors-1], &args, at, count, column)
 	}
 	if j.mostExtras > 0 {
 		j.addExtras(t, raw, at, count, column)
@@ -238,9 +249,9 @@ func (j *job) multiplyTile(index, at, count int) {
 
 // multiply computes the sums of count pixels, and perhaps one more.
 func (j *job) multiply(m multiplier, args *product, at, count, column int) {
-	whole := (count + 1) / groupPixels * groupPixels
+	whole := (count + 1) / m.pixels * m.pixels
 	if whole > 0 {
-		args.places, args.groups, args.sums = &j.places[at], whole/groupPixels, &j.sums[0][column]
+		args.places, args.groups, args.sums = &j.places[at], whole/m.pixels, &j.sums[0][column]
 		m.group(*args)
 	}
 	if whole < count {

@@ -8,6 +8,7 @@ import (
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/cputest"
 	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/expr"
 	"github.com/tenon/tenon/internal/op"
 	"github.com/tenon/tenon/internal/optest"
 )
@@ -25,6 +26,8 @@ func TestRunDoesNotAllocate(t *testing.T) {
 		cputest.NewRig(t, cputest.Best(t, Register), optest.Integer(2, 96, 96, groups, optest.Square(14, 3, 1, 1))).CheckNoAllocation()
 	}
 }
+
+var requantize = expr.Compile(1, expr.Apply(expr.OpMin, expr.Apply(expr.OpMax, expr.Input(0), expr.Const(0)), expr.Const(255)).Then(expr.OpRound).Then(expr.OpUint8))
 
 // BenchmarkLayers spreads the weights as 7 bits do, as 8 bits do for a whole tensor and for each channel, and evenly.
 func BenchmarkLayers(b *testing.B) {
@@ -45,6 +48,7 @@ func BenchmarkLayers(b *testing.B) {
 	} {
 		for _, weights := range layer.weights {
 			b.Run(fmt.Sprint(layer.name, "/", weights), func(b *testing.B) {
+				layer.d.Finish, layer.d.Y, layer.d.Bias = requantize, op.Uint8, op.Int32
 				run := prepare(b, m, optest.IntegerCase(layer.d, 45, weights))
 				for run(); b.Loop(); {
 					run()

@@ -2,8 +2,11 @@ package integer
 
 import "unsafe"
 
-// A multiplier has a kernel for groupPixels and one for fewPixels.
-type multiplier struct{ group, few func(product) }
+// A multiplier has a kernel for groups of so many pixels, and one for fewPixels.
+type multiplier struct {
+	pixels     int
+	group, few func(product)
+}
 
 // A kernelSet serves one instruction set.
 type kernelSet struct {
@@ -11,13 +14,18 @@ type kernelSet struct {
 	// These are for one vector of channels, two, and so on.
 	products, depthwise []multiplier
 	signed              bool // The products read the patch as int8.
-	flip                func(flipping)
+	flip                func(converting)
 	shift               func(shifting)
 
 	// These are set where the products saturate.
 	correct func(correction)
 	split   func(splitting)
 	restore func(restoring)
+
+	// These may be set as well. The short runs are of one step and of two, and need an even number of steps.
+	shortRuns [][]multiplier
+	words     []multiplier
+	widen     func(converting)
 }
 
 func (k *kernelSet) saturates() bool { return k.correct != nil }
@@ -54,10 +62,10 @@ func portable[Sums, Inputs, Weights any](add func(*Sums, *Inputs, *Weights)) []m
 			}
 		}
 	}
-	return []multiplier{{kernel(groupPixels), kernel(fewPixels)}}
+	return []multiplier{{groupPixels, kernel(groupPixels), kernel(fewPixels)}}
 }
 
-func flipPortably(p flipping) {
+func flipPortably(p converting) {
 	to := unsafe.Slice((*byte)(p.to), 16*p.vectors)
 	for i, code := range unsafe.Slice((*byte)(p.from), len(to)) {
 		to[i] = code ^ 0x80

@@ -59,7 +59,7 @@ func (j *job) listOutliers() bool {
 	return false
 }
 
-// findOutliers sorts the marked bytes of the patch by pixel.
+// findOutliers sorts the marked bytes of the patch by pixel. It reports false if they are too many.
 func (j *job) findOutliers(list *outlierList, marks []uint64, pixels int) bool {
 	count, pixel, end := 0, 0, 0
 	for i, word := range marks {
@@ -78,7 +78,7 @@ func (j *job) findOutliers(list *outlierList, marks []uint64, pixels int) bool {
 	for ; pixel <= pixels; pixel++ {
 		list.pixels[pixel] = uint32(count)
 	}
-	return true
+	return count*j.Taps()/j.Stride[0]/j.Stride[1] <= len(list.outliers)
 }
 
 // spreadOutliers lists each outlier of the patch for every window that reads it.

@@ -43,7 +43,7 @@ func (p *plan) preparePatch(isa host.ISA) {
 	for tap := range p.Taps() {
 		p.tapPixels = append(p.tapPixels, uint32(tap/p.Size[1]*p.Dilation[0]*p.columns()+tap%p.Size[1]*p.Dilation[1]))
 	}
-	for i := range p.steps {
+	for i := range p.Taps() / p.stretchTaps * p.stretchSteps {
 		p.steps[i] = uint32(int(p.tapPixels[i/p.stretchSteps*p.stretchTaps])*p.pixelBytes() + i%p.stretchSteps*4)
 	}
 	if p.depthwise {
@@ -113,12 +113,16 @@ func (j *job) fillBytes() {
 			return
 		}
 		if len(to) >= 16 {
-			j.kernels.flip(flipping{unsafe.Pointer(&from[0]), unsafe.Pointer(&to[0]), len(to) / 16})
+			j.kernels.flip(converting{unsafe.Pointer(&from[0]), unsafe.Pointer(&to[0]), len(to) / 16})
 		}
 		for i := len(to) &^ 15; i < len(to); i++ {
 			to[i] = from[i] ^ 0x80
 		}
 	})
+}
+
+func (j *job) widenPatch() {
+	j.kernels.widen(converting{j.memory.Add(j.patchAt).Host(), j.memory.Add(j.lowAt).Host(), op.CeilDiv(j.patchRows()*j.rowBytes(), 16)})
 }
 
 func (j *job) fillFloats() {

@@ -13,11 +13,12 @@ import (
 // widen the sum. That is exact if the positive weights of a run, and its negative ones, each total little enough.
 // Packing cuts the weights down to that limit, and puts what it cuts off into extra steps, which are rare for most filters.
 // Where they would not be, the inputs are narrowed to 7 bits, which doubles the limit; see outliers.go.
+// A small filter may instead be widened to int16, whose products are slower but cannot saturate.
 
 // A strategy is how a filter avoids saturation.
 type strategy struct {
-	narrow bool
-	run    int
+	header
+	run int
 }
 
 // allowance is that of a whole run.
@@ -29,12 +30,17 @@ func (s strategy) allowance() allowance {
 }
 
 // cost estimates the cycles for one vector of one step, if there are so many extra steps for each.
-func (s strategy) cost(extras float64, channels int) float64 {
-	cycles := 0.58 + 0.45/float64(s.run) + 1.3*extras
-	if s.narrow { // The outliers take some time to add, and to list.
-		cycles += 0.12 + 8/float64(channels)
+func (p *plan) cost(s strategy, extras float64) float64 {
+	cycles := 0.66 + 0.6/float64(s.run)
+	if s.widened {
+		return 1.35
+	} else if s.run <= len(p.kernels.shortRuns) {
+		cycles = [...]float64{1: 1.05, 2: 0.84}[s.run]
 	}
-	return cycles
+	if s.narrow { // The outliers take some time to add, and to list.
+		cycles += 0.1 + (12+400/float64(p.InChannels))/float64(p.OutChannels)
+	}
+	return cycles + 1.4*extras
 }
 
 // chooseStrategy tries each strategy on the first steps of a few tiles.
@@ -46,10 +52,13 @@ func (p *plan) chooseStrategy(packed, original backend.Ptr) (best strategy) {
 		p.tile(packed, i).read(original, i)
 	}
 	steps, vectors, least := min(p.stepCount, mostSteps), p.width/p.kernels.lanes, math.Inf(1)
-	best = strategy{p.mayNarrow, 1}
+	if best = (strategy{header{narrow: p.mayNarrow}, 1}); p.mayWiden {
+		best.header = header{widened: true}
+		least = p.cost(best, 0)
+	}
 	for _, narrow := range slices.Compact([]bool{false, p.mayNarrow}) {
 		for _, run := range []int{1, 2, 3, 4, 6, 8, 16} {
-			s, extras := strategy{narrow, run}, 0
+			s, extras := strategy{header{narrow: narrow}, run}, 0
 			for _, t := range samples {
 				weights := slices.Clone(t.weights()[:steps*4*p.width])
 				for vector := range vectors {
@@ -59,7 +68,7 @@ func (p *plan) chooseStrategy(packed, original backend.Ptr) (best strategy) {
 			share := float64(extras) / float64(len(samples)*steps*vectors)
 			if share*float64(p.stepCount*vectors) > float64(p.mostExtras) {
 				break
-			} else if cost := s.cost(share, p.OutChannels); cost < least {
+			} else if cost := p.cost(s, share); cost < least {
 				best, least = s, cost
 			}
 		}
@@ -109,7 +118,12 @@ func cut(weights, rest []int8, room []allowance) bool {
 // balance makes a tile that has just been read safe under a strategy. It reports false if the extra steps do not fit.
 func (t tile) balance(s strategy) bool {
 	h, count, lanes := t.header(), 0, t.kernels.lanes
-	h.run = int32(s.run)
+	if h.run = int32(s.run); s.widened {
+		for i, w := range slices.Clone(t.weights()) {
+			*t.word(i) = int16(w)
+		}
+		return true
+	}
 	for vector := range t.width / lanes {
 		t.trim(t.weights(), vector, s, func(step int, weights []int8) {
 			if count++; count > t.mostExtras {
@@ -126,9 +140,18 @@ func (t tile) balance(s strategy) bool {
 	return count <= t.mostExtras
 }
 
-// wholeWeights returns a copy of the tile's weights, with the extra steps added in again.
-func (t tile) wholeWeights() []int8 {
+// word returns where a widened tile has the weight that would otherwise be its i-th.
+func (t tile) word(i int) *int16 {
+	step, channel, term := i/4/t.width, i/4%t.width, i%4
+	return (*int16)(t.weightsAt().Add(((2*step+term/2)*t.width+channel)*4 + term%2*2).Host())
+}
+
+// wholeWeights returns the tile's weights as they were read.
+func (t tile) wholeWeights(widened bool) []int8 {
 	weights, size, next := slices.Clone(t.weights()), 4*t.kernels.lanes, 0
+	for i := 0; widened && i < len(weights); i++ {
+		weights[i] = int8(*t.word(i))
+	}
 	for vector, count := range t.header().extras {
 		for range count {
 			to := weights[int(t.extraIndices()[next])*4*t.width+vector*size:]

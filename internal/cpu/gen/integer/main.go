@@ -20,6 +20,7 @@ var avx2, avx512 = vec.Float32AVX2, vec.Float32AVX512
 
 func main() {
 	vec.Begin("../../integer/args.go")
+	declareOnes()
 	for _, pixels := range []int{groupPixels, fewPixels} {
 		for vectors := 1; vectors <= 4; vectors++ {
 			narrow, wide := newBlock(avx2, pixels, vectors), newBlock(avx512, pixels, vectors)
@@ -27,6 +28,11 @@ func main() {
 			wide.inRuns("multiplyAVX512")
 			if vectors <= 2 {
 				narrow.inRuns("multiplyAVX2")
+				short, words := newBlock(avx2, min(pixels, shortRunPixels), vectors), newBlock(avx2, pixels, vectors)
+				short.resumes, words.widened = true, true
+				short.inRegisters("multiplySingly", short.twoSteps(false))
+				short.inRegisters("multiplyInPairs", short.twoSteps(true))
+				words.inRegisters("multiplyWords", words.wordStep)
 				narrow.inRegisters("slideAVX2", narrow.floatStep)
 				wide.inRegisters("slideAVX512", wide.floatStep)
 			}
@@ -35,6 +41,7 @@ func main() {
 	newBlock(avx2, groupPixels, 1).correct("correctAVX2")
 	newBlock(avx512, groupPixels, 1).correct("correctAVX512")
 	flipBytes()
+	widenBytes()
 	shiftSums()
 	splitBytes()
 	restoreOutliers()
@@ -48,6 +55,8 @@ type block struct {
 	vectors int
 	windows []Register // of each pixel
 	step    Register   // the offset in them
+	resumes bool       // Without a start, it adds to the sums.
+	widened bool       // The patch has two bytes for each that the places count.
 }
 
 func newBlock(u *vec.Unit, pixels, vectors int) *block {
@@ -77,6 +86,9 @@ func (b *block) eachGroup(body func()) {
 	MOVQ(vec.Arg("places"), b.step)
 	for i, window := range b.windows {
 		MOVLQZX(Mem{Base: b.step, Disp: 4 * i}, window)
+		if b.widened {
+			ADDQ(window, window)
+		}
 		ADDQ(vec.Arg("patch"), window)
 	}
 	MOVQ(vec.Arg("weights"), weights)
@@ -140,7 +152,14 @@ func (b *block) inRegisters(name string, step func()) {
 	b.begin(name)
 	b.eachGroup(func() {
 		MOVQ(vec.Arg("start"), steps)
+		if b.resumes {
+			vec.SkipIfNil("resume", steps, func() { JMP(LabelRef("start")) })
+			b.each(func(sum Register, stored Mem, _ int) { b.Move(stored, sum) })
+			JMP(LabelRef("started"))
+			Label("start")
+		}
 		b.each(func(sum Register, _ Mem, v int) { b.Move(Mem{Base: steps, Disp: v * b.Bytes}, sum) })
+		Label("started")
 		MOVQ(vec.Arg("steps"), steps)
 		Label("step")
 		step()

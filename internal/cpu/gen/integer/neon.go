@@ -19,7 +19,7 @@ func writeNEON(folder string) {
 			kernel("slide", vectors, floatStep)
 		}
 	}
-	f.Kernel("flipBytes", "flipping", func() {
+	f.Kernel("flipBytes", "converting", func() {
 		const from, to, vectors = 1, 2, 3
 		f.Get(from, "from")
 		f.Get(to, "to")

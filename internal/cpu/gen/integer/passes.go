@@ -11,7 +11,7 @@ import (
 // The passes around the products use AVX2 at every level.
 
 func flipBytes() {
-	TEXT("flipBytes", NOSPLIT, "func(p flipping)")
+	TEXT("flipBytes", NOSPLIT, "func(p converting)")
 	splatConstant(avx2, 0x80808080, Y1)
 	from, to := vec.LoadArg("from"), vec.LoadArg("to")
 	vec.Repeat("vector", vec.LoadArg("vectors"), func() {
