@@ -16,6 +16,11 @@ func (s *Scope) Quantize(x *Tensor, q Quantization) Quantized {
 	s.needFloat(x)
 	shape := [4]int(x.layout.Dims())
 	s.checkQuantization("result", &q, shape)
+	if s.hasNibbleKernels(&q, x.layout.Type, shape) {
+		y := Quantized{s.empty(blockedLayout(q.Code, shape)), shape[1], q}
+		s.runNibbles(s.channelsLast(x), y, true)
+		return Quantized{s.end(m, s.markCodes(y.Data)), shape[1], q}
+	}
 
 	padded := shape
 	padded[1] = op.RoundUp(shape[1], op.Lanes)
@@ -42,8 +47,26 @@ func (s *Scope) Dequantize(x Quantized, t DType) *Tensor {
 		s.fail(ErrType, "the result must have a float type, not %v", t)
 	}
 	y := s.empty(op.ChannelsLast(op.DType(t), shape[0], shape[1], shape[2], shape[3]))
+	if s.hasNibbleKernels(&x.Quantization, op.DType(t), shape) {
+		x.Data = s.contiguous(x.Data)
+		s.runNibbles(y, x, false)
+		return s.end(m, y)
+	}
 	s.runAffine(&dequantizePrograms, &x.Quantization, s.firstChannels(s.fromBlocks(x.Data, x.Code), shape[1]), y)
 	return s.end(m, y)
+}
+
+// hasNibbleKernels reports whether a conversion takes one pass. Any other is composed of several.
+func (s *Scope) hasNibbleKernels(q *Quantization, t op.DType, shape [4]int) bool {
+	return s.run.device.info.Host && q.Code == CodeUint4 && !q.perChannel() && t == op.Float32 && op.Product(shape[:]) > 0
+}
+
+func (s *Scope) runNibbles(floats *Tensor, q Quantized, toCodes bool) {
+	shape, a := q.shape(), arguments{}
+	a.set(op.NibblesFloats, floats, !toCodes)
+	a.set(op.NibblesCodes, q.Data, toCodes)
+	d := op.Nibbles{N: shape[0], Channels: shape[1], Pixels: shape[2] * shape[3], ToCodes: toCodes}
+	launch(s, &d, op.FamilyNibbles, &a, float64(q.scale(0)), float64(q.zero(0)))
 }
 
 // Adding a rounder to a much smaller number pushes the fraction out of the mantissa.

@@ -32,6 +32,23 @@ func QuantizedCase(d op.QuantizedConv) Case {
 
 func init() {
 	suites[op.FamilyQuantizedConv] = suite{chosen: quantizedCases, draw: drawQuantized, draws: 160}
+	suites[op.FamilyNibbles] = suite{chosen: func() []Case {
+		return []Case{{
+			Desc: op.Nibbles{N: 1, Channels: 8, Pixels: 1, ToCodes: true}, Scalars: []float64{2, 3},
+			Inputs: values{op.NibblesFloats: {1, 3, nan, inf, -inf, -5, 23, 40}}, Want: values{op.NibblesCodes: {0x53, 0xf3, 0x10, 0xff}},
+		}}
+	}, draw: drawNibbles, draws: 40}
+}
+
+func drawNibbles(t *rapid.T) Case {
+	c := Case{
+		Desc:    op.Nibbles{N: between(t, 1, 9), Channels: size(t, 40), Pixels: size(t, 300), ToCodes: oneIn(t, 2)},
+		Scalars: []float64{oneOf(t, 0.5, 0.09375), float64(between(t, 0, 15))},
+	}
+	if oneIn(t, 2) {
+		c.Inputs = values{op.NibblesFloats: {0.25, 0.75, -0.25, nan, inf, -inf, 1e30, -7.75, 7.25, 1.25, 3}}
+	}
+	return c
 }
 
 func quantizedCases() []Case {

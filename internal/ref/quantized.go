@@ -36,6 +36,7 @@ func (b blocked) add(n, channel, pixel, v int) {
 
 func init() {
 	define(quantizedConv)
+	defineTotal(nibbles)
 }
 
 func quantizedConv(d op.QuantizedConv, args [][]float64, scalars []float64) error {
@@ -81,4 +82,26 @@ func Requantize(d *op.QuantizedConv, sum, residual int, multiplier, residualScal
 		v += float32(float32(residual) * residualScale)
 	}
 	return int(min(max(math.RoundToEven(float64(v))+float64(d.YZero), float64(low)), float64(high)))
+}
+
+func nibbles(d op.Nibbles, args [][]float64, scalars []float64) {
+	floats, codes := args[op.NibblesFloats], blocked{args[op.NibblesCodes], op.CodeUint4, d.Channels, d.Pixels}
+	scale, zero, lanes := scalars[0], scalars[1], op.RoundUp(d.Channels, op.Lanes)
+	if d.ToCodes {
+		clear(codes.values)
+	}
+	for i := range d.N * d.Pixels * lanes {
+		n, pixel, channel, steps := i/lanes/d.Pixels, i/lanes%d.Pixels, i%lanes, 0.0
+		if channel < d.Channels {
+			x := &floats[i/lanes*d.Channels+channel]
+			if !d.ToCodes {
+				*x = (float64(codes.get(n, channel, pixel)) - zero) * scale
+			} else if !math.IsNaN(*x) {
+				steps = math.RoundToEven(float64(float32(*x) / float32(scale)))
+			}
+		}
+		if d.ToCodes {
+			codes.add(n, channel, pixel, int(min(max(steps+zero, 0), 15)))
+		}
+	}
 }

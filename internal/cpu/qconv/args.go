@@ -43,3 +43,11 @@ type requantizing struct {
 	// Each of these is 32 bits to repeat: an int32, a float32 less the zero point, two int16 and twice four bytes.
 	residualZero, high, zero, low, flip uint64
 }
+
+// A recoding converts whole blocks between channels-last floats and nibbles.
+type recoding struct {
+	floats, codes          unsafe.Pointer
+	pixels, blocks         int
+	pixelBytes, blockBytes int // of the floats, and of the codes
+	scale, zero            float32
+}

@@ -18,6 +18,8 @@ type filter struct {
 	// A weight less its zero point is the sum of so many parts, each from −limit to limit, and an int8.
 	parts, limit int
 	multiply     func(product)
+	// If the input has one channel, a quad holds it for so many adjacent taps. Otherwise this is 1.
+	quadTaps int
 }
 
 func newFilter(d *op.QuantizedConv, k *kernelSet) (best filter) {
@@ -29,9 +31,12 @@ func newFilter(d *op.QuantizedConv, k *kernelSet) (best filter) {
 	for channel := range len(d.WZeros) {
 		parts = max(parts, op.CeilDiv(d.WZero(channel)-low, limit), op.CeilDiv(high-d.WZero(channel), min(limit, math.MaxInt8)))
 	}
-	least := math.MaxInt
-	for i, multiply := range k.products {
-		f := filter{width: (i + 1) * k.lanes, parts: parts, limit: limit, multiply: multiply}
+	least, products := math.MaxInt, k.products
+	if d.X == op.CodeUint4 && d.W == op.CodeUint4 && k.ofNibbles != nil {
+		products = k.ofNibbles
+	}
+	for i, multiply := range products {
+		f := filter{width: (i + 1) * k.lanes, parts: parts, limit: limit, multiply: multiply, quadTaps: quadTaps(d)}
 		f.tiles = op.CeilDiv(d.OutChannels, f.width)
 		for first := 0; first < d.OutChannels; first += f.width {
 			end := groupStart(d, min(first+f.width, d.OutChannels)-1) + d.InChannels/d.Groups
@@ -46,6 +51,16 @@ func newFilter(d *op.QuantizedConv, k *kernelSet) (best filter) {
 	return best
 }
 
+func quadTaps(d *op.QuantizedConv) int {
+	if d.InChannels == 1 && d.Dilation[1] == 1 && d.Size[1] > 1 {
+		return 4
+	}
+	return 1
+}
+
+// rowSteps is how many steps a row of the window takes, for each quad of inputs and each part.
+func (p *plan) rowSteps() int { return op.CeilDiv(p.Size[1], p.quadTaps) }
+
 // groupStart is the first input of an output channel.
 func groupStart(d *op.QuantizedConv, channel int) int {
 	return channel / (d.OutChannels / d.Groups) * (d.InChannels / d.Groups)
@@ -56,15 +71,15 @@ func (p *plan) firstBlock(tile int) int {
 	return min(groupStart(p.QuantizedConv, tile*p.width)/op.Lanes, op.CeilDiv(p.InChannels, op.Lanes)-p.blocks)
 }
 
-func (p *plan) stepCount() int { return p.quads * p.Taps() * p.parts }
+func (p *plan) stepCount() int { return p.quads * p.Size[0] * p.rowSteps() * p.parts }
 
 func (p *plan) tileBytes() int { return (1 + p.stepCount()) * 4 * p.width }
 
 func (p *plan) stepPlaces() []uint32 {
 	places := make([]uint32, p.stepCount())
 	for i := range places {
-		quad, tap := i/p.parts/p.Taps(), i/p.parts%p.Taps()
-		pixel := tap/p.Size[1]*p.Dilation[0]*p.columns + tap%p.Size[1]*p.Dilation[1]
+		quad, row, column := i/p.parts/p.rowSteps()/p.Size[0], i/p.parts/p.rowSteps()%p.Size[0], i/p.parts%p.rowSteps()*p.quadTaps
+		pixel := row*p.Dilation[0]*p.columns + column*p.Dilation[1]
 		places[i] = uint32(quad/2*p.blockBytes() + pixel*op.Lanes + quad%2*4)
 	}
 	return places
@@ -74,7 +89,8 @@ func (p *plan) packing() *backend.Packing {
 	task := func(call *backend.Call, _, _, tile int) { p.pack(call.Args[0], call.Args[1], tile) }
 	packing := &backend.Packing{
 		Operand: op.QuantizedW, Bytes: p.tiles * p.tileBytes(),
-		Format: fmt.Sprintf("%v less %x, of %d inputs in %d groups, in tiles of %d and %d parts up to %d", p.W, p.WZeros, p.InChannels, p.Groups, p.width, p.parts, p.limit),
+		Format: fmt.Sprintf("%v less %x, of %d inputs in %d groups, in tiles of %d and %d parts up to %d, %d taps a quad",
+			p.W, p.WZeros, p.InChannels, p.Groups, p.width, p.parts, p.limit, p.quadTaps),
 		Run: func(s backend.Stream, packed, original backend.Ptr) error {
 			host.For(s, p.tiles, task, &backend.Call{Args: []backend.Ptr{packed, original}}, 0)
 			return nil
@@ -103,6 +119,9 @@ func (p *plan) pack(packed, original backend.Ptr, tile int) {
 			for tap := range taps {
 				w := load(p.W, original, from+tap*op.Lanes) - zero
 				sums[lane] += int32(w)
+				if column := tap % p.Size[1]; p.quadTaps > 1 {
+					to, inQuad = (tap/p.Size[1]*p.rowSteps()+column/p.quadTaps)*p.parts*p.width+lane, column%p.quadTaps
+				}
 				for range p.parts {
 					part := min(max(w, -p.limit), p.limit, math.MaxInt8)
 					weights[to][inQuad] = int8(part)

@@ -10,11 +10,15 @@ func multiplyAVX512x1(p product)
 
 func multiplyAVX2x1(p product)
 
+func multiplyNibblesx1(p product)
+
 func multiplyVNNIx2(p product)
 
 func multiplyAVX512x2(p product)
 
 func multiplyAVX2x2(p product)
+
+func multiplyNibblesx2(p product)
 
 func multiplyVNNIx3(p product)
 
@@ -35,3 +39,7 @@ func requantize4Residual(p requantizing)
 func requantize8(p requantizing)
 
 func requantize8Residual(p requantizing)
+
+func toNibbles(p recoding)
+
+func fromNibbles(p recoding)

@@ -230,6 +230,101 @@ step:
 	VZEROUPPER
 	RET
 
+// func multiplyNibblesx1(p product)
+// Requires: AVX, AVX2, CMOV
+TEXT ·multiplyNibblesx1(SB), NOSPLIT, $0-64
+	MOVQ p_sums+56(FP), AX
+
+group:
+	MOVQ    p_places+8(FP), CX
+	MOVLQZX (CX), DX
+	ADDQ    p_patch+0(FP), DX
+	MOVLQZX 4(CX), BX
+	ADDQ    p_patch+0(FP), BX
+	MOVLQZX 8(CX), SI
+	ADDQ    p_patch+0(FP), SI
+	MOVLQZX 12(CX), DI
+	ADDQ    p_patch+0(FP), DI
+	MOVLQZX 16(CX), R8
+	ADDQ    p_patch+0(FP), R8
+	MOVLQZX 20(CX), CX
+	ADDQ    p_patch+0(FP), CX
+	MOVQ    p_start+48(FP), R9
+	VMOVUPS (R9), Y8
+	VMOVUPS Y8, (AX)
+	VMOVUPS Y8, 32(AX)
+	VMOVUPS Y8, 64(AX)
+	VMOVUPS Y8, 96(AX)
+	VMOVUPS Y8, 128(AX)
+	VMOVUPS Y8, 160(AX)
+	MOVQ    p_weights+40(FP), R9
+	MOVQ    p_steps+24(FP), R10
+
+run:
+	LEAQ    284(R10), R12
+	CMPQ    R12, p_lastStep+32(FP)
+	CMOVQHI p_lastStep+32(FP), R12
+	VXORPS  X0, X0, X0
+	VXORPS  X1, X1, X1
+	VXORPS  X2, X2, X2
+	VXORPS  X3, X3, X3
+	VXORPS  X4, X4, X4
+	VXORPS  X5, X5, X5
+
+step:
+	MOVLQZX      (R10), R11
+	VMOVUPS      (R9), Y8
+	VPBROADCASTD (DX)(R11*1), Y6
+	VPMADDUBSW   Y8, Y6, Y7
+	VPADDW       Y7, Y0, Y0
+	VPBROADCASTD (BX)(R11*1), Y6
+	VPMADDUBSW   Y8, Y6, Y7
+	VPADDW       Y7, Y1, Y1
+	VPBROADCASTD (SI)(R11*1), Y6
+	VPMADDUBSW   Y8, Y6, Y7
+	VPADDW       Y7, Y2, Y2
+	VPBROADCASTD (DI)(R11*1), Y6
+	VPMADDUBSW   Y8, Y6, Y7
+	VPADDW       Y7, Y3, Y3
+	VPBROADCASTD (R8)(R11*1), Y6
+	VPMADDUBSW   Y8, Y6, Y7
+	VPADDW       Y7, Y4, Y4
+	VPBROADCASTD (CX)(R11*1), Y6
+	VPMADDUBSW   Y8, Y6, Y7
+	VPADDW       Y7, Y5, Y5
+	ADDQ         $0x20, R9
+	ADDQ         $0x04, R10
+	CMPQ         R10, R12
+	JLS          step
+	VPCMPEQW     Y6, Y6, Y6
+	VPSRLW       $0x0f, Y6, Y6
+	VPMADDWD     Y6, Y0, Y0
+	VPADDD       (AX), Y0, Y0
+	VMOVUPS      Y0, (AX)
+	VPMADDWD     Y6, Y1, Y1
+	VPADDD       32(AX), Y1, Y1
+	VMOVUPS      Y1, 32(AX)
+	VPMADDWD     Y6, Y2, Y2
+	VPADDD       64(AX), Y2, Y2
+	VMOVUPS      Y2, 64(AX)
+	VPMADDWD     Y6, Y3, Y3
+	VPADDD       96(AX), Y3, Y3
+	VMOVUPS      Y3, 96(AX)
+	VPMADDWD     Y6, Y4, Y4
+	VPADDD       128(AX), Y4, Y4
+	VMOVUPS      Y4, 128(AX)
+	VPMADDWD     Y6, Y5, Y5
+	VPADDD       160(AX), Y5, Y5
+	VMOVUPS      Y5, 160(AX)
+	CMPQ         R10, p_lastStep+32(FP)
+	JLS          run
+	ADDQ         $0x18, p_places+8(FP)
+	ADDQ         $0x000000c0, AX
+	DECQ         p_groups+16(FP)
+	JNZ          group
+	VZEROUPPER
+	RET
+
 // func multiplyVNNIx2(p product)
 // Requires: AVX, AVX512F, AVX512VNNI
 TEXT ·multiplyVNNIx2(SB), NOSPLIT, $0-64
@@ -544,6 +639,145 @@ step:
 	ADDQ         $0x18, AX
 	ADDQ         $0x000000c0, CX
 	DECQ         DX
+	JNZ          group
+	VZEROUPPER
+	RET
+
+// func multiplyNibblesx2(p product)
+// Requires: AVX, AVX2, CMOV
+TEXT ·multiplyNibblesx2(SB), NOSPLIT, $0-64
+	MOVQ p_sums+56(FP), AX
+
+group:
+	MOVQ    p_places+8(FP), CX
+	MOVLQZX (CX), DX
+	ADDQ    p_patch+0(FP), DX
+	MOVLQZX 4(CX), BX
+	ADDQ    p_patch+0(FP), BX
+	MOVLQZX 8(CX), SI
+	ADDQ    p_patch+0(FP), SI
+	MOVLQZX 12(CX), DI
+	ADDQ    p_patch+0(FP), DI
+	MOVLQZX 16(CX), R8
+	ADDQ    p_patch+0(FP), R8
+	MOVLQZX 20(CX), CX
+	ADDQ    p_patch+0(FP), CX
+	MOVQ    p_start+48(FP), R9
+	VMOVUPS (R9), Y14
+	VMOVUPS 32(R9), Y15
+	VMOVUPS Y14, (AX)
+	VMOVUPS Y15, 768(AX)
+	VMOVUPS Y14, 32(AX)
+	VMOVUPS Y15, 800(AX)
+	VMOVUPS Y14, 64(AX)
+	VMOVUPS Y15, 832(AX)
+	VMOVUPS Y14, 96(AX)
+	VMOVUPS Y15, 864(AX)
+	VMOVUPS Y14, 128(AX)
+	VMOVUPS Y15, 896(AX)
+	VMOVUPS Y14, 160(AX)
+	VMOVUPS Y15, 928(AX)
+	MOVQ    p_weights+40(FP), R9
+	MOVQ    p_steps+24(FP), R10
+
+run:
+	LEAQ    284(R10), R12
+	CMPQ    R12, p_lastStep+32(FP)
+	CMOVQHI p_lastStep+32(FP), R12
+	VXORPS  X0, X0, X0
+	VXORPS  X1, X1, X1
+	VXORPS  X2, X2, X2
+	VXORPS  X3, X3, X3
+	VXORPS  X4, X4, X4
+	VXORPS  X5, X5, X5
+	VXORPS  X6, X6, X6
+	VXORPS  X7, X7, X7
+	VXORPS  X8, X8, X8
+	VXORPS  X9, X9, X9
+	VXORPS  X10, X10, X10
+	VXORPS  X11, X11, X11
+
+step:
+	MOVLQZX      (R10), R11
+	VMOVUPS      (R9), Y14
+	VMOVUPS      32(R9), Y15
+	VPBROADCASTD (DX)(R11*1), Y12
+	VPMADDUBSW   Y14, Y12, Y13
+	VPADDW       Y13, Y0, Y0
+	VPMADDUBSW   Y15, Y12, Y13
+	VPADDW       Y13, Y1, Y1
+	VPBROADCASTD (BX)(R11*1), Y12
+	VPMADDUBSW   Y14, Y12, Y13
+	VPADDW       Y13, Y2, Y2
+	VPMADDUBSW   Y15, Y12, Y13
+	VPADDW       Y13, Y3, Y3
+	VPBROADCASTD (SI)(R11*1), Y12
+	VPMADDUBSW   Y14, Y12, Y13
+	VPADDW       Y13, Y4, Y4
+	VPMADDUBSW   Y15, Y12, Y13
+	VPADDW       Y13, Y5, Y5
+	VPBROADCASTD (DI)(R11*1), Y12
+	VPMADDUBSW   Y14, Y12, Y13
+	VPADDW       Y13, Y6, Y6
+	VPMADDUBSW   Y15, Y12, Y13
+	VPADDW       Y13, Y7, Y7
+	VPBROADCASTD (R8)(R11*1), Y12
+	VPMADDUBSW   Y14, Y12, Y13
+	VPADDW       Y13, Y8, Y8
+	VPMADDUBSW   Y15, Y12, Y13
+	VPADDW       Y13, Y9, Y9
+	VPBROADCASTD (CX)(R11*1), Y12
+	VPMADDUBSW   Y14, Y12, Y13
+	VPADDW       Y13, Y10, Y10
+	VPMADDUBSW   Y15, Y12, Y13
+	VPADDW       Y13, Y11, Y11
+	ADDQ         $0x40, R9
+	ADDQ         $0x04, R10
+	CMPQ         R10, R12
+	JLS          step
+	VPCMPEQW     Y12, Y12, Y12
+	VPSRLW       $0x0f, Y12, Y12
+	VPMADDWD     Y12, Y0, Y0
+	VPADDD       (AX), Y0, Y0
+	VMOVUPS      Y0, (AX)
+	VPMADDWD     Y12, Y1, Y1
+	VPADDD       768(AX), Y1, Y1
+	VMOVUPS      Y1, 768(AX)
+	VPMADDWD     Y12, Y2, Y2
+	VPADDD       32(AX), Y2, Y2
+	VMOVUPS      Y2, 32(AX)
+	VPMADDWD     Y12, Y3, Y3
+	VPADDD       800(AX), Y3, Y3
+	VMOVUPS      Y3, 800(AX)
+	VPMADDWD     Y12, Y4, Y4
+	VPADDD       64(AX), Y4, Y4
+	VMOVUPS      Y4, 64(AX)
+	VPMADDWD     Y12, Y5, Y5
+	VPADDD       832(AX), Y5, Y5
+	VMOVUPS      Y5, 832(AX)
+	VPMADDWD     Y12, Y6, Y6
+	VPADDD       96(AX), Y6, Y6
+	VMOVUPS      Y6, 96(AX)
+	VPMADDWD     Y12, Y7, Y7
+	VPADDD       864(AX), Y7, Y7
+	VMOVUPS      Y7, 864(AX)
+	VPMADDWD     Y12, Y8, Y8
+	VPADDD       128(AX), Y8, Y8
+	VMOVUPS      Y8, 128(AX)
+	VPMADDWD     Y12, Y9, Y9
+	VPADDD       896(AX), Y9, Y9
+	VMOVUPS      Y9, 896(AX)
+	VPMADDWD     Y12, Y10, Y10
+	VPADDD       160(AX), Y10, Y10
+	VMOVUPS      Y10, 160(AX)
+	VPMADDWD     Y12, Y11, Y11
+	VPADDD       928(AX), Y11, Y11
+	VMOVUPS      Y11, 928(AX)
+	CMPQ         R10, p_lastStep+32(FP)
+	JLS          run
+	ADDQ         $0x18, p_places+8(FP)
+	ADDQ         $0x000000c0, AX
+	DECQ         p_groups+16(FP)
 	JNZ          group
 	VZEROUPPER
 	RET
@@ -1593,5 +1827,98 @@ four:
 	ADDQ      p_yBlock+32(FP), DX
 	DECQ      SI
 	JNZ       block
+	VZEROUPPER
+	RET
+
+// func toNibbles(p recoding)
+// Requires: AVX, AVX2
+TEXT ·toNibbles(SB), NOSPLIT, $0-56
+	VBROADCASTSS p_scale+48(FP), Y8
+	VBROADCASTSS p_zero+52(FP), Y9
+	MOVQ         $0x1c1814100c080400, AX
+	VMOVQ        AX, X10
+	VPMOVZXBD    X10, Y10
+	VXORPS       X2, X2, X2
+	MOVL         $0x41700000, AX
+	VMOVD        AX, X3
+	VPBROADCASTD X3, Y3
+	VSUBPS       Y9, Y2, Y2
+	VSUBPS       Y9, Y3, Y3
+	VCVTPS2DQ    Y9, Y4
+	MOVQ         p_floats+0(FP), AX
+	MOVQ         p_codes+8(FP), CX
+	MOVQ         p_blockBytes+40(FP), DX
+	MOVQ         p_pixels+16(FP), BX
+
+pixel:
+	MOVQ AX, SI
+	MOVQ CX, DI
+	MOVQ p_blocks+24(FP), R8
+
+block:
+	VMOVUPS      (SI), Y0
+	VCMPPS       $0x07, Y0, Y0, Y1
+	VANDPS       Y1, Y0, Y0
+	VDIVPS       Y8, Y0, Y0
+	VMAXPS       Y2, Y0, Y0
+	VMINPS       Y3, Y0, Y0
+	VCVTPS2DQ    Y0, Y0
+	VPADDD       Y4, Y0, Y0
+	VPSLLVD      Y10, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPOR         X1, X0, X0
+	VPSHUFD      $0x4e, X0, X1
+	VPOR         X1, X0, X0
+	VPSHUFD      $0xb1, X0, X1
+	VPOR         X1, X0, X0
+	VMOVD        X0, (DI)
+	ADDQ         $0x20, SI
+	ADDQ         DX, DI
+	DECQ         R8
+	JNZ          block
+	ADDQ         p_pixelBytes+32(FP), AX
+	ADDQ         $0x04, CX
+	DECQ         BX
+	JNZ          pixel
+	VZEROUPPER
+	RET
+
+// func fromNibbles(p recoding)
+// Requires: AVX, AVX2
+TEXT ·fromNibbles(SB), NOSPLIT, $0-56
+	VBROADCASTSS p_scale+48(FP), Y8
+	VBROADCASTSS p_zero+52(FP), Y9
+	MOVQ         $0x1c1814100c080400, AX
+	VMOVQ        AX, X10
+	VPMOVZXBD    X10, Y10
+	MOVL         $0x0000000f, AX
+	VMOVD        AX, X2
+	VPBROADCASTD X2, Y2
+	MOVQ         p_floats+0(FP), AX
+	MOVQ         p_codes+8(FP), CX
+	MOVQ         p_blockBytes+40(FP), DX
+	MOVQ         p_pixels+16(FP), BX
+
+pixel:
+	MOVQ AX, SI
+	MOVQ CX, DI
+	MOVQ p_blocks+24(FP), R8
+
+block:
+	VPBROADCASTD (DI), Y0
+	VPSRLVD      Y10, Y0, Y0
+	VPAND        Y2, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VSUBPS       Y9, Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VMOVUPS      Y0, (SI)
+	ADDQ         $0x20, SI
+	ADDQ         DX, DI
+	DECQ         R8
+	JNZ          block
+	ADDQ         p_pixelBytes+32(FP), AX
+	ADDQ         $0x04, CX
+	DECQ         BX
+	JNZ          pixel
 	VZEROUPPER
 	RET

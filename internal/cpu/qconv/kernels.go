@@ -10,12 +10,14 @@ import (
 type kernelSet struct {
 	lanes     int             // channels in a vector
 	products  []func(product) // for one vector of channels, two, and so on
+	ofNibbles []func(product) // faster ones for a uint4 input and filter, or nil
 	saturates bool            // a pair of products must fit an int16
 	signed    bool            // products read the patch as int8
 
 	widenNibbles, widenBytes func(widening)
 	// requantize is for 4 and 8 bits, without and with a residual. It may be empty.
-	requantize [2][2]func(requantizing)
+	requantize             [2][2]func(requantizing)
+	toNibbles, fromNibbles func(recoding) // may be nil
 }
 
 var portableKernels = kernelSet{lanes: op.Lanes, products: []func(product){multiplyPortably}, widenNibbles: spreadNibbles, widenBytes: flipBytes}

@@ -6,7 +6,7 @@ import "github.com/tenon/tenon/internal/cpu/host"
 
 func chooseKernels(isa host.ISA) kernelSet {
 	k := kernelSet{
-		lanes: 16, saturates: isa < host.AVX512VNNI, widenNibbles: widenNibbles, widenBytes: widenBytes,
+		lanes: 16, saturates: isa < host.AVX512VNNI, widenNibbles: widenNibbles, widenBytes: widenBytes, toNibbles: toNibbles, fromNibbles: fromNibbles,
 		requantize: [2][2]func(requantizing){{requantize4, requantize4Residual}, {requantize8, requantize8Residual}},
 	}
 	switch isa {
@@ -14,6 +14,7 @@ func chooseKernels(isa host.ISA) kernelSet {
 		return portableKernels
 	case host.AVX2:
 		k.lanes, k.products = 8, []func(product){multiplyAVX2x1, multiplyAVX2x2}
+		k.ofNibbles = []func(product){multiplyNibblesx1, multiplyNibblesx2}
 	case host.AVX512:
 		k.products = []func(product){multiplyAVX512x1, multiplyAVX512x2, multiplyAVX512x3, multiplyAVX512x4}
 	default:

@@ -69,7 +69,10 @@ func (p *plan) startTile(call *backend.Call, own *scratch, tile int, weightSums 
 }
 
 // A chunk is some adjacent pixels of the result, from a block of channels to the end of its tile.
-type chunk struct{ image, block, pixel, pixels int }
+type chunk struct {
+	image, block, pixel, pixels int
+	first                       int // where they start among the sums
+}
 
 func (p *plan) finishChunk(call *backend.Call, own *scratch, c chunk, addsBias bool) {
 	all, area := op.CeilDiv(p.OutChannels, op.Lanes), p.Out[0]*p.Out[1]
@@ -79,7 +82,7 @@ func (p *plan) finishChunk(call *backend.Call, own *scratch, c chunk, addsBias b
 	}
 	if p.Y == op.CodeInt32 {
 		for block := range blocks {
-			p.storeSums(call, own.sums[block][:c.pixels], at+block*area, p.OutChannels-(c.block+block)*op.Lanes)
+			p.storeSums(call, own.sums[block][c.first:][:c.pixels], at+block*area, p.OutChannels-(c.block+block)*op.Lanes)
 		}
 		return
 	}
@@ -92,7 +95,7 @@ func (p *plan) finishChunk(call *backend.Call, own *scratch, c chunk, addsBias b
 			})
 		}
 		args := p.constants
-		args.sums, args.residual, args.factors = &own.sums[0][0][0], &own.residual[0][0][0], &own.factors[0]
+		args.sums, args.residual, args.factors = &own.sums[0][c.first][0], &own.residual[0][0][0], &own.factors[0]
 		args.y, args.blocks, args.fours = call.Args[op.QuantizedY].Add(at*p.y.pixelBytes).Host(), blocks, c.pixels/4
 		p.requantize(args)
 		done = 4 * args.fours
@@ -100,7 +103,7 @@ func (p *plan) finishChunk(call *backend.Call, own *scratch, c chunk, addsBias b
 	for pixel := done; pixel < c.pixels; pixel++ {
 		for lane := range blocks * op.Lanes {
 			block := lane / op.Lanes
-			finish(p.QuantizedConv, call, int(own.sums[block][pixel][lane%op.Lanes]), c.block*op.Lanes+lane, (at+block*area+pixel)*op.Lanes+lane%op.Lanes)
+			finish(p.QuantizedConv, call, int(own.sums[block][c.first+pixel][lane%op.Lanes]), c.block*op.Lanes+lane, (at+block*area+pixel)*op.Lanes+lane%op.Lanes)
 		}
 	}
 }
@@ -110,7 +113,7 @@ func (p *plan) addBias(call *backend.Call, own *scratch, c chunk) {
 	for i := range c.pixels {
 		at := c.image*s[0] + (c.pixel+i)/p.Out[1]*s[2] + (c.pixel+i)%p.Out[1]*s[3]
 		for lane := range min(p.width, p.OutChannels-first) {
-			sum := &own.sums[lane/op.Lanes][i][lane%op.Lanes]
+			sum := &own.sums[lane/op.Lanes][c.first+i][lane%op.Lanes]
 			*sum = p.overflow.add(call, *sum, int32(load(op.CodeInt32, call.Args[op.QuantizedBias], at+(first+lane)*s[1])))
 		}
 	}

@@ -1,6 +1,8 @@
 package qconv
 
 import (
+	"encoding/binary"
+
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/op"
 )
@@ -21,8 +23,8 @@ func (p *patch) blockBytes() int {
 
 func (p *patch) patchBytes() int { return p.inputBlocks * p.blockBytes() }
 
-// placePixels finds the windows of count pixels. Further places repeat the first.
-func (p *plan) placePixels(places []uint32, first, count int) {
+// placePixels finds the windows of count pixels in each of some images. Further places repeat the first.
+func (p *plan) placePixels(places []uint32, first, count, images int) {
 	row, column := 0, first%p.Out[1]
 	for i := range count {
 		places[i] = uint32((row*p.Stride[0]*p.columns + column*p.Stride[1]) * op.Lanes)
@@ -30,7 +32,10 @@ func (p *plan) placePixels(places []uint32, first, count int) {
 			row, column = row+1, 0
 		}
 	}
-	for i := count; i < len(places); i++ {
+	for i := count; i < count*images; i++ {
+		places[i] = places[i-count] + uint32(p.patchBytes())
+	}
+	for i := count * images; i < len(places); i++ {
 		places[i] = places[0]
 	}
 }
@@ -54,5 +59,12 @@ func (p *plan) fillPatch(call *backend.Call, patch backend.Ptr, image, firstRow,
 		w.src = call.Args[op.QuantizedX].Add((((image*p.inputBlocks+block)*p.In[0]+row)*p.In[1] + column) * x.pixelBytes).Host()
 		w.dst = patch.Add(block*p.blockBytes() + ((row-top)*p.columns+column-left)*op.Lanes).Host()
 		x.widen(w)
+	}
+	if p.quadTaps > 1 { // Each pixel takes in the one channel of the next three.
+		pixels, quad := backend.Slice[[op.Lanes]byte](patch, (bottom-top)*p.columns), uint32(0)
+		for i := len(pixels) - 1; i >= 0; i-- {
+			quad = quad<<8 | uint32(pixels[i][0])
+			binary.LittleEndian.PutUint32(pixels[i][:], quad)
+		}
 	}
 }

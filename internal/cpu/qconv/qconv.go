@@ -13,7 +13,10 @@ import (
 )
 
 // Register adds the algorithms to a machine.
-func Register(m *host.Machine) { m.Register(op.FamilyQuantizedConv, algorithms(m)...) }
+func Register(m *host.Machine) {
+	m.Register(op.FamilyQuantizedConv, algorithms(m)...)
+	m.Register(op.FamilyNibbles, backend.For("blocks", func(d op.Nibbles) (*backend.Plan, error) { return planNibbles(chooseKernels(m.ISA), d), nil }))
+}
 
 func algorithms(m *host.Machine) []backend.Algorithm {
 	return []backend.Algorithm{
@@ -22,7 +25,7 @@ func algorithms(m *host.Machine) []backend.Algorithm {
 	}
 }
 
-// A plan cuts the result into tasks: a band of one image's pixels, for a share of the tiles.
+// A plan cuts the result into tasks: a band of one image's pixels or several small images, for a share of the tiles.
 type plan struct {
 	*op.QuantizedConv
 	kernels kernelSet
@@ -30,6 +33,7 @@ type plan struct {
 	patch
 	output
 	bandPixels, bands, shareTiles, shares int
+	images                                int      // in a task
 	steps                                 []uint32 // for each step of a tile, its place in a window
 
 	// The workspace holds the packed filter, unless that is constant, and then each worker's scratch memory.
@@ -67,7 +71,7 @@ func planPatches(m *host.Machine, d *op.QuantizedConv) (*backend.Plan, error) {
 	} else {
 		p.scratchStart = p.tiles * p.tileBytes()
 	}
-	p.scratchBytes = op.RoundUp(scratchBytes+p.patchBytes()+4*p.bandPixels, cacheLine)
+	p.scratchBytes = op.RoundUp(scratchBytes+p.images*(p.patchBytes()+4*p.bandPixels)+4*groupPixels, cacheLine)
 	p.overflow = overflowFlag(op.RoundUp(p.scratchStart+m.Threads*p.scratchBytes, cacheLine))
 	built.Workspace = int(p.overflow) + cacheLine
 	built.Run = func(s backend.Stream, call *backend.Call) error {
@@ -75,7 +79,7 @@ func planPatches(m *host.Machine, d *op.QuantizedConv) (*backend.Plan, error) {
 			host.For(s, p.tiles, pack, call, 0)
 		}
 		p.overflow.in(call).Store(false)
-		host.For(s, d.N*p.bands*p.shares, compute, call, 0)
+		host.For(s, op.CeilDiv(d.N, p.images)*p.bands*p.shares, compute, call, 0)
 		return p.overflow.err(call)
 	}
 	return built, nil
@@ -99,11 +103,15 @@ func (p *plan) cut(threads int) {
 	}
 	p.bands = op.CeilDiv(pixels, p.bandPixels)
 	p.shareTiles = op.CeilDiv(p.tiles, op.CeilDiv(wanted, p.N*p.bands))
-	p.shares = op.CeilDiv(p.tiles, p.shareTiles)
+	p.shares, p.images = op.CeilDiv(p.tiles, p.shareTiles), 1
+	if p.bands == 1 { // Small images share the work of starting a tile, and fill each other's groups.
+		const mostPixels, firstCacheBytes = 16 * chunkPixels, 16 << 10
+		p.images = max(min(p.N/wanted, mostPixels/pixels, firstCacheBytes/p.patchBytes()), 1)
+	}
 }
 
 func (p *plan) compute(call *backend.Call, _, worker, task int) {
-	firstTile, image := task%p.shares*p.shareTiles, task/p.shares/p.bands
+	firstTile, image := task%p.shares*p.shareTiles, task/p.shares/p.bands*p.images
 	firstPixel := task / p.shares % p.bands * p.bandPixels
 	endTile, pixels := min(firstTile+p.shareTiles, p.tiles), min(p.bandPixels, p.Out[0]*p.Out[1]-firstPixel)
 
@@ -112,9 +120,13 @@ func (p *plan) compute(call *backend.Call, _, worker, task int) {
 		packed = call.Args[op.QuantizedW]
 	}
 	own, bytes := (*scratch)(memory.Host()), memory.Add(scratchBytes)
-	places := backend.Slice[uint32](bytes.Add(p.patchBytes()), op.RoundUp(pixels, groupPixels))
-	p.placePixels(places, firstPixel, pixels)
-	p.fillPatch(call, bytes, image, firstPixel/p.Out[1], (firstPixel+pixels-1)/p.Out[1], p.firstBlock(firstTile), p.firstBlock(endTile-1)+p.blocks)
+	images := min(p.images, p.N-image)
+	places := backend.Slice[uint32](bytes.Add(p.images*p.patchBytes()), images*pixels+groupPixels-1)
+	p.placePixels(places, firstPixel, pixels, images)
+	firstRow, lastRow, firstBlock, endBlock := firstPixel/p.Out[1], (firstPixel+pixels-1)/p.Out[1], p.firstBlock(firstTile), p.firstBlock(endTile-1)+p.blocks
+	for i := range images {
+		p.fillPatch(call, bytes.Add(i*p.patchBytes()), image+i, firstRow, lastRow, firstBlock, endBlock)
+	}
 
 	for tile := firstTile; tile < endTile; tile++ {
 		weights := packed.Add(tile * p.tileBytes())
@@ -123,11 +135,20 @@ func (p *plan) compute(call *backend.Call, _, worker, task int) {
 			patch: bytes.Add(p.firstBlock(tile) * p.blockBytes()).Host(), weights: weights.Add(4 * p.width).Host(),
 			steps: &p.steps[0], lastStep: &p.steps[len(p.steps)-1], start: &own.start[0], sums: &own.sums[0][0][0],
 		}
-		for at := 0; at < pixels; at += chunkPixels {
-			count := min(chunkPixels, pixels-at)
+		c := chunk{image: image, block: tile * p.width / op.Lanes, pixel: firstPixel}
+		for at, count := 0, 0; at < images*pixels; at += count {
+			if count = min(chunkPixels, images*pixels-at); pixels%4 != 0 { // Requantising is fast only for whole fours.
+				count = min(count, firstPixel+pixels-c.pixel)
+			}
 			args.places, args.groups = &places[at], op.CeilDiv(count, groupPixels)
 			p.multiply(args)
-			p.finishChunk(call, own, chunk{image, tile * p.width / op.Lanes, firstPixel + at, count}, biasLater)
+			for c.first = 0; c.first < count; c.first += c.pixels {
+				c.pixels = min(count-c.first, firstPixel+pixels-c.pixel)
+				p.finishChunk(call, own, c, biasLater)
+				if c.pixel += c.pixels; c.pixel == firstPixel+pixels {
+					c.image, c.pixel = c.image+1, firstPixel
+				}
+			}
 		}
 	}
 }

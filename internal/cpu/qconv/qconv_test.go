@@ -17,6 +17,7 @@ func TestSharedCases(t *testing.T) {
 			cputest.Run(t, cputest.Machine(t, isa, 1+slices.Index(host.Supported(), isa), func(m *host.Machine) {
 				m.Register(op.FamilyQuantizedConv, algorithms(m)[:2-min(isa, 1)]...)
 			}), op.FamilyQuantizedConv)
+			cputest.Run(t, cputest.Machine(t, isa, 2, Register), op.FamilyNibbles)
 		})
 	}
 }
@@ -25,9 +26,11 @@ func TestBandsSharesAndPatchesAtTheirLimits(t *testing.T) {
 	cputest.SkipIfShort(t)
 	m := cputest.Machine(t, host.Supported()[len(host.Supported())-1], 5, Register)
 	for _, d := range []op.QuantizedConv{
-		optest.Quantized(op.CodeUint4, 1, 24, 40, optest.Square(61, 3, 2, 1)), // bands that start inside a row
-		optest.Quantized(op.CodeInt8, 1, 72, 200, optest.Square(7, 3, 1, 1)),  // shares of the tiles
-		optest.Quantized(op.CodeUint8, 1, 600, 3, optest.Square(35, 1, 1, 0)), // an image larger than a patch
+		optest.Quantized(op.CodeUint4, 1, 24, 40, optest.Square(61, 3, 2, 1)),  // bands that start inside a row
+		optest.Quantized(op.CodeInt8, 1, 72, 200, optest.Square(7, 3, 1, 1)),   // shares of the tiles
+		optest.Quantized(op.CodeUint8, 1, 600, 3, optest.Square(35, 1, 1, 0)),  // an image larger than a patch
+		optest.Quantized(op.CodeUint4, 131, 16, 24, optest.Square(4, 3, 1, 1)), // chunks that span images
+		optest.Quantized(op.CodeInt32, 131, 1, 24, optest.Square(3, 5, 1, 2)),  // images that are no whole fours, of one channel
 	} {
 		optest.Check(t, m, optest.QuantizedCase(d))
 	}

@@ -23,6 +23,7 @@ func main() {
 		product{vec.Float32AVX512, vectors, false}.write("AVX512")
 		if vectors <= 2 {
 			product{vec.Float32AVX2, vectors, false}.write("AVX2")
+			product{vec.Float32AVX2, vectors, false}.writeRuns()
 		}
 	}
 	widen("widenNibbles", 4)
@@ -31,6 +32,8 @@ func main() {
 		requantize(fmt.Sprint("requantize", bits), bits, false)
 		requantize(fmt.Sprint("requantize", bits, "Residual"), bits, true)
 	}
+	toNibbles()
+	fromNibbles()
 	Generate()
 	writeNEON("../../qconv")
 }
@@ -125,4 +128,66 @@ func splatConstant(u *vec.Unit, bits uint32, to Register) {
 	r := GP64()
 	MOVL(U32(bits), r.As32())
 	u.Splat(r, to)
+}
+
+// writeRuns writes a kernel for nibbles by nibbles. Their products are so small that a long run of steps adds up in int16.
+func (k product) writeRuns() {
+	const runSteps = 72 // Each adds up to 2·15·15.
+	TEXT(fmt.Sprint("multiplyNibblesx", k.vectors), NOSPLIT, "func(p product)")
+	x, pairs, sums := k.spare(0), k.spare(1), vec.LoadArg("sums")
+	each := func(visit func(sum Register, stored Mem, vector int)) {
+		for i := range groupPixels * k.vectors {
+			pixel, v := i/k.vectors, i%k.vectors
+			visit(k.sum(pixel, v), Mem{Base: sums, Disp: (v*chunkPixels + pixel) * blockBytes}, v)
+		}
+	}
+	Label("group")
+	var pixels [groupPixels]Register
+	places := vec.LoadArg("places")
+	for i := range pixels {
+		pixels[i] = GP64()
+		MOVLQZX(Mem{Base: places, Disp: 4 * i}, pixels[i])
+		ADDQ(vec.Arg("patch"), pixels[i])
+	}
+	start := vec.LoadArg("start")
+	for v := range k.vectors {
+		k.Move(Mem{Base: start, Disp: v * k.Bytes}, k.spare(2+v))
+	}
+	each(func(_ Register, stored Mem, v int) { k.Move(k.spare(2+v), stored) })
+	weights, steps, step, runEnd := vec.LoadArg("weights"), vec.LoadArg("steps"), GP64(), GP64()
+	Label("run")
+	LEAQ(Mem{Base: steps, Disp: 4 * (runSteps - 1)}, runEnd)
+	CMPQ(runEnd, vec.Arg("lastStep"))
+	CMOVQHI(vec.Arg("lastStep"), runEnd)
+	each(func(sum Register, _ Mem, _ int) { k.Zero(sum) })
+	Label("step")
+	MOVLQZX(Mem{Base: steps}, step)
+	for v := range k.vectors {
+		k.Move(Mem{Base: weights, Disp: v * k.Bytes}, k.spare(2+v))
+	}
+	for i, pixel := range pixels {
+		VPBROADCASTD(Mem{Base: pixel, Index: step, Scale: 1}, x)
+		for v := range k.vectors {
+			VPMADDUBSW(k.spare(2+v), x, pairs)
+			VPADDW(pairs, k.sum(i, v), k.sum(i, v))
+		}
+	}
+	ADDQ(U8(k.vectors*k.Bytes), weights)
+	ADDQ(U8(4), steps)
+	CMPQ(steps, runEnd)
+	JLS(LabelRef("step"))
+	VPCMPEQW(x, x, x)
+	VPSRLW(U8(15), x, x)
+	each(func(sum Register, stored Mem, _ int) {
+		VPMADDWD(x, sum, sum)
+		VPADDD(stored, sum, sum)
+		k.Move(sum, stored)
+	})
+	CMPQ(steps, vec.Arg("lastStep"))
+	JLS(LabelRef("run"))
+	ADDQ(U8(4*groupPixels), vec.Arg("places"))
+	ADDQ(U32(groupPixels*blockBytes), sums)
+	DECQ(vec.Arg("groups"))
+	JNZ(LabelRef("group"))
+	vec.End()
 }

@@ -1,0 +1,103 @@
+package tenon_test
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/fuse"
+	dt "github.com/tenon/tenon/internal/devicetest"
+)
+
+func randomCodes(s *tenon.Scope, t tenon.DType, shape ...int) *tenon.Tensor {
+	count := 1
+	for _, size := range shape {
+		count *= size
+	}
+	random, codes := rand.New(rand.NewPCG(uint64(count), 1)), make([]int, count)
+	for i := range codes {
+		codes[i] = random.IntN(256)
+	}
+	return s.Cast(tenon.FromSlice(s, codes, shape...), t)
+}
+
+// Weights that are kept run in one pass on the CPU, and the others in steps. The sums are small enough for floats to be exact too.
+func TestIntegerLayersMatchFloats(t *testing.T) {
+	requantize := fuse.MustParse("uint8(clamp(round(y + r), 0, 255))", "y", "r")
+	dt.EachScope(t, func(t *testing.T, s *tenon.Scope) {
+		floats := func(x *tenon.Tensor, zero float64) *tenon.Tensor { return s.AddScalar(s.Cast(x, tenon.Float64), -zero) }
+		same := func(name string, got, want *tenon.Tensor) {
+			if !slices.Equal(got.Shape(), want.Shape()) || !slices.Equal(tenon.ToSlice[float64](s, got), tenon.ToSlice[float64](s, want)) {
+				t.Errorf("%s: got %v, want %v", name, got, want)
+			}
+		}
+		for _, kept := range []bool{false, true} {
+			weights := func(t tenon.DType, shape ...int) *tenon.Tensor {
+				w := randomCodes(s, t, shape...)
+				if kept {
+					s.Keep(w)
+				}
+				return w
+			}
+			x, w, r := randomCodes(s, tenon.Uint8, 2, 6, 7, 5), weights(tenon.Int8, 10, 3, 3, 3), randomCodes(s, tenon.Int8, 2, 10, 4, 3)
+			defer w.Free()
+			scale, bias := s.Full(tenon.Float32, 1./512), s.Cast(randomCodes(s, tenon.Int8, 10), tenon.Int32)
+			window := []tenon.Option{tenon.Stride(2), tenon.Padding(1), tenon.Groups(2)}
+			want := s.Scale(s.Conv2D(floats(x, 99), floats(w, 0), floats(bias, 0), window...), 1./512)
+			for _, in := range []tenon.Integers{{Data: x, Zeros: []int{99}}, {Data: x, Zero: s.Full(tenon.Uint8, 99)}} {
+				same("convolution", s.IntegerConv2D(in, tenon.Integers{Data: w}, scale, bias, window...), want)
+				same("requantised", s.IntegerConv2D(in, tenon.Integers{Data: w}, scale, bias, append(window, requantize.Epilogue(r))...), requantize.Apply(s, want, r))
+			}
+
+			a, b := randomCodes(s, tenon.Int8, 2, 3, 21), weights(tenon.Uint8, 21, 10)
+			defer b.Free()
+			scales := s.Full(tenon.Float32, 0.25, 10)
+			same("product", s.IntegerMatMul(tenon.Integers{Data: a, Zeros: []int{-5}}, tenon.Integers{Data: b, Zeros: []int{120}}, scales, s.Cast(bias, tenon.Float32), tenon.ReLU),
+				s.ReLU(s.Add(s.Scale(s.MatMul(floats(a, -5), floats(b, 120)), 0.25), floats(bias, 0))))
+			same("no terms", s.IntegerMatMul(tenon.Integers{Data: s.Slice(a, 2, 0, 0)}, tenon.Integers{Data: s.Slice(b, 0, 0, 0)}, scales, bias),
+				s.Broadcast(s.Scale(floats(bias, 0), 0.25), 2, 3, 10))
+		}
+	})
+}
+
+func TestIntegerLayersTrainTheirBias(t *testing.T) {
+	dt.EachScope(t, func(t *testing.T, s *tenon.Scope) {
+		w, bias := s.Keep(randomCodes(s, tenon.Int8, 4, 2)), s.Parameter(s.Zeros(tenon.Float32, 2))
+		defer w.Free()
+		defer bias.Free()
+		s.Backward(s.Sum(s.IntegerMatMul(tenon.Integers{Data: randomCodes(s, tenon.Uint8, 3, 4)}, tenon.Integers{Data: w}, s.Full(tenon.Float32, 2), bias)))
+		if got := tenon.ToSlice[float32](s, s.Grad(bias)); !slices.Equal(got, []float32{3, 3}) {
+			t.Errorf("the bias's gradient is %v", got)
+		}
+	})
+}
+
+func TestIntegerLayersRefuseBadOperands(t *testing.T) {
+	type call struct {
+		x, w        tenon.Integers
+		scale, bias *tenon.Tensor
+	}
+	for name, c := range map[string]struct {
+		want error
+		edit func(*tenon.Scope, *call)
+	}{
+		"floats":     {tenon.ErrType, func(s *tenon.Scope, c *call) { c.x.Data = s.Zeros(tenon.Float32, 3, 4) }},
+		"depth":      {tenon.ErrShape, func(s *tenon.Scope, c *call) { c.x.Data = s.Zeros(tenon.Uint8, 3, 5) }},
+		"zero point": {tenon.ErrArgument, func(_ *tenon.Scope, c *call) { c.w.Zeros = []int{128} }},
+		"two zeros":  {tenon.ErrArgument, func(s *tenon.Scope, c *call) { c.x.Zeros, c.x.Zero = []int{1}, s.Zeros(tenon.Uint8) }},
+		"scales":     {tenon.ErrShape, func(s *tenon.Scope, c *call) { c.scale = s.Zeros(tenon.Float32, 3) }},
+		"bias":       {tenon.ErrType, func(s *tenon.Scope, c *call) { c.bias = s.Zeros(tenon.Int64, 2) }},
+		"very long sum": {tenon.ErrArgument, func(s *tenon.Scope, c *call) {
+			c.x.Data, c.w.Data = s.Zeros(tenon.Uint8, 33026), s.Zeros(tenon.Int8, 33026, 2)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dt.Fails(t, dt.Open(t, "cpu"), c.want, func(s *tenon.Scope) {
+				args := call{x: tenon.Integers{Data: s.Zeros(tenon.Uint8, 3, 4)}, w: tenon.Integers{Data: s.Zeros(tenon.Int8, 4, 2)}, scale: s.Full(tenon.Float32, 1)}
+				c.edit(s, &args)
+				s.IntegerMatMul(args.x, args.w, args.scale, args.bias)
+			})
+		})
+	}
+}
