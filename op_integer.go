@@ -29,9 +29,9 @@ const integerOptions = optActivation | optExpression | optAlgorithm
 // It takes [Stride], [Padding], [Dilation], [Groups], and an [Activation] or an expression of package fuse. The result has
 // the type that the expression ends in, or else is float32. So an expression can round to bytes for the next layer.
 //
-// On the CPU all this is one pass, for which [Algorithm] counts, if w's Data is kept, no gradient is wanted, and the expression
-// has at most one other tensor, of the result's shape. That tensor and the result may each be float32, uint8 or int8.
-// Otherwise, and on a GPU, it is composed of [Scope.QuantizedConv2D] and elementwise passes. x and w get no gradient.
+// On the CPU it is one pass if w's Data is kept and no gradient is wanted; only that pass takes [Algorithm]. It includes an expression
+// that has at most one other tensor, of the result's shape, if that and the result are float32, uint8 or int8. Otherwise, and
+// on a GPU, it is composed of [Scope.QuantizedConv2D] and elementwise passes, which is slower. x and w get no gradient.
 func (s *Scope) IntegerConv2D(x, w Integers, scale, bias *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("IntegerConv2D", x.Data, w.Data, scale)
@@ -68,7 +68,6 @@ type integerLayer struct {
 	conv        op.Conv
 	isProduct   bool
 	shape       []int // of the result
-	finish      epilogue
 }
 
 // layout returns a layout of the given shape with the channels last in memory.
@@ -85,35 +84,64 @@ func (s *Scope) runIntegerLayer(l *integerLayer, o *settings) *Tensor {
 	if o.activation != op.Identity {
 		e = &hook.Expression{Program: o.activation.Program(), Inputs: []any{nil}, Scalars: []float64{1}, Types: []op.DType{op.Float32}}
 	}
-	var scalars []float64
+	finish := epilogue{result: op.Float32}
 	if e != nil {
 		if e.Err != nil {
 			s.fail(ErrArgument, "%w", e.Err)
 		}
-		l.finish = epilogue{e, tensorsOf(e.Inputs[1:]), cmp.Or(e.Types[0], op.Float32)}
-		for _, x := range l.finish.operands {
+		finish = epilogue{e, tensorsOf(e.Inputs[1:]), cmp.Or(e.Types[0], op.Float32)}
+		for _, x := range finish.operands {
 			s.admit(x)
 			s.broadcastTo(x, l.shape)
-			d.Other = x.layout.Type
 		}
-		d.Finish, d.Y, scalars = e.Program, l.finish.result, e.Scalars
 	}
-	if op.Product(l.shape) == 0 {
-		return s.empty(l.layout(d.Y, l.shape))
-	} else if !s.fusesIntegerLayer(l, &d) {
-		return s.integerLayerInSteps(l)
+	var y *Tensor
+	switch whole, fuses := s.withIntegerFinish(d, l, finish); {
+	case op.Product(l.shape) == 0:
+		return s.empty(l.layout(finish.result, l.shape))
+	case !s.run.device.info.Host || l.x.Data.Len() == 0 || !s.isConstant(l.w.Data, false) || s.tracks(l.scale, l.bias) || d.Validate() != nil:
+		y = s.integerLayerInSteps(l)
+	case fuses:
+		return s.launchIntegerLayer(l, &whole, finish, o.algorithm)
+	default:
+		y = s.launchIntegerLayer(l, &d, epilogue{}, o.algorithm)
 	}
-	y, a := s.empty(l.layout(d.Y, l.shape)), arguments{algorithm: o.algorithm}
+	if e == nil {
+		return y
+	}
+	apart := *e
+	apart.Inputs, apart.Types = append([]any{y}, e.Inputs[1:]...), []op.DType{finish.result}
+	return hook.Express(s, &apart).([]*Tensor)[0]
+}
+
+// withIntegerFinish returns a descriptor with an expression. It reports false if there is none, or if it needs a pass of its own.
+func (s *Scope) withIntegerFinish(d op.IntegerConv, l *integerLayer, e epilogue) (op.IntegerConv, bool) {
+	if e.Expression == nil || e.Program.FloatBits > 32 || len(e.operands) > 1 || s.tracks(e.operands...) {
+		return d, false
+	}
+	if d.Finish, d.Y = e.Program, e.result; len(e.operands) == 1 {
+		d.Other = e.operands[0].layout.Type
+		return d, slices.Equal(e.operands[0].layout.Dims(), l.shape) && d.Validate() == nil
+	}
+	return d, d.Validate() == nil
+}
+
+func (s *Scope) launchIntegerLayer(l *integerLayer, d *op.IntegerConv, e epilogue, algorithm string) *Tensor {
+	y, a := s.empty(l.layout(d.Y, l.shape)), arguments{algorithm: algorithm}
 	a.set(op.IntegerX, s.conform(l.x.Data, l.layout(d.X, l.x.Data.layout.Dims())), false)
 	a.set(op.IntegerW, l.w.Data, false)
 	a.set(op.IntegerY, y, true)
 	a.set(op.IntegerZero, l.x.Zero, false)
 	a.set(op.IntegerScale, s.contiguous(l.scale), false)
 	a.set(op.IntegerBias, s.plain(l.bias, d.Bias, d.OutChannels), false)
-	for _, other := range l.finish.operands {
+	for _, other := range e.operands {
 		a.set(op.IntegerOther, s.conform(other, l.layout(d.Other, l.shape)), false)
 	}
-	launch(s, &d, op.FamilyIntegerConv, &a, scalars...)
+	var scalars []float64
+	if e.Expression != nil {
+		scalars = e.Scalars
+	}
+	launch(s, d, op.FamilyIntegerConv, &a, scalars...)
 	return y
 }
 
@@ -185,13 +213,7 @@ func zeroBytes(zeros []int) string {
 	return string(bytes)
 }
 
-func (s *Scope) fusesIntegerLayer(l *integerLayer, d *op.IntegerConv) bool {
-	others := l.finish.operands
-	return s.run.device.info.Host && l.x.Data.Len() > 0 && s.isConstant(l.w.Data, false) && !s.tracks(l.scale, l.bias) && !s.tracks(others...) &&
-		(len(others) == 0 || len(others) == 1 && slices.Equal(others[0].layout.Dims(), l.shape)) && (d.Finish == nil || d.Finish.FloatBits <= 32) && d.Validate() == nil
-}
-
-// integerLayerInSteps composes the layer of other operators, which put it on the tape.
+// integerLayerInSteps composes the layer, without its expression, of other operators, which put it on the tape.
 func (s *Scope) integerLayerInSteps(l *integerLayer) *Tensor {
 	c, x, w := &l.conv, l.x.Data, l.w.Data
 	if l.isProduct {
@@ -216,12 +238,7 @@ func (s *Scope) integerLayerInSteps(l *integerLayer) *Tensor {
 	if y = s.Mul(y, perChannel(l.scale)); l.bias != nil && l.bias.Type() == Float32 {
 		y = s.Add(y, perChannel(l.bias))
 	}
-	if y = s.Reshape(y, l.shape...); l.finish.Expression == nil {
-		return y
-	}
-	e := *l.finish.Expression
-	e.Inputs, e.Types = append([]any{y}, e.Inputs[1:]...), []op.DType{l.finish.result}
-	return hook.Express(s, &e).([]*Tensor)[0]
+	return s.Reshape(y, l.shape...)
 }
 
 // blockIntegers returns codes of [N, C, H, W] in blocks, with a scale of 1.

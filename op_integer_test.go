@@ -28,7 +28,7 @@ func TestIntegerLayersMatchFloats(t *testing.T) {
 	dt.EachScope(t, func(t *testing.T, s *tenon.Scope) {
 		floats := func(x *tenon.Tensor, zero float64) *tenon.Tensor { return s.AddScalar(s.Cast(x, tenon.Float64), -zero) }
 		same := func(name string, got, want *tenon.Tensor) {
-			if !slices.Equal(got.Shape(), want.Shape()) || !slices.Equal(tenon.ToSlice[float64](s, got), tenon.ToSlice[float64](s, want)) {
+			if !slices.Equal(got.Shape(), want.Shape()) || !slices.Equal(dt.Values(s, got), dt.Values(s, want)) {
 				t.Errorf("%s: got %v, want %v", name, got, want)
 			}
 		}
@@ -48,6 +48,8 @@ func TestIntegerLayersMatchFloats(t *testing.T) {
 			for _, in := range []tenon.Integers{{Data: x, Zeros: []int{99}}, {Data: x, Zero: s.Full(tenon.Uint8, 99)}} {
 				same("convolution", s.IntegerConv2D(in, tenon.Integers{Data: w}, scale, bias, window...), want)
 				same("requantised", s.IntegerConv2D(in, tenon.Integers{Data: w}, scale, bias, append(window, requantize.Epilogue(r))...), requantize.Apply(s, want, r))
+				row := s.Slice(r, 2, 0, 1)
+				same("broadcast", s.IntegerConv2D(in, tenon.Integers{Data: w}, scale, bias, append(window, requantize.Epilogue(row))...), requantize.Apply(s, want, row))
 			}
 
 			a, b := randomCodes(s, tenon.Int8, 2, 3, 21), weights(tenon.Uint8, 21, 10)

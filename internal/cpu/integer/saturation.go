@@ -31,11 +31,11 @@ func (s strategy) allowance() allowance {
 
 // cost estimates the cycles for one vector of one step, if there are so many extra steps for each.
 func (p *plan) cost(s strategy, extras float64) float64 {
-	cycles := 0.66 + 0.6/float64(s.run)
+	cycles := 0.7 + 0.45/float64(s.run)
 	if s.widened {
-		return 1.35
+		return 1.5
 	} else if s.run <= len(p.kernels.shortRuns) {
-		cycles = [...]float64{1: 1.05, 2: 0.84}[s.run]
+		cycles = [...]float64{1: 1.05, 2: 0.87}[s.run]
 	}
 	if s.narrow { // The outliers take some time to add, and to list.
 		cycles += 0.1 + (12+400/float64(p.InChannels))/float64(p.OutChannels)

@@ -122,15 +122,15 @@ func (c *call) isInUnitsOfSums(bias *dequantized, p *integerLayer) bool {
 	return true
 }
 
-// edited returns a copy of v, which is p's value, that has taken the call's node in and is float32.
+// edited returns a copy of v, which is p's value, that has taken the call's node in.
 func (p *integerLayer) edited(c *call, v *value, edit func(*integerLayer)) *value {
 	next := *p
 	edit(&next)
 	next.name += "+" + c.op
-	return &value{dtype: tenon.Float32, shape: v.shape, pending: &next}
+	return &value{dtype: v.dtype, shape: v.shape, pending: &next}
 }
 
-// isPerChannel reports whether a float32 term has an element for each channel of v, which is p's value.
+// isPerChannel reports whether a term has an element for each channel of v, which is p's value.
 func (p *integerLayer) isPerChannel(v, term *value) bool {
 	fromEnd := 1
 	if p.window != nil {
@@ -142,7 +142,7 @@ func (p *integerLayer) isPerChannel(v, term *value) bool {
 // castLayer returns v as the type t, or nil unless v is a layer's sums and t is float32.
 func (c *call) castLayer(v *value, t tenon.DType) *value {
 	if p, ok := pendingAs[*integerLayer](v); ok && t == tenon.Float32 {
-		return p.edited(c, v, func(*integerLayer) {})
+		return p.edited(c, &value{dtype: t, shape: v.shape}, func(*integerLayer) {})
 	}
 	return nil
 }
@@ -157,15 +157,13 @@ func (c *call) scaleLayer(v, factor *value) *value {
 	return p.edited(c, v, func(p *integerLayer) { p.wScale = c.materialized(factor) })
 }
 
-// addToLayer returns v + term, or nil unless v is a layer that can take the term as its bias.
+// addToLayer returns v + term, or nil unless v is a layer that can take the term as its bias. Some quantisers add an int32 bias before they cast the sums.
 func (c *call) addToLayer(v, term *value) *value {
 	p, ok := pendingAs[*integerLayer](v)
 	if !ok || term.dtype != v.dtype || p.bias != nil || !p.isPerChannel(v, term) {
 		return nil
 	}
-	sum := p.edited(c, v, func(p *integerLayer) { p.bias = c.materialized(term) })
-	sum.dtype = v.dtype // Some quantisers add the bias to the sums before they cast those.
-	return sum
+	return p.edited(c, v, func(p *integerLayer) { p.bias = c.materialized(term) })
 }
 
 // divideLayer returns v / scale, with the division folded into the layer's own scales as in QLinearConv, or else nil.

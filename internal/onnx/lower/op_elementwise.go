@@ -170,8 +170,6 @@ func (c *call) add(a, b *value) *value {
 	for _, pair := range [][2]*value{{a, b}, {b, a}} {
 		if sum := c.addToProduct(pair[0], pair[1]); sum != nil {
 			return sum
-		} else if sum := c.addToLayer(pair[0], pair[1]); sum != nil {
-			return sum
 		}
 	}
 	return c.plainAdd(a, b)
@@ -190,10 +188,22 @@ func (c *call) roundedMultiply(a, b *value) *value {
 	return c.plainMultiply(a, b)
 }
 
-// The plain operators leave a pending product to be rounded before they read it.
-func (c *call) plainAdd(a, b *value) *value { return c.binary("$1 + $2", (*tenon.Scope).Add, a, b) }
+// The plain operators leave a pending product to be rounded before they read it. An integer layer rounds after each step anyway.
+func (c *call) plainAdd(a, b *value) *value {
+	if y := c.addToLayer(a, b); y != nil {
+		return y
+	} else if y := c.addToLayer(b, a); y != nil {
+		return y
+	}
+	return c.binary("$1 + $2", (*tenon.Scope).Add, a, b)
+}
 
 func (c *call) plainMultiply(a, b *value) *value {
+	if y := c.scaleLayer(a, b); y != nil {
+		return y
+	} else if y := c.scaleLayer(b, a); y != nil {
+		return y
+	}
 	return c.binary("$1 * $2", (*tenon.Scope).Mul, a, b)
 }
 
@@ -223,11 +233,6 @@ func numberLast(a, b *value) (*value, *value) {
 }
 
 func (c *call) multiply(a, b *value) *value {
-	for _, pair := range [][2]*value{{a, b}, {b, a}} {
-		if y := c.scaleLayer(pair[0], pair[1]); y != nil {
-			return y
-		}
-	}
 	a, b = numberLast(a, b)
 	factor, _ := b.number()
 	return c.scaled(a, b, factor, (*call).plainMultiply)
