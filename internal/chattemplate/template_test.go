@@ -54,7 +54,7 @@ func encode(ctx context.Context, v *tokenizer.Tokenizer, source string, messages
 	return template.Encode(ctx, v, messages, variables)
 }
 
-// The texts are those of transformers, from testdata/write_cases.py.
+// The texts are those of transformers, from testdata/write_conversations.py.
 func TestFeatures(t *testing.T) {
 	features := readJSON[struct {
 		Messages []Message

@@ -4,8 +4,8 @@ package cpu
 import (
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/attention"
-	"github.com/tenon/tenon/internal/cpu/cached"
 	"github.com/tenon/tenon/internal/cpu/blocks"
+	"github.com/tenon/tenon/internal/cpu/cached"
 	"github.com/tenon/tenon/internal/cpu/conv"
 	"github.com/tenon/tenon/internal/cpu/elementwise"
 	"github.com/tenon/tenon/internal/cpu/gather"

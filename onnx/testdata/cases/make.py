@@ -14,7 +14,9 @@ from onnx.reference import ReferenceEvaluator
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("groups", nargs="+", help="graphs; single_nodes; microsoft; shared, from TENON_TESTDATA; exports, with PyTorch; hub; or GROUP:NAME,...")
+    parser.add_argument(
+        "groups", nargs="+", help="graphs; single_nodes; microsoft; shared, from TENON_TESTDATA; exports, with PyTorch; hub; or GROUP:NAME,..."
+    )
     options = parser.parse_args()
     np.seterr(all="ignore")  # Some cases have infinities and NaN on purpose.
     onnxruntime.set_default_logger_severity(4)

@@ -174,7 +174,9 @@ def integer_to_float(g: Graph) -> list[str]:
 def integer_bias(g: Graph) -> list[str]:
     """A dynamically quantised convolution whose bias is added to the sums. Now and then, those are an output too."""
     x, scale, zero = g.all("DynamicQuantizeLinear", 3, g.input(normal(2, 6, 9)))
-    sums = g("Add", g("ConvInteger", x, codes(np.uint8, 5, 6, 3), zero, np.uint8(128), pads=[1, 1]), g.input(codes(np.int16, 1, 5, 1).astype(np.int32)))
+    sums = g(
+        "Add", g("ConvInteger", x, codes(np.uint8, 5, 6, 3), zero, np.uint8(128), pads=[1, 1]), g.input(codes(np.int16, 1, 5, 1).astype(np.int32))
+    )
     return [g("Mul", g("Cast", sums, to=onnx.TensorProto.FLOAT), scale), *pick([], [], [sums])]
 
 
