@@ -58,7 +58,7 @@ func integerCases() (cases []Case) {
 	}
 	for _, weights := range []float64{5, 14, 25, 40, 90} {
 		for i, inputs := range []float64{10, 45, 200} {
-			wide, deep := Integer(1, 84, 136, 1, Square(5+2*i, 3, 1+i%2, 1)), Integer(2, 700, 152, 1, Square(5, 1, 1, 0))
+			wide, deep := Integer(1, 84, 136, 1, Square(7+3*(i%2), 3, 1+i/2, 1)), Integer(2, 700, 152, 1, Square(5, 1, 1, 0))
 			deep.XZero, deep.ReadsZero = 120, true
 			cases = append(cases, IntegerCase(wide, inputs, weights), IntegerCase(deep, inputs/1.5, weights))
 		}

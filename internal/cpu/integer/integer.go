@@ -179,16 +179,27 @@ func (p *plan) compute(call *backend.Call, _, worker, task int) {
 		}
 	}
 	j.startSums()
-	for at := 0; at < j.pixels; at += chunkPixels {
-		count := min(chunkPixels, j.pixels-at)
+	for chunk := range j.chunks() {
+		at, count := j.chunk(chunk)
 		for tile := j.firstTile; tile < j.endTile; tile++ {
 			j.multiplyTile(tile, at, count)
 		}
 		if j.narrow && !j.dense {
-			j.restoreOutliers(at / chunkPixels)
+			j.restoreOutliers(chunk)
 		}
 		j.finishChunk(at, count)
 	}
+}
+
+// chunks is how many the band has. The last takes up to a group more, which saves reading the weights again for a few pixels.
+func (j *job) chunks() int { return max(op.CeilDiv(j.pixels-groupPixels, chunkPixels), 1) }
+
+// chunk returns a chunk's first pixel, and how many it has.
+func (j *job) chunk(i int) (at, count int) {
+	if at = i * chunkPixels; i == j.chunks()-1 {
+		return at, j.pixels - at
+	}
+	return at, chunkPixels
 }
 
 // channels returns the panel's first output channel, and how many it has.

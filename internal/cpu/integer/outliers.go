@@ -84,11 +84,13 @@ func (j *job) findOutliers(list *outlierList, marks []uint64, pixels int) bool {
 // spreadOutliers lists each outlier of the patch for every window that reads it.
 func (j *job) spreadOutliers(list *outlierList, patch []byte) bool {
 	count, floor, pitch, channels := 0, j.floor(), uint32(4*j.width), uint32(j.InChannels)
+	lastChunk := j.chunks() - 1
 	for i, place := range j.places[:j.pixels] {
-		if i%chunkPixels == 0 {
-			list.chunks[i/chunkPixels] = uint32(count)
+		chunk := min(i/chunkPixels, lastChunk)
+		if i == chunk*chunkPixels {
+			list.chunks[chunk] = uint32(count)
 		}
-		window, sums := place/channels, uint32(i%chunkPixels*sumPitch)
+		window, sums := place/channels, uint32((i-chunk*chunkPixels)*sumPitch)
 		for tap, offset := range j.tapPixels {
 			pixel := window + offset
 			found := list.channels[list.pixels[pixel]:list.pixels[pixel+1]]
@@ -102,7 +104,7 @@ func (j *job) spreadOutliers(list *outlierList, patch []byte) bool {
 			}
 		}
 	}
-	list.chunks[op.CeilDiv(j.pixels, chunkPixels)] = uint32(count)
+	list.chunks[lastChunk+1] = uint32(count)
 	return true
 }
 

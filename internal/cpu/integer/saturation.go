@@ -38,20 +38,21 @@ func (p *plan) cost(s strategy, extras float64) float64 {
 		cycles = [...]float64{1: 1.05, 2: 0.87}[s.run]
 	}
 	if s.narrow { // The outliers take some time to add, and to list.
-		cycles += 0.1 + (12+400/float64(p.InChannels))/float64(p.OutChannels)
+		cycles += 0.05 + (6+250/float64(p.InChannels))/float64(p.OutChannels)
 	}
 	return cycles + 1.4*extras
 }
 
-// chooseStrategy tries each strategy on the first steps of a few tiles.
+// chooseStrategy tries each strategy on a few stretches of steps, from all over the filter.
 func (p *plan) chooseStrategy(packed, original backend.Ptr) (best strategy) {
-	const mostTiles, mostSteps = 4, 96
-	var samples []tile
-	for i := 0; i < p.tiles; i += op.CeilDiv(p.tiles, mostTiles) {
-		samples = append(samples, p.tile(packed, i))
-		p.tile(packed, i).read(original, i)
+	const stretches, mostSteps = 9, 48
+	var samples [][]int8
+	t, steps, vectors, least := p.tile(packed, 0), min(p.stepCount, mostSteps), p.width/p.kernels.lanes, math.Inf(1)
+	for i := range min(stretches, p.tiles*op.CeilDiv(p.stepCount, steps)) {
+		t.read(original, i*max(p.tiles/stretches, 1)%p.tiles)
+		first := i * (p.stepCount - steps) / (stretches - 1)
+		samples = append(samples, slices.Clone(t.weights()[first*4*p.width:][:steps*4*p.width]))
 	}
-	steps, vectors, least := min(p.stepCount, mostSteps), p.width/p.kernels.lanes, math.Inf(1)
 	if best = (strategy{header{narrow: p.mayNarrow}, 1}); p.mayWiden {
 		best.header = header{widened: true}
 		least = p.cost(best, 0)
@@ -59,14 +60,14 @@ func (p *plan) chooseStrategy(packed, original backend.Ptr) (best strategy) {
 	for _, narrow := range slices.Compact([]bool{false, p.mayNarrow}) {
 		for _, run := range []int{1, 2, 3, 4, 6, 8, 16} {
 			s, extras := strategy{header{narrow: narrow}, run}, 0
-			for _, t := range samples {
-				weights := slices.Clone(t.weights()[:steps*4*p.width])
+			for _, sample := range samples {
+				weights := slices.Clone(sample)
 				for vector := range vectors {
 					t.trim(weights, vector, s, func(int, []int8) { extras++ })
 				}
 			}
 			share := float64(extras) / float64(len(samples)*steps*vectors)
-			if share*float64(p.stepCount*vectors) > float64(p.mostExtras) {
+			if 1.5*share*float64(p.stepCount*vectors) > float64(p.mostExtras) { // Some tiles have more than the samples.
 				break
 			} else if cost := p.cost(s, share); cost < least {
 				best, least = s, cost
