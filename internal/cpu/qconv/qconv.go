@@ -136,12 +136,14 @@ func (p *plan) compute(call *backend.Call, _, worker, task int) {
 			steps: &p.steps[0], lastStep: &p.steps[len(p.steps)-1], start: &own.start[0], sums: &own.sums[0][0][0],
 		}
 		c := chunk{image: image, block: tile * p.width / op.Lanes, pixel: firstPixel}
-		for at, count := 0, 0; at < images*pixels; at += count {
-			if count = min(chunkPixels, images*pixels-at); pixels%4 != 0 { // Requantising is fast only for whole fours.
+		for at := 0; at < images*pixels; {
+			count := min(chunkPixels, images*pixels-at)
+			if pixels%4 != 0 { // Requantising is fast only for whole fours.
 				count = min(count, firstPixel+pixels-c.pixel)
 			}
 			args.places, args.groups = &places[at], op.CeilDiv(count, groupPixels)
 			p.multiply(args)
+			at += count
 			for c.first = 0; c.first < count; c.first += c.pixels {
 				c.pixels = min(count-c.first, firstPixel+pixels-c.pixel)
 				p.finishChunk(call, own, c, biasLater)
