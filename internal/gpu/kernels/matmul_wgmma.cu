@@ -16,11 +16,11 @@ constexpr int A_BYTES = TILE_M * LINE_BYTES, STAGE_BYTES = A_BYTES + TILE_N * LI
 // The epilogue takes a warp's sums through shared memory in chunks of 8 rows by
 // 64 columns, so that a thread gets 8 neighbours, twice. The two halves of those
 // lie HALF_STRIDE apart, which keeps both writes and reads off each other's banks.
-constexpr int CHUNKS_ACROSS = TILE_N / 64, CHUNKS = 4 * CHUNKS_ACROSS, ROW_STRIDE = 72, HALF_STRIDE = 36;
+constexpr int CHUNKS_ACROSS = TILE_N / 64, CHUNKS = 4 * CHUNKS_ACROSS, ROW_STRIDE = 72, HALF_STRIDE = 36, CHUNK_FLOATS = 8 * ROW_STRIDE;
 
 struct Shared {
     u8 stages[STAGES][STAGE_BYTES];
-    float chunks[8][8 * ROW_STRIDE];
+    float chunks[8][CHUNK_FLOATS];
     u64 full[STAGES], empty[STAGES];
 };
 static_assert(sizeof(Shared) + 1024 <= SHARED_BYTES, "the stages must fit, at their alignment");
@@ -233,20 +233,54 @@ struct Epilogue {
         }
     }
 
-    INLINE void run(const Sums& sums, float* buffer) const {
+    // A warp stages a chunk in a buffer of CHUNK_FLOATS. These are the places where a thread writes its sums, and reads its i-th row.
+    static INLINE float* written(float* buffer) {
         const int lane = threadIdx.x % 32;
+        return buffer + lane / 4 * ROW_STRIDE + lane / 2 % 2 * HALF_STRIDE + lane % 2 * 2;
+    }
+    static INLINE const float* read(const float* buffer, int i) {
+        const int lane = threadIdx.x % 32;
+        return buffer + (i * 4 + lane / 8) * ROW_STRIDE + lane % 8 * 4;
+    }
+
+    INLINE void run(const Sums& sums, float* buffer, bool upper_half_only) const {
         Sides now = {}, next = {};
         fetch(next, 0);
         // A product with the tanh GELU gains 3% when its epilogue is written out for every chunk.
 #pragma unroll (SIGMOID_FROM_TANH ? CHUNKS : 1)
         for (int chunk = 0; chunk < CHUNKS; chunk++) {
+            if (chunk == CHUNKS / 2 && upper_half_only) break;
             __syncwarp();
-            stage<0, CHUNKS>(sums, chunk, buffer + lane / 4 * ROW_STRIDE + lane / 2 % 2 * HALF_STRIDE + lane % 2 * 2);
+            stage<0, CHUNKS>(sums, chunk, written(buffer));
             __syncwarp();
             now = next;
             fetch(next, min(chunk + 1, CHUNKS - 1));
 #pragma unroll
-            for (int i = 0; i < 2; i++) finish(buffer + (i * 4 + lane / 8) * ROW_STRIDE + lane % 8 * 4, now, chunk, i);
+            for (int i = 0; i < 2; i++) finish(read(buffer, i), now, chunk, i);
+        }
+    }
+
+    // No product hides the epilogue of a block's last tile, so both groups work on it.
+    // The one that has the sums leaves their lower half in the stages, which are free by then.
+    static INLINE float* handed_chunk(Shared& shared, int chunk) {
+        return reinterpret_cast<float*>(shared.stages) + ((chunk - CHUNKS / 2) * 4 + threadIdx.x % GROUP / 32) * CHUNK_FLOATS;
+    }
+    static INLINE void hand_over(Shared& shared, const Sums& sums) {
+        asm volatile("bar.sync 3, %0;" ::"n"(GROUP) : "memory");  // Another warp may still be reading a stage.
+#pragma unroll
+        for (int chunk = CHUNKS / 2; chunk < CHUNKS; chunk++) stage<0, CHUNKS>(sums, chunk, written(handed_chunk(shared, chunk)));
+        asm volatile("bar.arrive 4, %0;" ::"n"(2 * GROUP) : "memory");
+    }
+    INLINE void take_over(Shared& shared) const {
+        Sides now = {}, next = {};
+        fetch(next, CHUNKS / 2);
+        asm volatile("bar.sync 4, %0;" ::"n"(2 * GROUP) : "memory");
+#pragma unroll (SIGMOID_FROM_TANH ? 2 : 1)
+        for (int chunk = CHUNKS / 2; chunk < CHUNKS; chunk++) {
+            now = next;
+            fetch(next, min(chunk + 1, CHUNKS - 1));
+#pragma unroll
+            for (int i = 0; i < 2; i++) finish(read(handed_chunk(shared, chunk), i), now, chunk, i);
         }
     }
 };
@@ -257,7 +291,8 @@ INLINE void consume(Shared& shared, Epilogue epilogue, int group) {
     Ring ring;
     ring.skip(group * p.k_steps);
     Sums sums = {};
-    for (u32 index = blockIdx.x / CLUSTER + group * clusters; index < p.tiles; index += 2 * clusters) {
+    u32 index = blockIdx.x / CLUSTER + group * clusters;
+    for (; index < p.tiles; index += 2 * clusters) {
         // The groups take turns, through barriers 1 and 2, so that neither is ever a lap ahead on the ring.
         if (index >= clusters) asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(2 * GROUP) : "memory");
         epilogue.tile = locate(p, index);
@@ -278,7 +313,13 @@ INLINE void consume(Shared& shared, Epilogue epilogue, int group) {
         pin(sums);
         release(shared, previous);
         ring.skip(p.k_steps);
-        epilogue.run(sums, shared.chunks[threadIdx.x / 32]);
+        const bool last = index + clusters >= p.tiles;
+        if (last) Epilogue::hand_over(shared, sums);
+        epilogue.run(sums, shared.chunks[threadIdx.x / 32], last);
+    }
+    if (index - clusters < p.tiles) {  // The other group has the last tile.
+        epilogue.tile = locate(p, index - clusters);
+        epilogue.take_over(shared);
     }
 }
 
