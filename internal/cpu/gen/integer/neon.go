@@ -49,30 +49,8 @@ func floatStep(f *neon.File, b neon.Block, pixels []int, offset, weights int) {
 }
 
 func neonProduct(f *neon.File, b neon.Block, step neon.Step) {
-	const places, sums, groups, patch, start, weights, steps, lastStep, offset, pitch = 1, 2, 3, 4, 5, 6, 7, 8, 9, 11
-	pixels := neon.RowRegisters(b.Rows)
-	f.Get(places, "places")
-	f.Get(sums, "sums")
-	f.Get(groups, "groups")
-	f.Get(patch, "patch")
-	f.Get(start, "start")
-	f.Get(lastStep, "lastStep")
-	f.Get(pitch, "pitch")
-	f.Repeat(groups, func() {
-		for _, pixel := range pixels {
-			f.Go("MOVWU.P 4(R%d), R%d", places, pixel)
-			f.Add(pixel, pixel, patch)
-		}
-		b.Each(func(sum, _, vector int) { f.Do("ldr.q", sum, start, vector*neon.Bytes) })
-		f.Get(weights, "weights")
-		f.Get(steps, "steps")
-		f.Loop("BLS", func() {
-			f.Go("MOVWU.P 4(R%d), R%d", steps, offset)
-			step(f, b, pixels, offset, weights)
-			f.Add(weights, weights, pitch)
-			f.Go("CMP R%d, R%d", lastStep, steps)
-		})
-		b.Each(func(sum, pixel, vector int) { f.Do("str.q", sum, sums, pixel*sumPitch+vector*neon.Bytes) })
-		f.Advance(b.Rows*sumPitch, sums)
-	})
+	neon.ByteProduct{
+		Block: b, Step: step, GroupBytes: b.Rows * sumPitch,
+		SumOffset: func(pixel, vector int) int { return pixel*sumPitch + vector*neon.Bytes },
+	}.Write(f)
 }

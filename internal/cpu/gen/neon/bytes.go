@@ -33,3 +33,48 @@ func WidenedStep(f *File, b Block, pixels []int, offset, weights int) {
 		}
 	}
 }
+
+// A ByteProduct is the kernel that sums the taps of groups of pixels, for the convolutions of bytes.
+type ByteProduct struct {
+	Block
+	Step Step
+	// WeightBytes is how far the weights move at each step. If it is 0, the kernel reads that from its argument's field pitch.
+	WeightBytes int
+	// SumOffset places a vector of sums in its group, and GroupBytes is the distance to the next group.
+	SumOffset  func(pixel, vector int) int
+	GroupBytes int
+}
+
+// Write writes the kernel's body.
+func (p ByteProduct) Write(f *File) {
+	const places, sums, groups, patch, start, weights, steps, lastStep, offset, pitch = 1, 2, 3, 4, 5, 6, 7, 8, 9, 11
+	pixels := RowRegisters(p.Rows)
+	f.Get(places, "places")
+	f.Get(sums, "sums")
+	f.Get(groups, "groups")
+	f.Get(patch, "patch")
+	f.Get(start, "start")
+	f.Get(lastStep, "lastStep")
+	nextWeights := func() { f.Advance(p.WeightBytes, weights) }
+	if p.WeightBytes == 0 {
+		f.Get(pitch, "pitch")
+		nextWeights = func() { f.Add(weights, weights, pitch) }
+	}
+	f.Repeat(groups, func() {
+		for _, pixel := range pixels {
+			f.Go("MOVWU.P 4(R%d), R%d", places, pixel)
+			f.Add(pixel, pixel, patch)
+		}
+		p.Each(func(sum, _, vector int) { f.Do("ldr.q", sum, start, vector*Bytes) })
+		f.Get(weights, "weights")
+		f.Get(steps, "steps")
+		f.Loop("BLS", func() {
+			f.Go("MOVWU.P 4(R%d), R%d", steps, offset)
+			p.Step(f, p.Block, pixels, offset, weights)
+			nextWeights()
+			f.Go("CMP R%d, R%d", lastStep, steps)
+		})
+		p.Each(func(sum, pixel, vector int) { f.Do("str.q", sum, sums, p.SumOffset(pixel, vector)) })
+		f.Advance(p.GroupBytes, sums)
+	})
+}
