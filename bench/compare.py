@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -250,10 +250,15 @@ def main(argv: list[str]) -> int:
     return int(failed)
 
 
-if __name__ == "__main__":
+def run_command(name: str, command: Callable[[list[str]], int | None]) -> None:
+    """Runs a script's main function, and turns its failures into a message and an exit code."""
     try:
-        sys.exit(main(sys.argv[1:]))
+        sys.exit(command(sys.argv[1:]))
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        sys.exit(f"bench/run: {error}")
+        sys.exit(f"{name}: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+if __name__ == "__main__":
+    run_command("bench/run", main)

@@ -114,9 +114,4 @@ def main(argv: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main(sys.argv[1:]))
-    except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        sys.exit(f"bench/language.py: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    compare.run_command("bench/language.py", main)

@@ -6,7 +6,6 @@ import dataclasses
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from fnmatch import fnmatch
@@ -108,9 +107,4 @@ def main(argv: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main(sys.argv[1:]))
-    except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        sys.exit(f"bench/models.py: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    compare.run_command("bench/models.py", main)

@@ -5,8 +5,6 @@ import contextlib
 import datetime
 import json
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -112,9 +110,4 @@ def main(argv: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        sys.exit(f"bench/sweep.py: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    compare.run_command("bench/sweep.py", main)

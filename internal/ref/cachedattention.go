@@ -66,13 +66,7 @@ func storeAs(t op.DType, dst, src []float64) {
 func normAndTurn(d *op.CachedAttention, args [][]float64, head []float64, weights, token int) []float64 {
 	x := slices.Clone(head)
 	if d.Normed {
-		squares := 0.0
-		for _, v := range x {
-			squares += v * v
-		}
-		for i := range x {
-			x[i] *= args[weights][i] / math.Sqrt(squares/float64(d.Width)+float64(d.Epsilon))
-		}
+		x = rmsNormed(head, args[weights], float64(d.Epsilon))
 	}
 	for i := range d.Pairs {
 		a, b, cos, sin := i, d.Pairs+i, args[op.CachedCos][token*d.Pairs+i], args[op.CachedSin][token*d.Pairs+i]
