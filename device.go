@@ -54,8 +54,9 @@ type deviceSettings struct {
 	policy                              Policy
 }
 
-// WithThreads sets how many threads share one operator on the CPU. The
-// default, or 0, is GOMAXPROCS.
+// WithThreads sets how many threads share the CPU's work. A lone caller gets them all, and callers that
+// run at once get equal parts, of which each is one thread itself. The default, or 0, is the least of
+// GOMAXPROCS, the processors that the process's affinity allows, and its container's quota, rounded up.
 func WithThreads(n int) DeviceOption { return func(d *deviceSettings) { d.threads = n } }
 
 // WithMemoryLimit caps the bytes that the device may reserve. The default, or
@@ -74,9 +75,6 @@ func WithWinogradLimit(bytes int) DeviceOption {
 // zero Policy, with the tuning that TENON_TUNE names.
 func WithPolicy(p Policy) DeviceOption { return func(d *deviceSettings) { d.policy = p } }
 
-// maxThreads keeps a mistaken count from exhausting the process.
-const maxThreads = 4096
-
 // Open opens "cpu", "cuda" (the first GPU), "cuda:N", or "auto", which takes
 // the first GPU if it works and the CPU otherwise.
 func Open(name string, options ...DeviceOption) (*Device, error) {
@@ -94,7 +92,7 @@ func Open(name string, options ...DeviceOption) (*Device, error) {
 	}
 	if name == "cpu" || name == "auto" && err != nil {
 		d.whyNotGPU = err
-		d.backend, err = cpu.Open(cmp.Or(settings.threads, runtime.GOMAXPROCS(0)))
+		d.backend, err = cpu.Open(settings.threads)
 	}
 	if err != nil {
 		return nil, &Error{Op: "Open", Operands: []string{name}, Kind: ErrDevice, Err: err}
@@ -121,8 +119,8 @@ func readDeviceOptions(options []DeviceOption) (settings deviceSettings, err err
 		option(&settings)
 	}
 	switch {
-	case settings.threads < 0 || settings.threads > maxThreads:
-		return settings, fmt.Errorf("the number of threads must be from 0 to %d, not %d", maxThreads, settings.threads)
+	case settings.threads < 0 || settings.threads > cpu.MaxThreads:
+		return settings, fmt.Errorf("the number of threads must be from 0 to %d, not %d", cpu.MaxThreads, settings.threads)
 	case min(settings.memoryLimit, settings.winogradLimit) < 0:
 		return settings, fmt.Errorf("a memory limit is negative: %d", min(settings.memoryLimit, settings.winogradLimit))
 	}

@@ -18,7 +18,7 @@ type deviceFlags struct {
 
 func (f *deviceFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.name, "device", "auto", "auto, cpu, cuda or cuda:N")
-	flags.IntVar(&f.threads, "threads", 0, "CPU threads for each operator (default: every core)")
+	flags.IntVar(&f.threads, "threads", 0, "CPU threads for each operator (default: every core that the process may use)")
 }
 
 func (f *deviceFlags) registerTuning(flags *pflag.FlagSet) {

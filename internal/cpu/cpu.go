@@ -2,6 +2,8 @@
 package cpu
 
 import (
+	"cmp"
+
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/attention"
 	"github.com/tenon/tenon/internal/cpu/blocks"
@@ -20,13 +22,16 @@ import (
 	"github.com/tenon/tenon/internal/cpu/spatial"
 )
 
-// Open returns the CPU, at the best instruction set that TENON_ISA allows.
+// MaxThreads is the most threads that Open takes.
+const MaxThreads = host.MaxThreads
+
+// Open returns the CPU, at the best instruction set that TENON_ISA allows. With 0 threads, it takes as many as can run at once.
 func Open(threads int) (backend.Backend, error) {
 	isa, err := host.ChooseISA()
 	if err != nil {
 		return nil, err
 	}
-	m := host.New(isa, threads)
+	m := host.New(isa, cmp.Or(threads, host.DefaultThreads()))
 	elementwise.Register(m)
 	matmul.Register(m)
 	blocks.Register(m)

@@ -3,6 +3,7 @@
 package host
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"sync"
@@ -21,9 +22,9 @@ type Machine struct {
 	workers    *workers
 }
 
-// New returns a machine with no algorithms.
+// New returns a machine with no algorithms. It has from 1 to MaxThreads threads.
 func New(isa ISA, threads int) *Machine {
-	return &Machine{ISA: isa, Threads: threads, algorithms: map[op.Family][]backend.Algorithm{}, workers: newWorkers(threads)}
+	return &Machine{ISA: isa, Threads: threads, algorithms: map[op.Family][]backend.Algorithm{}, workers: &workers{threads: threads}}
 }
 
 // Register adds algorithms to a family's list, before the machine is used.
@@ -46,7 +47,7 @@ func (m *Machine) Info() backend.Info {
 
 // NewStream implements backend.Backend.
 func (m *Machine) NewStream() (backend.Stream, error) {
-	return &stream{workers: m.workers, job: newJob(m.Threads)}, nil
+	return &stream{workers: m.workers}, nil
 }
 
 // Close implements backend.Backend.
@@ -59,11 +60,18 @@ func (m *Machine) Close() error {
 // or a container's limit if that is lower. It is 0 if unknown.
 func SystemMemory() int { return thisSystem().memory }
 
+// DefaultThreads returns how many threads can run at once: the least of GOMAXPROCS, the
+// processors that the process's affinity allows, and its container's quota, rounded up.
+func DefaultThreads() int {
+	return min(runtime.GOMAXPROCS(0), runtime.NumCPU(), cmp.Or(thisSystem().quota, MaxThreads), MaxThreads)
+}
+
 // A system is what the operating system tells of the machine.
 type system struct {
 	processor string
 	model     string // tells apart processors that share a name
 	memory    int    // 0 if unknown
+	quota     int    // of processors; 0 if unknown
 }
 
 var thisSystem = sync.OnceValue(func() system {

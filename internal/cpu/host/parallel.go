@@ -1,203 +1,231 @@
 package host
 
 import (
-	"runtime"
+	"math"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/op"
 )
 
-// A Task does one tile of a call. No two tiles of a call run at once with the
-// same worker, which is below the machine's Threads and so can index scratch
+// A Task does one tile of a loop. The worker is below both the machine's Threads and the
+// number of tiles, and no two tiles run at once with the same one, so it can index scratch
 // memory. Which worker gets a tile varies, so results must not depend on it.
 // Build tasks when planning: a closure made for each call is an allocation.
 type Task func(call *backend.Call, phase, worker, tile int)
 
 // For runs task on tiles 0 to tiles−1 and returns when all are done. The phase
-// is handed through, for algorithms that work in rounds. Each worker starts on
-// an equal, adjacent share of the tiles, and then helps the others. One tile
-// runs inline; sharing costs about a microsecond, so keep small work in one.
-// Tasks must not call For.
+// is handed through, for algorithms that work in rounds. Tasks must not call For.
+//
+// A loop takes at most one worker for each tile. One tile runs inline; sharing costs about a
+// microsecond, so a tile should take a few. Of n workers, the i-th starts on the i-th n-th of
+// the tiles, in order, and then helps the others from the ends of their shares. A worker keeps
+// its number from loop to loop, so if two loops order their tiles alike, such as by rows, each
+// core reads in the second what it wrote in the first.
 func For(s backend.Stream, tiles int, task Task, call *backend.Call, phase int) {
 	st := s.(*stream)
-	j := st.job
-	if tiles <= 1 || len(j.shares) == 1 {
+	if tiles <= 1 || st.workers.threads == 1 {
 		for tile := range tiles {
 			task(call, phase, 0, tile)
 		}
 		return
 	}
-	j.start(tiles, task, call, phase)
-	slot := st.workers.post(j)
-	j.work(0)
-	if slot != nil {
-		slot.Store(nil)
+	if st.team == nil || loop(st.team.current.Load()).stamp() == lastStamp {
+		st.team = newTeam(st.workers)
 	}
-	j.wait()
-	j.task, j.call = nil, nil // They would keep the caller's device from the garbage collector.
-}
-
-// spinFor bridges the gap between one operator and the next. Waking a parked
-// goroutine takes about as long.
-const spinFor = 100 * time.Microsecond
-
-// A job is a stream's current For. It is reused, so a worker reads its other
-// fields only while it holds a tile.
-type job struct {
-	task   Task
-	call   *backend.Call
-	phase  int
-	shares []share
-	// unfinished counts tiles, plus callerParked once the caller waits on done.
-	unfinished atomic.Int64
-	done       chan struct{}
-}
-
-const callerParked = 1 << 62
-
-type share struct {
-	unclaimed atomic.Int64
-	end       int
-	_         [cacheLine - 16]byte
-}
-
-func newJob(threads int) *job {
-	return &job{shares: make([]share, threads), done: make(chan struct{}, 1)}
-}
-
-func (j *job) start(tiles int, task Task, call *backend.Call, phase int) {
-	j.task, j.call, j.phase = task, call, phase
-	j.unfinished.Store(int64(tiles))
-	// Plain stores fetch all the shares' cache lines at once, where atomic ones would wait for each in turn.
-	for i := range j.shares {
-		j.shares[i].end = ((i+1)*tiles + len(j.shares) - 1) / len(j.shares)
-	}
-	first := 0
-	for i := range j.shares {
-		s := &j.shares[i]
-		s.unclaimed.Store(int64(s.end - first))
-		first = s.end
+	st.team.run(tiles, task, call, phase)
+	if st.entries == 0 {
+		st.team.forget()
 	}
 }
 
-// work runs tiles until none is left to claim.
-func (j *job) work(worker int) {
-	var finished int64
-	for i := range j.shares {
-		s := &j.shares[(worker+i)%len(j.shares)]
-		for left := s.unclaimed.Load(); left > 0; left = s.unclaimed.Load() {
-			if s.unclaimed.CompareAndSwap(left, left-1) {
-				j.task(j.call, j.phase, worker, s.end-int(left))
-				finished++
+// TileSize returns the size of even tiles for so many units of work. Work of at most most units is one tile. Beyond that,
+// the threads get equally many tiles of at most that size, unless tiles would then be under least units, when fewer threads share the work.
+func (m *Machine) TileSize(units, least, most int) int {
+	least, most = max(least, 1), max(most, 1)
+	if units <= most {
+		return max(units, 1)
+	}
+	tiles := op.CeilDiv(units, most)
+	return op.CeilDiv(units, max(tiles, min(op.RoundUp(tiles, m.Threads), units/least)))
+}
+
+// A loop describes one call of For in a word, so that a worker can read it atomically. From the top, it has
+// a serial number, the number of shares less one, and the number of pieces in each. A piece is what a worker claims.
+type loop uint64
+
+const (
+	pieceBits  = 8
+	mostPieces = 1<<pieceBits - 1
+	// MaxThreads is the most threads that a machine can have.
+	MaxThreads = 1 << 12
+	stampStep  = MaxThreads << pieceBits
+	lastStamp  = math.MaxUint64 &^ (stampStep - 1)
+)
+
+// stamp is the loop's serial number, in its place. Counters carry it in their top bits, so they never need a reset.
+func (l loop) stamp() uint64 { return uint64(l) & lastStamp }
+func (l loop) shares() int   { return int(l%stampStep>>pieceBits) + 1 }
+func (l loop) pieces() int   { return int(l & mostPieces) }
+
+// A team runs the loops of one stream. The caller has seat 0, and workers are lent the others.
+type team struct {
+	// The workers poll this cache line. They read its plain fields only while they hold a piece.
+	current      atomic.Uint64 // a loop
+	task         Task
+	call         *backend.Call
+	phase, tiles int
+	callerParked atomic.Bool
+	unwoken      atomic.Int32 // how many of the last members still sleep
+	_            [apart - 48]byte
+
+	workers *workers
+	seats   []seat
+	done    chan struct{} // wakes a parked caller
+	_       [apart - 40]byte
+
+	idleSince atomic.Int64 // when the last loop ended, or inLoop
+	// The seats that recent loops could use, and those that have a thread. Both are 0 for a team that workers does not list.
+	wanted, filled atomic.Int32
+	members        []*worker // of seat 1 and up; the lock of workers guards this and allowed
+	allowed        int
+	_              [apart - 48]byte
+}
+
+const (
+	// apart is the distance at which cores do not disturb each other's variables. Cache lines are fetched in pairs.
+	apart  = 2 * cacheLine
+	inLoop = math.MaxInt64
+)
+
+// A seat is a worker's place in a team, and owns a share of each loop.
+type seat struct {
+	claimed  atomic.Uint64 // a stamp, and how many of the share's pieces are taken from its front and from its back
+	finished atomic.Uint64 // a stamp, and how many pieces the seat's worker has done, of any share
+	occupant sync.Mutex    // makes a new worker wait until the last one has ended its piece
+	team     *team
+	index    int
+	_        [apart - 40]byte
+}
+
+func newTeam(w *workers) *team {
+	t := &team{workers: w, seats: make([]seat, w.threads), done: make(chan struct{}, 1)}
+	for i := range t.seats {
+		t.seats[i].team, t.seats[i].index = t, i
+	}
+	return t
+}
+
+func (t *team) run(tiles int, task Task, call *backend.Call, phase int) {
+	shares := min(tiles, len(t.seats))
+	pieces := min((tiles+shares-1)/shares, mostPieces)
+	l := loop(loop(t.current.Load()).stamp()+stampStep) | loop((shares-1)<<pieceBits|pieces)
+	lastEnded := t.idleSince.Swap(inLoop)
+	t.task, t.call, t.phase, t.tiles = task, call, phase, tiles
+	t.current.Store(uint64(l))
+	if shares > int(t.wanted.Load()) || shares > int(t.filled.Load()) && t.workers.reviews.due(lastEnded, spinFor) {
+		t.workers.request(t, shares)
+	}
+	t.seats[0].work(l, nil)
+	t.wait(l)
+	t.idleSince.Store(now())
+}
+
+// forget drops the last loop's pointers, which would keep the caller's device from the garbage collector.
+func (t *team) forget() {
+	if t.task != nil {
+		t.task, t.call = nil, nil
+	}
+}
+
+// work runs pieces until none is left to claim, or until the worker, which is nil for the caller, loses the seat.
+func (s *seat) work(l loop, w *worker) {
+	seats := s.team.seats[:l.shares()]
+	// It takes its own share, then those that nobody has begun, and then the ends of the rest.
+	for _, fromBack := range [...]bool{false, true} {
+		for _, others := range [...][]seat{seats[s.index:], seats[:s.index]} {
+			for i := range others {
+				share := &others[i]
+				if (fromBack || share == s || share.claimed.Load() < l.stamp()) && !s.drain(l, share, fromBack, w) {
+					return
+				}
 			}
 		}
 	}
-	if finished > 0 && j.unfinished.Add(-finished) == callerParked {
-		j.done <- struct{}{}
-	}
 }
 
-func (j *job) wait() {
-	if !spinUntil(func() bool { return j.unfinished.Load() == 0 }) && j.unfinished.Add(callerParked) != callerParked {
-		<-j.done
-	}
-}
-
-// spinUntil polls for spinFor at most. It yields now and then, so that it holds
-// up no goroutine when there are more of them than processors.
-func spinUntil(ready func() bool) bool {
-	var start time.Time
-	for round := 0; ; round++ {
-		for range 4096 {
-			if ready() {
-				return true
-			}
+// drain runs what is left of a share, and reports whether the worker still has the seat.
+func (s *seat) drain(l loop, share *seat, fromBack bool, w *worker) bool {
+	t := s.team
+	for piece := share.claim(l, fromBack); piece >= 0; piece = share.claim(l, fromBack) {
+		if t.unwoken.Load() > 0 && s.finished.Load() < l.stamp() {
+			t.workers.wakeMore(t)
 		}
-		if round == 0 {
-			start = time.Now()
-		} else if time.Since(start) > spinFor {
-			return false
+		for tile, end := t.firstTile(l, piece), t.firstTile(l, piece+1); tile < end; tile++ {
+			t.task(t.call, t.phase, s.index, tile)
 		}
-		if round%8 == 7 {
-			runtime.Gosched()
-		}
-	}
-}
-
-// workers are the goroutines that help callers. They start with the first job.
-type workers struct {
-	board  []atomic.Pointer[job] // the jobs that may have tiles left
-	posted atomic.Uint64         // moves on with each job, and at stop
-	parked atomic.Int32
-
-	mu      sync.Mutex
-	wake    sync.Cond
-	stopped atomic.Bool
-	begin   sync.Once
-	running sync.WaitGroup
-}
-
-func newWorkers(threads int) *workers {
-	w := &workers{board: make([]atomic.Pointer[job], threads-1)}
-	w.wake.L = &w.mu
-	return w
-}
-
-// post offers a job, and returns its slot. With as many callers as threads
-// there is no slot, nor a processor to spare.
-func (w *workers) post(j *job) *atomic.Pointer[job] {
-	w.begin.Do(func() {
-		for i := range w.board {
-			w.running.Go(func() { w.serve(i + 1) })
-		}
-	})
-	for i := range w.board {
-		if w.board[i].CompareAndSwap(nil, j) {
-			w.announce()
-			return &w.board[i]
-		}
-	}
-	return nil
-}
-
-func (w *workers) announce() {
-	w.posted.Add(1)
-	if w.parked.Load() > 0 {
-		w.mu.Lock()
-		w.wake.Broadcast()
-		w.mu.Unlock()
-	}
-}
-
-func (w *workers) serve(worker int) {
-	for {
-		seen := w.posted.Load()
-		if w.stopped.Load() {
-			return
-		}
-		for i := range w.board {
-			if j := w.board[i].Load(); j != nil {
-				j.work(worker)
-			}
-		}
-		news := func() bool { return w.posted.Load() != seen }
-		if spinUntil(news) {
+		s.finished.Store(max(s.finished.Load(), l.stamp()) + 1)
+		if w == nil {
 			continue
 		}
-		w.mu.Lock()
-		w.parked.Add(1)
-		for !news() {
-			w.wake.Wait()
+		if t.callerParked.Load() {
+			signal(t.done)
 		}
-		w.parked.Add(-1)
-		w.mu.Unlock()
+		if t.workers.yieldIfCrowded(); w.seat.Load() != s {
+			return false
+		}
+	}
+	return true
+}
+
+// firstTile spreads the tiles evenly over the pieces of all shares. Some pieces may be empty.
+func (t *team) firstTile(l loop, piece int) int {
+	pieces := l.shares() * l.pieces()
+	return (piece*t.tiles + pieces - 1) / pieces
+}
+
+// claim takes one of the share's pieces and returns its position in the loop, or −1 if none is left.
+func (s *seat) claim(l loop, fromBack bool) int {
+	for {
+		old := s.claimed.Load()
+		counts := max(old, l.stamp())
+		front, back := int(counts>>pieceBits&mostPieces), int(counts&mostPieces)
+		switch {
+		case loop(counts).stamp() != l.stamp() || front+back == l.pieces():
+			return -1
+		case fromBack && s.claimed.CompareAndSwap(old, counts+1):
+			return (s.index+1)*l.pieces() - 1 - back
+		case !fromBack && s.claimed.CompareAndSwap(old, counts+1<<pieceBits):
+			return s.index*l.pieces() + front
+		}
 	}
 }
 
-func (w *workers) stop() {
-	w.stopped.Store(true)
-	w.announce()
-	w.running.Wait()
+// wait returns when every piece of the loop is done.
+func (t *team) wait(l loop) {
+	seats := t.seats[:l.shares()]
+	ended := func() bool {
+		left := len(seats) * l.pieces()
+		for i := range seats {
+			left -= int(max(seats[i].finished.Load(), l.stamp()) - l.stamp())
+		}
+		return left == 0
+	}
+	if t.workers.spinUntil(ended) {
+		return
+	}
+	t.callerParked.Store(true)
+	for !ended() {
+		<-t.done
+	}
+	t.callerParked.Store(false)
+}
+
+// signal wakes the goroutine that waits, or next waits, on a channel with room for one value.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }

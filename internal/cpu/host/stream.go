@@ -9,7 +9,7 @@ import (
 // A stream does its work as it is given, so there is never any to wait for.
 type stream struct {
 	workers *workers
-	job     *job
+	team    *team // made at the first loop that is shared
 
 	entries          int // the calls of Enter that have had no Leave yet
 	nonFiniteEntered bool
@@ -24,8 +24,12 @@ func (s *stream) Enter() error {
 }
 
 func (s *stream) Leave() {
-	if s.entries--; s.entries == 0 {
-		s.nonFiniteEntered = false
+	if s.entries--; s.entries > 0 {
+		return
+	}
+	s.nonFiniteEntered = false
+	if s.team != nil {
+		s.team.forget()
 	}
 }
 

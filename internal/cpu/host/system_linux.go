@@ -1,6 +1,7 @@
 package host
 
 import (
+	"fmt"
 	"io/fs"
 	"math"
 	"os"
@@ -13,7 +14,7 @@ import (
 )
 
 func readSystem() system {
-	var s system
+	s := system{quota: processorQuota(os.DirFS("/"))}
 	cpuinfo, _ := os.ReadFile("/proc/cpuinfo")
 	first, _, _ := strings.Cut(string(cpuinfo), "\n\n")
 	for line := range strings.Lines(first) {
@@ -41,16 +42,36 @@ func limitByCgroup(memory int) int {
 	return min(memory, memoryHigh(os.DirFS("/")))
 }
 
-// memoryHigh returns the least memory.high on the way up from the process's
-// group, or math.MaxInt. Only version 2 has that limit, and memlimit does not read it.
+// memoryHigh returns the least memory.high, or math.MaxInt. Only version 2 has that limit, and memlimit does not read it.
 func memoryHigh(root fs.FS) int {
+	return leastLimit(root, "memory.high", func(text string) int {
+		bytes, _ := strconv.Atoi(strings.TrimSpace(text))
+		return bytes
+	})
+}
+
+// processorQuota returns the least cpu.max in processors, rounded up, or math.MaxInt. GOMAXPROCS follows
+// the quota too, but reads only the process's own group, and never goes below 2.
+func processorQuota(root fs.FS) int {
+	return leastLimit(root, "cpu.max", func(text string) int {
+		var quota, period int
+		if _, err := fmt.Sscan(text, &quota, &period); err != nil || period <= 0 {
+			return 0
+		}
+		return (quota + period - 1) / period
+	})
+}
+
+// leastLimit reads a file of the process's control group, of version 2, and of each group above it.
+// It returns the least positive value that parse finds, or math.MaxInt.
+func leastLimit(root fs.FS, file string, parse func(string) int) int {
 	least := math.MaxInt
 	groups, _ := fs.ReadFile(root, "proc/self/cgroup")
 	for line := range strings.Lines(string(groups)) {
 		group, isVersion2 := strings.CutPrefix(strings.TrimSpace(line), "0::")
 		for more := isVersion2; more; group, more = path.Dir(group), group != path.Dir(group) {
-			text, _ := fs.ReadFile(root, path.Join("sys/fs/cgroup", group, "memory.high"))
-			if limit, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil && limit > 0 {
+			text, _ := fs.ReadFile(root, path.Join("sys/fs/cgroup", group, file))
+			if limit := parse(string(text)); limit > 0 {
 				least = min(least, limit)
 			}
 		}

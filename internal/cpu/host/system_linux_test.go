@@ -23,3 +23,15 @@ func TestMemoryHighIsTheLeastOnTheWayUp(t *testing.T) {
 		}
 	}
 }
+
+func TestProcessorQuotaIsTheLeastOnTheWayUp(t *testing.T) {
+	for group, want := range map[string]int{"/": math.MaxInt, "/pod": 3, "/pod/job": 3, "/pod/job/step": 1} {
+		root := fstest.MapFS{"proc/self/cgroup": {Data: []byte("0::" + group + "\n")}}
+		for group, limit := range map[string]string{"": "max", "pod/": "250000", "pod/job/": "800000", "pod/job/step/": "50000"} {
+			root["sys/fs/cgroup/"+group+"cpu.max"] = &fstest.MapFile{Data: []byte(limit + " 100000\n")}
+		}
+		if got := processorQuota(root); got != want {
+			t.Errorf("in %s, got %d, want %d", group, got, want)
+		}
+	}
+}

@@ -28,9 +28,6 @@ func planTiles(m *host.Machine, tiles, scratchBytes int, run func(call *backend.
 	const cacheLine = 64
 	scratchBytes = op.RoundUp(scratchBytes, cacheLine)
 	task := func(call *backend.Call, _, worker, tile int) {
-		if tiles < m.Threads {
-			worker = tile
-		}
 		run(call, call.Workspace.Add(worker*scratchBytes), tile)
 	}
 	return &backend.Plan{Workspace: min(tiles, m.Threads) * scratchBytes, Run: func(s backend.Stream, call *backend.Call) error {
