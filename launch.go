@@ -86,6 +86,7 @@ func (s *Scope) noteWrite(t *Tensor) {
 }
 
 func (s *Scope) runPlan(plan *backend.Plan, a *arguments, scalars []float64) {
+	s.check(plan.WaitForCode())
 	r, packing := s.run, plan.PackingAtUse()
 	clear(r.args[:])
 	for i, t := range a.tensors[:a.count] {

@@ -53,9 +53,34 @@ type Plan struct {
 	// Packing, if not nil, replaces one operand with a prepared form. Only a
 	// descriptor that marks that operand constant may have it.
 	Packing *Packing
+	// Code, if not nil, must be compiled before the first run, which otherwise waits for it.
+	Code Code
 	// Run queues the work. It keeps nothing of the call, never waits for the
 	// device, and allocates no device memory, so that it can be recorded.
 	Run func(Stream, *Call) error
+}
+
+// Code is a plan's machine code. Starting that of many plans before waiting for any compiles them side by side.
+type Code interface {
+	// Start begins to compile in the background, unless it has begun.
+	Start()
+	// Wait returns once the plan can run. After it has succeeded, it costs nearly nothing.
+	Wait() error
+}
+
+// StartCompiling starts the plan's [Code], if it has any.
+func (p *Plan) StartCompiling() {
+	if p.Code != nil {
+		p.Code.Start()
+	}
+}
+
+// WaitForCode waits for the plan's [Code], if it has any.
+func (p *Plan) WaitForCode() error {
+	if p.Code == nil {
+		return nil
+	}
+	return p.Code.Wait()
 }
 
 // PackingAtUse returns the packing that a caller must run, or nil if the operands go in as they are held.

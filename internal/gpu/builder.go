@@ -3,6 +3,7 @@ package gpu
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"math/bits"
 	"reflect"
@@ -24,6 +25,8 @@ type builder struct {
 	packing   *backend.Packing
 
 	steps            []step
+	launches         []*launch // see code
+	packers          []*code
 	scratchTop, peak int
 	err              error
 }
@@ -51,8 +54,11 @@ func (b *builder) finish() (*backend.Plan, error) {
 	if b.err != nil {
 		return nil, b.err
 	}
-	steps := b.steps
+	steps, kernels := b.steps, &code{device: b.device, launches: b.launches, packers: b.packers}
 	run := func(on backend.Stream, c *backend.Call) error {
+		if err := kernels.Wait(); err != nil {
+			return err
+		}
 		s := on.(*stream)
 		for _, queue := range steps {
 			if err := queue(s, c); err != nil {
@@ -61,7 +67,16 @@ func (b *builder) finish() (*backend.Plan, error) {
 		}
 		return nil
 	}
-	return &backend.Plan{Workspace: b.peak, Reluctant: b.reluctant, Passes: b.passes, Packing: b.packing, Run: run}, nil
+	return &backend.Plan{Workspace: b.peak, Reluctant: b.reluctant, Passes: b.passes, Packing: b.packing, Code: kernels, Run: run}, nil
+}
+
+// finishPacker finishes a plan that packs b's weights. Its kernels compile along with b's.
+func (b *builder) finishPacker(packer *builder) (*backend.Plan, error) {
+	plan, err := packer.finish()
+	if err == nil {
+		b.packers = append(b.packers, plan.Code.(*code))
+	}
+	return plan, err
 }
 
 // A ref stands for an address that is known only in a call. The zero ref is a null pointer.
@@ -186,15 +201,12 @@ func (b *builder) launch(k kernel, g grid, args ...any) {
 		b.fail(backend.Refuse("needs %d kernel arguments, and the most is %d", len(args), driver.MaxParams))
 		return
 	}
-	function, err := b.function(k, g.sharedBytes)
-	if err == nil && g.leavesRoom && b.context != nil {
-		err = b.context.Do(function.PreferShared)
+	if b.inspect != nil {
+		b.fail(b.inspect(k, args))
 	}
-	if err == nil && b.inspect != nil {
-		err = b.inspect(k, args)
-	}
-	b.fail(err)
-	b.launchFunction(k.name, function, g, args).awaits = k.awaits()
+	k.defines = maps.Clone(k.defines) // It is compiled later, and the algorithm may change them for its next launch.
+	l := b.launchFunction(k.name, 0, g, args)
+	l.kernel, l.awaits, b.launches = k, k.awaits(), append(b.launches, l)
 }
 
 func (b *builder) launchFunction(name string, function driver.Function, g grid, args []any) *launch {
@@ -208,6 +220,7 @@ func (b *builder) launchFunction(name string, function driver.Function, g grid, 
 
 type launch struct {
 	name     string
+	kernel   kernel // zero for a user's own
 	function driver.Function
 	grid
 	args   []argument
@@ -242,7 +255,7 @@ func newArgument(arg any) argument {
 }
 
 func (l *launch) queue(s *stream, c *backend.Call) error {
-	maps := s.tensorMaps[:]
+	free := s.tensorMaps[:]
 	for i := range l.args {
 		arg, word := &l.args[i], &s.words[i]
 		s.params[i] = unsafe.Pointer(word)
@@ -252,10 +265,10 @@ func (l *launch) queue(s *stream, c *backend.Call) error {
 		case arg.scalar.as != op.Invalid:
 			arg.scalar.store(word, c)
 		case arg.tiling != nil:
-			if err := maps[0].Encode(arg.tiling, arg.ref.address(s, c)); err != nil {
+			if err := free[0].Encode(arg.tiling, arg.ref.address(s, c)); err != nil {
 				return err
 			}
-			s.params[i], maps = maps[0].Pointer(), maps[1:]
+			s.params[i], free = free[0].Pointer(), free[1:]
 		default:
 			*word = uint64(arg.ref.address(s, c))
 		}

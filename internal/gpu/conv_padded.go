@@ -84,7 +84,7 @@ func (b *builder) prepareFilter(d *op.Conv, format string, bytes int, fill func(
 	}
 	packer := &builder{device: b.device}
 	fill(packer, operand(0), operand(1))
-	plan, err := packer.finish()
+	plan, err := b.finishPacker(packer)
 	b.fail(err)
 	b.packing = &backend.Packing{Operand: op.ConvW, Format: format, Bytes: bytes, Run: func(s backend.Stream, packed, original backend.Ptr) error {
 		return plan.Run(s, &backend.Call{Args: []backend.Ptr{packed, original}})

@@ -123,9 +123,11 @@ var (
 	cubinFiles = sync.OnceValue(func() *diskcache.Cache { return diskcache.Open("kernels", 256<<20) })
 )
 
+func (k kernel) cubinKey(arch int) string { return fmt.Sprint(arch, k.variant()) }
+
 // cubin returns the machine code of k's file, for a compute capability.
 func (k kernel) cubin(arch int) ([]byte, error) {
-	return cubins.get(fmt.Sprint(arch, k.variant()), func() ([]byte, error) {
+	return cubins.get(k.cubinKey(arch), func() ([]byte, error) {
 		source, err := k.source()
 		if err != nil {
 			return nil, err
@@ -163,13 +165,10 @@ func compile(cache *diskcache.Cache, name, source string, arch int) ([]byte, err
 	return cubin, err
 }
 
-// function compiles and loads k. It gives 0 on a device that only plans.
+// function compiles and loads k. A device that only plans loads nothing, and gives 0.
 func (d *device) function(k kernel, sharedBytes int) (f driver.Function, err error) {
-	if d.context == nil {
-		return 0, nil
-	}
 	cubin, err := k.cubin(d.Arch)
-	if err != nil {
+	if err != nil || d.context == nil {
 		return 0, err
 	}
 	if f, err = d.load(k.variant(), cubin, k.name, sharedBytes > 0); err != nil {
@@ -203,6 +202,12 @@ func (m *onceMap[V]) get(key string, produce func() (V, error)) (V, error) {
 		m.entries.Delete(key)
 	}
 	return value, err
+}
+
+// has reports whether a key's value exists or is being made.
+func (m *onceMap[V]) has(key string) bool {
+	_, found := m.entries.Load(key)
+	return found
 }
 
 // drain empties the map and returns its values.

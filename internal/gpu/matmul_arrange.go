@@ -192,7 +192,7 @@ func (b *builder) moveB(p, original *product) {
 	packer := &builder{device: b.device}
 	moved.at, src.at = operand(0), operand(1)
 	fill(packer)
-	plan, err := packer.finish()
+	plan, err := b.finishPacker(packer)
 	b.fail(err)
 	b.packing = &backend.Packing{
 		Operand: op.MatMulB,

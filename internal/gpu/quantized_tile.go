@@ -148,7 +148,7 @@ func (f tileFilter) pack(b *builder, d *op.QuantizedConv) []any {
 	if d.ConstFilter {
 		packer := &builder{device: b.device}
 		fill(packer, operand(0), operand(1))
-		plan, err := packer.finish()
+		plan, err := b.finishPacker(packer)
 		b.fail(err)
 		b.packing = &backend.Packing{
 			Operand: op.QuantizedW, Format: fmt.Sprintf("quantised tiles %v less %x", f, d.WZeros), Bytes: bytes,

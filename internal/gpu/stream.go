@@ -204,6 +204,11 @@ type recording struct {
 }
 
 func (s *stream) Record(steps []backend.Step) (backend.Recording, error) {
+	for i := range steps { // No module may load during the capture.
+		if err := steps[i].Plan.WaitForCode(); err != nil {
+			return nil, err
+		}
+	}
 	if err := s.startCuDNN(); err != nil {
 		return nil, err
 	}

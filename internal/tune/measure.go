@@ -42,6 +42,14 @@ func (t *trial) sample(s backend.Stream) (time.Duration, error) {
 // every operand is scratch memory, so no caller's data is read or written.
 func (p *Planner) measure(d op.Desc, plans []*backend.Plan, repeats int, dropHopeless bool) (times []time.Duration, err error) {
 	p.timings.Add(1)
+	for _, plan := range plans {
+		plan.StartCompiling()
+	}
+	for _, plan := range plans {
+		if err := plan.WaitForCode(); err != nil {
+			return nil, err
+		}
+	}
 	stream, err := p.backend.NewStream()
 	if err != nil {
 		return nil, err

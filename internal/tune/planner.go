@@ -119,6 +119,7 @@ func (p *Planner) find(k key) (plan *backend.Plan, err error) {
 		if plan, err = p.choose(k.desc, k.request); err != nil {
 			return nil, err
 		}
+		plan.StartCompiling()
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -25,6 +25,11 @@ func (c *call) checkRoom(t tenon.DType, shape ...int) {
 			s.Empty(t, shape...).Free()
 		}
 	}
+	if c.ahead { // No run has made this check yet, so it is made outside the recording.
+		if err := c.do(c.ctx, func(r *run) { r.base.Empty(t, shape...).Free() }); err != nil {
+			panic(asError(err))
+		}
+	}
 }
 
 // checkList fails unless the host may make a list of count values of T. Go's heap

@@ -35,6 +35,8 @@ type recording struct {
 const entryBytes = 64 << 10
 
 type replayCache struct {
+	plannedAhead atomic.Bool
+
 	mu     sync.Mutex
 	byKey  map[string]*replay
 	recent list.List // the most recent first
@@ -106,6 +108,7 @@ func (p *Program) findReplay(ctx context.Context, arrays []tenon.Array) *replay 
 			key = append(key, a.Data...)
 		}
 	}
+	p.planAhead(ctx, arrays)
 	e := p.replays.enter(string(key))
 	if nodes := int(e.steady.Load()); nodes > 0 && e.attempted.CompareAndSwap(false, true) {
 		// After a failure, such as a user's operator that reads a tensor, runs go on without it.
@@ -113,6 +116,19 @@ func (p *Program) findReplay(ctx context.Context, arrays []tenon.Array) *replay 
 		e.attempted.Store(ctx.Err() == nil || e.recording.Load() != nil)
 	}
 	return e
+}
+
+// planAhead records a program's first run on a GPU, and throws the recording away. Planning starts each kernel's compilation, so
+// they compile side by side, and not one at a time as the run meets them. Later shapes rarely need new kernels.
+func (p *Program) planAhead(ctx context.Context, arrays []tenon.Array) {
+	if p.device.Name() == "cpu" || p.hasCustom || p.replays.plannedAhead.Swap(true) {
+		return
+	}
+	// It fails at the first node that needs a computed value on the host. The nodes before that have been planned all the same.
+	_ = p.do(ctx, func(r *run) {
+		r.ahead = true
+		r.record(arrays, len(p.graph.nodes)).graph.Free()
+	})
 }
 
 func (r *run) record(arrays []tenon.Array, nodes int) *recording {

@@ -24,6 +24,7 @@ type run struct {
 
 	reused       map[string]tenon.Array // by the names of outputs, the arrays whose memory they may take
 	written      map[string]tenon.Array // the outputs that a replay has written
+	ahead        bool                   // It only plans; see planAhead.
 	givesTensors bool                   // It is a run of Forward.
 }
 
