@@ -25,6 +25,7 @@ class Group:
     goal: float  # for the mean
     peers: tuple[Peer, ...]
     rows: tuple[ModelRow, ...]
+    first_answer: bool = False  # is timed too
 
     @property
     def targets(self) -> Row:
@@ -77,7 +78,7 @@ MODEL_GROUPS = {
         Group("ONNX Runtime's own operators", 1.0, 0.9, 1.5, RUNTIMES, CONTRIB_ROWS),
     ),
     "cuda": (
-        Group("float16, batch 1", 1.2, 0.95, 1.8, PYTORCH, at_batch(1)),
+        Group("float16, batch 1", 1.2, 0.95, 1.8, PYTORCH, at_batch(1), first_answer=True),
         Group("float16, batch 16", 1.25, 1.0, 1.6, PYTORCH, at_batch(16)),
     ),
 }

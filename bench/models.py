@@ -3,13 +3,17 @@
 import argparse
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import TypeVar
 
 import compare
 import report
@@ -21,6 +25,8 @@ from sides import Side
 BOUND, SOUND_BOUND, HALF_BOUND = 1e-4, 1e-2, 2e-2
 # A quantised model may be so many times as far from its original as it is in ONNX Runtime.
 QUANTIZED_ALLOWANCE = 1.3
+
+T = TypeVar("T")
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
@@ -39,51 +45,88 @@ class ModelContest(compare.Contest):
             raise ValueError(f"no row matches {', '.join(unknown)}; they are {', '.join(row.name for _, row in every)}")
         self.rows = [(group, row) for group, row in every if any(fnmatch(row.name, pattern) for pattern in options.patterns or ["*"])]
         self.python = self.python or compare.install_peers()
+        self.on_gpu = self.kind == "cuda"
 
     def file(self, name: str, ending: str) -> str:
         return str(self.options.models / f"{name}.{ending}")
 
-    def make_files(self) -> None:
-        needed = dict.fromkeys(name for _, row in self.rows for name in (row.original, row.name) if name)
-        if missing := [name for name in needed if not Path(self.file(name, "onnx")).exists()]:
-            subprocess.run([self.python, compare.BENCH / "model_files.py", self.options.models, *missing], check=True)
+    def make_files(self, rows: list[ModelRow]) -> None:
+        """Makes the files that the folder lacks. Those of one network are made from each other, so they share a process."""
+        needed = dict.fromkeys(name for row in rows for name in (row.original, row.name) if name)
+        by_network: dict[str, list[str]] = {}
+        for name in needed:
+            if not Path(self.file(name, "onnx")).exists():
+                by_network.setdefault(name.partition("-")[0], []).append(name)
+        command = [self.python, compare.BENCH / "model_files.py", self.options.models]
+        side_by_side(lambda names: subprocess.run([*command, *names], check=True), by_network.values())
 
-    def start_tenon(self, row: ModelRow, outputs: Path, environment: dict[str, str]) -> Side:
+    def run_command(self, row: ModelRow) -> list[str]:
         o = self.options
-        flags = [f"--device={self.device}", f"--threads={o.threads}", f"--tune={o.tune}", f"--paced={self.seconds:f}s", f"--output={outputs}"]
-        flags += ["--half", "--on-device"] * (self.kind == "cuda")
-        command = [self.tenon, "run", self.file(row.name, "onnx"), "--input", self.file(row.name, "npz"), "--json", *flags]
-        return Side(row.name, command, os.environ | environment)
+        flags = [f"--device={self.device}", f"--threads={o.threads}", f"--tune={o.tune}", *["--half"] * self.on_gpu]
+        return [self.tenon, "run", self.file(row.name, "onnx"), "--input", self.file(row.name, "npz"), "--json", *flags]
 
-    def check(self, row: ModelRow, ours: Side, outputs: Path) -> None:
-        """Adds the distances to tenon's greeting, and fails it if its answer is wrong."""
+    def outputs(self, row: ModelRow) -> Path:
+        return self.scratch / f"{row.name}.npz"
+
+    def start_tenon(self, row: ModelRow) -> Side:
+        flags = [f"--paced={self.seconds:f}s", f"--output={self.outputs(row)}", *["--on-device"] * self.on_gpu]
+        return Side(row.name, self.run_command(row) + flags)
+
+    def first_answer(self, row: ModelRow) -> float:
+        """Returns the seconds that loading and one run take with no compiled kernels in the cache."""
+        environment = os.environ | {"TENON_CACHE": str(self.scratch / row.name)}
+        found = json.loads(subprocess.check_output(self.run_command(row), env=environment))
+        return float(found["load_seconds"] + found["first_seconds"])
+
+    def check(self, row: ModelRow, ours: Side) -> None:
+        """Waits for tenon's greeting, adds the distances to it, and fails tenon if its answer is wrong."""
+        ours.wait_until_ready(time.monotonic() + self.options.timeout)
+        if ours.failure:
+            return
         script = compare.BENCH / "model_check.py"
-        found = json.loads(subprocess.check_output([self.python, script, self.options.models, row.name, outputs, self.tenon]))
+        found = json.loads(subprocess.check_output([self.python, script, self.options.models, row.name, self.outputs(row), self.tenon]))
         ours.greeting |= found
         if row.original:
             bound = QUANTIZED_ALLOWANCE * found["peer_error"]
         else:
-            bound = HALF_BOUND if self.kind == "cuda" else SOUND_BOUND if row.sound else BOUND
+            bound = HALF_BOUND if self.on_gpu else SOUND_BOUND if row.sound else BOUND
         if not found["error"] <= bound:
             ours.failure = f"wrong result: its distance is {found['error']:.3g}, over the bound of {bound:.3g}"
 
-    def run(self, group: Group, row: ModelRow) -> results.Result:
-        on_gpu, outputs = self.kind == "cuda", self.scratch / "outputs.npz"
+    def run_wave(self, wave: list[tuple[Group, ModelRow]]) -> Iterator[tuple[Group, ModelRow, results.Result]]:
+        """Prepares the rows at once, and then times one after another."""
+        rows = [row for _, row in wave]
         with contextlib.ExitStack() as stack:
-            # tenon starts alone, and on a GPU with an empty cache, as its first answer is timed too.
-            ours = self.start_tenon(row, outputs, {"TENON_CACHE": str(self.scratch / row.name)} if on_gpu else {})
-            stack.callback(ours.close)
-            ours.wait_until_ready(time.monotonic() + self.options.timeout)
-            problem = {"name": row.name, "model": self.file(row.name, "onnx"), "inputs": self.file(row.name, "npz")}
-            peers = [stack.enter_context(contextlib.closing(self.start_worker(peer, problem))) for peer in group.peers if not ours.failure]
-            if not ours.failure:
-                self.check(row, ours, outputs)
+
+            def start_peers(group: Group, row: ModelRow) -> list[Side]:
+                problem = {"name": row.name, "model": self.file(row.name, "onnx"), "inputs": self.file(row.name, "npz")}
+                return [stack.enter_context(contextlib.closing(self.start_worker(peer, problem))) for peer in group.peers]
+
+            # PyTorch reads no file, so it compiles while they are made.
+            peers = [start_peers(*entry) for entry in wave] if self.on_gpu else []
+            self.make_files(rows)
+            peers = peers or [start_peers(*entry) for entry in wave]
+            ours = [stack.enter_context(contextlib.closing(self.start_tenon(row))) for row in rows]
+            side_by_side(lambda entry: self.check(*entry), zip(rows, ours, strict=True))
             deadline = time.monotonic() + self.options.timeout
-            for peer in peers:
+            for peer in itertools.chain(*peers):
                 peer.wait_until_ready(deadline)
-            self.take_turns([ours], peers)
-            first = ours.greeting["load_seconds"] + ours.greeting["first_seconds"] if on_gpu and ours.greeting else None
-            return dataclasses.replace(self.result(ours, peers, row.work), peer_error=ours.greeting.get("peer_error"), first_answer=first)
+            for (group, row), side, others in zip(wave, ours, peers, strict=True):
+                self.take_turns([side], others)
+                first = self.first_answer(row) if group.first_answer and side.greeting else None
+                result = self.result(side, others, row.work)
+                yield group, row, dataclasses.replace(result, peer_error=side.greeting.get("peer_error"), first_answer=first)
+
+    def run(self) -> Iterator[tuple[Group, ModelRow, results.Result]]:
+        """On a GPU the cores are free, so each one prepares a row."""
+        room = compare.cores() if self.on_gpu else 1
+        for first in range(0, len(self.rows), room):
+            yield from self.run_wave(self.rows[first : first + room])
+
+
+def side_by_side(work: Callable[[T], object], items: Iterable[T]) -> None:
+    with ThreadPoolExecutor(max(compare.cores() // 2, 1)) as pool:
+        list(pool.map(work, items))
 
 
 def main(argv: list[str]) -> int:
@@ -93,10 +136,8 @@ def main(argv: list[str]) -> int:
         kind = f"models-{contest.kind}"
         options.results.mkdir(parents=True, exist_ok=True)
         results.load(options.results, kind)  # A damaged file is better found before the timing.
-        contest.make_files()
         print(f"{contest.device}: {contest.hardware}", flush=True)
-        for group, row in contest.rows:
-            result = contest.run(group, row)
+        for group, row, result in contest.run():
             compare.print_result(row.name, result, group.targets)
             results.store(options.results, kind, row.name, result)
             failed = failed or bool(result.failures)

@@ -1,6 +1,5 @@
 """The networks of networks.py in PyTorch, in float16, with their tensors on the GPU."""
 
-import numpy as np
 import torch
 
 from networks import NETWORKS
@@ -17,9 +16,9 @@ def model(setting: Setting, p: Problem, compiled: bool = False) -> Trial:
         return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
 
     torch.set_grad_enabled(False)
-    network = NETWORKS[p["name"].rpartition("-b")[0]].module(published=False)
-    network = network.to(setting.device, torch.float16, memory_format=torch.channels_last)
-    inputs = [place(torch.from_numpy(array)) for array in np.load(p["inputs"]).values()]
+    name, _, batch = p["name"].rpartition("-b")
+    network = NETWORKS[name].module(published=False).to(setting.device, torch.float16, memory_format=torch.channels_last)
+    inputs = [place(torch.from_numpy(array)) for array in NETWORKS[name].inputs(int(batch), published=False).values()]
     # Freezing treats the weights as constants, and folds the batch norms, as the exported file has them.
     forward = torch.compile(network, dynamic=False, options={"freezing": True}) if compiled else network
     replay = graph_if(setting.device != "cpu", lambda: forward(*inputs))
