@@ -47,6 +47,7 @@ type problem[T float] struct {
 	op.Attention
 	multiplier
 	blocks           int // of queries, in each head
+	blockLength      int // at most blockQueries
 	width, wideWidth int // Dim and ValueDim, in whole vectors
 	// stages says that keys and values are copied a block at a time: to widen
 	// them, or because a large stride would crowd them into a few sets of the cache.
@@ -68,7 +69,11 @@ type problem[T float] struct {
 type region struct{ start, rows, step int }
 
 func newProblem[T float](m *host.Machine, d op.Attention) problem[T] {
-	p := problem[T]{Attention: d, multiplier: chooseMultiplier[T](m.ISA), blocks: op.CeilDiv(d.Queries, blockQueries)}
+	p := problem[T]{Attention: d, multiplier: chooseMultiplier[T](m.ISA), blockLength: blockQueries}
+	if !d.Backward {
+		p.blockLength = chooseBlockLength(&d, m.Threads, p.lanes)
+	}
+	p.blocks = op.CeilDiv(d.Queries, p.blockLength)
 	p.width, p.wideWidth = op.RoundUp(d.Dim, p.lanes), op.RoundUp(d.ValueDim, p.lanes)
 	p.stages = d.Type.IsHalf() || d.K.Token > d.Dim || d.V.Token > d.ValueDim
 
@@ -89,6 +94,21 @@ func newProblem[T float](m *host.Machine, d op.Attention) problem[T] {
 	return p
 }
 
+// chooseBlockLength takes shorter blocks, which are less efficient, where whole ones would leave threads idle.
+func chooseBlockLength(d *op.Attention, threads, lanes int) int {
+	const overhead = 10 // Reading a block's keys and values takes as long as so many queries.
+	time := func(length int) int {
+		return op.CeilDiv(d.Batch*d.Heads*op.CeilDiv(d.Queries, length), threads) * (min(length, d.Queries) + overhead)
+	}
+	best := blockQueries
+	for length := blockQueries / 2; length >= max(lanes, 16); length /= 2 {
+		if 10*time(length) < 9*time(best) {
+			best = length
+		}
+	}
+	return best
+}
+
 func (p *problem[T]) reserve(rows, step int) region {
 	r := region{p.workerElements, rows, step}
 	p.workerElements += op.RoundUp(rows*step, 16)
@@ -97,7 +117,7 @@ func (p *problem[T]) reserve(rows, step int) region {
 
 // perTile is the number of blocks of queries that make a task worth sharing.
 func (p *problem[T]) perTile() int {
-	return op.CeilDiv(leastTileWork, op.RoundUp(min(p.Queries, blockQueries), 16)*(p.Keys+16)*(p.Dim+p.ValueDim))
+	return op.CeilDiv(leastTileWork, op.RoundUp(min(p.Queries, p.blockLength), 16)*(p.Keys+16)*(p.Dim+p.ValueDim))
 }
 
 // A block is some queries of one head, in the hands of a worker.
@@ -112,9 +132,9 @@ type block[T float] struct {
 
 // blockAt returns a block by its position among those of all heads.
 func (p *problem[T]) blockAt(call *backend.Call, worker, position int) block[T] {
-	head, query := position/p.blocks, position%p.blocks*blockQueries
+	head, query := position/p.blocks, position%p.blocks*p.blockLength
 	memory := backend.Slice[T](call.Workspace, (worker+1)*p.workerElements)[worker*p.workerElements:]
-	return block[T]{p, call, memory, head / p.Heads, head % p.Heads, query, min(blockQueries, p.Queries-query), false, 0}
+	return block[T]{p, call, memory, head / p.Heads, head % p.Heads, query, min(p.blockLength, p.Queries-query), false, 0}
 }
 
 func (b *block[T]) slice(r region) []T { return b.memory[r.start:][:r.rows*r.step] }

@@ -56,7 +56,7 @@ func planDepthwise(m *machine, d op.Conv) (*backend.Plan, error) {
 	if d.Pass == op.ConvInputGrad {
 		rows, cols = sweep.Backward(&p.Window, 0, 0), sweep.Backward(&p.Window, 1, 0)
 	}
-	sp.sweep = sweep.New(p.N, rows, cols, p.slideWork*p.lanes/d.Groups, slidePixels)
+	sp.sweep = sweep.New(m.Machine, p.N, rows, cols, p.slideWork*p.lanes/d.Groups, slidePixels)
 	var moves []move
 	for tap := range p.Taps() {
 		moves = append(moves, move{tap * p.pitch, p.tapOffset(tap/p.Size[1], tap%p.Size[1])})

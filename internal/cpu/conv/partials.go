@@ -19,6 +19,7 @@ type partials struct {
 	tiling
 	blockDepth, blocks int
 	splits             int
+	reducedRows        int    // by one task
 	rows               []move // in the filter's order
 	biasRow            []move
 	panelBytes         int
@@ -60,6 +61,8 @@ func (p *problem) newPartials(grid extent, points, blockDepth int) *partials {
 	ps.tiling = newTiling(grid, min(points, op.CeilDiv(grid.points(), ps.splits)))
 	ps.splits = min(ps.splits, ps.tiles())
 	ps.memory = p.reserve(ps.splits, splitBytes)
+	// A task adds up rows of every split. It takes enough of them to write whole cache lines of the filter.
+	ps.reducedRows = min(op.RoundUp(op.CeilDiv(len(ps.rows)*len(p.panels), p.threads), cacheLine/4), packRows)
 	ps.allowRows(max(ps.splits, ps.tile.points()))
 	ps.one = unsafe.Pointer(new(float64))
 	p.Type.Wide().Store(ps.one, 1)
@@ -100,13 +103,13 @@ func (ps *partials) plan(runJob host.Task) *backend.Plan {
 	var reduce host.Task = ps.reduce
 	return &backend.Plan{Workspace: ps.workspaceBytes, Run: func(s backend.Stream, call *backend.Call) error {
 		ps.each(s, ps.jobs(), runJob, call)
-		ps.each(s, len(ps.panels)*op.CeilDiv(len(ps.rows), packRows), reduce, call)
+		ps.each(s, len(ps.panels)*op.CeilDiv(len(ps.rows), ps.reducedRows), reduce, call)
 		return nil
 	}}
 }
 
 func (ps *partials) reduce(call *backend.Call, _, _, task int) {
-	blocks := op.CeilDiv(len(ps.rows), packRows)
+	blocks := op.CeilDiv(len(ps.rows), ps.reducedRows)
 	pn, sums := &ps.panels[task/blocks], unsafe.Add(ps.memory.at(call, 0), task/blocks*ps.panelBytes)
 	store := func(operand, first int, rows []move, stride int, accumulate bool) {
 		for i := 0; i < len(rows) && ps.splits > 1; i++ {
@@ -115,7 +118,8 @@ func (ps *partials) reduce(call *backend.Call, _, _, task int) {
 		}
 		ps.scatterRows(unsafe.Add(call.Args[operand].Host(), first*ps.size), sums, rows, pn.channels, stride, accumulate)
 	}
-	store(op.ConvW, pn.filter, block(ps.rows, task%blocks), ps.targetStride, ps.Accumulate)
+	first := task % blocks * ps.reducedRows
+	store(op.ConvW, pn.filter, ps.rows[first:min(first+ps.reducedRows, len(ps.rows))], ps.targetStride, ps.Accumulate)
 	if ps.BiasGrad && task%blocks == 0 {
 		store(op.ConvBias, pn.first, ps.biasRow, 1, ps.BiasGradAccumulate)
 	}

@@ -13,27 +13,27 @@ import (
 // Register adds the algorithms for op.Map and op.Random.
 func Register(m *host.Machine) {
 	compiled := func(d op.Map) (*backend.Plan, error) {
-		p := newMapPlan(m.ISA, &d)
+		p := newMapPlan(m, m.ISA, &d)
 		if p.kernel.whyNot != nil {
 			return nil, backend.Refusal(p.kernel.whyNot.Error())
 		}
-		return watchIfAsked(m.ISA, &d, p.plan()), nil
+		return watchIfAsked(m, m.ISA, &d, p.plan()), nil
 	}
 	if jit.Serves(m.ISA) {
 		m.Register(op.FamilyMap, backend.For("compiled", compiled))
 	}
 	m.Register(op.FamilyMap, backend.For("interpreted", func(d op.Map) (*backend.Plan, error) {
-		if d.Program.Watched && jit.Serves(m.ISA) && newMapPlan(m.ISA, &d).kernel.whyNot == nil {
+		if d.Program.Watched && jit.Serves(m.ISA) && newMapPlan(m, m.ISA, &d).kernel.whyNot == nil {
 			return nil, backend.Refusal(op.WatchedAlone)
 		}
-		return watchIfAsked(host.Generic, &d, newMapPlan(host.Generic, &d).plan()), nil
+		return watchIfAsked(m, host.Generic, &d, newMapPlan(m, host.Generic, &d).plan()), nil
 	}))
 	m.Register(op.FamilyRandom, backend.For("philox", func(d op.Random) (*backend.Plan, error) { return planRandom(m.ISA, d), nil }))
 }
 
 const (
-	// tileElements is some microseconds of work.
-	tileElements = 16 << 10
+	// tileElements is some microseconds of work. Tiles shrink to leastTileElements to give every thread one.
+	tileElements, leastTileElements = 16 << 10, 4 << 10
 	// transposedCols keeps both sides of a transposition in the cache.
 	transposedCols = 128
 
@@ -66,7 +66,7 @@ type mapPlan struct {
 	rowTiles, colTiles             int
 }
 
-func newMapPlan(isa host.ISA, d *op.Map) *mapPlan {
+func newMapPlan(m *host.Machine, isa host.ISA, d *op.Map) *mapPlan {
 	p := &mapPlan{operands: d.Count(), rows: axis{length: 1}, planes: 1}
 	spec := Spec{Program: d.Program, Compute: d.Compute, Types: d.Types}
 	last := d.Rank - 1
@@ -86,7 +86,7 @@ func newMapPlan(isa host.ISA, d *op.Map) *mapPlan {
 			p.outer, p.planes = append(p.outer, a), p.planes*a.length
 		}
 	}
-	elements := tileElements
+	elements := m.TileSize(d.Len(), leastTileElements, tileElements)
 	if d.Len() >= largeElements && !transposes {
 		elements, spec.ReadAhead = min(d.Len()/256, largeTileElements), readAhead
 	}
@@ -101,8 +101,8 @@ func newMapPlan(isa host.ISA, d *op.Map) *mapPlan {
 		widest = max(transposedCols, elements/p.rows.length)
 	}
 	p.tileCols = evenPart(p.cols.length, widest, 64)
-	p.tileRows = evenPart(p.rows.length, max(elements/p.tileCols, 1), 16)
-	p.tilePlanes = max(elements/(p.tileCols*p.tileRows), 1)
+	p.tileRows = evenPart(p.rows.length, op.CeilDiv(elements, p.tileCols), 16)
+	p.tilePlanes = op.CeilDiv(elements, p.tileCols*p.tileRows)
 	p.rowTiles, p.colTiles = op.CeilDiv(p.rows.length, p.tileRows), op.CeilDiv(p.cols.length, p.tileCols)
 	return p
 }

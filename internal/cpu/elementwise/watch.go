@@ -10,13 +10,13 @@ import (
 
 // watchIfAsked returns the plan of a map, after a pass that looks for alarms if the map is watched.
 // That pass writes a byte for each element to the workspace, which is then searched.
-func watchIfAsked(isa host.ISA, d *op.Map, plan *backend.Plan) *backend.Plan {
+func watchIfAsked(m *host.Machine, isa host.ISA, d *op.Map, plan *backend.Plan) *backend.Plan {
 	if !d.Program.Watched {
 		return plan
 	}
 	alarms, output := *d, d.Program.Inputs
 	alarms.Program, alarms.Types[output], alarms.Strides[output] = d.Alarm(), op.Uint8, op.Dense(op.Uint8, d.Shape[:d.Rank]...).Strides
-	look, length := newMapPlan(isa, &alarms).plan(), d.Len()
+	look, length := newMapPlan(m, isa, &alarms).plan(), d.Len()
 	return &backend.Plan{Workspace: length, Run: func(s backend.Stream, call *backend.Call) error {
 		result := call.Args[output]
 		call.Args[output] = call.Workspace

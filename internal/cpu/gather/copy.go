@@ -33,7 +33,8 @@ func planCopy[I index](m *host.Machine, d op.Gather) (*backend.Plan, error) {
 	c := &copier[I]{problem: newProblem[I](d), blockBytes: d.Block * d.Type.Size()}
 	outBytes := d.Outer * d.Count * c.blockBytes
 	c.pieces = op.CeilDiv(c.blockBytes, tileBytes)
-	c.tileBlocks = min(max(min(outBytes/(16*m.Threads), largeTileBytes), tileBytes)/min(c.blockBytes, tileBytes), tileIndices)
+	bytes := max(min(outBytes/(16*m.Threads), largeTileBytes), m.TileSize(outBytes, tileBytes/8, tileBytes))
+	c.tileBlocks = min(op.CeilDiv(bytes, min(c.blockBytes, tileBytes)), tileIndices)
 	if c.tileBlocks > abreast {
 		c.tileBlocks = op.RoundUp(c.tileBlocks, abreast)
 	}

@@ -68,8 +68,10 @@ func (g *grid) cell(index int) (c cell) {
 // Time is estimated in ticks. A tick is one vector multiplication: about a cycle, or half of one.
 const (
 	// cellTicks is the cost of any cell, and shareTicks that of a round of work among threads.
-	cellTicks  = 150
-	shareTicks = 10000
+	// Each thread after the second adds memberTicks.
+	cellTicks   = 150
+	shareTicks  = 10000
+	memberTicks = 300
 	// taskTicks is the least work that is worth claiming.
 	taskTicks = 8000
 	// Where two workers write one row, its cache lines pass between their cores. Deeper sums hide that.
@@ -101,7 +103,7 @@ func (g *grid) cellTicks(c costs) float64 {
 func (g *grid) ticks(c costs, threads int) float64 {
 	t := float64(op.CeilDiv(g.cells(), threads)) * g.cellTicks(c)
 	if threads > 1 {
-		t += shareTicks
+		t += float64(shareTicks + memberTicks*max(min(g.cells(), threads)-2, 0))
 	}
 	return t
 }
@@ -114,12 +116,17 @@ func (g *grid) spread(c costs, threads int) int {
 		try := *g
 		try.cols = g.cols.cut(g.cols.parts + extra)
 		others := try.cells() / g.rows.parts
-		for more := range 3 {
-			waves := op.CeilDiv(others*g.rows.parts, threads) + more
-			try.rows = g.rows.cut(waves * threads / others)
+		consider := func(cells int) {
+			try.rows = g.rows.cut(max(cells/others, g.rows.parts))
 			if t := try.ticks(c, threads); t < 0.99*bestTicks {
 				best, bestTicks = try, t
 			}
+		}
+		for more := range 3 {
+			consider((op.CeilDiv(others*g.rows.parts, threads) + more) * threads)
+		}
+		for team := threads / 2; team >= max(others*g.rows.parts, 2); team /= 2 {
+			consider(team)
 		}
 	}
 	if g.ticks(c, 1) <= bestTicks || threads == 1 {

@@ -52,9 +52,9 @@ type statistics[T float32 | float64] struct {
 
 func newPlan[T float32 | float64](m *host.Machine, d op.Norm) *backend.Plan {
 	p := &plan[T]{Norm: d, kernels: compile(m.ISA, &d), groupRows: min(max(groupElements/d.Length, 1), mostGroupRows)}
-	p.tileRows = op.CeilDiv(tileElements, d.Length)
+	p.tileRows = m.TileSize(d.Rows, op.CeilDiv(groupElements, d.Length), op.CeilDiv(tileElements, d.Length))
 	if p.sumsColumns() { // Each tile has sums of its own, so tiles are few.
-		p.tileRows = min(max(p.tileRows, op.CeilDiv(d.Rows, 4*m.Threads)), mostTileRows)
+		p.tileRows = min(max(p.tileRows, op.CeilDiv(tileElements/2, d.Length), op.CeilDiv(d.Rows, 4*m.Threads)), mostTileRows)
 	}
 	p.tiles = op.CeilDiv(d.Rows, p.tileRows)
 	rows, columns, columnTiles, workspace := p.rows, p.columns, 0, 0

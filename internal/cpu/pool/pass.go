@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/cpu/sweep"
 	"github.com/tenon/tenon/internal/op"
 )
@@ -22,10 +23,10 @@ type pass struct {
 	blocks, blockChannels int
 }
 
-func newPass(d *op.Pool, kernel func(strip), src, dst buffer, rows, cols sweep.Axis) stage {
+func newPass(m *host.Machine, d *op.Pool, kernel func(strip), src, dst buffer, rows, cols sweep.Axis) stage {
 	p := &pass{Pool: d, kernel: kernel, src: src, dst: dst}
 	p.blockChannels = min(op.RoundUp(op.CeilDiv(taskElements, rows.MostTaps()*cols.MostTaps()), 64), d.Channels)
-	p.blocks, p.sweep = d.Channels/p.blockChannels, sweep.New(d.N, rows, cols, max(taskElements/p.blockChannels, 1), 1)
+	p.blocks, p.sweep = d.Channels/p.blockChannels, sweep.New(m, d.N, rows, cols, max(taskElements/p.blockChannels, 1), 1)
 	return stage{p.sweep.Tasks() * p.blocks, p.run}
 }
 

@@ -15,7 +15,7 @@ import (
 
 // Register adds the pooling algorithm to a machine.
 func Register(m *host.Machine) {
-	m.Register(op.FamilyPool, backend.For("direct", func(d op.Pool) (*backend.Plan, error) { return plan(m.ISA, &d), nil }))
+	m.Register(op.FamilyPool, backend.For("direct", func(d op.Pool) (*backend.Plan, error) { return plan(m, &d), nil }))
 }
 
 // A buffer is an operand, or a part of the workspace.
@@ -36,7 +36,7 @@ type stage struct {
 	run   host.Task
 }
 
-func plan(isa host.ISA, d *op.Pool) *backend.Plan {
+func plan(m *host.Machine, d *op.Pool) *backend.Plan {
 	p := &backend.Plan{}
 	elements := func(size [2]int) int { return d.N * size[0] * size[1] * d.Channels }
 	reserve := func(size [2]int) buffer {
@@ -52,10 +52,10 @@ func plan(isa host.ISA, d *op.Pool) *backend.Plan {
 	src, dst := input, result
 	if d.Type.IsHalf() {
 		src, dst = reserve(srcSize), reserve(dstSize)
-		stages = append(stages, convert(isa, input, src, d.Type, op.Float32, elements(srcSize)))
+		stages = append(stages, convert(m.ISA, input, src, d.Type, op.Float32, elements(srcSize)))
 	}
 
-	kernels := chooseKernels(isa, d)
+	kernels := chooseKernels(m.ISA, d)
 	kernel, divisors := kernels.average, [2]int{1, 1}
 	switch {
 	case !d.Average && d.Backward:
@@ -68,7 +68,7 @@ func plan(isa host.ISA, d *op.Pool) *backend.Plan {
 			divisors = [2]int{rows.Runs[0].Divisor, cols.Runs[0].Divisor}
 		} else { // The divisors differ, so they cannot wait until after the sum.
 			scaled := reserve(srcSize)
-			stages, src = append(stages, newPass(d, kernel, src, scaled, rows, cols)), scaled
+			stages, src = append(stages, newPass(m, d, kernel, src, scaled, rows, cols)), scaled
 		}
 	}
 	var axes [2]sweep.Axis
@@ -82,10 +82,10 @@ func plan(isa host.ISA, d *op.Pool) *backend.Plan {
 			axes[i] = sweep.Forward(&d.Window, i, nil)
 		}
 	}
-	stages = append(stages, newPass(d, kernel, src, dst, axes[0], axes[1]))
+	stages = append(stages, newPass(m, d, kernel, src, dst, axes[0], axes[1]))
 
 	if d.Type.IsHalf() {
-		stages = append(stages, convert(isa, dst, result, op.Float32, d.Type, elements(dstSize)))
+		stages = append(stages, convert(m.ISA, dst, result, op.Float32, d.Type, elements(dstSize)))
 	}
 	p.Run = func(s backend.Stream, call *backend.Call) error {
 		for _, st := range stages {

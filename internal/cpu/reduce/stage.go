@@ -80,8 +80,13 @@ func (s *schedule) addStage(st stage) {
 		Types:   [op.MaxOperands]op.DType{st.x.dtype, st.winner.dtype, op.Int32, st.compute, st.compute},
 	}
 	st.width = min(st.inner, mostWidth)
+	if lists := st.outer * st.segments; lists < s.machine.Threads { // The threads share the columns too.
+		shared := op.RoundUp(op.CeilDiv(st.inner*lists, s.machine.Threads), cacheLine)
+		st.width = min(st.width, max(shared, op.RoundUp(tileElements/2/st.segment, cacheLine)))
+	}
 	st.colTiles = op.CeilDiv(st.inner, st.width)
-	st.tileOuters = max(tileElements/(st.segment*st.width), 1)
+	most := tileElements / (st.segment * st.width)
+	st.tileOuters = s.machine.TileSize(st.outer*st.segments, most/4, most)
 	if st.inner == 1 {
 		spec.Program = expr.Compile(stageY, value)
 		spec.Cols[stageX], spec.Cols[stageIndex], spec.Folds[stageY] = 1, 1, st.fold

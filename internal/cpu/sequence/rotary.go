@@ -33,7 +33,8 @@ func planRotary(m *host.Machine, d op.Rotary) *backend.Plan {
 		Types: [op.MaxOperands]op.DType{d.Type, d.Type, d.TableType, d.TableType, d.Type, d.Type},
 		Cols:  [op.MaxOperands]int{step, step, 1, 1, step, step},
 	})
-	rows, tileRows := d.Rows(), op.CeilDiv(tileElements, d.Width)
+	rows, most := d.Rows(), op.CeilDiv(tileElements, d.Width)
+	tileRows := m.TileSize(rows, most/4, most)
 	return planTiles(m, op.CeilDiv(rows, tileRows), 0, func(call *backend.Call, _ backend.Ptr, tile int) {
 		for row, end := tile*tileRows, min((tile+1)*tileRows, rows); row < end; {
 			count := min(end-row, d.Shape[d.Rank-1]-row%d.Shape[d.Rank-1])

@@ -6,8 +6,8 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-func planPad(_ *host.Machine, d op.Pad) *backend.Plan {
-	return bySize(d.Type, planPadOf[uint8], planPadOf[uint16], planPadOf[uint32], planPadOf[uint64])(d)
+func planPad(m *host.Machine, d op.Pad) *backend.Plan {
+	return bySize(d.Type, planPadOf[uint8], planPadOf[uint16], planPadOf[uint32], planPadOf[uint64])(m, d)
 }
 
 // A padder writes the result row by row. A row lies along the last axis, and each of its cells is
@@ -17,13 +17,14 @@ type padder[E any] struct {
 	block, cells, tileCells, inputLen int
 }
 
-func planPadOf[E any](d op.Pad) *backend.Plan {
+func planPadOf[E any](m *host.Machine, d op.Pad) *backend.Plan {
 	in, out := d.Shapes()
 	p := &padder[E]{Pad: d, block: 1, inputLen: op.Product(in)}
 	if last := d.Axes[d.Rank-1]; d.Rank > 1 && last.IsCopy() && last.In <= tileElements {
 		p.Rank, p.block = d.Rank-1, last.In
 	}
-	p.cells, p.tileCells = op.Product(out[:p.Rank]), tileElements/p.block
+	p.cells = op.Product(out[:p.Rank])
+	p.tileCells = m.TileSize(p.cells, leastTileElements/p.block, tileElements/p.block)
 	return tiled(op.CeilDiv(p.cells, p.tileCells), 0, p.runTile)
 }
 

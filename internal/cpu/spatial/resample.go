@@ -26,12 +26,12 @@ type resampleTiling struct {
 	shape, steps [4]int
 }
 
-func newResampleTiling(d op.Resample) resampleTiling {
+func newResampleTiling(m *host.Machine, d op.Resample) resampleTiling {
 	const longestRow = 2048 // Several rows fit the first cache.
 	t := resampleTiling{Resample: d, shape: [4]int{d.Outer, d.Axes[0].Out, d.Axes[1].Out, d.Inner}}
-	elements := 1
+	elements, most := 1, m.TileSize(op.Product(t.shape[:]), leastTileElements, tileElements)
 	for axis := 3; axis >= 0; axis-- {
-		t.steps[axis] = min(t.shape[axis], max([...]int{tileElements, tileElements, longestRow, longestRow}[axis]/elements, 1))
+		t.steps[axis] = min(t.shape[axis], max([...]int{most, most, longestRow, longestRow}[axis]/elements, 1))
 		t.steps[axis] = op.CeilDiv(t.shape[axis], op.CeilDiv(t.shape[axis], t.steps[axis]))
 		if axis == 3 && t.steps[axis] < d.Inner {
 			elements = longestRow
@@ -74,7 +74,7 @@ func (t *resampleTiling) sources(call *backend.Call, axis int) []int {
 }
 
 func planCopies[E any](m *host.Machine, d op.Resample) *backend.Plan {
-	t := newResampleTiling(d)
+	t := newResampleTiling(m, d)
 	room := t.shuffleRoom(m.ISA)
 	return tiled(t.tiles(), m.Threads*room*shuffleBytes, func(call *backend.Call, _, worker, tile int) {
 		x, y := backend.Slice[E](call.Args[op.ResampleX], t.input(d.Outer, 0)), backend.Slice[E](call.Args[op.ResampleY], t.output(d.Outer, 0))

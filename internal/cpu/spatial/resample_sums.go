@@ -20,7 +20,7 @@ type summer[F float] struct {
 }
 
 func planSums[F float](m *host.Machine, d op.Resample) *backend.Plan {
-	s, wide := &summer[F]{resampleTiling: newResampleTiling(d)}, d.Type.Wide()
+	s, wide := &summer[F]{resampleTiling: newResampleTiling(m, d)}, d.Type.Wide()
 	s.rowLength = op.RoundUp(s.steps[2]*s.steps[3], cacheLine)
 	s.down, s.direct = newBlender(m.ISA, wide, d.Type, d.Axes[0].MostTaps), newBlender(m.ISA, d.Type, d.Type, d.Axes[0].MostTaps)
 	if d.Inner >= shortestBlend {

@@ -22,9 +22,9 @@ func algorithm[D op.Desc](m *host.Machine, name string, plan func(*host.Machine,
 }
 
 const (
-	// tileElements is some microseconds of work.
-	tileElements = 32 << 10
-	cacheLine    = 64
+	// tileElements is some microseconds of work. Tiles shrink to leastTileElements to give every thread one.
+	tileElements, leastTileElements = 32 << 10, 8 << 10
+	cacheLine                       = 64
 )
 
 // tiled returns a plan that shares tiles among the workers.

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -18,16 +19,17 @@ type Sweep struct {
 	stripsPerTask int
 }
 
-// New returns a sweep whose tasks visit about taskTaps taps each. No strip has
-// more, unless it is only stripPixels long.
-func New(images int, rows, cols Axis, taskTaps, stripPixels int) *Sweep {
+// New returns a sweep whose tasks visit about taskTaps taps each, or fewer to give every thread
+// some. No strip has more, unless it is only stripPixels long.
+func New(m *host.Machine, images int, rows, cols Axis, taskTaps, stripPixels int) *Sweep {
 	taps := rows.MostTaps() * cols.MostTaps()
 	s := &Sweep{Rows: rows, Cols: cols, rows: rows.cut(1), pieces: cols.cut(op.RoundUp(max(taskTaps/taps, 1), stripPixels))}
 	for _, runs := range [][]Run{s.rows, s.pieces} {
 		slices.SortFunc(runs, func(a, b Run) int { return cmp.Compare(a.First, b.First) })
 	}
 	s.strips = images * len(s.rows) * len(s.pieces)
-	s.stripsPerTask = op.CeilDiv(max(taskTaps, 1)*len(s.pieces), taps*cols.DstSize)
+	most := op.CeilDiv(max(taskTaps, 1)*len(s.pieces), taps*cols.DstSize)
+	s.stripsPerTask = m.TileSize(s.strips, most/4, most)
 	return s
 }
 
