@@ -34,10 +34,7 @@ class Group:
 
 
 RUNTIMES = (Peer("ONNX Runtime", "ort.model"), Peer("OpenVINO", "open_vino.model"))
-PYTORCH = (
-    Peer("PyTorch, in a graph", "pytorch_networks.model"),
-    Peer("PyTorch, compiled, in a graph", "pytorch_networks.model", {"compiled": True}),
-)
+PYTORCH = (Peer("PyTorch, compiled, in a graph", "pytorch_networks.model", {"compiled": True}),)
 
 # PyTorch can build these, so they are the GPU's rows too.
 NETWORK_ROWS = (

@@ -86,10 +86,8 @@ class ModelContest(compare.Contest):
         script = compare.BENCH / "model_check.py"
         found = json.loads(subprocess.check_output([self.python, script, self.options.models, row.name, self.outputs(row), self.tenon]))
         ours.greeting |= found
-        if row.original:
-            bound = QUANTIZED_ALLOWANCE * found["peer_error"]
-        else:
-            bound = HALF_BOUND if self.on_gpu else SOUND_BOUND if row.sound else BOUND
+        float_bound = HALF_BOUND if self.on_gpu else SOUND_BOUND if row.sound else BOUND
+        bound = QUANTIZED_ALLOWANCE * found["peer_error"] if row.original else float_bound
         if not found["error"] <= bound:
             ours.failure = f"wrong result: its distance is {found['error']:.3g}, over the bound of {bound:.3g}"
 

@@ -103,14 +103,14 @@ def model_section(kind: str, stored: dict[str, Result]) -> str:
     if not rows:
         return f"Not measured yet: run `python3 bench/models.py FOLDER --device {kind}`."
     on_gpu = kind == "cuda"
-    lines = [f"| {TITLES[kind]} row | Work | tenon | Fastest peer | Ratio | Other peer | Distance |" + " First answer |" * on_gpu]
-    lines += ["|---|---|--:|---|--:|---|---|" + "--:|" * on_gpu]
+    lines = [f"| {TITLES[kind]} row | Work | tenon | Fastest peer | Ratio | Distance | {'First answer' if on_gpu else 'Other peer'} |"]
+    lines += ["|---|---|--:|---|--:|---|---|"]
     for name, group in rows.items():
         result = stored[name]
         ours, fastest, others = timings(result)
-        cells = [name, result.work, ours, fastest, figure(result.ratio(), group.worst_floor), others, distance(result)]
+        cells = [name, result.work, ours, fastest, figure(result.ratio(), group.worst_floor), distance(result), others]
         if first := result.first_answer:
-            cells.append(f"{first:.1f} s" + f" (over {FIRST_ANSWER_LIMIT} s)" * (first > FIRST_ANSWER_LIMIT))
+            cells[-1] = f"{first:.1f} s" + f" (over {FIRST_ANSWER_LIMIT} s)" * (first > FIRST_ANSWER_LIMIT)
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join([*model_summary(kind, stored), "", *lines, "", *provenance({name: stored[name] for name in rows})])
 

@@ -92,14 +92,10 @@ TRANSFORMER = (
     Peer("PyTorch, in a graph", "pytorch_transformer.training"),
     Peer("PyTorch, compiled, in a graph", "pytorch_transformer.training", {"compiled": True}),
 )
-INFERENCE = (
-    Peer("PyTorch, in a graph", "pytorch_models.inference"),
-    Peer("PyTorch, compiled, in a graph", "pytorch_models.inference", {"compiled": True}),
-)
 
 
 def fine_tuning(manner: str, **options: str | bool) -> Peer:
-    return Peer(f"PyTorch, {manner}", "pytorch_models.fine_tuning", options)
+    return Peer(f"PyTorch, {manner}", "pytorch_finetune.fine_tuning", options)
 
 
 FINE_TUNING_ON_CPU = also_on_avx2(fine_tuning("eager"), fine_tuning("compiled", compiled=True))
@@ -110,7 +106,7 @@ FINE_TUNING_ON_GPU = (
 )
 
 # These time whole networks with no file to fetch. bench/models.py compares real files with the peers.
-WITHOUT_PEERS = ("resnet50", "minilm")
+WITHOUT_PEERS = ("resnet50", "minilm", "resnet50-b1", "resnet50-b64", "minilm-b1", "minilm-b64")
 
 CPU = {
     "matmul-f32-1024": Row(1.05, 1.5, PRODUCT),
@@ -155,7 +151,6 @@ GPU = {
     "train-mnist": Row(1.0, 2.5, training("digits")),
     "attention-bf16": Row(0.5, 1.4, ATTENTION),
     "train-transformer": Row(0.7, 1.2, TRANSFORMER),
-    **{f"{model}-b{batch}": Row(0.7, 1.2, INFERENCE, model) for model in ("resnet50", "minilm") for batch in (1, 64)},
     "finetune": Row(0.9, 1.3, FINE_TUNING_ON_GPU),
     **{f"conv-f16-{shape}": Row(0.95, None, CUDNN, "conv-f16") for shape in "abcdef"},
     "conv-f16-grad": Row(0.9, None, (Peer("cuDNN", "pytorch_conv.gradients"),), "conv-f16 with gradients"),
