@@ -110,11 +110,14 @@ func (s *Scope) CachedAttention(q, k, v *Tensor, cache KeyValueCache, options ..
 	a.set(op.CachedValues, values, true)
 	a.set(op.CachedTable, s.contiguous(cache.Table), false)
 	a.set(op.CachedLengths, s.contiguous(cache.Lengths), false)
-	a.set(op.CachedCounts, s.denseIf(d.HasCounts, cache.Counts, op.Int32, d.Sequences), false)
-	a.set(op.CachedQueryNorm, s.denseIf(d.Normed, extra.queryNorm, op.Float32, d.Width), false)
-	a.set(op.CachedKeyNorm, s.denseIf(d.Normed, extra.keyNorm, op.Float32, d.Width), false)
-	a.set(op.CachedCos, s.denseIf(d.Pairs > 0, extra.cos, op.Float32, d.Sequences, d.Tokens, d.Pairs), false)
-	a.set(op.CachedSin, s.denseIf(d.Pairs > 0, extra.sin, op.Float32, d.Sequences, d.Tokens, d.Pairs), false)
+	a.set(op.CachedCounts, s.plain(cache.Counts, op.Int32, d.Sequences), false)
+	a.set(op.CachedQueryNorm, s.plain(extra.queryNorm, op.Float32, d.Width), false)
+	a.set(op.CachedKeyNorm, s.plain(extra.keyNorm, op.Float32, d.Width), false)
+	if d.Pairs == 0 {
+		extra.cos, extra.sin = nil, nil
+	}
+	a.set(op.CachedCos, s.plain(extra.cos, op.Float32, d.Sequences, d.Tokens, d.Pairs), false)
+	a.set(op.CachedSin, s.plain(extra.sin, op.Float32, d.Sequences, d.Tokens, d.Pairs), false)
 	d.Misaligned = s.misaligned(&a)
 	launch(s, &d, op.FamilyCachedAttention, &a)
 	if keys.mem != cache.Keys.mem {
@@ -205,6 +208,7 @@ func (s *Scope) readCachedOptions(d *op.CachedAttention, o *settings) {
 			s.fail(ErrShape, "cos and sin must both be [Sequences, Tokens, Pairs], with at most %d pairs", d.Width/2)
 		}
 		d.Pairs = c.cos.Dim(-1)
+		s.broadcastTo(c.cos, []int{d.Sequences, d.Tokens, d.Pairs})
 		d.Interleaved = d.Pairs > 0 && o.has(optInterleaved)
 	}
 }
@@ -220,15 +224,4 @@ func (s *Scope) tokenRows(t *Tensor) (*Tensor, int) {
 		return t, l.Strides[0]
 	}
 	return t, features
-}
-
-// denseIf returns t as a contiguous tensor of a type and a shape that it broadcasts to, or nil if it is not present.
-func (s *Scope) denseIf(present bool, t *Tensor, dtype op.DType, shape ...int) *Tensor {
-	if !present {
-		return nil
-	}
-	if l := s.broadcastTo(t, shape); l.Type == dtype && l.IsDense() {
-		return t
-	}
-	return s.copyOf(t, op.Dense(dtype, shape...))
 }

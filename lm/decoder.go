@@ -45,7 +45,6 @@ type batch struct {
 var (
 	anglesKernel = fuse.MustParse("a = float32(position) * frequency; cos(a), sin(a)", "position", "frequency")
 	capKernel    = fuse.MustParse("tanh(x / limit) * limit", "x", "limit")
-	gateKernel   = fuse.MustParse("silu(gate) * up", "gate", "up")
 )
 
 // forward adds a batch to the cache, which has a tensor for each layer. If asked, it returns the logits, as [Rows, Vocabulary].
@@ -118,7 +117,7 @@ func (d *decoder) gate(s *tenon.Scope, l *layer, x *tenon.Tensor) *tenon.Tensor 
 	if d.activation == tenon.GELUTanh {
 		return s.Mul(s.GELUTanh(halves[0]), halves[1])
 	}
-	return gateKernel.Apply(s, halves[0], halves[1])
+	return s.Mul(s.SiLU(halves[0]), halves[1])
 }
 
 // addResult projects y, normalises that if there is a norm, and adds it to the residual stream x.

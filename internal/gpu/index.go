@@ -43,12 +43,7 @@ func vectorLength(t op.DType, n int, misaligned op.OperandSet) int {
 func ceilLog2(n int) int { return bits.Len(uint(n - 1)) }
 
 // cFlag is a bool as a kernel takes it, in an int.
-func cFlag(set bool) int32 {
-	if set {
-		return 1
-	}
-	return 0
-}
+func cFlag(set bool) int32 { return int32(oneIf(set)) }
 
 // operandIf refers to an operand, or is a null pointer if it is absent.
 func operandIf(present bool, i int) ref {

@@ -5,7 +5,6 @@ import "unsafe"
 var (
 	cuMemAlloc        = cudaProcs.add("cuMemAlloc_v2")
 	cuMemFree         = cudaProcs.add("cuMemFree_v2")
-	cuMemGetInfo      = cudaProcs.add("cuMemGetInfo_v2")
 	cuMemHostAlloc    = cudaProcs.add("cuMemHostAlloc")
 	cuMemFreeHost     = cudaProcs.add("cuMemFreeHost")
 	cuMemcpyHtoDAsync = cudaProcs.add("cuMemcpyHtoDAsync_v2")
@@ -26,13 +25,6 @@ func Alloc(bytes int) (Ptr, error) {
 
 // Free waits for the GPU and returns what Alloc gave.
 func Free(p Ptr) error { return cuMemFree.hot(p) }
-
-// FreeBytes returns how much of the GPU's memory no process has taken.
-func FreeBytes() (int64, error) {
-	var free, total int64
-	err := cuMemGetInfo.cuda(uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
-	return free, err
-}
 
 // Pinned is page-locked host memory, outside Go's heap.
 type Pinned []byte
