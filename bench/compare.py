@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from typing import Any
 import report
 import results
 from rows import TABLES, VARIANTS, WITHOUT_PEERS, Peer, Row, with_variants
-from sides import Side, peer_environment
+from sides import Contestant, Side, peer_environment
 
 BENCH = Path(__file__).resolve().parent
 ROOT = BENCH.parent
@@ -120,8 +120,8 @@ class Contest:
             request["lock"] = str(self.scratch / "gpu.lock")
         return Side(peer.label, [self.python, str(BENCH / "worker.py"), json.dumps(request)], peer_environment(threads) | peer.environment)
 
-    def take_turns(self, ours: list[Side], peers: list[Side]) -> None:
-        sides = ours + peers
+    def take_turns(self, ours: Sequence[Contestant], peers: Sequence[Contestant]) -> None:
+        sides = [*ours, *peers]
         for turn in range(0 if all(side.failure for side in ours) else self.rounds):
             for side in sides if turn % 2 == 0 else reversed(sides):
                 if not (side in peers and side.times and ours[0].times and side.times[0] > HOPELESS * ours[0].times[0]):
@@ -130,7 +130,7 @@ class Contest:
             if side.failure and side.log():
                 print(f"{ours[0].label}: {side.label} failed:\n{side.log()[-1200:]}", file=sys.stderr)
 
-    def result(self, ours: Side, peers: list[Side], work: str) -> results.Result:
+    def result(self, ours: Side, peers: Sequence[Contestant], work: str) -> results.Result:
         sides = {results.OURS: ours} | {peer.label: peer for peer in peers}
         return results.Result(
             work=work,

@@ -1,14 +1,16 @@
 """Writes the stored results into performance.md, between its markers, and draws performance.svg."""
 
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
 import chart
 import results
 from language_rows import CPU_MEAN_FLOORS, LANGUAGE_TABLES, LanguageRow
-from model_rows import FIRST_ANSWER_LIMIT, MODEL_GROUPS
+from model_rows import FIRST_ANSWER_LIMIT, MODEL_GROUPS, Group
 from results import OURS, Result
 from rows import SWEEPS, TABLES, Row, with_variants
+from server_rows import CURVES, SERVER_GROUPS, ServerGroup
 
 TITLES = {"cpu": "CPU", "avx2": "CPU, held to AVX2", "cuda": "GPU"}
 # These rows time the host, and no kernel.
@@ -88,8 +90,12 @@ def section(kind: str, measured: dict[str, Result]) -> str:
 
 
 def model_summary(kind: str, stored: dict[str, Result]) -> list[str]:
-    lines = [f"| {TITLES[kind]} group | Rows with a ratio | Mean | Its floor | Its goal | Worst | Its floor |", "|---|--:|--:|--:|--:|---|--:|"]
-    for group in MODEL_GROUPS[kind]:
+    return group_summary(f"{TITLES[kind]} group", MODEL_GROUPS[kind], stored)
+
+
+def group_summary(title: str, groups: Sequence[Group | ServerGroup], stored: dict[str, Result]) -> list[str]:
+    lines = [f"| {title} | Rows with a ratio | Mean | Its floor | Its goal | Worst | Its floor |", "|---|--:|--:|--:|--:|---|--:|"]
+    for group in groups:
         if found := sorted((ratio, row.name) for row in group.rows if row.name in stored and (ratio := stored[row.name].ratio())):
             mean = figure(statistics.geometric_mean(ratio for ratio, _ in found), group.mean_floor)
             worst = f"{found[0][1]}: {figure(found[0][0], group.worst_floor)}"
@@ -113,6 +119,31 @@ def model_section(kind: str, stored: dict[str, Result]) -> str:
             cells[-1] = f"{first:.1f} s" + f" (over {FIRST_ANSWER_LIMIT} s)" * (first > FIRST_ANSWER_LIMIT)
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join([*model_summary(kind, stored), "", *lines, "", *provenance({name: stored[name] for name in rows})])
+
+
+def server_section(stored: dict[str, Result]) -> str:
+    rows = {row.name: group for group in SERVER_GROUPS for row in group.rows if row.name in stored}
+    if not rows:
+        return "Not measured yet: run `python3 bench/server.py FOLDER`."
+    lines = ["| Row | Work | tenon | Fastest peer | Ratio | Other peers |", "|---|---|--:|---|--:|---|"]
+    for name, group in rows.items():
+        ours, fastest, others = timings(stored[name])
+        lines.append(f"| {' | '.join((name, stored[name].work, ours, fastest, figure(stored[name].ratio(), group.worst_floor), others))} |")
+    return "\n".join([*group_summary("Group", SERVER_GROUPS, stored), "", *lines, "", *provenance({name: stored[name] for name in rows})])
+
+
+def speedups(curve: Result) -> dict[int, float]:
+    """Returns, for each number of threads, how many times as fast they are as one."""
+    return {int(threads): curve.seconds("1") / curve.seconds(threads) for threads in curve.times if "1" in curve.times}
+
+
+def write_curves(stored: dict[str, Result], docs: Path) -> str:
+    """Draws threads.svg, and returns the text that shows it."""
+    curves = {name: speeds for name in CURVES if name in stored and len(speeds := speedups(stored[name])) > 1}
+    if not curves:
+        return ""
+    results.replace_file(docs / "threads.svg", chart.draw_curves(curves))
+    return "\n".join(["![Speed against the number of threads](threads.svg)", "", *provenance({name: stored[name] for name in curves})])
 
 
 def sweeps(folder: Path) -> str:
@@ -179,6 +210,8 @@ def write(folder: Path, docs: Path) -> None:
             groups[TITLES[kind]] = bars
     for kind in LANGUAGE_TABLES:
         page = replace_between_markers(page, f"language-{kind}", language_section(kind, results.load(folder, f"language-{kind}")))
+    page = replace_between_markers(page, "server", server_section(results.load(folder, "server")))
+    page = replace_between_markers(page, "curves", write_curves(results.load(folder, "curves"), docs))
     page = replace_between_markers(page, "sweeps", sweeps(folder))
     picture = "![The fastest peer's time over tenon's, for each row](performance.svg)"
     results.replace_file(docs / "performance.md", replace_between_markers(page, "chart", picture if groups else ""))

@@ -1,14 +1,17 @@
 """The processes that take turns: tenon, and each of a row's peers."""
 
+import abc
 import contextlib
 import json
 import os
 import queue
 import signal
+import statistics
 import subprocess
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 # These override OpenBLAS's own detection, and would hold it back.
@@ -29,17 +32,33 @@ def peer_environment(threads: int) -> dict[str, str]:
     }
 
 
-class Side:
-    """A process that prepares and then measures on request. Once it has failed, failure says why.
+class Contestant(abc.ABC):
+    """What takes turns. Once it has failed, failure says why."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.failure = ""
+        self.times: list[float] = []
+        self.greeting: dict[str, Any] = {}
+
+    @abc.abstractmethod
+    def measure(self, timeout: float) -> None:
+        """Takes a turn, and adds its seconds to times."""
+
+    @abc.abstractmethod
+    def log(self) -> str:
+        """Returns what it has written of its errors."""
+
+
+class Side(Contestant):
+    """A process that prepares and then measures on request.
 
     A frozen one is stopped after each answer, which is quicker than waiting for its threads to stop spinning.
     """
 
     def __init__(self, label: str, command: list[str], environment: dict[str, str] | None = None, frozen: bool = False) -> None:
-        self.label, self.frozen = label, frozen
-        self.failure = ""
-        self.times: list[float] = []
-        self.greeting: dict[str, Any] = {}
+        super().__init__(label)
+        self.frozen = frozen
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - close() closes it.
         self._lines: queue.Queue[bytes] = queue.Queue()
         pipe = subprocess.PIPE
@@ -68,6 +87,7 @@ class Side:
     def last_words(self) -> str:
         """Lets the process end, and returns the line of its errors that says most."""
         assert self._process.stdin
+        self._process.send_signal(signal.SIGCONT)
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             self._process.stdin.close()
             self._process.wait(5)
@@ -110,3 +130,21 @@ class Side:
         self._kill()
         self._process.stdin.close()
         self._log.close()
+
+
+class Crowd(Contestant):
+    """Processes that take their turns at once. Its time is the harmonic mean of theirs, which gives their total rate."""
+
+    def __init__(self, label: str, members: list[Side]) -> None:
+        super().__init__(label)
+        self.members = members
+
+    def measure(self, timeout: float) -> None:
+        with ThreadPoolExecutor(len(self.members)) as pool:
+            list(pool.map(lambda member: member.measure(timeout), self.members))
+        self.failure = next((member.failure for member in self.members if member.failure), "")
+        if not self.failure:
+            self.times.append(statistics.harmonic_mean([member.times[-1] for member in self.members]))
+
+    def log(self) -> str:
+        return next((member.log() for member in self.members if member.failure), "")

@@ -56,6 +56,10 @@ that compile, pack and record.`,
 				return usagef("--paced needs --json")
 			case m.paced.onDevice && m.paced.length == 0:
 				return usagef("--on-device needs --paced")
+			case m.paced.callers < 1:
+				return usagef("--callers must be at least 1, not %d", m.paced.callers)
+			case m.paced.callers > 1 && (m.paced.length == 0 || m.paced.onDevice):
+				return usagef("--callers needs --paced, and cannot go with --on-device")
 			}
 			return m.device.with(func(dev *tenon.Device) error {
 				return m.run(command.Context(), command.InOrStdin(), command.OutOrStdout(), command.ErrOrStderr(), dev, args[0])
@@ -75,6 +79,7 @@ that compile, pack and record.`,
 	flags.StringVar(&m.trace, "trace", "", "write the profile to a `file` that Perfetto opens")
 	flags.DurationVar(&m.paced.length, "paced", 0, "then measure for this `time` at each line of input, to take turns with another program")
 	flags.BoolVar(&m.paced.onDevice, "on-device", false, "with --paced, leave the inputs and outputs on the device")
+	flags.IntVar(&m.paced.callers, "callers", 1, "with --paced, how many goroutines run the model at once; the time is still that of one run")
 	return command
 }
 

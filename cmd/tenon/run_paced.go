@@ -16,6 +16,7 @@ import (
 type pacedRun struct {
 	length   time.Duration
 	onDevice bool
+	callers  int
 }
 
 // serve answers each line of input with the median seconds of a run.
@@ -39,7 +40,7 @@ func (p pacedRun) serve(ctx context.Context, in io.Reader, out io.Writer, dev *t
 		})
 	}
 	return answer(func() (float64, error) {
-		return workload.MeasureCall(p.length, func() error {
+		return workload.MeasureCalls(p.callers, p.length, func() error {
 			_, err := model.Run(ctx, inputs)
 			return err
 		})

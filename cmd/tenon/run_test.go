@@ -41,7 +41,7 @@ func TestRun(t *testing.T) {
 
 func TestPacedRunAnswersEachLine(t *testing.T) {
 	inModelFolder(t)
-	for _, flags := range []string{"", "--on-device --half"} {
+	for _, flags := range []string{"", "--on-device --half", "--callers 3"} {
 		reports := objects[runReport](t, succeed(t, "\n\n", "run m.onnx --input in.npz --json --paced 1ms "+flags))
 		if len(reports) != 3 || len(reports[0].Outputs) != 1 {
 			t.Errorf("%q gave %+v, want the report and a time for each line", flags, reports)
@@ -60,6 +60,7 @@ func TestRunRefuses(t *testing.T) {
 		"m.onnx --repeats 0":                             {code: exitUsage, errOut: "at least 1"},
 		"m.onnx --paced 1s":                              {code: exitUsage, errOut: "needs --json"},
 		"m.onnx --on-device":                             {code: exitUsage, errOut: "needs --paced"},
+		"m.onnx --callers 2":                             {code: exitUsage, errOut: "needs --paced"},
 		"odd.onnx":                                       {code: exitFailure, errOut: "the operator ImageDecoder"},
 	} {
 		got := invoke(t.Context(), "", "run "+line)

@@ -1,7 +1,9 @@
 package workload
 
 import (
+	"cmp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/tenon/tenon"
@@ -22,8 +24,23 @@ func (t *Trial) Measure(s *tenon.Scope, length time.Duration) float64 {
 	return measure(length, t.mostRuns, func(runs int) time.Duration { return t.sample(s, runs) }) / float64(max(t.repeats, 1))
 }
 
-// MeasureCall is [Trial.Measure] for a function that waits for its own work. It stops calling it at the first error.
-func MeasureCall(length time.Duration, call func() error) (seconds float64, err error) {
+// MeasureCalls is [Trial.Measure] for a function that waits for its own work, on so many goroutines at once.
+// It returns the harmonic mean of their times, which gives their total rate. Each stops at its first error.
+func MeasureCalls(callers int, length time.Duration, call func() error) (float64, error) {
+	seconds, errs := make([]float64, callers), make([]error, callers)
+	var running sync.WaitGroup
+	for i := range callers {
+		running.Go(func() { seconds[i], errs[i] = measureCall(length, call) })
+	}
+	running.Wait()
+	rate := 0.0
+	for _, s := range seconds {
+		rate += 1 / s
+	}
+	return float64(callers) / rate, cmp.Or(errs...)
+}
+
+func measureCall(length time.Duration, call func() error) (seconds float64, err error) {
 	seconds = measure(length, 0, func(runs int) time.Duration {
 		start := time.Now()
 		for i := 0; i < runs && err == nil; i++ {

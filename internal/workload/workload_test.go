@@ -92,7 +92,7 @@ func TestWrongResultsAreFound(t *testing.T) {
 
 func TestMeasuringStopsAtAnError(t *testing.T) {
 	calls, failure := 0, errors.New("the third call failed")
-	_, err := MeasureCall(time.Hour, func() error {
+	_, err := MeasureCalls(1, time.Hour, func() error {
 		if calls++; calls == 3 {
 			return failure
 		}
