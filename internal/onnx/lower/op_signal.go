@@ -52,8 +52,31 @@ func (c *call) transform(x *tensor, length, bins int, sign float64) *tensor {
 	shape, samples, parts := x.Shape(), x.Dim(-2), x.Dim(-1)
 	basis := c.eval(summedAs(x.Type()).String()+"(cos(2 * pi * (sign_ * mod(sample * bin, length) / length + (part - side) / 4)))",
 		sign, c.along(c.positions(samples), 0, 4), c.along(c.positions(bins), 2, 4), length, c.along(c.positions(parts), 1, 4), c.positions(2))
+	if parts == 1 && samples > 0 {
+		c.settleRealBins(basis, length)
+	}
 	rows := c.Reshape(c.widened(x), product(shape[:len(shape)-2]), samples*parts)
 	return c.Reshape(c.MatMul(rows, c.Reshape(basis, samples*parts, 2*bins)), append(shape[:len(shape)-2], bins, 2)...)
+}
+
+// settleRealBins fixes the imaginary parts of the first and the middle bin, which are zero for a real signal. basis is [Samples, 1, Bins, 2].
+//
+// Exporters write atan2 out in a form that gives a negative real number the phase −π, where PyTorch gives π. So the sign of
+// a rounding error in these bins moves a phase by 2π. They are made exact, with one exception. Unless the length is a power
+// of two, ONNX Runtime's error gives the first bin the phase π, as in training. A tiny multiple of the real part does so here.
+func (c *call) settleRealBins(basis *tensor, length int) {
+	setImaginary := func(bin int, factor float64) {
+		column := c.Slice(basis, 2, bin, bin+1)
+		c.Copy(c.Slice(column, 3, 1, 2), c.Scale(c.Slice(column, 3, 0, 1), factor))
+	}
+	if length%2 == 0 {
+		setImaginary(length/2, 0)
+	}
+	if length&(length-1) == 0 {
+		setImaginary(0, 0)
+	} else {
+		setImaginary(0, -0x1p-54) // This is below the rounding of a float64.
+	}
 }
 
 func dft(c *call) *tensor {
