@@ -6,6 +6,7 @@ import (
 
 	"github.com/tenon/tenon/internal/hook"
 	"github.com/tenon/tenon/internal/op"
+	"github.com/tenon/tenon/internal/tune"
 )
 
 // Integers is a plain [Uint8] or [Int8] tensor with a zero point: each element stands for itself less that.
@@ -140,6 +141,10 @@ func (s *Scope) launchIntegerLayer(l *integerLayer, d *op.IntegerConv, e epilogu
 	var scalars []float64
 	if e.Expression != nil {
 		scalars = e.Scalars
+	}
+	if d.Size == [2]int{3, 3} {
+		plan, err := tune.Lookup(s.run.device.planner, d, s.policy.request(op.FamilyIntegerConv, algorithm))
+		d.Compact = err == nil && plan.Packing != nil && plan.Packing.Enlarges && !s.mayEnlarge(l.w.Data, plan.Packing)
 	}
 	launch(s, d, op.FamilyIntegerConv, &a, scalars...)
 	return y

@@ -28,6 +28,8 @@ type IntegerConv struct {
 	// Finish, if not nil, comes last. Its inputs are the value and, if Other is not Invalid, an operand of Y's shape.
 	Finish   *expr.Program
 	Other, Y DType // each Float32, Uint8 or Int8
+	// Compact rules out a packing that enlarges the filter.
+	Compact bool
 }
 
 // The operands of an IntegerConv.

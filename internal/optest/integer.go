@@ -63,15 +63,69 @@ func integerCases() (cases []Case) {
 			cases = append(cases, IntegerCase(wide, inputs, weights), IntegerCase(deep, inputs/1.5, weights))
 		}
 	}
+	for _, weight := range []float64{127, -128, 50} { // Winograd's algorithm takes the first two in slices.
+		d := Integer(1, 288, 8, 1, Square(6, 3, 1, 0))
+		cases = append(cases, Case{
+			Name: fmt.Sprintf("255 times %v in a 3×3 window", weight), Desc: d,
+			Inputs: values{op.IntegerX: {255}, op.IntegerW: {weight}, op.IntegerScale: {1}}, Want: values{op.IntegerY: {9 * 288 * 255 * weight}},
+		})
+	}
+	for _, finish := range byteFinishes {
+		for i, groups := range []int{1, 152} {
+			d := Integer(1, max(16, groups), 152, groups, Square(5, 3, 1, 1))
+			d.Finish, d.Y, d.ScaleStride, d.Bias = finish.program, finish.result, 1, []op.DType{op.Int32, op.Float32}[i]
+			if finish.program.Reads(1) {
+				d.Other = finish.result
+			}
+			c := IntegerCase(d, 60, 60)
+			c.Name += " " + finish.program.String()
+			c.Inputs[op.IntegerOther] = Bell(d.Y, 251, 30, 80)
+			cases = append(cases, c)
+		}
+	}
 	return append(cases, IntegerCase(Integer(1, 3, 24, 1, Square(70, 7, 2, 3)), 60, 50), IntegerCase(Integer(1, 136, 136, 136, Square(40, 3, 1, 1)), 60, 50))
 }
 
 // toByte rounds a value plus the other operand down to a number that both kinds of byte hold.
 var toByte = expr.Compile(2, expr.Apply(expr.OpMin, expr.Input(0).Add(expr.Input(1)).Then(expr.OpAbs), expr.Const(127)).Then(expr.OpFloor))
 
+// quantize rounds x to a code of the type t, which has the given zero point.
+func quantize(x *expr.Expr, t op.DType, zero float64) *expr.Expr {
+	cast, low := expr.OpUint8, 0.0
+	if t == op.Int8 {
+		cast, low = expr.OpInt8, -128
+	}
+	clamped := expr.Apply(expr.OpMin, expr.Apply(expr.OpMax, x, expr.Const(low-zero)), expr.Const(low+255-zero))
+	return clamped.Then(expr.OpRound).Add(expr.Const(zero)).Then(cast)
+}
+
+// A byteFinish is an epilogue that rounds to bytes, as quantised networks' do. Its other operand has the result's type.
+type byteFinish struct {
+	program *expr.Program
+	result  op.DType
+}
+
+// The factors in these are exact in float32, so that each rounding has one right result.
+var byteFinishes = func() (all []byteFinish) {
+	for _, t := range []op.DType{op.Uint8, op.Int8} {
+		value, other := expr.Input(0), expr.Input(1).Sub(expr.Const(9)).Times(0.375)
+		code := quantize(value, t, 100).Sub(expr.Const(100))
+		for _, e := range []*expr.Expr{
+			value, value.Then(expr.OpReLU).Div(expr.Const(2)), value.Add(expr.Const(0.5)), value.Times(-1),
+			code.Mul(code.Then(expr.OpAbs)).Times(1. / 128), code.Add(value.Times(-0.5)),
+			code.Times(1.25).Add(other), other.Add(value).Then(expr.OpReLU), code.Sub(other), code.Then(expr.OpReLU).Add(other),
+		} {
+			all = append(all, byteFinish{expr.Compile(2, quantize(e, t, 37)), t})
+		}
+	}
+	return all
+}()
+
 func drawInteger(t *rapid.T) Case {
 	groups, in, out, w := 1, size(t, 90), size(t, 150), drawWindow(t, false, false)
-	switch between(t, 1, 7) {
+	switch between(t, 1, 8) {
+	case 6:
+		in, w = 16*between(t, 1, 4), Square(between(t, 3, 13), 3, 1, between(t, 0, 2))
 	case 1:
 		groups, in, out = between(t, 2, 9), size(t, 20), size(t, 20)
 	case 2, 3:
@@ -101,6 +155,10 @@ func drawInteger(t *rapid.T) Case {
 	}
 	if d.WZeros = string(zeros); oneIn(t, 2) {
 		d.Finish, d.Other, d.Y = toByte, oneOf(t, op.Float32, op.Uint8, op.Int8), oneOf(t, op.Float32, op.Uint8, op.Int8)
+	}
+	if d.Finish != nil && oneIn(t, 2) {
+		finish := oneOf(t, byteFinishes...)
+		d.Finish, d.Y = finish.program, finish.result
 	}
 	return IntegerCase(d, oneOf(t, 20., 40, 100), oneOf(t, 8., 20, 40, 100))
 }

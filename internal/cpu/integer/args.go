@@ -74,3 +74,55 @@ type converting struct {
 	from, to unsafe.Pointer
 	vectors  int // of 16 bytes
 }
+
+// A rounding finishes a block of sums as bytes. The kernel reports false, and writes nothing, if a scale or a bias is not finite.
+type rounding struct {
+	sums, y, other   unsafe.Pointer
+	sumRow, yRow     int // bytes from one pixel to the next
+	pixels, channels int // The channels fill whole vectors, and are at most roundedChannels.
+	scale, bias      unsafe.Pointer
+	roundingRule
+}
+
+const roundedChannels = 128
+
+// A roundingRule has the constants of a rounding, which starts from t = (sum · scale + bias) · factor.
+// With another operand, t is clamped and rounded if roundsTwice is set, and becomes t · own + other · theirs + shift.
+// Then the result is table[i], or else offset + i, where i = round(clamp(t, low, high)) − low.
+type roundingRule struct {
+	table                                                     *[256]byte // as arrangeTable leaves it
+	factor, innerLow, innerHigh, own, theirs, shift, high     float32
+	low, offset                                               uint32 // as two int16, and as four bytes
+	floatSums, oneScale, floatBias, roundsTwice, signedOthers bool
+}
+
+const (
+	cellSide   = 4  // of the results that Winograd's algorithm computes together
+	cellPoints = 36 // inputs of a cell, and products for each pair of channels
+)
+
+// A cellInput is the pixels around one cell, to be transformed into [point][channel]int16.
+type cellInput struct {
+	pixels     [cellPoints]unsafe.Pointer
+	points     unsafe.Pointer
+	channels   int    // in whole vectors
+	flip, zero uint32 // each an int16, twice: the bits that make a byte unsigned, and 36 times the zero point after that
+}
+
+// A cellProduct multiplies groups of cells by a tile of channels, at each point.
+type cellProduct struct {
+	points               unsafe.Pointer // [cell][point][channel]int16
+	cellBytes, pointStep int
+	groups, pairs        int            // of cells, and of channels
+	weights              unsafe.Pointer // [point][pair][tile's channel][2]int16
+	weightStep           int            // from one point's weights to the next
+	products             unsafe.Pointer // [cell][point][tile's channel]int32
+	ahead, aheadStep     int            // as in a product
+}
+
+// A cellOutput transforms a tile's products into sums.
+type cellOutput struct {
+	products, sums unsafe.Pointer // The sums are [cellSide][cell][cellSide][tile's channel]int32.
+	cells, sumRow  int
+	adds           bool // to the sums that are there
+}

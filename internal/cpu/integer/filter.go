@@ -190,8 +190,8 @@ func (p *plan) eachRow(index int, visit func(from, term, first, lanes int)) {
 	}
 }
 
-// originalBytes returns all of the filter's memory.
-func (p *plan) originalBytes(original backend.Ptr) []byte {
+// filterBytes returns all of the filter's memory.
+func filterBytes(p *op.IntegerConv, original backend.Ptr) []byte {
 	s := p.FilterStrides
 	return backend.Slice[byte](original, (p.OutChannels-1)*s[0]+(p.InChannels/p.Groups-1)*s[1]+(p.Size[0]-1)*s[2]+(p.Size[1]-1)*s[3]+1)
 }
@@ -199,7 +199,7 @@ func (p *plan) originalBytes(original backend.Ptr) []byte {
 // read fills the tile with the filter's weights as they are, with no extra steps.
 func (t tile) read(original backend.Ptr, index int) {
 	clear(backend.Slice[byte](t.at, cacheLine+(2+t.stepCount)*4*t.width))
-	codes, weights, centre, laneStride := t.originalBytes(original), t.weights(), byte(t.WCentre()), t.FilterStrides[0]
+	codes, weights, centre, laneStride := filterBytes(&t.IntegerConv, original), t.weights(), byte(t.WCentre()), t.FilterStrides[0]
 	t.eachRow(index, func(from, term, first, lanes int) {
 		sums := t.sums()[first:][:lanes]
 		for i := range t.InChannels / t.Groups {
@@ -214,7 +214,7 @@ func (t tile) read(original backend.Ptr, index int) {
 }
 
 func (p *plan) unpack(_ backend.Stream, original, packed backend.Ptr) error {
-	codes, centre := p.originalBytes(original), byte(p.WCentre())
+	codes, centre := filterBytes(&p.IntegerConv, original), byte(p.WCentre())
 	for index := range p.tiles {
 		weights := p.tile(packed, index).wholeWeights((*header)(packed.Host()).widened)
 		p.eachRow(index, func(from, term, first, lanes int) {

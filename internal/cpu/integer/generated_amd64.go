@@ -97,3 +97,43 @@ func shiftSums(p shifting)
 func splitBytes(p splitting)
 
 func restoreOutliers(p restoring)
+
+func roundAVX2(p rounding) bool
+
+func roundSumAVX2(p rounding) bool
+
+func lookUpAVX2(p rounding) bool
+
+func roundAVX512(p rounding) bool
+
+func roundSumAVX512(p rounding) bool
+
+func lookUpAVX512(p rounding) bool
+
+func lookUpVBMI(p rounding) bool
+
+func transformInputAVX2(p cellInput)
+
+func transformInputAVX512(p cellInput)
+
+func transformOutputAVX2(p cellOutput)
+
+func transformOutputAVX512(p cellOutput)
+
+func multiplyCellsAVX2x4(p cellProduct)
+
+func multiplyCellsAVX512x4(p cellProduct)
+
+func multiplyCellsVNNIx4(p cellProduct)
+
+func multiplyCellsAVX2x5(p cellProduct)
+
+func multiplyCellsAVX512x5(p cellProduct)
+
+func multiplyCellsVNNIx5(p cellProduct)
+
+func multiplyCellsAVX2x6(p cellProduct)
+
+func multiplyCellsAVX512x6(p cellProduct)
+
+func multiplyCellsVNNIx6(p cellProduct)

@@ -4053,3 +4053,4301 @@ eight:
 	JNZ        outlier
 	VZEROUPPER
 	RET
+
+DATA roundingConstants<>+0(SB)/4, $0x00000000
+DATA roundingConstants<>+4(SB)/4, $0x00000004
+DATA roundingConstants<>+8(SB)/4, $0x00000008
+DATA roundingConstants<>+12(SB)/4, $0x0000000c
+DATA roundingConstants<>+16(SB)/4, $0x00000001
+DATA roundingConstants<>+20(SB)/4, $0x00000005
+DATA roundingConstants<>+24(SB)/4, $0x00000009
+DATA roundingConstants<>+28(SB)/4, $0x0000000d
+DATA roundingConstants<>+32(SB)/4, $0x00000002
+DATA roundingConstants<>+36(SB)/4, $0x00000006
+DATA roundingConstants<>+40(SB)/4, $0x0000000a
+DATA roundingConstants<>+44(SB)/4, $0x0000000e
+DATA roundingConstants<>+48(SB)/4, $0x00000003
+DATA roundingConstants<>+52(SB)/4, $0x00000007
+DATA roundingConstants<>+56(SB)/4, $0x0000000b
+DATA roundingConstants<>+60(SB)/4, $0x0000000f
+DATA roundingConstants<>+64(SB)/4, $0x00000000
+DATA roundingConstants<>+68(SB)/4, $0x00000004
+DATA roundingConstants<>+72(SB)/4, $0x00000001
+DATA roundingConstants<>+76(SB)/4, $0x00000005
+DATA roundingConstants<>+80(SB)/4, $0x00000002
+DATA roundingConstants<>+84(SB)/4, $0x00000006
+DATA roundingConstants<>+88(SB)/4, $0x00000003
+DATA roundingConstants<>+92(SB)/4, $0x00000007
+DATA roundingConstants<>+96(SB)/4, $0x7f7f7f7f
+DATA roundingConstants<>+100(SB)/4, $0x10101010
+GLOBL roundingConstants<>(SB), RODATA|NOPTR, $104
+
+// func roundAVX2(p rounding) bool
+// Requires: AVX, AVX2
+TEXT ·roundAVX2(SB), $1024-129
+	VBROADCASTSS p_roundingRule_factor+80(FP), Y2
+	VXORPS       X3, X3, X3
+	XORQ         CX, CX
+
+prepare:
+	MOVQ         p_scale+56(FP), AX
+	CMPB         p_roundingRule_oneScale+117(FP), $0x00
+	JEQ          oneScale_unset
+	VBROADCASTSS (AX), Y0
+	JMP          oneScale_done
+
+oneScale_unset:
+	VMOVUPS (AX)(CX*4), Y0
+
+oneScale_done:
+	VXORPS  X1, X1, X1
+	MOVQ    p_bias+64(FP), AX
+	TESTQ   AX, AX
+	JZ      unbiased
+	VMOVUPS (AX)(CX*4), Y1
+	CMPB    p_roundingRule_floatBias+118(FP), $0x00
+	JEQ     floatBias_unset
+	VDIVPS  Y0, Y1, Y1
+	JMP     floatBias_done
+
+floatBias_unset:
+	VCVTDQ2PS Y1, Y1
+
+floatBias_done:
+unbiased:
+	VMULPS       Y2, Y0, Y0
+	VMOVUPS      Y0, (SP)(CX*4)
+	VMOVUPS      Y1, 512(SP)(CX*4)
+	VSUBPS       Y0, Y0, Y0
+	VORPS        Y0, Y3, Y3
+	VSUBPS       Y1, Y1, Y1
+	VORPS        Y1, Y3, Y3
+	ADDQ         $0x08, CX
+	CMPQ         CX, p_channels+48(FP)
+	JLT          prepare
+	VPTEST       Y3, Y3
+	SETEQ        ret+128(FP)
+	JNE          end
+	VBROADCASTSS p_roundingRule_high+104(FP), Y4
+	VBROADCASTSS p_roundingRule_low+108(FP), Y5
+	VBROADCASTSS p_roundingRule_offset+112(FP), Y6
+	VMOVUPS      roundingConstants<>+64(SB), Y7
+	XORQ         R13, R13
+	MOVQ         p_sums+0(FP), R14
+
+pixels:
+	MOVQ $0x00000004, R12
+	MOVQ p_sumRow+24(FP), R8
+	MOVQ p_yRow+32(FP), R9
+	CMPQ R12, p_pixels+40(FP)
+	JLE  strides
+	MOVQ $0x00000001, R12
+	XORQ R8, R8
+	XORQ R9, R9
+
+strides:
+	LEAQ (R8)(R8*2), R10
+	LEAQ (R9)(R9*2), R11
+	MOVQ R14, SI
+	MOVQ p_y+8(FP), DI
+	MOVQ p_other+16(FP), DX
+	ADDQ R13, DI
+	ADDQ R13, DX
+	XORQ CX, CX
+
+vector:
+	VMOVUPS (SI), Y0
+	VMOVUPS (SI)(R8*1), Y1
+	VMOVUPS (SI)(R8*2), Y2
+	VMOVUPS (SI)(R10*1), Y3
+	CMPB    p_roundingRule_floatSums+116(FP), $0x00
+	JEQ     floatSums_unset
+	JMP     floatSums_done
+
+floatSums_unset:
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VCVTDQ2PS Y2, Y2
+	VCVTDQ2PS Y3, Y3
+
+floatSums_done:
+	VMOVUPS      512(SP)(CX*4), Y8
+	VADDPS       Y8, Y0, Y0
+	VADDPS       Y8, Y1, Y1
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y8, Y3, Y3
+	VMOVUPS      (SP)(CX*4), Y8
+	VMULPS       Y8, Y0, Y0
+	VMULPS       Y8, Y1, Y1
+	VMULPS       Y8, Y2, Y2
+	VMULPS       Y8, Y3, Y3
+	VMINPS       Y4, Y0, Y0
+	VCVTPS2DQ    Y0, Y0
+	VMINPS       Y4, Y1, Y1
+	VCVTPS2DQ    Y1, Y1
+	VMINPS       Y4, Y2, Y2
+	VCVTPS2DQ    Y2, Y2
+	VMINPS       Y4, Y3, Y3
+	VCVTPS2DQ    Y3, Y3
+	VPACKSSDW    Y1, Y0, Y0
+	VPSUBSW      Y5, Y0, Y0
+	VPACKSSDW    Y3, Y2, Y2
+	VPSUBSW      Y5, Y2, Y2
+	VPACKUSWB    Y2, Y0, Y0
+	VPERMD       Y0, Y7, Y0
+	VPADDB       Y6, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VMOVQ        X0, (DI)
+	VMOVHPS      X0, (DI)(R9*1)
+	VMOVQ        X1, (DI)(R9*2)
+	VMOVHPS      X1, (DI)(R11*1)
+	ADDQ         $0x20, SI
+	ADDQ         $0x08, DI
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, CX
+	CMPQ         CX, p_channels+48(FP)
+	JLT          vector
+	MOVQ         p_yRow+32(FP), AX
+	IMULQ        R12, AX
+	ADDQ         AX, R13
+	MOVQ         p_sumRow+24(FP), AX
+	IMULQ        R12, AX
+	ADDQ         AX, R14
+	SUBQ         R12, p_pixels+40(FP)
+	JNZ          pixels
+
+end:
+	VZEROUPPER
+	RET
+
+// func roundSumAVX2(p rounding) bool
+// Requires: AVX, AVX2, FMA3
+TEXT ·roundSumAVX2(SB), $1024-129
+	VBROADCASTSS p_roundingRule_factor+80(FP), Y2
+	VXORPS       X3, X3, X3
+	XORQ         CX, CX
+
+prepare:
+	MOVQ         p_scale+56(FP), AX
+	CMPB         p_roundingRule_oneScale+117(FP), $0x00
+	JEQ          oneScale_unset
+	VBROADCASTSS (AX), Y0
+	JMP          oneScale_done
+
+oneScale_unset:
+	VMOVUPS (AX)(CX*4), Y0
+
+oneScale_done:
+	VXORPS  X1, X1, X1
+	MOVQ    p_bias+64(FP), AX
+	TESTQ   AX, AX
+	JZ      unbiased
+	VMOVUPS (AX)(CX*4), Y1
+	CMPB    p_roundingRule_floatBias+118(FP), $0x00
+	JEQ     floatBias_unset
+	VDIVPS  Y0, Y1, Y1
+	JMP     floatBias_done
+
+floatBias_unset:
+	VCVTDQ2PS Y1, Y1
+
+floatBias_done:
+unbiased:
+	VMULPS       Y2, Y0, Y0
+	VMOVUPS      Y0, (SP)(CX*4)
+	VMOVUPS      Y1, 512(SP)(CX*4)
+	VSUBPS       Y0, Y0, Y0
+	VORPS        Y0, Y3, Y3
+	VSUBPS       Y1, Y1, Y1
+	VORPS        Y1, Y3, Y3
+	ADDQ         $0x08, CX
+	CMPQ         CX, p_channels+48(FP)
+	JLT          prepare
+	VPTEST       Y3, Y3
+	SETEQ        ret+128(FP)
+	JNE          end
+	VBROADCASTSS p_roundingRule_high+104(FP), Y4
+	VBROADCASTSS p_roundingRule_low+108(FP), Y5
+	VBROADCASTSS p_roundingRule_offset+112(FP), Y6
+	VMOVUPS      roundingConstants<>+64(SB), Y7
+	VBROADCASTSS p_roundingRule_innerLow+84(FP), Y9
+	VBROADCASTSS p_roundingRule_innerHigh+88(FP), Y10
+	VBROADCASTSS p_roundingRule_own+92(FP), Y11
+	VBROADCASTSS p_roundingRule_theirs+96(FP), Y12
+	VBROADCASTSS p_roundingRule_shift+100(FP), Y13
+	XORQ         R13, R13
+	MOVQ         p_sums+0(FP), R14
+
+pixels:
+	MOVQ $0x00000004, R12
+	MOVQ p_sumRow+24(FP), R8
+	MOVQ p_yRow+32(FP), R9
+	CMPQ R12, p_pixels+40(FP)
+	JLE  strides
+	MOVQ $0x00000001, R12
+	XORQ R8, R8
+	XORQ R9, R9
+
+strides:
+	LEAQ (R8)(R8*2), R10
+	LEAQ (R9)(R9*2), R11
+	MOVQ R14, SI
+	MOVQ p_y+8(FP), DI
+	MOVQ p_other+16(FP), DX
+	ADDQ R13, DI
+	ADDQ R13, DX
+	XORQ CX, CX
+
+vector:
+	VMOVUPS (SI), Y0
+	VMOVUPS (SI)(R8*1), Y1
+	VMOVUPS (SI)(R8*2), Y2
+	VMOVUPS (SI)(R10*1), Y3
+	CMPB    p_roundingRule_floatSums+116(FP), $0x00
+	JEQ     floatSums_unset
+	JMP     floatSums_done
+
+floatSums_unset:
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VCVTDQ2PS Y2, Y2
+	VCVTDQ2PS Y3, Y3
+
+floatSums_done:
+	VMOVUPS  512(SP)(CX*4), Y8
+	VADDPS   Y8, Y0, Y0
+	VADDPS   Y8, Y1, Y1
+	VADDPS   Y8, Y2, Y2
+	VADDPS   Y8, Y3, Y3
+	VMOVUPS  (SP)(CX*4), Y8
+	VMULPS   Y8, Y0, Y0
+	VMULPS   Y8, Y1, Y1
+	VMULPS   Y8, Y2, Y2
+	VMULPS   Y8, Y3, Y3
+	CMPB     p_roundingRule_roundsTwice+119(FP), $0x00
+	JEQ      rounded
+	VMAXPS   Y9, Y0, Y0
+	VMINPS   Y10, Y0, Y0
+	VROUNDPS $0x08, Y0, Y0
+	VMAXPS   Y9, Y1, Y1
+	VMINPS   Y10, Y1, Y1
+	VROUNDPS $0x08, Y1, Y1
+	VMAXPS   Y9, Y2, Y2
+	VMINPS   Y10, Y2, Y2
+	VROUNDPS $0x08, Y2, Y2
+	VMAXPS   Y9, Y3, Y3
+	VMINPS   Y10, Y3, Y3
+	VROUNDPS $0x08, Y3, Y3
+
+rounded:
+	CMPB        p_roundingRule_signedOthers+120(FP), $0x00
+	JEQ         signedOthers_unset
+	VPMOVSXBD   (DX), Y8
+	VCVTDQ2PS   Y8, Y8
+	VFMADD213PS Y13, Y12, Y8
+	VFMADD213PS Y8, Y11, Y0
+	VPMOVSXBD   (DX)(R9*1), Y8
+	VCVTDQ2PS   Y8, Y8
+	VFMADD213PS Y13, Y12, Y8
+	VFMADD213PS Y8, Y11, Y1
+	VPMOVSXBD   (DX)(R9*2), Y8
+	VCVTDQ2PS   Y8, Y8
+	VFMADD213PS Y13, Y12, Y8
+	VFMADD213PS Y8, Y11, Y2
+	VPMOVSXBD   (DX)(R11*1), Y8
+	VCVTDQ2PS   Y8, Y8
+	VFMADD213PS Y13, Y12, Y8
+	VFMADD213PS Y8, Y11, Y3
+	JMP         signedOthers_done
+
+signedOthers_unset:
+	VPMOVZXBD   (DX), Y8
+	VCVTDQ2PS   Y8, Y8
+	VFMADD213PS Y13, Y12, Y8
+	VFMADD213PS Y8, Y11, Y0
+	VPMOVZXBD   (DX)(R9*1), Y8
+	VCVTDQ2PS   Y8, Y8
+	VFMADD213PS Y13, Y12, Y8
+	VFMADD213PS Y8, Y11, Y1
+	VPMOVZXBD   (DX)(R9*2), Y8
+	VCVTDQ2PS   Y8, Y8
+	VFMADD213PS Y13, Y12, Y8
+	VFMADD213PS Y8, Y11, Y2
+	VPMOVZXBD   (DX)(R11*1), Y8
+	VCVTDQ2PS   Y8, Y8
+	VFMADD213PS Y13, Y12, Y8
+	VFMADD213PS Y8, Y11, Y3
+
+signedOthers_done:
+	VMINPS       Y4, Y0, Y0
+	VCVTPS2DQ    Y0, Y0
+	VMINPS       Y4, Y1, Y1
+	VCVTPS2DQ    Y1, Y1
+	VMINPS       Y4, Y2, Y2
+	VCVTPS2DQ    Y2, Y2
+	VMINPS       Y4, Y3, Y3
+	VCVTPS2DQ    Y3, Y3
+	VPACKSSDW    Y1, Y0, Y0
+	VPSUBSW      Y5, Y0, Y0
+	VPACKSSDW    Y3, Y2, Y2
+	VPSUBSW      Y5, Y2, Y2
+	VPACKUSWB    Y2, Y0, Y0
+	VPERMD       Y0, Y7, Y0
+	VPADDB       Y6, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VMOVQ        X0, (DI)
+	VMOVHPS      X0, (DI)(R9*1)
+	VMOVQ        X1, (DI)(R9*2)
+	VMOVHPS      X1, (DI)(R11*1)
+	ADDQ         $0x20, SI
+	ADDQ         $0x08, DI
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, CX
+	CMPQ         CX, p_channels+48(FP)
+	JLT          vector
+	MOVQ         p_yRow+32(FP), AX
+	IMULQ        R12, AX
+	ADDQ         AX, R13
+	MOVQ         p_sumRow+24(FP), AX
+	IMULQ        R12, AX
+	ADDQ         AX, R14
+	SUBQ         R12, p_pixels+40(FP)
+	JNZ          pixels
+
+end:
+	VZEROUPPER
+	RET
+
+// func lookUpAVX2(p rounding) bool
+// Requires: AVX, AVX2
+TEXT ·lookUpAVX2(SB), $1024-129
+	VBROADCASTSS p_roundingRule_factor+80(FP), Y2
+	VXORPS       X3, X3, X3
+	XORQ         CX, CX
+
+prepare:
+	MOVQ         p_scale+56(FP), AX
+	CMPB         p_roundingRule_oneScale+117(FP), $0x00
+	JEQ          oneScale_unset
+	VBROADCASTSS (AX), Y0
+	JMP          oneScale_done
+
+oneScale_unset:
+	VMOVUPS (AX)(CX*4), Y0
+
+oneScale_done:
+	VXORPS  X1, X1, X1
+	MOVQ    p_bias+64(FP), AX
+	TESTQ   AX, AX
+	JZ      unbiased
+	VMOVUPS (AX)(CX*4), Y1
+	CMPB    p_roundingRule_floatBias+118(FP), $0x00
+	JEQ     floatBias_unset
+	VDIVPS  Y0, Y1, Y1
+	JMP     floatBias_done
+
+floatBias_unset:
+	VCVTDQ2PS Y1, Y1
+
+floatBias_done:
+unbiased:
+	VMULPS       Y2, Y0, Y0
+	VMOVUPS      Y0, (SP)(CX*4)
+	VMOVUPS      Y1, 512(SP)(CX*4)
+	VSUBPS       Y0, Y0, Y0
+	VORPS        Y0, Y3, Y3
+	VSUBPS       Y1, Y1, Y1
+	VORPS        Y1, Y3, Y3
+	ADDQ         $0x08, CX
+	CMPQ         CX, p_channels+48(FP)
+	JLT          prepare
+	VPTEST       Y3, Y3
+	SETEQ        ret+128(FP)
+	JNE          end
+	VBROADCASTSS p_roundingRule_high+104(FP), Y4
+	VBROADCASTSS p_roundingRule_low+108(FP), Y5
+	VBROADCASTSS p_roundingRule_offset+112(FP), Y6
+	VMOVUPS      roundingConstants<>+64(SB), Y7
+	XORQ         R13, R13
+	MOVQ         p_sums+0(FP), R14
+
+pixels:
+	MOVQ $0x00000004, R12
+	MOVQ p_sumRow+24(FP), R8
+	MOVQ p_yRow+32(FP), R9
+	CMPQ R12, p_pixels+40(FP)
+	JLE  strides
+	MOVQ $0x00000001, R12
+	XORQ R8, R8
+	XORQ R9, R9
+
+strides:
+	LEAQ (R8)(R8*2), R10
+	LEAQ (R9)(R9*2), R11
+	MOVQ R14, SI
+	MOVQ p_y+8(FP), DI
+	MOVQ p_other+16(FP), DX
+	ADDQ R13, DI
+	ADDQ R13, DX
+	XORQ CX, CX
+
+vector:
+	VMOVUPS (SI), Y0
+	VMOVUPS (SI)(R8*1), Y1
+	VMOVUPS (SI)(R8*2), Y2
+	VMOVUPS (SI)(R10*1), Y3
+	CMPB    p_roundingRule_floatSums+116(FP), $0x00
+	JEQ     floatSums_unset
+	JMP     floatSums_done
+
+floatSums_unset:
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VCVTDQ2PS Y2, Y2
+	VCVTDQ2PS Y3, Y3
+
+floatSums_done:
+	VMOVUPS        512(SP)(CX*4), Y8
+	VADDPS         Y8, Y0, Y0
+	VADDPS         Y8, Y1, Y1
+	VADDPS         Y8, Y2, Y2
+	VADDPS         Y8, Y3, Y3
+	VMOVUPS        (SP)(CX*4), Y8
+	VMULPS         Y8, Y0, Y0
+	VMULPS         Y8, Y1, Y1
+	VMULPS         Y8, Y2, Y2
+	VMULPS         Y8, Y3, Y3
+	VMINPS         Y4, Y0, Y0
+	VCVTPS2DQ      Y0, Y0
+	VMINPS         Y4, Y1, Y1
+	VCVTPS2DQ      Y1, Y1
+	VMINPS         Y4, Y2, Y2
+	VCVTPS2DQ      Y2, Y2
+	VMINPS         Y4, Y3, Y3
+	VCVTPS2DQ      Y3, Y3
+	VPACKSSDW      Y1, Y0, Y0
+	VPSUBSW        Y5, Y0, Y0
+	VPACKSSDW      Y3, Y2, Y2
+	VPSUBSW        Y5, Y2, Y2
+	VPACKUSWB      Y2, Y0, Y0
+	VPERMD         Y0, Y7, Y0
+	MOVQ           p_roundingRule_table+72(FP), AX
+	VBROADCASTSS   roundingConstants<>+96(SB), Y1
+	VBROADCASTSS   roundingConstants<>+100(SB), Y9
+	VANDPS         Y0, Y1, Y1
+	VBROADCASTI128 (AX), Y8
+	VPSHUFB        Y1, Y8, Y2
+	VBROADCASTI128 128(AX), Y8
+	VPSHUFB        Y1, Y8, Y3
+	VPSUBB         Y9, Y1, Y1
+	VBROADCASTI128 16(AX), Y8
+	VPSHUFB        Y1, Y8, Y8
+	VXORPS         Y8, Y2, Y2
+	VBROADCASTI128 144(AX), Y8
+	VPSHUFB        Y1, Y8, Y8
+	VXORPS         Y8, Y3, Y3
+	VPSUBB         Y9, Y1, Y1
+	VBROADCASTI128 32(AX), Y8
+	VPSHUFB        Y1, Y8, Y8
+	VXORPS         Y8, Y2, Y2
+	VBROADCASTI128 160(AX), Y8
+	VPSHUFB        Y1, Y8, Y8
+	VXORPS         Y8, Y3, Y3
+	VPSUBB         Y9, Y1, Y1
+	VBROADCASTI128 48(AX), Y8
+	VPSHUFB        Y1, Y8, Y8
+	VXORPS         Y8, Y2, Y2
+	VBROADCASTI128 176(AX), Y8
+	VPSHUFB        Y1, Y8, Y8
+	VXORPS         Y8, Y3, Y3
+	VPSUBB         Y9, Y1, Y1
+	VBROADCASTI128 64(AX), Y8
+	VPSHUFB        Y1, Y8, Y8
+	VXORPS         Y8, Y2, Y2
+	VBROADCASTI128 192(AX), Y8
+	VPSHUFB        Y1, Y8, Y8
+	VXORPS         Y8, Y3, Y3
+	VPSUBB         Y9, Y1, Y1
+	VBROADCASTI128 80(AX), Y8
+	VPSHUFB        Y1, Y8, Y8
+	VXORPS         Y8, Y2, Y2
+	VBROADCASTI128 208(AX), Y8
+	VPSHUFB        Y1, Y8, Y8
+	VXORPS         Y8, Y3, Y3
+	VPSUBB         Y9, Y1, Y1
+	VBROADCASTI128 96(AX), Y8
+	VPSHUFB        Y1, Y8, Y8
+	VXORPS         Y8, Y2, Y2
+	VBROADCASTI128 224(AX), Y8
+	VPSHUFB        Y1, Y8, Y8
+	VXORPS         Y8, Y3, Y3
+	VPSUBB         Y9, Y1, Y1
+	VBROADCASTI128 112(AX), Y8
+	VPSHUFB        Y1, Y8, Y8
+	VXORPS         Y8, Y2, Y2
+	VBROADCASTI128 240(AX), Y8
+	VPSHUFB        Y1, Y8, Y8
+	VXORPS         Y8, Y3, Y3
+	VPBLENDVB      Y0, Y3, Y2, Y0
+	VEXTRACTI128   $0x01, Y0, X1
+	VMOVQ          X0, (DI)
+	VMOVHPS        X0, (DI)(R9*1)
+	VMOVQ          X1, (DI)(R9*2)
+	VMOVHPS        X1, (DI)(R11*1)
+	ADDQ           $0x20, SI
+	ADDQ           $0x08, DI
+	ADDQ           $0x08, DX
+	ADDQ           $0x08, CX
+	CMPQ           CX, p_channels+48(FP)
+	JLT            vector
+	MOVQ           p_yRow+32(FP), AX
+	IMULQ          R12, AX
+	ADDQ           AX, R13
+	MOVQ           p_sumRow+24(FP), AX
+	IMULQ          R12, AX
+	ADDQ           AX, R14
+	SUBQ           R12, p_pixels+40(FP)
+	JNZ            pixels
+
+end:
+	VZEROUPPER
+	RET
+
+// func roundAVX512(p rounding) bool
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+TEXT ·roundAVX512(SB), $1024-129
+	VBROADCASTSS p_roundingRule_factor+80(FP), Z2
+	VXORPS       X3, X3, X3
+	XORQ         CX, CX
+
+prepare:
+	MOVQ         p_scale+56(FP), AX
+	CMPB         p_roundingRule_oneScale+117(FP), $0x00
+	JEQ          oneScale_unset
+	VBROADCASTSS (AX), Z0
+	JMP          oneScale_done
+
+oneScale_unset:
+	VMOVUPS (AX)(CX*4), Z0
+
+oneScale_done:
+	VXORPS  X1, X1, X1
+	MOVQ    p_bias+64(FP), AX
+	TESTQ   AX, AX
+	JZ      unbiased
+	VMOVUPS (AX)(CX*4), Z1
+	CMPB    p_roundingRule_floatBias+118(FP), $0x00
+	JEQ     floatBias_unset
+	VDIVPS  Z0, Z1, Z1
+	JMP     floatBias_done
+
+floatBias_unset:
+	VCVTDQ2PS Z1, Z1
+
+floatBias_done:
+unbiased:
+	VMULPS       Z2, Z0, Z0
+	VMOVUPS      Z0, (SP)(CX*4)
+	VMOVUPS      Z1, 512(SP)(CX*4)
+	VSUBPS       Z0, Z0, Z0
+	VORPS        Z0, Z3, Z3
+	VSUBPS       Z1, Z1, Z1
+	VORPS        Z1, Z3, Z3
+	ADDQ         $0x10, CX
+	CMPQ         CX, p_channels+48(FP)
+	JLT          prepare
+	VPTESTMD     Z3, Z3, K1
+	KORTESTW     K1, K1
+	SETEQ        ret+128(FP)
+	JNE          end
+	VBROADCASTSS p_roundingRule_high+104(FP), Z4
+	VBROADCASTSS p_roundingRule_low+108(FP), Z5
+	VBROADCASTSS p_roundingRule_offset+112(FP), Z6
+	VMOVUPS      roundingConstants<>+0(SB), Z7
+	XORQ         R13, R13
+	MOVQ         p_sums+0(FP), R14
+
+pixels:
+	MOVQ $0x00000004, R12
+	MOVQ p_sumRow+24(FP), R8
+	MOVQ p_yRow+32(FP), R9
+	CMPQ R12, p_pixels+40(FP)
+	JLE  strides
+	MOVQ $0x00000001, R12
+	XORQ R8, R8
+	XORQ R9, R9
+
+strides:
+	LEAQ (R8)(R8*2), R10
+	LEAQ (R9)(R9*2), R11
+	MOVQ R14, SI
+	MOVQ p_y+8(FP), DI
+	MOVQ p_other+16(FP), DX
+	ADDQ R13, DI
+	ADDQ R13, DX
+	XORQ CX, CX
+
+vector:
+	VMOVUPS (SI), Z0
+	VMOVUPS (SI)(R8*1), Z1
+	VMOVUPS (SI)(R8*2), Z2
+	VMOVUPS (SI)(R10*1), Z3
+	CMPB    p_roundingRule_floatSums+116(FP), $0x00
+	JEQ     floatSums_unset
+	JMP     floatSums_done
+
+floatSums_unset:
+	VCVTDQ2PS Z0, Z0
+	VCVTDQ2PS Z1, Z1
+	VCVTDQ2PS Z2, Z2
+	VCVTDQ2PS Z3, Z3
+
+floatSums_done:
+	VMOVUPS       512(SP)(CX*4), Z8
+	VADDPS        Z8, Z0, Z0
+	VADDPS        Z8, Z1, Z1
+	VADDPS        Z8, Z2, Z2
+	VADDPS        Z8, Z3, Z3
+	VMOVUPS       (SP)(CX*4), Z8
+	VMULPS        Z8, Z0, Z0
+	VMULPS        Z8, Z1, Z1
+	VMULPS        Z8, Z2, Z2
+	VMULPS        Z8, Z3, Z3
+	VMINPS        Z4, Z0, Z0
+	VCVTPS2DQ     Z0, Z0
+	VMINPS        Z4, Z1, Z1
+	VCVTPS2DQ     Z1, Z1
+	VMINPS        Z4, Z2, Z2
+	VCVTPS2DQ     Z2, Z2
+	VMINPS        Z4, Z3, Z3
+	VCVTPS2DQ     Z3, Z3
+	VPACKSSDW     Z1, Z0, Z0
+	VPSUBSW       Z5, Z0, Z0
+	VPACKSSDW     Z3, Z2, Z2
+	VPSUBSW       Z5, Z2, Z2
+	VPACKUSWB     Z2, Z0, Z0
+	VPERMD        Z0, Z7, Z0
+	VPADDB        Z6, Z0, Z0
+	VMOVDQU       X0, (DI)
+	VEXTRACTI32X4 $0x01, Z0, (DI)(R9*1)
+	VEXTRACTI32X4 $0x02, Z0, (DI)(R9*2)
+	VEXTRACTI32X4 $0x03, Z0, (DI)(R11*1)
+	ADDQ          $0x40, SI
+	ADDQ          $0x10, DI
+	ADDQ          $0x10, DX
+	ADDQ          $0x10, CX
+	CMPQ          CX, p_channels+48(FP)
+	JLT           vector
+	MOVQ          p_yRow+32(FP), AX
+	IMULQ         R12, AX
+	ADDQ          AX, R13
+	MOVQ          p_sumRow+24(FP), AX
+	IMULQ         R12, AX
+	ADDQ          AX, R14
+	SUBQ          R12, p_pixels+40(FP)
+	JNZ           pixels
+
+end:
+	VZEROUPPER
+	RET
+
+// func roundSumAVX512(p rounding) bool
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+TEXT ·roundSumAVX512(SB), $1024-129
+	VBROADCASTSS p_roundingRule_factor+80(FP), Z2
+	VXORPS       X3, X3, X3
+	XORQ         CX, CX
+
+prepare:
+	MOVQ         p_scale+56(FP), AX
+	CMPB         p_roundingRule_oneScale+117(FP), $0x00
+	JEQ          oneScale_unset
+	VBROADCASTSS (AX), Z0
+	JMP          oneScale_done
+
+oneScale_unset:
+	VMOVUPS (AX)(CX*4), Z0
+
+oneScale_done:
+	VXORPS  X1, X1, X1
+	MOVQ    p_bias+64(FP), AX
+	TESTQ   AX, AX
+	JZ      unbiased
+	VMOVUPS (AX)(CX*4), Z1
+	CMPB    p_roundingRule_floatBias+118(FP), $0x00
+	JEQ     floatBias_unset
+	VDIVPS  Z0, Z1, Z1
+	JMP     floatBias_done
+
+floatBias_unset:
+	VCVTDQ2PS Z1, Z1
+
+floatBias_done:
+unbiased:
+	VMULPS       Z2, Z0, Z0
+	VMOVUPS      Z0, (SP)(CX*4)
+	VMOVUPS      Z1, 512(SP)(CX*4)
+	VSUBPS       Z0, Z0, Z0
+	VORPS        Z0, Z3, Z3
+	VSUBPS       Z1, Z1, Z1
+	VORPS        Z1, Z3, Z3
+	ADDQ         $0x10, CX
+	CMPQ         CX, p_channels+48(FP)
+	JLT          prepare
+	VPTESTMD     Z3, Z3, K1
+	KORTESTW     K1, K1
+	SETEQ        ret+128(FP)
+	JNE          end
+	VBROADCASTSS p_roundingRule_high+104(FP), Z4
+	VBROADCASTSS p_roundingRule_low+108(FP), Z5
+	VBROADCASTSS p_roundingRule_offset+112(FP), Z6
+	VMOVUPS      roundingConstants<>+0(SB), Z7
+	VBROADCASTSS p_roundingRule_innerLow+84(FP), Z9
+	VBROADCASTSS p_roundingRule_innerHigh+88(FP), Z10
+	VBROADCASTSS p_roundingRule_own+92(FP), Z11
+	VBROADCASTSS p_roundingRule_theirs+96(FP), Z12
+	VBROADCASTSS p_roundingRule_shift+100(FP), Z13
+	XORQ         R13, R13
+	MOVQ         p_sums+0(FP), R14
+
+pixels:
+	MOVQ $0x00000004, R12
+	MOVQ p_sumRow+24(FP), R8
+	MOVQ p_yRow+32(FP), R9
+	CMPQ R12, p_pixels+40(FP)
+	JLE  strides
+	MOVQ $0x00000001, R12
+	XORQ R8, R8
+	XORQ R9, R9
+
+strides:
+	LEAQ (R8)(R8*2), R10
+	LEAQ (R9)(R9*2), R11
+	MOVQ R14, SI
+	MOVQ p_y+8(FP), DI
+	MOVQ p_other+16(FP), DX
+	ADDQ R13, DI
+	ADDQ R13, DX
+	XORQ CX, CX
+
+vector:
+	VMOVUPS (SI), Z0
+	VMOVUPS (SI)(R8*1), Z1
+	VMOVUPS (SI)(R8*2), Z2
+	VMOVUPS (SI)(R10*1), Z3
+	CMPB    p_roundingRule_floatSums+116(FP), $0x00
+	JEQ     floatSums_unset
+	JMP     floatSums_done
+
+floatSums_unset:
+	VCVTDQ2PS Z0, Z0
+	VCVTDQ2PS Z1, Z1
+	VCVTDQ2PS Z2, Z2
+	VCVTDQ2PS Z3, Z3
+
+floatSums_done:
+	VMOVUPS     512(SP)(CX*4), Z8
+	VADDPS      Z8, Z0, Z0
+	VADDPS      Z8, Z1, Z1
+	VADDPS      Z8, Z2, Z2
+	VADDPS      Z8, Z3, Z3
+	VMOVUPS     (SP)(CX*4), Z8
+	VMULPS      Z8, Z0, Z0
+	VMULPS      Z8, Z1, Z1
+	VMULPS      Z8, Z2, Z2
+	VMULPS      Z8, Z3, Z3
+	CMPB        p_roundingRule_roundsTwice+119(FP), $0x00
+	JEQ         rounded
+	VMAXPS      Z9, Z0, Z0
+	VMINPS      Z10, Z0, Z0
+	VRNDSCALEPS $0x08, Z0, Z0
+	VMAXPS      Z9, Z1, Z1
+	VMINPS      Z10, Z1, Z1
+	VRNDSCALEPS $0x08, Z1, Z1
+	VMAXPS      Z9, Z2, Z2
+	VMINPS      Z10, Z2, Z2
+	VRNDSCALEPS $0x08, Z2, Z2
+	VMAXPS      Z9, Z3, Z3
+	VMINPS      Z10, Z3, Z3
+	VRNDSCALEPS $0x08, Z3, Z3
+
+rounded:
+	CMPB        p_roundingRule_signedOthers+120(FP), $0x00
+	JEQ         signedOthers_unset
+	VPMOVSXBD   (DX), Z8
+	VCVTDQ2PS   Z8, Z8
+	VFMADD213PS Z13, Z12, Z8
+	VFMADD213PS Z8, Z11, Z0
+	VPMOVSXBD   (DX)(R9*1), Z8
+	VCVTDQ2PS   Z8, Z8
+	VFMADD213PS Z13, Z12, Z8
+	VFMADD213PS Z8, Z11, Z1
+	VPMOVSXBD   (DX)(R9*2), Z8
+	VCVTDQ2PS   Z8, Z8
+	VFMADD213PS Z13, Z12, Z8
+	VFMADD213PS Z8, Z11, Z2
+	VPMOVSXBD   (DX)(R11*1), Z8
+	VCVTDQ2PS   Z8, Z8
+	VFMADD213PS Z13, Z12, Z8
+	VFMADD213PS Z8, Z11, Z3
+	JMP         signedOthers_done
+
+signedOthers_unset:
+	VPMOVZXBD   (DX), Z8
+	VCVTDQ2PS   Z8, Z8
+	VFMADD213PS Z13, Z12, Z8
+	VFMADD213PS Z8, Z11, Z0
+	VPMOVZXBD   (DX)(R9*1), Z8
+	VCVTDQ2PS   Z8, Z8
+	VFMADD213PS Z13, Z12, Z8
+	VFMADD213PS Z8, Z11, Z1
+	VPMOVZXBD   (DX)(R9*2), Z8
+	VCVTDQ2PS   Z8, Z8
+	VFMADD213PS Z13, Z12, Z8
+	VFMADD213PS Z8, Z11, Z2
+	VPMOVZXBD   (DX)(R11*1), Z8
+	VCVTDQ2PS   Z8, Z8
+	VFMADD213PS Z13, Z12, Z8
+	VFMADD213PS Z8, Z11, Z3
+
+signedOthers_done:
+	VMINPS        Z4, Z0, Z0
+	VCVTPS2DQ     Z0, Z0
+	VMINPS        Z4, Z1, Z1
+	VCVTPS2DQ     Z1, Z1
+	VMINPS        Z4, Z2, Z2
+	VCVTPS2DQ     Z2, Z2
+	VMINPS        Z4, Z3, Z3
+	VCVTPS2DQ     Z3, Z3
+	VPACKSSDW     Z1, Z0, Z0
+	VPSUBSW       Z5, Z0, Z0
+	VPACKSSDW     Z3, Z2, Z2
+	VPSUBSW       Z5, Z2, Z2
+	VPACKUSWB     Z2, Z0, Z0
+	VPERMD        Z0, Z7, Z0
+	VPADDB        Z6, Z0, Z0
+	VMOVDQU       X0, (DI)
+	VEXTRACTI32X4 $0x01, Z0, (DI)(R9*1)
+	VEXTRACTI32X4 $0x02, Z0, (DI)(R9*2)
+	VEXTRACTI32X4 $0x03, Z0, (DI)(R11*1)
+	ADDQ          $0x40, SI
+	ADDQ          $0x10, DI
+	ADDQ          $0x10, DX
+	ADDQ          $0x10, CX
+	CMPQ          CX, p_channels+48(FP)
+	JLT           vector
+	MOVQ          p_yRow+32(FP), AX
+	IMULQ         R12, AX
+	ADDQ          AX, R13
+	MOVQ          p_sumRow+24(FP), AX
+	IMULQ         R12, AX
+	ADDQ          AX, R14
+	SUBQ          R12, p_pixels+40(FP)
+	JNZ           pixels
+
+end:
+	VZEROUPPER
+	RET
+
+// func lookUpAVX512(p rounding) bool
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+TEXT ·lookUpAVX512(SB), $1024-129
+	VBROADCASTSS p_roundingRule_factor+80(FP), Z2
+	VXORPS       X3, X3, X3
+	XORQ         CX, CX
+
+prepare:
+	MOVQ         p_scale+56(FP), AX
+	CMPB         p_roundingRule_oneScale+117(FP), $0x00
+	JEQ          oneScale_unset
+	VBROADCASTSS (AX), Z0
+	JMP          oneScale_done
+
+oneScale_unset:
+	VMOVUPS (AX)(CX*4), Z0
+
+oneScale_done:
+	VXORPS  X1, X1, X1
+	MOVQ    p_bias+64(FP), AX
+	TESTQ   AX, AX
+	JZ      unbiased
+	VMOVUPS (AX)(CX*4), Z1
+	CMPB    p_roundingRule_floatBias+118(FP), $0x00
+	JEQ     floatBias_unset
+	VDIVPS  Z0, Z1, Z1
+	JMP     floatBias_done
+
+floatBias_unset:
+	VCVTDQ2PS Z1, Z1
+
+floatBias_done:
+unbiased:
+	VMULPS       Z2, Z0, Z0
+	VMOVUPS      Z0, (SP)(CX*4)
+	VMOVUPS      Z1, 512(SP)(CX*4)
+	VSUBPS       Z0, Z0, Z0
+	VORPS        Z0, Z3, Z3
+	VSUBPS       Z1, Z1, Z1
+	VORPS        Z1, Z3, Z3
+	ADDQ         $0x10, CX
+	CMPQ         CX, p_channels+48(FP)
+	JLT          prepare
+	VPTESTMD     Z3, Z3, K1
+	KORTESTW     K1, K1
+	SETEQ        ret+128(FP)
+	JNE          end
+	VBROADCASTSS p_roundingRule_high+104(FP), Z4
+	VBROADCASTSS p_roundingRule_low+108(FP), Z5
+	VBROADCASTSS p_roundingRule_offset+112(FP), Z6
+	VMOVUPS      roundingConstants<>+0(SB), Z7
+	XORQ         R13, R13
+	MOVQ         p_sums+0(FP), R14
+
+pixels:
+	MOVQ $0x00000004, R12
+	MOVQ p_sumRow+24(FP), R8
+	MOVQ p_yRow+32(FP), R9
+	CMPQ R12, p_pixels+40(FP)
+	JLE  strides
+	MOVQ $0x00000001, R12
+	XORQ R8, R8
+	XORQ R9, R9
+
+strides:
+	LEAQ (R8)(R8*2), R10
+	LEAQ (R9)(R9*2), R11
+	MOVQ R14, SI
+	MOVQ p_y+8(FP), DI
+	MOVQ p_other+16(FP), DX
+	ADDQ R13, DI
+	ADDQ R13, DX
+	XORQ CX, CX
+
+vector:
+	VMOVUPS (SI), Z0
+	VMOVUPS (SI)(R8*1), Z1
+	VMOVUPS (SI)(R8*2), Z2
+	VMOVUPS (SI)(R10*1), Z3
+	CMPB    p_roundingRule_floatSums+116(FP), $0x00
+	JEQ     floatSums_unset
+	JMP     floatSums_done
+
+floatSums_unset:
+	VCVTDQ2PS Z0, Z0
+	VCVTDQ2PS Z1, Z1
+	VCVTDQ2PS Z2, Z2
+	VCVTDQ2PS Z3, Z3
+
+floatSums_done:
+	VMOVUPS         512(SP)(CX*4), Z8
+	VADDPS          Z8, Z0, Z0
+	VADDPS          Z8, Z1, Z1
+	VADDPS          Z8, Z2, Z2
+	VADDPS          Z8, Z3, Z3
+	VMOVUPS         (SP)(CX*4), Z8
+	VMULPS          Z8, Z0, Z0
+	VMULPS          Z8, Z1, Z1
+	VMULPS          Z8, Z2, Z2
+	VMULPS          Z8, Z3, Z3
+	VMINPS          Z4, Z0, Z0
+	VCVTPS2DQ       Z0, Z0
+	VMINPS          Z4, Z1, Z1
+	VCVTPS2DQ       Z1, Z1
+	VMINPS          Z4, Z2, Z2
+	VCVTPS2DQ       Z2, Z2
+	VMINPS          Z4, Z3, Z3
+	VCVTPS2DQ       Z3, Z3
+	VPACKSSDW       Z1, Z0, Z0
+	VPSUBSW         Z5, Z0, Z0
+	VPACKSSDW       Z3, Z2, Z2
+	VPSUBSW         Z5, Z2, Z2
+	VPACKUSWB       Z2, Z0, Z0
+	VPERMD          Z0, Z7, Z0
+	MOVQ            p_roundingRule_table+72(FP), AX
+	VBROADCASTSS    roundingConstants<>+96(SB), Z1
+	VBROADCASTSS    roundingConstants<>+100(SB), Z9
+	VANDPS          Z0, Z1, Z1
+	VBROADCASTI32X4 (AX), Z8
+	VPSHUFB         Z1, Z8, Z2
+	VBROADCASTI32X4 128(AX), Z8
+	VPSHUFB         Z1, Z8, Z3
+	VPSUBB          Z9, Z1, Z1
+	VBROADCASTI32X4 16(AX), Z8
+	VPSHUFB         Z1, Z8, Z8
+	VXORPS          Z8, Z2, Z2
+	VBROADCASTI32X4 144(AX), Z8
+	VPSHUFB         Z1, Z8, Z8
+	VXORPS          Z8, Z3, Z3
+	VPSUBB          Z9, Z1, Z1
+	VBROADCASTI32X4 32(AX), Z8
+	VPSHUFB         Z1, Z8, Z8
+	VXORPS          Z8, Z2, Z2
+	VBROADCASTI32X4 160(AX), Z8
+	VPSHUFB         Z1, Z8, Z8
+	VXORPS          Z8, Z3, Z3
+	VPSUBB          Z9, Z1, Z1
+	VBROADCASTI32X4 48(AX), Z8
+	VPSHUFB         Z1, Z8, Z8
+	VXORPS          Z8, Z2, Z2
+	VBROADCASTI32X4 176(AX), Z8
+	VPSHUFB         Z1, Z8, Z8
+	VXORPS          Z8, Z3, Z3
+	VPSUBB          Z9, Z1, Z1
+	VBROADCASTI32X4 64(AX), Z8
+	VPSHUFB         Z1, Z8, Z8
+	VXORPS          Z8, Z2, Z2
+	VBROADCASTI32X4 192(AX), Z8
+	VPSHUFB         Z1, Z8, Z8
+	VXORPS          Z8, Z3, Z3
+	VPSUBB          Z9, Z1, Z1
+	VBROADCASTI32X4 80(AX), Z8
+	VPSHUFB         Z1, Z8, Z8
+	VXORPS          Z8, Z2, Z2
+	VBROADCASTI32X4 208(AX), Z8
+	VPSHUFB         Z1, Z8, Z8
+	VXORPS          Z8, Z3, Z3
+	VPSUBB          Z9, Z1, Z1
+	VBROADCASTI32X4 96(AX), Z8
+	VPSHUFB         Z1, Z8, Z8
+	VXORPS          Z8, Z2, Z2
+	VBROADCASTI32X4 224(AX), Z8
+	VPSHUFB         Z1, Z8, Z8
+	VXORPS          Z8, Z3, Z3
+	VPSUBB          Z9, Z1, Z1
+	VBROADCASTI32X4 112(AX), Z8
+	VPSHUFB         Z1, Z8, Z8
+	VXORPS          Z8, Z2, Z2
+	VBROADCASTI32X4 240(AX), Z8
+	VPSHUFB         Z1, Z8, Z8
+	VXORPS          Z8, Z3, Z3
+	VPMOVB2M        Z0, K1
+	VPBLENDMB       Z3, Z2, K1, Z0
+	VMOVDQU         X0, (DI)
+	VEXTRACTI32X4   $0x01, Z0, (DI)(R9*1)
+	VEXTRACTI32X4   $0x02, Z0, (DI)(R9*2)
+	VEXTRACTI32X4   $0x03, Z0, (DI)(R11*1)
+	ADDQ            $0x40, SI
+	ADDQ            $0x10, DI
+	ADDQ            $0x10, DX
+	ADDQ            $0x10, CX
+	CMPQ            CX, p_channels+48(FP)
+	JLT             vector
+	MOVQ            p_yRow+32(FP), AX
+	IMULQ           R12, AX
+	ADDQ            AX, R13
+	MOVQ            p_sumRow+24(FP), AX
+	IMULQ           R12, AX
+	ADDQ            AX, R14
+	SUBQ            R12, p_pixels+40(FP)
+	JNZ             pixels
+
+end:
+	VZEROUPPER
+	RET
+
+// func lookUpVBMI(p rounding) bool
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VBMI
+TEXT ·lookUpVBMI(SB), $1024-129
+	VBROADCASTSS p_roundingRule_factor+80(FP), Z2
+	VXORPS       X3, X3, X3
+	XORQ         CX, CX
+
+prepare:
+	MOVQ         p_scale+56(FP), AX
+	CMPB         p_roundingRule_oneScale+117(FP), $0x00
+	JEQ          oneScale_unset
+	VBROADCASTSS (AX), Z0
+	JMP          oneScale_done
+
+oneScale_unset:
+	VMOVUPS (AX)(CX*4), Z0
+
+oneScale_done:
+	VXORPS  X1, X1, X1
+	MOVQ    p_bias+64(FP), AX
+	TESTQ   AX, AX
+	JZ      unbiased
+	VMOVUPS (AX)(CX*4), Z1
+	CMPB    p_roundingRule_floatBias+118(FP), $0x00
+	JEQ     floatBias_unset
+	VDIVPS  Z0, Z1, Z1
+	JMP     floatBias_done
+
+floatBias_unset:
+	VCVTDQ2PS Z1, Z1
+
+floatBias_done:
+unbiased:
+	VMULPS       Z2, Z0, Z0
+	VMOVUPS      Z0, (SP)(CX*4)
+	VMOVUPS      Z1, 512(SP)(CX*4)
+	VSUBPS       Z0, Z0, Z0
+	VORPS        Z0, Z3, Z3
+	VSUBPS       Z1, Z1, Z1
+	VORPS        Z1, Z3, Z3
+	ADDQ         $0x10, CX
+	CMPQ         CX, p_channels+48(FP)
+	JLT          prepare
+	VPTESTMD     Z3, Z3, K1
+	KORTESTW     K1, K1
+	SETEQ        ret+128(FP)
+	JNE          end
+	VBROADCASTSS p_roundingRule_high+104(FP), Z4
+	VBROADCASTSS p_roundingRule_low+108(FP), Z5
+	VBROADCASTSS p_roundingRule_offset+112(FP), Z6
+	VMOVUPS      roundingConstants<>+0(SB), Z7
+	MOVQ         p_roundingRule_table+72(FP), AX
+	VMOVUPS      (AX), Z9
+	VMOVUPS      64(AX), Z10
+	VMOVUPS      128(AX), Z11
+	VMOVUPS      192(AX), Z12
+	XORQ         R13, R13
+	MOVQ         p_sums+0(FP), R14
+
+pixels:
+	MOVQ $0x00000004, R12
+	MOVQ p_sumRow+24(FP), R8
+	MOVQ p_yRow+32(FP), R9
+	CMPQ R12, p_pixels+40(FP)
+	JLE  strides
+	MOVQ $0x00000001, R12
+	XORQ R8, R8
+	XORQ R9, R9
+
+strides:
+	LEAQ (R8)(R8*2), R10
+	LEAQ (R9)(R9*2), R11
+	MOVQ R14, SI
+	MOVQ p_y+8(FP), DI
+	MOVQ p_other+16(FP), DX
+	ADDQ R13, DI
+	ADDQ R13, DX
+	XORQ CX, CX
+
+vector:
+	VMOVUPS (SI), Z0
+	VMOVUPS (SI)(R8*1), Z1
+	VMOVUPS (SI)(R8*2), Z2
+	VMOVUPS (SI)(R10*1), Z3
+	CMPB    p_roundingRule_floatSums+116(FP), $0x00
+	JEQ     floatSums_unset
+	JMP     floatSums_done
+
+floatSums_unset:
+	VCVTDQ2PS Z0, Z0
+	VCVTDQ2PS Z1, Z1
+	VCVTDQ2PS Z2, Z2
+	VCVTDQ2PS Z3, Z3
+
+floatSums_done:
+	VMOVUPS       512(SP)(CX*4), Z8
+	VADDPS        Z8, Z0, Z0
+	VADDPS        Z8, Z1, Z1
+	VADDPS        Z8, Z2, Z2
+	VADDPS        Z8, Z3, Z3
+	VMOVUPS       (SP)(CX*4), Z8
+	VMULPS        Z8, Z0, Z0
+	VMULPS        Z8, Z1, Z1
+	VMULPS        Z8, Z2, Z2
+	VMULPS        Z8, Z3, Z3
+	VMINPS        Z4, Z0, Z0
+	VCVTPS2DQ     Z0, Z0
+	VMINPS        Z4, Z1, Z1
+	VCVTPS2DQ     Z1, Z1
+	VMINPS        Z4, Z2, Z2
+	VCVTPS2DQ     Z2, Z2
+	VMINPS        Z4, Z3, Z3
+	VCVTPS2DQ     Z3, Z3
+	VPACKSSDW     Z1, Z0, Z0
+	VPSUBSW       Z5, Z0, Z0
+	VPACKSSDW     Z3, Z2, Z2
+	VPSUBSW       Z5, Z2, Z2
+	VPACKUSWB     Z2, Z0, Z0
+	VPERMD        Z0, Z7, Z0
+	VMOVUPS       Z0, Z2
+	VPERMI2B      Z10, Z9, Z2
+	VMOVUPS       Z0, Z3
+	VPERMI2B      Z12, Z11, Z3
+	VPMOVB2M      Z0, K1
+	VPBLENDMB     Z3, Z2, K1, Z0
+	VMOVDQU       X0, (DI)
+	VEXTRACTI32X4 $0x01, Z0, (DI)(R9*1)
+	VEXTRACTI32X4 $0x02, Z0, (DI)(R9*2)
+	VEXTRACTI32X4 $0x03, Z0, (DI)(R11*1)
+	ADDQ          $0x40, SI
+	ADDQ          $0x10, DI
+	ADDQ          $0x10, DX
+	ADDQ          $0x10, CX
+	CMPQ          CX, p_channels+48(FP)
+	JLT           vector
+	MOVQ          p_yRow+32(FP), AX
+	IMULQ         R12, AX
+	ADDQ          AX, R13
+	MOVQ          p_sumRow+24(FP), AX
+	IMULQ         R12, AX
+	ADDQ          AX, R14
+	SUBQ          R12, p_pixels+40(FP)
+	JNZ           pixels
+
+end:
+	VZEROUPPER
+	RET
+
+// func transformInputAVX2(p cellInput)
+// Requires: AVX, AVX2
+TEXT ·transformInputAVX2(SB), $1184-312
+	MOVQ         p_channels+296(FP), AX
+	VBROADCASTSS p_flip+304(FP), Y0
+	XORQ         CX, CX
+
+vector:
+	MOVQ         p_points+288(FP), DX
+	LEAQ         32(SP), BX
+	ANDQ         $-32, BX
+	MOVQ         p_pixels_0+0(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y1
+	VXORPS       Y0, Y1, Y1
+	MOVQ         p_pixels_6+48(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y2
+	VXORPS       Y0, Y2, Y2
+	MOVQ         p_pixels_12+96(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y3
+	VXORPS       Y0, Y3, Y3
+	MOVQ         p_pixels_18+144(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y4
+	VXORPS       Y0, Y4, Y4
+	MOVQ         p_pixels_24+192(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y5
+	VXORPS       Y0, Y5, Y5
+	MOVQ         p_pixels_30+240(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y6
+	VXORPS       Y0, Y6, Y6
+	VPSLLW       $0x02, Y3, Y7
+	VPSUBW       Y7, Y5, Y7
+	VPSLLW       $0x02, Y2, Y8
+	VPSUBW       Y8, Y4, Y8
+	VPSUBW       Y3, Y5, Y5
+	VPSUBW       Y2, Y4, Y2
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y3, Y1, Y1
+	VPSLLW       $0x02, Y1, Y1
+	VPADDW       Y5, Y1, Y1
+	VPADDW       Y8, Y7, Y3
+	VPSUBW       Y8, Y7, Y7
+	VPADDW       Y2, Y5, Y8
+	VPSUBW       Y2, Y5, Y5
+	VPSUBW       Y4, Y6, Y4
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y2, Y4, Y2
+	VMOVUPS      Y1, (BX)
+	VMOVUPS      Y3, 192(BX)
+	VMOVUPS      Y7, 384(BX)
+	VMOVUPS      Y8, 576(BX)
+	VMOVUPS      Y5, 768(BX)
+	VMOVUPS      Y2, 960(BX)
+	MOVQ         p_pixels_1+8(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y1
+	VXORPS       Y0, Y1, Y1
+	MOVQ         p_pixels_7+56(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y2
+	VXORPS       Y0, Y2, Y2
+	MOVQ         p_pixels_13+104(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y3
+	VXORPS       Y0, Y3, Y3
+	MOVQ         p_pixels_19+152(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y4
+	VXORPS       Y0, Y4, Y4
+	MOVQ         p_pixels_25+200(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y5
+	VXORPS       Y0, Y5, Y5
+	MOVQ         p_pixels_31+248(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y6
+	VXORPS       Y0, Y6, Y6
+	VPSLLW       $0x02, Y3, Y7
+	VPSUBW       Y7, Y5, Y7
+	VPSLLW       $0x02, Y2, Y8
+	VPSUBW       Y8, Y4, Y8
+	VPSUBW       Y3, Y5, Y5
+	VPSUBW       Y2, Y4, Y2
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y3, Y1, Y1
+	VPSLLW       $0x02, Y1, Y1
+	VPADDW       Y5, Y1, Y1
+	VPADDW       Y8, Y7, Y3
+	VPSUBW       Y8, Y7, Y7
+	VPADDW       Y2, Y5, Y8
+	VPSUBW       Y2, Y5, Y5
+	VPSUBW       Y4, Y6, Y4
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y2, Y4, Y2
+	VMOVUPS      Y1, 32(BX)
+	VMOVUPS      Y3, 224(BX)
+	VMOVUPS      Y7, 416(BX)
+	VMOVUPS      Y8, 608(BX)
+	VMOVUPS      Y5, 800(BX)
+	VMOVUPS      Y2, 992(BX)
+	MOVQ         p_pixels_2+16(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y1
+	VXORPS       Y0, Y1, Y1
+	MOVQ         p_pixels_8+64(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y2
+	VXORPS       Y0, Y2, Y2
+	MOVQ         p_pixels_14+112(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y3
+	VXORPS       Y0, Y3, Y3
+	MOVQ         p_pixels_20+160(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y4
+	VXORPS       Y0, Y4, Y4
+	MOVQ         p_pixels_26+208(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y5
+	VXORPS       Y0, Y5, Y5
+	MOVQ         p_pixels_32+256(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y6
+	VXORPS       Y0, Y6, Y6
+	VPSLLW       $0x02, Y3, Y7
+	VPSUBW       Y7, Y5, Y7
+	VPSLLW       $0x02, Y2, Y8
+	VPSUBW       Y8, Y4, Y8
+	VPSUBW       Y3, Y5, Y5
+	VPSUBW       Y2, Y4, Y2
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y3, Y1, Y1
+	VPSLLW       $0x02, Y1, Y1
+	VPADDW       Y5, Y1, Y1
+	VPADDW       Y8, Y7, Y3
+	VPSUBW       Y8, Y7, Y7
+	VPADDW       Y2, Y5, Y8
+	VPSUBW       Y2, Y5, Y5
+	VPSUBW       Y4, Y6, Y4
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y2, Y4, Y2
+	VMOVUPS      Y1, 64(BX)
+	VMOVUPS      Y3, 256(BX)
+	VMOVUPS      Y7, 448(BX)
+	VMOVUPS      Y8, 640(BX)
+	VMOVUPS      Y5, 832(BX)
+	VMOVUPS      Y2, 1024(BX)
+	MOVQ         p_pixels_3+24(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y1
+	VXORPS       Y0, Y1, Y1
+	MOVQ         p_pixels_9+72(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y2
+	VXORPS       Y0, Y2, Y2
+	MOVQ         p_pixels_15+120(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y3
+	VXORPS       Y0, Y3, Y3
+	MOVQ         p_pixels_21+168(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y4
+	VXORPS       Y0, Y4, Y4
+	MOVQ         p_pixels_27+216(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y5
+	VXORPS       Y0, Y5, Y5
+	MOVQ         p_pixels_33+264(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y6
+	VXORPS       Y0, Y6, Y6
+	VPSLLW       $0x02, Y3, Y7
+	VPSUBW       Y7, Y5, Y7
+	VPSLLW       $0x02, Y2, Y8
+	VPSUBW       Y8, Y4, Y8
+	VPSUBW       Y3, Y5, Y5
+	VPSUBW       Y2, Y4, Y2
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y3, Y1, Y1
+	VPSLLW       $0x02, Y1, Y1
+	VPADDW       Y5, Y1, Y1
+	VPADDW       Y8, Y7, Y3
+	VPSUBW       Y8, Y7, Y7
+	VPADDW       Y2, Y5, Y8
+	VPSUBW       Y2, Y5, Y5
+	VPSUBW       Y4, Y6, Y4
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y2, Y4, Y2
+	VMOVUPS      Y1, 96(BX)
+	VMOVUPS      Y3, 288(BX)
+	VMOVUPS      Y7, 480(BX)
+	VMOVUPS      Y8, 672(BX)
+	VMOVUPS      Y5, 864(BX)
+	VMOVUPS      Y2, 1056(BX)
+	MOVQ         p_pixels_4+32(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y1
+	VXORPS       Y0, Y1, Y1
+	MOVQ         p_pixels_10+80(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y2
+	VXORPS       Y0, Y2, Y2
+	MOVQ         p_pixels_16+128(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y3
+	VXORPS       Y0, Y3, Y3
+	MOVQ         p_pixels_22+176(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y4
+	VXORPS       Y0, Y4, Y4
+	MOVQ         p_pixels_28+224(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y5
+	VXORPS       Y0, Y5, Y5
+	MOVQ         p_pixels_34+272(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y6
+	VXORPS       Y0, Y6, Y6
+	VPSLLW       $0x02, Y3, Y7
+	VPSUBW       Y7, Y5, Y7
+	VPSLLW       $0x02, Y2, Y8
+	VPSUBW       Y8, Y4, Y8
+	VPSUBW       Y3, Y5, Y5
+	VPSUBW       Y2, Y4, Y2
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y3, Y1, Y1
+	VPSLLW       $0x02, Y1, Y1
+	VPADDW       Y5, Y1, Y1
+	VPADDW       Y8, Y7, Y3
+	VPSUBW       Y8, Y7, Y7
+	VPADDW       Y2, Y5, Y8
+	VPSUBW       Y2, Y5, Y5
+	VPSUBW       Y4, Y6, Y4
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y2, Y4, Y2
+	VMOVUPS      Y1, 128(BX)
+	VMOVUPS      Y3, 320(BX)
+	VMOVUPS      Y7, 512(BX)
+	VMOVUPS      Y8, 704(BX)
+	VMOVUPS      Y5, 896(BX)
+	VMOVUPS      Y2, 1088(BX)
+	MOVQ         p_pixels_5+40(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y1
+	VXORPS       Y0, Y1, Y1
+	MOVQ         p_pixels_11+88(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y2
+	VXORPS       Y0, Y2, Y2
+	MOVQ         p_pixels_17+136(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y3
+	VXORPS       Y0, Y3, Y3
+	MOVQ         p_pixels_23+184(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y4
+	VXORPS       Y0, Y4, Y4
+	MOVQ         p_pixels_29+232(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y5
+	VXORPS       Y0, Y5, Y5
+	MOVQ         p_pixels_35+280(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Y6
+	VXORPS       Y0, Y6, Y6
+	VPSLLW       $0x02, Y3, Y7
+	VPSUBW       Y7, Y5, Y7
+	VPSLLW       $0x02, Y2, Y8
+	VPSUBW       Y8, Y4, Y8
+	VPSUBW       Y3, Y5, Y5
+	VPSUBW       Y2, Y4, Y2
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y3, Y1, Y1
+	VPSLLW       $0x02, Y1, Y1
+	VPADDW       Y5, Y1, Y1
+	VPADDW       Y8, Y7, Y3
+	VPSUBW       Y8, Y7, Y7
+	VPADDW       Y2, Y5, Y8
+	VPSUBW       Y2, Y5, Y5
+	VPSUBW       Y4, Y6, Y4
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y2, Y4, Y2
+	VMOVUPS      Y1, 160(BX)
+	VMOVUPS      Y3, 352(BX)
+	VMOVUPS      Y7, 544(BX)
+	VMOVUPS      Y8, 736(BX)
+	VMOVUPS      Y5, 928(BX)
+	VMOVUPS      Y2, 1120(BX)
+	VMOVUPS      (BX), Y1
+	VMOVUPS      32(BX), Y2
+	VMOVUPS      64(BX), Y3
+	VMOVUPS      96(BX), Y4
+	VMOVUPS      128(BX), Y5
+	VMOVUPS      160(BX), Y6
+	VPSLLW       $0x02, Y3, Y7
+	VPSUBW       Y7, Y5, Y7
+	VPSLLW       $0x02, Y2, Y8
+	VPSUBW       Y8, Y4, Y8
+	VPSUBW       Y3, Y5, Y5
+	VPSUBW       Y2, Y4, Y2
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y3, Y1, Y1
+	VPSLLW       $0x02, Y1, Y1
+	VPADDW       Y5, Y1, Y1
+	VPADDW       Y8, Y7, Y3
+	VPSUBW       Y8, Y7, Y7
+	VPADDW       Y2, Y5, Y8
+	VPSUBW       Y2, Y5, Y5
+	VPSUBW       Y4, Y6, Y4
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y2, Y4, Y2
+	VMOVUPS      Y1, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y3, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y7, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y8, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y5, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y2, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      192(BX), Y1
+	VMOVUPS      224(BX), Y2
+	VMOVUPS      256(BX), Y3
+	VMOVUPS      288(BX), Y4
+	VMOVUPS      320(BX), Y5
+	VMOVUPS      352(BX), Y6
+	VPSLLW       $0x02, Y3, Y7
+	VPSUBW       Y7, Y5, Y7
+	VPSLLW       $0x02, Y2, Y8
+	VPSUBW       Y8, Y4, Y8
+	VPSUBW       Y3, Y5, Y5
+	VPSUBW       Y2, Y4, Y2
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y3, Y1, Y1
+	VPSLLW       $0x02, Y1, Y1
+	VPADDW       Y5, Y1, Y1
+	VPADDW       Y8, Y7, Y3
+	VPSUBW       Y8, Y7, Y7
+	VPADDW       Y2, Y5, Y8
+	VPSUBW       Y2, Y5, Y5
+	VPSUBW       Y4, Y6, Y4
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y2, Y4, Y2
+	VMOVUPS      Y1, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VBROADCASTSS p_zero+308(FP), Y1
+	VPSUBW       Y1, Y3, Y1
+	VMOVUPS      Y1, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y7, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y8, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y5, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y2, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      384(BX), Y1
+	VMOVUPS      416(BX), Y2
+	VMOVUPS      448(BX), Y3
+	VMOVUPS      480(BX), Y4
+	VMOVUPS      512(BX), Y5
+	VMOVUPS      544(BX), Y6
+	VPSLLW       $0x02, Y3, Y7
+	VPSUBW       Y7, Y5, Y7
+	VPSLLW       $0x02, Y2, Y8
+	VPSUBW       Y8, Y4, Y8
+	VPSUBW       Y3, Y5, Y5
+	VPSUBW       Y2, Y4, Y2
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y3, Y1, Y1
+	VPSLLW       $0x02, Y1, Y1
+	VPADDW       Y5, Y1, Y1
+	VPADDW       Y8, Y7, Y3
+	VPSUBW       Y8, Y7, Y7
+	VPADDW       Y2, Y5, Y8
+	VPSUBW       Y2, Y5, Y5
+	VPSUBW       Y4, Y6, Y4
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y2, Y4, Y2
+	VMOVUPS      Y1, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y3, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y7, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y8, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y5, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y2, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      576(BX), Y1
+	VMOVUPS      608(BX), Y2
+	VMOVUPS      640(BX), Y3
+	VMOVUPS      672(BX), Y4
+	VMOVUPS      704(BX), Y5
+	VMOVUPS      736(BX), Y6
+	VPSLLW       $0x02, Y3, Y7
+	VPSUBW       Y7, Y5, Y7
+	VPSLLW       $0x02, Y2, Y8
+	VPSUBW       Y8, Y4, Y8
+	VPSUBW       Y3, Y5, Y5
+	VPSUBW       Y2, Y4, Y2
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y3, Y1, Y1
+	VPSLLW       $0x02, Y1, Y1
+	VPADDW       Y5, Y1, Y1
+	VPADDW       Y8, Y7, Y3
+	VPSUBW       Y8, Y7, Y7
+	VPADDW       Y2, Y5, Y8
+	VPSUBW       Y2, Y5, Y5
+	VPSUBW       Y4, Y6, Y4
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y2, Y4, Y2
+	VMOVUPS      Y1, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y3, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y7, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y8, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y5, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y2, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      768(BX), Y1
+	VMOVUPS      800(BX), Y2
+	VMOVUPS      832(BX), Y3
+	VMOVUPS      864(BX), Y4
+	VMOVUPS      896(BX), Y5
+	VMOVUPS      928(BX), Y6
+	VPSLLW       $0x02, Y3, Y7
+	VPSUBW       Y7, Y5, Y7
+	VPSLLW       $0x02, Y2, Y8
+	VPSUBW       Y8, Y4, Y8
+	VPSUBW       Y3, Y5, Y5
+	VPSUBW       Y2, Y4, Y2
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y3, Y1, Y1
+	VPSLLW       $0x02, Y1, Y1
+	VPADDW       Y5, Y1, Y1
+	VPADDW       Y8, Y7, Y3
+	VPSUBW       Y8, Y7, Y7
+	VPADDW       Y2, Y5, Y8
+	VPSUBW       Y2, Y5, Y5
+	VPSUBW       Y4, Y6, Y4
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y2, Y4, Y2
+	VMOVUPS      Y1, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y3, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y7, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y8, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y5, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y2, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      960(BX), Y1
+	VMOVUPS      992(BX), Y2
+	VMOVUPS      1024(BX), Y3
+	VMOVUPS      1056(BX), Y4
+	VMOVUPS      1088(BX), Y5
+	VMOVUPS      1120(BX), Y6
+	VPSLLW       $0x02, Y3, Y7
+	VPSUBW       Y7, Y5, Y7
+	VPSLLW       $0x02, Y2, Y8
+	VPSUBW       Y8, Y4, Y8
+	VPSUBW       Y3, Y5, Y5
+	VPSUBW       Y2, Y4, Y2
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y3, Y1, Y1
+	VPSLLW       $0x02, Y1, Y1
+	VPADDW       Y5, Y1, Y1
+	VPADDW       Y8, Y7, Y3
+	VPSUBW       Y8, Y7, Y7
+	VPADDW       Y2, Y5, Y8
+	VPSUBW       Y2, Y5, Y5
+	VPSUBW       Y4, Y6, Y4
+	VPADDW       Y2, Y2, Y2
+	VPSUBW       Y2, Y4, Y2
+	VMOVUPS      Y1, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y3, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y7, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y8, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y5, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Y2, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	ADDQ         $0x10, CX
+	CMPQ         CX, AX
+	JLT          vector
+	VZEROUPPER
+	RET
+
+// func transformInputAVX512(p cellInput)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+TEXT ·transformInputAVX512(SB), $2368-312
+	MOVQ         p_channels+296(FP), AX
+	VBROADCASTSS p_flip+304(FP), Z0
+	XORQ         CX, CX
+
+vector:
+	MOVQ         p_points+288(FP), DX
+	LEAQ         64(SP), BX
+	ANDQ         $-64, BX
+	MOVQ         p_pixels_0+0(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z1
+	VXORPS       Z0, Z1, Z1
+	MOVQ         p_pixels_6+48(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z2
+	VXORPS       Z0, Z2, Z2
+	MOVQ         p_pixels_12+96(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z3
+	VXORPS       Z0, Z3, Z3
+	MOVQ         p_pixels_18+144(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z4
+	VXORPS       Z0, Z4, Z4
+	MOVQ         p_pixels_24+192(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z5
+	VXORPS       Z0, Z5, Z5
+	MOVQ         p_pixels_30+240(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z6
+	VXORPS       Z0, Z6, Z6
+	VPSLLW       $0x02, Z3, Z7
+	VPSUBW       Z7, Z5, Z7
+	VPSLLW       $0x02, Z2, Z8
+	VPSUBW       Z8, Z4, Z8
+	VPSUBW       Z3, Z5, Z5
+	VPSUBW       Z2, Z4, Z2
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z3, Z1, Z1
+	VPSLLW       $0x02, Z1, Z1
+	VPADDW       Z5, Z1, Z1
+	VPADDW       Z8, Z7, Z3
+	VPSUBW       Z8, Z7, Z7
+	VPADDW       Z2, Z5, Z8
+	VPSUBW       Z2, Z5, Z5
+	VPSUBW       Z4, Z6, Z4
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z2, Z4, Z2
+	VMOVUPS      Z1, (BX)
+	VMOVUPS      Z3, 384(BX)
+	VMOVUPS      Z7, 768(BX)
+	VMOVUPS      Z8, 1152(BX)
+	VMOVUPS      Z5, 1536(BX)
+	VMOVUPS      Z2, 1920(BX)
+	MOVQ         p_pixels_1+8(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z1
+	VXORPS       Z0, Z1, Z1
+	MOVQ         p_pixels_7+56(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z2
+	VXORPS       Z0, Z2, Z2
+	MOVQ         p_pixels_13+104(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z3
+	VXORPS       Z0, Z3, Z3
+	MOVQ         p_pixels_19+152(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z4
+	VXORPS       Z0, Z4, Z4
+	MOVQ         p_pixels_25+200(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z5
+	VXORPS       Z0, Z5, Z5
+	MOVQ         p_pixels_31+248(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z6
+	VXORPS       Z0, Z6, Z6
+	VPSLLW       $0x02, Z3, Z7
+	VPSUBW       Z7, Z5, Z7
+	VPSLLW       $0x02, Z2, Z8
+	VPSUBW       Z8, Z4, Z8
+	VPSUBW       Z3, Z5, Z5
+	VPSUBW       Z2, Z4, Z2
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z3, Z1, Z1
+	VPSLLW       $0x02, Z1, Z1
+	VPADDW       Z5, Z1, Z1
+	VPADDW       Z8, Z7, Z3
+	VPSUBW       Z8, Z7, Z7
+	VPADDW       Z2, Z5, Z8
+	VPSUBW       Z2, Z5, Z5
+	VPSUBW       Z4, Z6, Z4
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z2, Z4, Z2
+	VMOVUPS      Z1, 64(BX)
+	VMOVUPS      Z3, 448(BX)
+	VMOVUPS      Z7, 832(BX)
+	VMOVUPS      Z8, 1216(BX)
+	VMOVUPS      Z5, 1600(BX)
+	VMOVUPS      Z2, 1984(BX)
+	MOVQ         p_pixels_2+16(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z1
+	VXORPS       Z0, Z1, Z1
+	MOVQ         p_pixels_8+64(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z2
+	VXORPS       Z0, Z2, Z2
+	MOVQ         p_pixels_14+112(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z3
+	VXORPS       Z0, Z3, Z3
+	MOVQ         p_pixels_20+160(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z4
+	VXORPS       Z0, Z4, Z4
+	MOVQ         p_pixels_26+208(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z5
+	VXORPS       Z0, Z5, Z5
+	MOVQ         p_pixels_32+256(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z6
+	VXORPS       Z0, Z6, Z6
+	VPSLLW       $0x02, Z3, Z7
+	VPSUBW       Z7, Z5, Z7
+	VPSLLW       $0x02, Z2, Z8
+	VPSUBW       Z8, Z4, Z8
+	VPSUBW       Z3, Z5, Z5
+	VPSUBW       Z2, Z4, Z2
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z3, Z1, Z1
+	VPSLLW       $0x02, Z1, Z1
+	VPADDW       Z5, Z1, Z1
+	VPADDW       Z8, Z7, Z3
+	VPSUBW       Z8, Z7, Z7
+	VPADDW       Z2, Z5, Z8
+	VPSUBW       Z2, Z5, Z5
+	VPSUBW       Z4, Z6, Z4
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z2, Z4, Z2
+	VMOVUPS      Z1, 128(BX)
+	VMOVUPS      Z3, 512(BX)
+	VMOVUPS      Z7, 896(BX)
+	VMOVUPS      Z8, 1280(BX)
+	VMOVUPS      Z5, 1664(BX)
+	VMOVUPS      Z2, 2048(BX)
+	MOVQ         p_pixels_3+24(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z1
+	VXORPS       Z0, Z1, Z1
+	MOVQ         p_pixels_9+72(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z2
+	VXORPS       Z0, Z2, Z2
+	MOVQ         p_pixels_15+120(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z3
+	VXORPS       Z0, Z3, Z3
+	MOVQ         p_pixels_21+168(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z4
+	VXORPS       Z0, Z4, Z4
+	MOVQ         p_pixels_27+216(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z5
+	VXORPS       Z0, Z5, Z5
+	MOVQ         p_pixels_33+264(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z6
+	VXORPS       Z0, Z6, Z6
+	VPSLLW       $0x02, Z3, Z7
+	VPSUBW       Z7, Z5, Z7
+	VPSLLW       $0x02, Z2, Z8
+	VPSUBW       Z8, Z4, Z8
+	VPSUBW       Z3, Z5, Z5
+	VPSUBW       Z2, Z4, Z2
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z3, Z1, Z1
+	VPSLLW       $0x02, Z1, Z1
+	VPADDW       Z5, Z1, Z1
+	VPADDW       Z8, Z7, Z3
+	VPSUBW       Z8, Z7, Z7
+	VPADDW       Z2, Z5, Z8
+	VPSUBW       Z2, Z5, Z5
+	VPSUBW       Z4, Z6, Z4
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z2, Z4, Z2
+	VMOVUPS      Z1, 192(BX)
+	VMOVUPS      Z3, 576(BX)
+	VMOVUPS      Z7, 960(BX)
+	VMOVUPS      Z8, 1344(BX)
+	VMOVUPS      Z5, 1728(BX)
+	VMOVUPS      Z2, 2112(BX)
+	MOVQ         p_pixels_4+32(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z1
+	VXORPS       Z0, Z1, Z1
+	MOVQ         p_pixels_10+80(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z2
+	VXORPS       Z0, Z2, Z2
+	MOVQ         p_pixels_16+128(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z3
+	VXORPS       Z0, Z3, Z3
+	MOVQ         p_pixels_22+176(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z4
+	VXORPS       Z0, Z4, Z4
+	MOVQ         p_pixels_28+224(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z5
+	VXORPS       Z0, Z5, Z5
+	MOVQ         p_pixels_34+272(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z6
+	VXORPS       Z0, Z6, Z6
+	VPSLLW       $0x02, Z3, Z7
+	VPSUBW       Z7, Z5, Z7
+	VPSLLW       $0x02, Z2, Z8
+	VPSUBW       Z8, Z4, Z8
+	VPSUBW       Z3, Z5, Z5
+	VPSUBW       Z2, Z4, Z2
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z3, Z1, Z1
+	VPSLLW       $0x02, Z1, Z1
+	VPADDW       Z5, Z1, Z1
+	VPADDW       Z8, Z7, Z3
+	VPSUBW       Z8, Z7, Z7
+	VPADDW       Z2, Z5, Z8
+	VPSUBW       Z2, Z5, Z5
+	VPSUBW       Z4, Z6, Z4
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z2, Z4, Z2
+	VMOVUPS      Z1, 256(BX)
+	VMOVUPS      Z3, 640(BX)
+	VMOVUPS      Z7, 1024(BX)
+	VMOVUPS      Z8, 1408(BX)
+	VMOVUPS      Z5, 1792(BX)
+	VMOVUPS      Z2, 2176(BX)
+	MOVQ         p_pixels_5+40(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z1
+	VXORPS       Z0, Z1, Z1
+	MOVQ         p_pixels_11+88(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z2
+	VXORPS       Z0, Z2, Z2
+	MOVQ         p_pixels_17+136(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z3
+	VXORPS       Z0, Z3, Z3
+	MOVQ         p_pixels_23+184(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z4
+	VXORPS       Z0, Z4, Z4
+	MOVQ         p_pixels_29+232(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z5
+	VXORPS       Z0, Z5, Z5
+	MOVQ         p_pixels_35+280(FP), SI
+	VPMOVZXBW    (SI)(CX*1), Z6
+	VXORPS       Z0, Z6, Z6
+	VPSLLW       $0x02, Z3, Z7
+	VPSUBW       Z7, Z5, Z7
+	VPSLLW       $0x02, Z2, Z8
+	VPSUBW       Z8, Z4, Z8
+	VPSUBW       Z3, Z5, Z5
+	VPSUBW       Z2, Z4, Z2
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z3, Z1, Z1
+	VPSLLW       $0x02, Z1, Z1
+	VPADDW       Z5, Z1, Z1
+	VPADDW       Z8, Z7, Z3
+	VPSUBW       Z8, Z7, Z7
+	VPADDW       Z2, Z5, Z8
+	VPSUBW       Z2, Z5, Z5
+	VPSUBW       Z4, Z6, Z4
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z2, Z4, Z2
+	VMOVUPS      Z1, 320(BX)
+	VMOVUPS      Z3, 704(BX)
+	VMOVUPS      Z7, 1088(BX)
+	VMOVUPS      Z8, 1472(BX)
+	VMOVUPS      Z5, 1856(BX)
+	VMOVUPS      Z2, 2240(BX)
+	VMOVUPS      (BX), Z1
+	VMOVUPS      64(BX), Z2
+	VMOVUPS      128(BX), Z3
+	VMOVUPS      192(BX), Z4
+	VMOVUPS      256(BX), Z5
+	VMOVUPS      320(BX), Z6
+	VPSLLW       $0x02, Z3, Z7
+	VPSUBW       Z7, Z5, Z7
+	VPSLLW       $0x02, Z2, Z8
+	VPSUBW       Z8, Z4, Z8
+	VPSUBW       Z3, Z5, Z5
+	VPSUBW       Z2, Z4, Z2
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z3, Z1, Z1
+	VPSLLW       $0x02, Z1, Z1
+	VPADDW       Z5, Z1, Z1
+	VPADDW       Z8, Z7, Z3
+	VPSUBW       Z8, Z7, Z7
+	VPADDW       Z2, Z5, Z8
+	VPSUBW       Z2, Z5, Z5
+	VPSUBW       Z4, Z6, Z4
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z2, Z4, Z2
+	VMOVUPS      Z1, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z3, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z7, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z8, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z5, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z2, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      384(BX), Z1
+	VMOVUPS      448(BX), Z2
+	VMOVUPS      512(BX), Z3
+	VMOVUPS      576(BX), Z4
+	VMOVUPS      640(BX), Z5
+	VMOVUPS      704(BX), Z6
+	VPSLLW       $0x02, Z3, Z7
+	VPSUBW       Z7, Z5, Z7
+	VPSLLW       $0x02, Z2, Z8
+	VPSUBW       Z8, Z4, Z8
+	VPSUBW       Z3, Z5, Z5
+	VPSUBW       Z2, Z4, Z2
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z3, Z1, Z1
+	VPSLLW       $0x02, Z1, Z1
+	VPADDW       Z5, Z1, Z1
+	VPADDW       Z8, Z7, Z3
+	VPSUBW       Z8, Z7, Z7
+	VPADDW       Z2, Z5, Z8
+	VPSUBW       Z2, Z5, Z5
+	VPSUBW       Z4, Z6, Z4
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z2, Z4, Z2
+	VMOVUPS      Z1, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VBROADCASTSS p_zero+308(FP), Z1
+	VPSUBW       Z1, Z3, Z1
+	VMOVUPS      Z1, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z7, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z8, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z5, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z2, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      768(BX), Z1
+	VMOVUPS      832(BX), Z2
+	VMOVUPS      896(BX), Z3
+	VMOVUPS      960(BX), Z4
+	VMOVUPS      1024(BX), Z5
+	VMOVUPS      1088(BX), Z6
+	VPSLLW       $0x02, Z3, Z7
+	VPSUBW       Z7, Z5, Z7
+	VPSLLW       $0x02, Z2, Z8
+	VPSUBW       Z8, Z4, Z8
+	VPSUBW       Z3, Z5, Z5
+	VPSUBW       Z2, Z4, Z2
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z3, Z1, Z1
+	VPSLLW       $0x02, Z1, Z1
+	VPADDW       Z5, Z1, Z1
+	VPADDW       Z8, Z7, Z3
+	VPSUBW       Z8, Z7, Z7
+	VPADDW       Z2, Z5, Z8
+	VPSUBW       Z2, Z5, Z5
+	VPSUBW       Z4, Z6, Z4
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z2, Z4, Z2
+	VMOVUPS      Z1, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z3, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z7, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z8, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z5, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z2, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      1152(BX), Z1
+	VMOVUPS      1216(BX), Z2
+	VMOVUPS      1280(BX), Z3
+	VMOVUPS      1344(BX), Z4
+	VMOVUPS      1408(BX), Z5
+	VMOVUPS      1472(BX), Z6
+	VPSLLW       $0x02, Z3, Z7
+	VPSUBW       Z7, Z5, Z7
+	VPSLLW       $0x02, Z2, Z8
+	VPSUBW       Z8, Z4, Z8
+	VPSUBW       Z3, Z5, Z5
+	VPSUBW       Z2, Z4, Z2
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z3, Z1, Z1
+	VPSLLW       $0x02, Z1, Z1
+	VPADDW       Z5, Z1, Z1
+	VPADDW       Z8, Z7, Z3
+	VPSUBW       Z8, Z7, Z7
+	VPADDW       Z2, Z5, Z8
+	VPSUBW       Z2, Z5, Z5
+	VPSUBW       Z4, Z6, Z4
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z2, Z4, Z2
+	VMOVUPS      Z1, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z3, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z7, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z8, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z5, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z2, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      1536(BX), Z1
+	VMOVUPS      1600(BX), Z2
+	VMOVUPS      1664(BX), Z3
+	VMOVUPS      1728(BX), Z4
+	VMOVUPS      1792(BX), Z5
+	VMOVUPS      1856(BX), Z6
+	VPSLLW       $0x02, Z3, Z7
+	VPSUBW       Z7, Z5, Z7
+	VPSLLW       $0x02, Z2, Z8
+	VPSUBW       Z8, Z4, Z8
+	VPSUBW       Z3, Z5, Z5
+	VPSUBW       Z2, Z4, Z2
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z3, Z1, Z1
+	VPSLLW       $0x02, Z1, Z1
+	VPADDW       Z5, Z1, Z1
+	VPADDW       Z8, Z7, Z3
+	VPSUBW       Z8, Z7, Z7
+	VPADDW       Z2, Z5, Z8
+	VPSUBW       Z2, Z5, Z5
+	VPSUBW       Z4, Z6, Z4
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z2, Z4, Z2
+	VMOVUPS      Z1, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z3, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z7, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z8, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z5, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z2, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      1920(BX), Z1
+	VMOVUPS      1984(BX), Z2
+	VMOVUPS      2048(BX), Z3
+	VMOVUPS      2112(BX), Z4
+	VMOVUPS      2176(BX), Z5
+	VMOVUPS      2240(BX), Z6
+	VPSLLW       $0x02, Z3, Z7
+	VPSUBW       Z7, Z5, Z7
+	VPSLLW       $0x02, Z2, Z8
+	VPSUBW       Z8, Z4, Z8
+	VPSUBW       Z3, Z5, Z5
+	VPSUBW       Z2, Z4, Z2
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z3, Z1, Z1
+	VPSLLW       $0x02, Z1, Z1
+	VPADDW       Z5, Z1, Z1
+	VPADDW       Z8, Z7, Z3
+	VPSUBW       Z8, Z7, Z7
+	VPADDW       Z2, Z5, Z8
+	VPSUBW       Z2, Z5, Z5
+	VPSUBW       Z4, Z6, Z4
+	VPADDW       Z2, Z2, Z2
+	VPSUBW       Z2, Z4, Z2
+	VMOVUPS      Z1, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z3, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z7, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z8, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z5, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	VMOVUPS      Z2, (DX)(CX*2)
+	LEAQ         (DX)(AX*2), DX
+	ADDQ         $0x20, CX
+	CMPQ         CX, AX
+	JLT          vector
+	VZEROUPPER
+	RET
+
+// func transformOutputAVX2(p cellOutput)
+// Requires: AVX, AVX2
+TEXT ·transformOutputAVX2(SB), $1184-40
+	MOVQ         p_products+0(FP), AX
+	MOVQ         p_sums+8(FP), CX
+	MOVQ         p_sumRow+24(FP), DX
+	LEAQ         (DX)(DX*2), BX
+	MOVL         $0x38e38e39, SI
+	VMOVD        SI, X0
+	VPBROADCASTD X0, Y0
+	MOVQ         p_cells+16(FP), SI
+
+cell:
+	MOVQ $0x00000002, DI
+
+vector:
+	LEAQ    32(SP), R8
+	ANDQ    $-32, R8
+	VMOVUPS (AX), Y1
+	VMOVUPS 384(AX), Y2
+	VMOVUPS 768(AX), Y3
+	VMOVUPS 1152(AX), Y4
+	VMOVUPS 1536(AX), Y5
+	VMOVUPS 1920(AX), Y6
+	VPADDD  Y3, Y2, Y7
+	VPSUBD  Y3, Y2, Y2
+	VPADDD  Y5, Y4, Y3
+	VPSUBD  Y5, Y4, Y4
+	VPADDD  Y4, Y4, Y4
+	VPADDD  Y7, Y1, Y1
+	VPADDD  Y3, Y1, Y1
+	VPADDD  Y4, Y2, Y5
+	VPSLLD  $0x02, Y3, Y3
+	VPADDD  Y3, Y7, Y3
+	VPADDD  Y6, Y4, Y4
+	VPSLLD  $0x02, Y4, Y4
+	VPADDD  Y4, Y2, Y2
+	VMOVUPS Y1, (R8)
+	VMOVUPS Y5, 192(R8)
+	VMOVUPS Y3, 384(R8)
+	VMOVUPS Y2, 576(R8)
+	VMOVUPS 64(AX), Y1
+	VMOVUPS 448(AX), Y2
+	VMOVUPS 832(AX), Y3
+	VMOVUPS 1216(AX), Y4
+	VMOVUPS 1600(AX), Y5
+	VMOVUPS 1984(AX), Y6
+	VPADDD  Y3, Y2, Y7
+	VPSUBD  Y3, Y2, Y2
+	VPADDD  Y5, Y4, Y3
+	VPSUBD  Y5, Y4, Y4
+	VPADDD  Y4, Y4, Y4
+	VPADDD  Y7, Y1, Y1
+	VPADDD  Y3, Y1, Y1
+	VPADDD  Y4, Y2, Y5
+	VPSLLD  $0x02, Y3, Y3
+	VPADDD  Y3, Y7, Y3
+	VPADDD  Y6, Y4, Y4
+	VPSLLD  $0x02, Y4, Y4
+	VPADDD  Y4, Y2, Y2
+	VMOVUPS Y1, 32(R8)
+	VMOVUPS Y5, 224(R8)
+	VMOVUPS Y3, 416(R8)
+	VMOVUPS Y2, 608(R8)
+	VMOVUPS 128(AX), Y1
+	VMOVUPS 512(AX), Y2
+	VMOVUPS 896(AX), Y3
+	VMOVUPS 1280(AX), Y4
+	VMOVUPS 1664(AX), Y5
+	VMOVUPS 2048(AX), Y6
+	VPADDD  Y3, Y2, Y7
+	VPSUBD  Y3, Y2, Y2
+	VPADDD  Y5, Y4, Y3
+	VPSUBD  Y5, Y4, Y4
+	VPADDD  Y4, Y4, Y4
+	VPADDD  Y7, Y1, Y1
+	VPADDD  Y3, Y1, Y1
+	VPADDD  Y4, Y2, Y5
+	VPSLLD  $0x02, Y3, Y3
+	VPADDD  Y3, Y7, Y3
+	VPADDD  Y6, Y4, Y4
+	VPSLLD  $0x02, Y4, Y4
+	VPADDD  Y4, Y2, Y2
+	VMOVUPS Y1, 64(R8)
+	VMOVUPS Y5, 256(R8)
+	VMOVUPS Y3, 448(R8)
+	VMOVUPS Y2, 640(R8)
+	VMOVUPS 192(AX), Y1
+	VMOVUPS 576(AX), Y2
+	VMOVUPS 960(AX), Y3
+	VMOVUPS 1344(AX), Y4
+	VMOVUPS 1728(AX), Y5
+	VMOVUPS 2112(AX), Y6
+	VPADDD  Y3, Y2, Y7
+	VPSUBD  Y3, Y2, Y2
+	VPADDD  Y5, Y4, Y3
+	VPSUBD  Y5, Y4, Y4
+	VPADDD  Y4, Y4, Y4
+	VPADDD  Y7, Y1, Y1
+	VPADDD  Y3, Y1, Y1
+	VPADDD  Y4, Y2, Y5
+	VPSLLD  $0x02, Y3, Y3
+	VPADDD  Y3, Y7, Y3
+	VPADDD  Y6, Y4, Y4
+	VPSLLD  $0x02, Y4, Y4
+	VPADDD  Y4, Y2, Y2
+	VMOVUPS Y1, 96(R8)
+	VMOVUPS Y5, 288(R8)
+	VMOVUPS Y3, 480(R8)
+	VMOVUPS Y2, 672(R8)
+	VMOVUPS 256(AX), Y1
+	VMOVUPS 640(AX), Y2
+	VMOVUPS 1024(AX), Y3
+	VMOVUPS 1408(AX), Y4
+	VMOVUPS 1792(AX), Y5
+	VMOVUPS 2176(AX), Y6
+	VPADDD  Y3, Y2, Y7
+	VPSUBD  Y3, Y2, Y2
+	VPADDD  Y5, Y4, Y3
+	VPSUBD  Y5, Y4, Y4
+	VPADDD  Y4, Y4, Y4
+	VPADDD  Y7, Y1, Y1
+	VPADDD  Y3, Y1, Y1
+	VPADDD  Y4, Y2, Y5
+	VPSLLD  $0x02, Y3, Y3
+	VPADDD  Y3, Y7, Y3
+	VPADDD  Y6, Y4, Y4
+	VPSLLD  $0x02, Y4, Y4
+	VPADDD  Y4, Y2, Y2
+	VMOVUPS Y1, 128(R8)
+	VMOVUPS Y5, 320(R8)
+	VMOVUPS Y3, 512(R8)
+	VMOVUPS Y2, 704(R8)
+	VMOVUPS 320(AX), Y1
+	VMOVUPS 704(AX), Y2
+	VMOVUPS 1088(AX), Y3
+	VMOVUPS 1472(AX), Y4
+	VMOVUPS 1856(AX), Y5
+	VMOVUPS 2240(AX), Y6
+	VPADDD  Y3, Y2, Y7
+	VPSUBD  Y3, Y2, Y2
+	VPADDD  Y5, Y4, Y3
+	VPSUBD  Y5, Y4, Y4
+	VPADDD  Y4, Y4, Y4
+	VPADDD  Y7, Y1, Y1
+	VPADDD  Y3, Y1, Y1
+	VPADDD  Y4, Y2, Y5
+	VPSLLD  $0x02, Y3, Y3
+	VPADDD  Y3, Y7, Y3
+	VPADDD  Y6, Y4, Y4
+	VPSLLD  $0x02, Y4, Y4
+	VPADDD  Y4, Y2, Y2
+	VMOVUPS Y1, 160(R8)
+	VMOVUPS Y5, 352(R8)
+	VMOVUPS Y3, 544(R8)
+	VMOVUPS Y2, 736(R8)
+	VMOVUPS (R8), Y1
+	VMOVUPS 32(R8), Y2
+	VMOVUPS 64(R8), Y3
+	VMOVUPS 96(R8), Y4
+	VMOVUPS 128(R8), Y5
+	VMOVUPS 160(R8), Y6
+	VPADDD  Y3, Y2, Y7
+	VPSUBD  Y3, Y2, Y2
+	VPADDD  Y5, Y4, Y3
+	VPSUBD  Y5, Y4, Y4
+	VPADDD  Y4, Y4, Y4
+	VPADDD  Y7, Y1, Y1
+	VPADDD  Y3, Y1, Y1
+	VPADDD  Y4, Y2, Y5
+	VPSLLD  $0x02, Y3, Y3
+	VPADDD  Y3, Y7, Y3
+	VPADDD  Y6, Y4, Y4
+	VPSLLD  $0x02, Y4, Y4
+	VPADDD  Y4, Y2, Y2
+	VPMULLD Y0, Y1, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added0
+	VPADDD  (CX), Y1, Y1
+
+added0:
+	VMOVUPS Y1, (CX)
+	VPMULLD Y0, Y5, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added1
+	VPADDD  64(CX), Y1, Y1
+
+added1:
+	VMOVUPS Y1, 64(CX)
+	VPMULLD Y0, Y3, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added2
+	VPADDD  128(CX), Y1, Y1
+
+added2:
+	VMOVUPS Y1, 128(CX)
+	VPMULLD Y0, Y2, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added3
+	VPADDD  192(CX), Y1, Y1
+
+added3:
+	VMOVUPS Y1, 192(CX)
+	VMOVUPS 192(R8), Y1
+	VMOVUPS 224(R8), Y2
+	VMOVUPS 256(R8), Y3
+	VMOVUPS 288(R8), Y4
+	VMOVUPS 320(R8), Y5
+	VMOVUPS 352(R8), Y6
+	VPADDD  Y3, Y2, Y7
+	VPSUBD  Y3, Y2, Y2
+	VPADDD  Y5, Y4, Y3
+	VPSUBD  Y5, Y4, Y4
+	VPADDD  Y4, Y4, Y4
+	VPADDD  Y7, Y1, Y1
+	VPADDD  Y3, Y1, Y1
+	VPADDD  Y4, Y2, Y5
+	VPSLLD  $0x02, Y3, Y3
+	VPADDD  Y3, Y7, Y3
+	VPADDD  Y6, Y4, Y4
+	VPSLLD  $0x02, Y4, Y4
+	VPADDD  Y4, Y2, Y2
+	VPMULLD Y0, Y1, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added4
+	VPADDD  (CX)(DX*1), Y1, Y1
+
+added4:
+	VMOVUPS Y1, (CX)(DX*1)
+	VPMULLD Y0, Y5, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added5
+	VPADDD  64(CX)(DX*1), Y1, Y1
+
+added5:
+	VMOVUPS Y1, 64(CX)(DX*1)
+	VPMULLD Y0, Y3, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added6
+	VPADDD  128(CX)(DX*1), Y1, Y1
+
+added6:
+	VMOVUPS Y1, 128(CX)(DX*1)
+	VPMULLD Y0, Y2, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added7
+	VPADDD  192(CX)(DX*1), Y1, Y1
+
+added7:
+	VMOVUPS Y1, 192(CX)(DX*1)
+	VMOVUPS 384(R8), Y1
+	VMOVUPS 416(R8), Y2
+	VMOVUPS 448(R8), Y3
+	VMOVUPS 480(R8), Y4
+	VMOVUPS 512(R8), Y5
+	VMOVUPS 544(R8), Y6
+	VPADDD  Y3, Y2, Y7
+	VPSUBD  Y3, Y2, Y2
+	VPADDD  Y5, Y4, Y3
+	VPSUBD  Y5, Y4, Y4
+	VPADDD  Y4, Y4, Y4
+	VPADDD  Y7, Y1, Y1
+	VPADDD  Y3, Y1, Y1
+	VPADDD  Y4, Y2, Y5
+	VPSLLD  $0x02, Y3, Y3
+	VPADDD  Y3, Y7, Y3
+	VPADDD  Y6, Y4, Y4
+	VPSLLD  $0x02, Y4, Y4
+	VPADDD  Y4, Y2, Y2
+	VPMULLD Y0, Y1, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added8
+	VPADDD  (CX)(DX*2), Y1, Y1
+
+added8:
+	VMOVUPS Y1, (CX)(DX*2)
+	VPMULLD Y0, Y5, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added9
+	VPADDD  64(CX)(DX*2), Y1, Y1
+
+added9:
+	VMOVUPS Y1, 64(CX)(DX*2)
+	VPMULLD Y0, Y3, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added10
+	VPADDD  128(CX)(DX*2), Y1, Y1
+
+added10:
+	VMOVUPS Y1, 128(CX)(DX*2)
+	VPMULLD Y0, Y2, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added11
+	VPADDD  192(CX)(DX*2), Y1, Y1
+
+added11:
+	VMOVUPS Y1, 192(CX)(DX*2)
+	VMOVUPS 576(R8), Y1
+	VMOVUPS 608(R8), Y2
+	VMOVUPS 640(R8), Y3
+	VMOVUPS 672(R8), Y4
+	VMOVUPS 704(R8), Y5
+	VMOVUPS 736(R8), Y6
+	VPADDD  Y3, Y2, Y7
+	VPSUBD  Y3, Y2, Y2
+	VPADDD  Y5, Y4, Y3
+	VPSUBD  Y5, Y4, Y4
+	VPADDD  Y4, Y4, Y4
+	VPADDD  Y7, Y1, Y1
+	VPADDD  Y3, Y1, Y1
+	VPADDD  Y4, Y2, Y5
+	VPSLLD  $0x02, Y3, Y3
+	VPADDD  Y3, Y7, Y3
+	VPADDD  Y6, Y4, Y4
+	VPSLLD  $0x02, Y4, Y4
+	VPADDD  Y4, Y2, Y2
+	VPMULLD Y0, Y1, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added12
+	VPADDD  (CX)(BX*1), Y1, Y1
+
+added12:
+	VMOVUPS Y1, (CX)(BX*1)
+	VPMULLD Y0, Y5, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added13
+	VPADDD  64(CX)(BX*1), Y1, Y1
+
+added13:
+	VMOVUPS Y1, 64(CX)(BX*1)
+	VPMULLD Y0, Y3, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added14
+	VPADDD  128(CX)(BX*1), Y1, Y1
+
+added14:
+	VMOVUPS Y1, 128(CX)(BX*1)
+	VPMULLD Y0, Y2, Y1
+	VPSRAD  $0x06, Y1, Y1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added15
+	VPADDD  192(CX)(BX*1), Y1, Y1
+
+added15:
+	VMOVUPS Y1, 192(CX)(BX*1)
+	ADDQ    $0x20, AX
+	ADDQ    $0x20, CX
+	DECQ    DI
+	JNZ     vector
+	ADDQ    $0x000008c0, AX
+	ADDQ    $0x000000c0, CX
+	DECQ    SI
+	JNZ     cell
+	VZEROUPPER
+	RET
+
+// func transformOutputAVX512(p cellOutput)
+// Requires: AVX, AVX512F
+TEXT ·transformOutputAVX512(SB), $2368-40
+	MOVQ         p_products+0(FP), AX
+	MOVQ         p_sums+8(FP), CX
+	MOVQ         p_sumRow+24(FP), DX
+	LEAQ         (DX)(DX*2), BX
+	MOVL         $0x38e38e39, SI
+	VPBROADCASTD SI, Z0
+	MOVQ         p_cells+16(FP), SI
+
+cell:
+	MOVQ $0x00000004, DI
+
+vector:
+	LEAQ    64(SP), R8
+	ANDQ    $-64, R8
+	VMOVUPS (AX), Z1
+	VMOVUPS 1536(AX), Z2
+	VMOVUPS 3072(AX), Z3
+	VMOVUPS 4608(AX), Z4
+	VMOVUPS 6144(AX), Z5
+	VMOVUPS 7680(AX), Z6
+	VPADDD  Z3, Z2, Z7
+	VPSUBD  Z3, Z2, Z2
+	VPADDD  Z5, Z4, Z3
+	VPSUBD  Z5, Z4, Z4
+	VPADDD  Z4, Z4, Z4
+	VPADDD  Z7, Z1, Z1
+	VPADDD  Z3, Z1, Z1
+	VPADDD  Z4, Z2, Z5
+	VPSLLD  $0x02, Z3, Z3
+	VPADDD  Z3, Z7, Z3
+	VPADDD  Z6, Z4, Z4
+	VPSLLD  $0x02, Z4, Z4
+	VPADDD  Z4, Z2, Z2
+	VMOVUPS Z1, (R8)
+	VMOVUPS Z5, 384(R8)
+	VMOVUPS Z3, 768(R8)
+	VMOVUPS Z2, 1152(R8)
+	VMOVUPS 256(AX), Z1
+	VMOVUPS 1792(AX), Z2
+	VMOVUPS 3328(AX), Z3
+	VMOVUPS 4864(AX), Z4
+	VMOVUPS 6400(AX), Z5
+	VMOVUPS 7936(AX), Z6
+	VPADDD  Z3, Z2, Z7
+	VPSUBD  Z3, Z2, Z2
+	VPADDD  Z5, Z4, Z3
+	VPSUBD  Z5, Z4, Z4
+	VPADDD  Z4, Z4, Z4
+	VPADDD  Z7, Z1, Z1
+	VPADDD  Z3, Z1, Z1
+	VPADDD  Z4, Z2, Z5
+	VPSLLD  $0x02, Z3, Z3
+	VPADDD  Z3, Z7, Z3
+	VPADDD  Z6, Z4, Z4
+	VPSLLD  $0x02, Z4, Z4
+	VPADDD  Z4, Z2, Z2
+	VMOVUPS Z1, 64(R8)
+	VMOVUPS Z5, 448(R8)
+	VMOVUPS Z3, 832(R8)
+	VMOVUPS Z2, 1216(R8)
+	VMOVUPS 512(AX), Z1
+	VMOVUPS 2048(AX), Z2
+	VMOVUPS 3584(AX), Z3
+	VMOVUPS 5120(AX), Z4
+	VMOVUPS 6656(AX), Z5
+	VMOVUPS 8192(AX), Z6
+	VPADDD  Z3, Z2, Z7
+	VPSUBD  Z3, Z2, Z2
+	VPADDD  Z5, Z4, Z3
+	VPSUBD  Z5, Z4, Z4
+	VPADDD  Z4, Z4, Z4
+	VPADDD  Z7, Z1, Z1
+	VPADDD  Z3, Z1, Z1
+	VPADDD  Z4, Z2, Z5
+	VPSLLD  $0x02, Z3, Z3
+	VPADDD  Z3, Z7, Z3
+	VPADDD  Z6, Z4, Z4
+	VPSLLD  $0x02, Z4, Z4
+	VPADDD  Z4, Z2, Z2
+	VMOVUPS Z1, 128(R8)
+	VMOVUPS Z5, 512(R8)
+	VMOVUPS Z3, 896(R8)
+	VMOVUPS Z2, 1280(R8)
+	VMOVUPS 768(AX), Z1
+	VMOVUPS 2304(AX), Z2
+	VMOVUPS 3840(AX), Z3
+	VMOVUPS 5376(AX), Z4
+	VMOVUPS 6912(AX), Z5
+	VMOVUPS 8448(AX), Z6
+	VPADDD  Z3, Z2, Z7
+	VPSUBD  Z3, Z2, Z2
+	VPADDD  Z5, Z4, Z3
+	VPSUBD  Z5, Z4, Z4
+	VPADDD  Z4, Z4, Z4
+	VPADDD  Z7, Z1, Z1
+	VPADDD  Z3, Z1, Z1
+	VPADDD  Z4, Z2, Z5
+	VPSLLD  $0x02, Z3, Z3
+	VPADDD  Z3, Z7, Z3
+	VPADDD  Z6, Z4, Z4
+	VPSLLD  $0x02, Z4, Z4
+	VPADDD  Z4, Z2, Z2
+	VMOVUPS Z1, 192(R8)
+	VMOVUPS Z5, 576(R8)
+	VMOVUPS Z3, 960(R8)
+	VMOVUPS Z2, 1344(R8)
+	VMOVUPS 1024(AX), Z1
+	VMOVUPS 2560(AX), Z2
+	VMOVUPS 4096(AX), Z3
+	VMOVUPS 5632(AX), Z4
+	VMOVUPS 7168(AX), Z5
+	VMOVUPS 8704(AX), Z6
+	VPADDD  Z3, Z2, Z7
+	VPSUBD  Z3, Z2, Z2
+	VPADDD  Z5, Z4, Z3
+	VPSUBD  Z5, Z4, Z4
+	VPADDD  Z4, Z4, Z4
+	VPADDD  Z7, Z1, Z1
+	VPADDD  Z3, Z1, Z1
+	VPADDD  Z4, Z2, Z5
+	VPSLLD  $0x02, Z3, Z3
+	VPADDD  Z3, Z7, Z3
+	VPADDD  Z6, Z4, Z4
+	VPSLLD  $0x02, Z4, Z4
+	VPADDD  Z4, Z2, Z2
+	VMOVUPS Z1, 256(R8)
+	VMOVUPS Z5, 640(R8)
+	VMOVUPS Z3, 1024(R8)
+	VMOVUPS Z2, 1408(R8)
+	VMOVUPS 1280(AX), Z1
+	VMOVUPS 2816(AX), Z2
+	VMOVUPS 4352(AX), Z3
+	VMOVUPS 5888(AX), Z4
+	VMOVUPS 7424(AX), Z5
+	VMOVUPS 8960(AX), Z6
+	VPADDD  Z3, Z2, Z7
+	VPSUBD  Z3, Z2, Z2
+	VPADDD  Z5, Z4, Z3
+	VPSUBD  Z5, Z4, Z4
+	VPADDD  Z4, Z4, Z4
+	VPADDD  Z7, Z1, Z1
+	VPADDD  Z3, Z1, Z1
+	VPADDD  Z4, Z2, Z5
+	VPSLLD  $0x02, Z3, Z3
+	VPADDD  Z3, Z7, Z3
+	VPADDD  Z6, Z4, Z4
+	VPSLLD  $0x02, Z4, Z4
+	VPADDD  Z4, Z2, Z2
+	VMOVUPS Z1, 320(R8)
+	VMOVUPS Z5, 704(R8)
+	VMOVUPS Z3, 1088(R8)
+	VMOVUPS Z2, 1472(R8)
+	VMOVUPS (R8), Z1
+	VMOVUPS 64(R8), Z2
+	VMOVUPS 128(R8), Z3
+	VMOVUPS 192(R8), Z4
+	VMOVUPS 256(R8), Z5
+	VMOVUPS 320(R8), Z6
+	VPADDD  Z3, Z2, Z7
+	VPSUBD  Z3, Z2, Z2
+	VPADDD  Z5, Z4, Z3
+	VPSUBD  Z5, Z4, Z4
+	VPADDD  Z4, Z4, Z4
+	VPADDD  Z7, Z1, Z1
+	VPADDD  Z3, Z1, Z1
+	VPADDD  Z4, Z2, Z5
+	VPSLLD  $0x02, Z3, Z3
+	VPADDD  Z3, Z7, Z3
+	VPADDD  Z6, Z4, Z4
+	VPSLLD  $0x02, Z4, Z4
+	VPADDD  Z4, Z2, Z2
+	VPMULLD Z0, Z1, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added0
+	VPADDD  (CX), Z1, Z1
+
+added0:
+	VMOVUPS Z1, (CX)
+	VPMULLD Z0, Z5, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added1
+	VPADDD  256(CX), Z1, Z1
+
+added1:
+	VMOVUPS Z1, 256(CX)
+	VPMULLD Z0, Z3, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added2
+	VPADDD  512(CX), Z1, Z1
+
+added2:
+	VMOVUPS Z1, 512(CX)
+	VPMULLD Z0, Z2, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added3
+	VPADDD  768(CX), Z1, Z1
+
+added3:
+	VMOVUPS Z1, 768(CX)
+	VMOVUPS 384(R8), Z1
+	VMOVUPS 448(R8), Z2
+	VMOVUPS 512(R8), Z3
+	VMOVUPS 576(R8), Z4
+	VMOVUPS 640(R8), Z5
+	VMOVUPS 704(R8), Z6
+	VPADDD  Z3, Z2, Z7
+	VPSUBD  Z3, Z2, Z2
+	VPADDD  Z5, Z4, Z3
+	VPSUBD  Z5, Z4, Z4
+	VPADDD  Z4, Z4, Z4
+	VPADDD  Z7, Z1, Z1
+	VPADDD  Z3, Z1, Z1
+	VPADDD  Z4, Z2, Z5
+	VPSLLD  $0x02, Z3, Z3
+	VPADDD  Z3, Z7, Z3
+	VPADDD  Z6, Z4, Z4
+	VPSLLD  $0x02, Z4, Z4
+	VPADDD  Z4, Z2, Z2
+	VPMULLD Z0, Z1, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added4
+	VPADDD  (CX)(DX*1), Z1, Z1
+
+added4:
+	VMOVUPS Z1, (CX)(DX*1)
+	VPMULLD Z0, Z5, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added5
+	VPADDD  256(CX)(DX*1), Z1, Z1
+
+added5:
+	VMOVUPS Z1, 256(CX)(DX*1)
+	VPMULLD Z0, Z3, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added6
+	VPADDD  512(CX)(DX*1), Z1, Z1
+
+added6:
+	VMOVUPS Z1, 512(CX)(DX*1)
+	VPMULLD Z0, Z2, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added7
+	VPADDD  768(CX)(DX*1), Z1, Z1
+
+added7:
+	VMOVUPS Z1, 768(CX)(DX*1)
+	VMOVUPS 768(R8), Z1
+	VMOVUPS 832(R8), Z2
+	VMOVUPS 896(R8), Z3
+	VMOVUPS 960(R8), Z4
+	VMOVUPS 1024(R8), Z5
+	VMOVUPS 1088(R8), Z6
+	VPADDD  Z3, Z2, Z7
+	VPSUBD  Z3, Z2, Z2
+	VPADDD  Z5, Z4, Z3
+	VPSUBD  Z5, Z4, Z4
+	VPADDD  Z4, Z4, Z4
+	VPADDD  Z7, Z1, Z1
+	VPADDD  Z3, Z1, Z1
+	VPADDD  Z4, Z2, Z5
+	VPSLLD  $0x02, Z3, Z3
+	VPADDD  Z3, Z7, Z3
+	VPADDD  Z6, Z4, Z4
+	VPSLLD  $0x02, Z4, Z4
+	VPADDD  Z4, Z2, Z2
+	VPMULLD Z0, Z1, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added8
+	VPADDD  (CX)(DX*2), Z1, Z1
+
+added8:
+	VMOVUPS Z1, (CX)(DX*2)
+	VPMULLD Z0, Z5, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added9
+	VPADDD  256(CX)(DX*2), Z1, Z1
+
+added9:
+	VMOVUPS Z1, 256(CX)(DX*2)
+	VPMULLD Z0, Z3, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added10
+	VPADDD  512(CX)(DX*2), Z1, Z1
+
+added10:
+	VMOVUPS Z1, 512(CX)(DX*2)
+	VPMULLD Z0, Z2, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added11
+	VPADDD  768(CX)(DX*2), Z1, Z1
+
+added11:
+	VMOVUPS Z1, 768(CX)(DX*2)
+	VMOVUPS 1152(R8), Z1
+	VMOVUPS 1216(R8), Z2
+	VMOVUPS 1280(R8), Z3
+	VMOVUPS 1344(R8), Z4
+	VMOVUPS 1408(R8), Z5
+	VMOVUPS 1472(R8), Z6
+	VPADDD  Z3, Z2, Z7
+	VPSUBD  Z3, Z2, Z2
+	VPADDD  Z5, Z4, Z3
+	VPSUBD  Z5, Z4, Z4
+	VPADDD  Z4, Z4, Z4
+	VPADDD  Z7, Z1, Z1
+	VPADDD  Z3, Z1, Z1
+	VPADDD  Z4, Z2, Z5
+	VPSLLD  $0x02, Z3, Z3
+	VPADDD  Z3, Z7, Z3
+	VPADDD  Z6, Z4, Z4
+	VPSLLD  $0x02, Z4, Z4
+	VPADDD  Z4, Z2, Z2
+	VPMULLD Z0, Z1, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added12
+	VPADDD  (CX)(BX*1), Z1, Z1
+
+added12:
+	VMOVUPS Z1, (CX)(BX*1)
+	VPMULLD Z0, Z5, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added13
+	VPADDD  256(CX)(BX*1), Z1, Z1
+
+added13:
+	VMOVUPS Z1, 256(CX)(BX*1)
+	VPMULLD Z0, Z3, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added14
+	VPADDD  512(CX)(BX*1), Z1, Z1
+
+added14:
+	VMOVUPS Z1, 512(CX)(BX*1)
+	VPMULLD Z0, Z2, Z1
+	VPSRAD  $0x06, Z1, Z1
+	CMPB    p_adds+32(FP), $0x00
+	JEQ     added15
+	VPADDD  768(CX)(BX*1), Z1, Z1
+
+added15:
+	VMOVUPS Z1, 768(CX)(BX*1)
+	ADDQ    $0x40, AX
+	ADDQ    $0x40, CX
+	DECQ    DI
+	JNZ     vector
+	ADDQ    $0x00002300, AX
+	ADDQ    $0x00000300, CX
+	DECQ    SI
+	JNZ     cell
+	VZEROUPPER
+	RET
+
+// func multiplyCellsAVX2x4(p cellProduct)
+// Requires: AVX, AVX2, MMX+
+TEXT ·multiplyCellsAVX2x4(SB), NOSPLIT, $0-80
+	MOVQ p_cellBytes+8(FP), R8
+	MOVQ p_aheadStep+72(FP), R12
+	MOVQ $0x00000024, R9
+
+point:
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+64(FP), BX
+	MOVQ p_points+0(FP), DI
+	MOVQ p_products+56(FP), DX
+	MOVQ p_groups+24(FP), R10
+
+group:
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+	VXORPS X4, X4, X4
+	VXORPS X5, X5, X5
+	VXORPS X6, X6, X6
+	VXORPS X7, X7, X7
+	MOVQ   p_weights+40(FP), SI
+	MOVQ   p_pairs+32(FP), R11
+	MOVQ   DI, AX
+	LEAQ   (AX)(R8*2), CX
+	ADDQ   R8, CX
+
+pair:
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	VBROADCASTSS (AX), Y8
+	VPMADDWD     Y10, Y8, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDWD     Y11, Y8, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS (AX)(R8*1), Y8
+	VPMADDWD     Y10, Y8, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDWD     Y11, Y8, Y9
+	VPADDD       Y9, Y3, Y3
+	VBROADCASTSS (AX)(R8*2), Y8
+	VPMADDWD     Y10, Y8, Y9
+	VPADDD       Y9, Y4, Y4
+	VPMADDWD     Y11, Y8, Y9
+	VPADDD       Y9, Y5, Y5
+	VBROADCASTSS (CX), Y8
+	VPMADDWD     Y10, Y8, Y9
+	VPADDD       Y9, Y6, Y6
+	VPMADDWD     Y11, Y8, Y9
+	VPADDD       Y9, Y7, Y7
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	VMOVUPS      64(SI), Y10
+	VMOVUPS      96(SI), Y11
+	VBROADCASTSS 4(AX), Y8
+	VPMADDWD     Y10, Y8, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDWD     Y11, Y8, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS 4(AX)(R8*1), Y8
+	VPMADDWD     Y10, Y8, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDWD     Y11, Y8, Y9
+	VPADDD       Y9, Y3, Y3
+	VBROADCASTSS 4(AX)(R8*2), Y8
+	VPMADDWD     Y10, Y8, Y9
+	VPADDD       Y9, Y4, Y4
+	VPMADDWD     Y11, Y8, Y9
+	VPADDD       Y9, Y5, Y5
+	VBROADCASTSS 4(CX), Y8
+	VPMADDWD     Y10, Y8, Y9
+	VPADDD       Y9, Y6, Y6
+	VPMADDWD     Y11, Y8, Y9
+	VPADDD       Y9, Y7, Y7
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	ADDQ         $0x00000080, SI
+	ADDQ         $0x08, AX
+	ADDQ         $0x08, CX
+	SUBQ         $0x02, R11
+	JGT          pair
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	VMOVUPS      Y2, 2304(DX)
+	VMOVUPS      Y3, 2336(DX)
+	VMOVUPS      Y4, 4608(DX)
+	VMOVUPS      Y5, 4640(DX)
+	VMOVUPS      Y6, 6912(DX)
+	VMOVUPS      Y7, 6944(DX)
+	ADDQ         $0x00002400, DX
+	IMUL3Q       $0x00000004, R8, AX
+	ADDQ         AX, DI
+	DECQ         R10
+	JNZ          group
+	ADDQ         $0x00000040, p_products+56(FP)
+	MOVQ         p_pointStep+16(FP), AX
+	ADDQ         AX, p_points+0(FP)
+	MOVQ         p_weightStep+48(FP), AX
+	ADDQ         AX, p_weights+40(FP)
+	DECQ         R9
+	JNZ          point
+	VZEROUPPER
+	RET
+
+// func multiplyCellsAVX512x4(p cellProduct)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·multiplyCellsAVX512x4(SB), NOSPLIT, $0-80
+	MOVQ p_cellBytes+8(FP), R8
+	MOVQ p_aheadStep+72(FP), R12
+	MOVQ $0x00000024, R9
+
+point:
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+64(FP), BX
+	MOVQ p_points+0(FP), DI
+	MOVQ p_products+56(FP), DX
+	MOVQ p_groups+24(FP), R10
+
+group:
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+	VXORPS X4, X4, X4
+	VXORPS X5, X5, X5
+	VXORPS X6, X6, X6
+	VXORPS X7, X7, X7
+	VXORPS X8, X8, X8
+	VXORPS X9, X9, X9
+	VXORPS X10, X10, X10
+	VXORPS X11, X11, X11
+	VXORPS X12, X12, X12
+	VXORPS X13, X13, X13
+	VXORPS X14, X14, X14
+	VXORPS X15, X15, X15
+	MOVQ   p_weights+40(FP), SI
+	MOVQ   p_pairs+32(FP), R11
+	MOVQ   DI, AX
+	LEAQ   (AX)(R8*2), CX
+	ADDQ   R8, CX
+
+pair:
+	VMOVUPS      (SI), Z18
+	VMOVUPS      64(SI), Z19
+	VMOVUPS      128(SI), Z20
+	VMOVUPS      192(SI), Z21
+	VBROADCASTSS (AX), Z16
+	VPMADDWD     Z18, Z16, Z17
+	VPADDD       Z17, Z0, Z0
+	VPMADDWD     Z19, Z16, Z17
+	VPADDD       Z17, Z1, Z1
+	VPMADDWD     Z20, Z16, Z17
+	VPADDD       Z17, Z2, Z2
+	VPMADDWD     Z21, Z16, Z17
+	VPADDD       Z17, Z3, Z3
+	VBROADCASTSS (AX)(R8*1), Z16
+	VPMADDWD     Z18, Z16, Z17
+	VPADDD       Z17, Z4, Z4
+	VPMADDWD     Z19, Z16, Z17
+	VPADDD       Z17, Z5, Z5
+	VPMADDWD     Z20, Z16, Z17
+	VPADDD       Z17, Z6, Z6
+	VPMADDWD     Z21, Z16, Z17
+	VPADDD       Z17, Z7, Z7
+	VBROADCASTSS (AX)(R8*2), Z16
+	VPMADDWD     Z18, Z16, Z17
+	VPADDD       Z17, Z8, Z8
+	VPMADDWD     Z19, Z16, Z17
+	VPADDD       Z17, Z9, Z9
+	VPMADDWD     Z20, Z16, Z17
+	VPADDD       Z17, Z10, Z10
+	VPMADDWD     Z21, Z16, Z17
+	VPADDD       Z17, Z11, Z11
+	VBROADCASTSS (CX), Z16
+	VPMADDWD     Z18, Z16, Z17
+	VPADDD       Z17, Z12, Z12
+	VPMADDWD     Z19, Z16, Z17
+	VPADDD       Z17, Z13, Z13
+	VPMADDWD     Z20, Z16, Z17
+	VPADDD       Z17, Z14, Z14
+	VPMADDWD     Z21, Z16, Z17
+	VPADDD       Z17, Z15, Z15
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	VMOVUPS      256(SI), Z18
+	VMOVUPS      320(SI), Z19
+	VMOVUPS      384(SI), Z20
+	VMOVUPS      448(SI), Z21
+	VBROADCASTSS 4(AX), Z16
+	VPMADDWD     Z18, Z16, Z17
+	VPADDD       Z17, Z0, Z0
+	VPMADDWD     Z19, Z16, Z17
+	VPADDD       Z17, Z1, Z1
+	VPMADDWD     Z20, Z16, Z17
+	VPADDD       Z17, Z2, Z2
+	VPMADDWD     Z21, Z16, Z17
+	VPADDD       Z17, Z3, Z3
+	VBROADCASTSS 4(AX)(R8*1), Z16
+	VPMADDWD     Z18, Z16, Z17
+	VPADDD       Z17, Z4, Z4
+	VPMADDWD     Z19, Z16, Z17
+	VPADDD       Z17, Z5, Z5
+	VPMADDWD     Z20, Z16, Z17
+	VPADDD       Z17, Z6, Z6
+	VPMADDWD     Z21, Z16, Z17
+	VPADDD       Z17, Z7, Z7
+	VBROADCASTSS 4(AX)(R8*2), Z16
+	VPMADDWD     Z18, Z16, Z17
+	VPADDD       Z17, Z8, Z8
+	VPMADDWD     Z19, Z16, Z17
+	VPADDD       Z17, Z9, Z9
+	VPMADDWD     Z20, Z16, Z17
+	VPADDD       Z17, Z10, Z10
+	VPMADDWD     Z21, Z16, Z17
+	VPADDD       Z17, Z11, Z11
+	VBROADCASTSS 4(CX), Z16
+	VPMADDWD     Z18, Z16, Z17
+	VPADDD       Z17, Z12, Z12
+	VPMADDWD     Z19, Z16, Z17
+	VPADDD       Z17, Z13, Z13
+	VPMADDWD     Z20, Z16, Z17
+	VPADDD       Z17, Z14, Z14
+	VPMADDWD     Z21, Z16, Z17
+	VPADDD       Z17, Z15, Z15
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	ADDQ         $0x00000200, SI
+	ADDQ         $0x08, AX
+	ADDQ         $0x08, CX
+	SUBQ         $0x02, R11
+	JGT          pair
+	VMOVUPS      Z0, (DX)
+	VMOVUPS      Z1, 64(DX)
+	VMOVUPS      Z2, 128(DX)
+	VMOVUPS      Z3, 192(DX)
+	VMOVUPS      Z4, 9216(DX)
+	VMOVUPS      Z5, 9280(DX)
+	VMOVUPS      Z6, 9344(DX)
+	VMOVUPS      Z7, 9408(DX)
+	VMOVUPS      Z8, 18432(DX)
+	VMOVUPS      Z9, 18496(DX)
+	VMOVUPS      Z10, 18560(DX)
+	VMOVUPS      Z11, 18624(DX)
+	VMOVUPS      Z12, 27648(DX)
+	VMOVUPS      Z13, 27712(DX)
+	VMOVUPS      Z14, 27776(DX)
+	VMOVUPS      Z15, 27840(DX)
+	ADDQ         $0x00009000, DX
+	IMUL3Q       $0x00000004, R8, AX
+	ADDQ         AX, DI
+	DECQ         R10
+	JNZ          group
+	ADDQ         $0x00000100, p_products+56(FP)
+	MOVQ         p_pointStep+16(FP), AX
+	ADDQ         AX, p_points+0(FP)
+	MOVQ         p_weightStep+48(FP), AX
+	ADDQ         AX, p_weights+40(FP)
+	DECQ         R9
+	JNZ          point
+	VZEROUPPER
+	RET
+
+// func multiplyCellsVNNIx4(p cellProduct)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyCellsVNNIx4(SB), NOSPLIT, $0-80
+	MOVQ p_cellBytes+8(FP), R8
+	MOVQ p_aheadStep+72(FP), R12
+	MOVQ $0x00000024, R9
+
+point:
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+64(FP), BX
+	MOVQ p_points+0(FP), DI
+	MOVQ p_products+56(FP), DX
+	MOVQ p_groups+24(FP), R10
+
+group:
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+	VXORPS X4, X4, X4
+	VXORPS X5, X5, X5
+	VXORPS X6, X6, X6
+	VXORPS X7, X7, X7
+	VXORPS X8, X8, X8
+	VXORPS X9, X9, X9
+	VXORPS X10, X10, X10
+	VXORPS X11, X11, X11
+	VXORPS X12, X12, X12
+	VXORPS X13, X13, X13
+	VXORPS X14, X14, X14
+	VXORPS X15, X15, X15
+	MOVQ   p_weights+40(FP), SI
+	MOVQ   p_pairs+32(FP), R11
+	MOVQ   DI, AX
+	LEAQ   (AX)(R8*2), CX
+	ADDQ   R8, CX
+
+pair:
+	VMOVUPS      (SI), Z18
+	VMOVUPS      64(SI), Z19
+	VMOVUPS      128(SI), Z20
+	VMOVUPS      192(SI), Z21
+	VBROADCASTSS (AX), Z16
+	VPDPWSSD     Z18, Z16, Z0
+	VPDPWSSD     Z19, Z16, Z1
+	VPDPWSSD     Z20, Z16, Z2
+	VPDPWSSD     Z21, Z16, Z3
+	VBROADCASTSS (AX)(R8*1), Z16
+	VPDPWSSD     Z18, Z16, Z4
+	VPDPWSSD     Z19, Z16, Z5
+	VPDPWSSD     Z20, Z16, Z6
+	VPDPWSSD     Z21, Z16, Z7
+	VBROADCASTSS (AX)(R8*2), Z16
+	VPDPWSSD     Z18, Z16, Z8
+	VPDPWSSD     Z19, Z16, Z9
+	VPDPWSSD     Z20, Z16, Z10
+	VPDPWSSD     Z21, Z16, Z11
+	VBROADCASTSS (CX), Z16
+	VPDPWSSD     Z18, Z16, Z12
+	VPDPWSSD     Z19, Z16, Z13
+	VPDPWSSD     Z20, Z16, Z14
+	VPDPWSSD     Z21, Z16, Z15
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	VMOVUPS      256(SI), Z18
+	VMOVUPS      320(SI), Z19
+	VMOVUPS      384(SI), Z20
+	VMOVUPS      448(SI), Z21
+	VBROADCASTSS 4(AX), Z16
+	VPDPWSSD     Z18, Z16, Z0
+	VPDPWSSD     Z19, Z16, Z1
+	VPDPWSSD     Z20, Z16, Z2
+	VPDPWSSD     Z21, Z16, Z3
+	VBROADCASTSS 4(AX)(R8*1), Z16
+	VPDPWSSD     Z18, Z16, Z4
+	VPDPWSSD     Z19, Z16, Z5
+	VPDPWSSD     Z20, Z16, Z6
+	VPDPWSSD     Z21, Z16, Z7
+	VBROADCASTSS 4(AX)(R8*2), Z16
+	VPDPWSSD     Z18, Z16, Z8
+	VPDPWSSD     Z19, Z16, Z9
+	VPDPWSSD     Z20, Z16, Z10
+	VPDPWSSD     Z21, Z16, Z11
+	VBROADCASTSS 4(CX), Z16
+	VPDPWSSD     Z18, Z16, Z12
+	VPDPWSSD     Z19, Z16, Z13
+	VPDPWSSD     Z20, Z16, Z14
+	VPDPWSSD     Z21, Z16, Z15
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	ADDQ         $0x00000200, SI
+	ADDQ         $0x08, AX
+	ADDQ         $0x08, CX
+	SUBQ         $0x02, R11
+	JGT          pair
+	VMOVUPS      Z0, (DX)
+	VMOVUPS      Z1, 64(DX)
+	VMOVUPS      Z2, 128(DX)
+	VMOVUPS      Z3, 192(DX)
+	VMOVUPS      Z4, 9216(DX)
+	VMOVUPS      Z5, 9280(DX)
+	VMOVUPS      Z6, 9344(DX)
+	VMOVUPS      Z7, 9408(DX)
+	VMOVUPS      Z8, 18432(DX)
+	VMOVUPS      Z9, 18496(DX)
+	VMOVUPS      Z10, 18560(DX)
+	VMOVUPS      Z11, 18624(DX)
+	VMOVUPS      Z12, 27648(DX)
+	VMOVUPS      Z13, 27712(DX)
+	VMOVUPS      Z14, 27776(DX)
+	VMOVUPS      Z15, 27840(DX)
+	ADDQ         $0x00009000, DX
+	IMUL3Q       $0x00000004, R8, AX
+	ADDQ         AX, DI
+	DECQ         R10
+	JNZ          group
+	ADDQ         $0x00000100, p_products+56(FP)
+	MOVQ         p_pointStep+16(FP), AX
+	ADDQ         AX, p_points+0(FP)
+	MOVQ         p_weightStep+48(FP), AX
+	ADDQ         AX, p_weights+40(FP)
+	DECQ         R9
+	JNZ          point
+	VZEROUPPER
+	RET
+
+// func multiplyCellsAVX2x5(p cellProduct)
+// Requires: AVX, AVX2, MMX+
+TEXT ·multiplyCellsAVX2x5(SB), NOSPLIT, $0-80
+	MOVQ p_cellBytes+8(FP), R8
+	MOVQ p_aheadStep+72(FP), R12
+	MOVQ $0x00000024, R9
+
+point:
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+64(FP), BX
+	MOVQ p_points+0(FP), DI
+	MOVQ p_products+56(FP), DX
+	MOVQ p_groups+24(FP), R10
+
+group:
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+	VXORPS X4, X4, X4
+	VXORPS X5, X5, X5
+	VXORPS X6, X6, X6
+	VXORPS X7, X7, X7
+	VXORPS X8, X8, X8
+	VXORPS X9, X9, X9
+	MOVQ   p_weights+40(FP), SI
+	MOVQ   p_pairs+32(FP), R11
+	MOVQ   DI, AX
+	LEAQ   (AX)(R8*2), CX
+	ADDQ   R8, CX
+
+pair:
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	VBROADCASTSS (AX), Y10
+	VPMADDWD     Y12, Y10, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y13, Y10, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS (AX)(R8*1), Y10
+	VPMADDWD     Y12, Y10, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y13, Y10, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS (AX)(R8*2), Y10
+	VPMADDWD     Y12, Y10, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDWD     Y13, Y10, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS (CX), Y10
+	VPMADDWD     Y12, Y10, Y11
+	VPADDD       Y11, Y6, Y6
+	VPMADDWD     Y13, Y10, Y11
+	VPADDD       Y11, Y7, Y7
+	VBROADCASTSS (CX)(R8*1), Y10
+	VPMADDWD     Y12, Y10, Y11
+	VPADDD       Y11, Y8, Y8
+	VPMADDWD     Y13, Y10, Y11
+	VPADDD       Y11, Y9, Y9
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	VMOVUPS      64(SI), Y12
+	VMOVUPS      96(SI), Y13
+	VBROADCASTSS 4(AX), Y10
+	VPMADDWD     Y12, Y10, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y13, Y10, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 4(AX)(R8*1), Y10
+	VPMADDWD     Y12, Y10, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y13, Y10, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS 4(AX)(R8*2), Y10
+	VPMADDWD     Y12, Y10, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDWD     Y13, Y10, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS 4(CX), Y10
+	VPMADDWD     Y12, Y10, Y11
+	VPADDD       Y11, Y6, Y6
+	VPMADDWD     Y13, Y10, Y11
+	VPADDD       Y11, Y7, Y7
+	VBROADCASTSS 4(CX)(R8*1), Y10
+	VPMADDWD     Y12, Y10, Y11
+	VPADDD       Y11, Y8, Y8
+	VPMADDWD     Y13, Y10, Y11
+	VPADDD       Y11, Y9, Y9
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	ADDQ         $0x00000080, SI
+	ADDQ         $0x08, AX
+	ADDQ         $0x08, CX
+	SUBQ         $0x02, R11
+	JGT          pair
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	VMOVUPS      Y2, 2304(DX)
+	VMOVUPS      Y3, 2336(DX)
+	VMOVUPS      Y4, 4608(DX)
+	VMOVUPS      Y5, 4640(DX)
+	VMOVUPS      Y6, 6912(DX)
+	VMOVUPS      Y7, 6944(DX)
+	VMOVUPS      Y8, 9216(DX)
+	VMOVUPS      Y9, 9248(DX)
+	ADDQ         $0x00002d00, DX
+	IMUL3Q       $0x00000005, R8, AX
+	ADDQ         AX, DI
+	DECQ         R10
+	JNZ          group
+	ADDQ         $0x00000040, p_products+56(FP)
+	MOVQ         p_pointStep+16(FP), AX
+	ADDQ         AX, p_points+0(FP)
+	MOVQ         p_weightStep+48(FP), AX
+	ADDQ         AX, p_weights+40(FP)
+	DECQ         R9
+	JNZ          point
+	VZEROUPPER
+	RET
+
+// func multiplyCellsAVX512x5(p cellProduct)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·multiplyCellsAVX512x5(SB), NOSPLIT, $0-80
+	MOVQ p_cellBytes+8(FP), R8
+	MOVQ p_aheadStep+72(FP), R12
+	MOVQ $0x00000024, R9
+
+point:
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+64(FP), BX
+	MOVQ p_points+0(FP), DI
+	MOVQ p_products+56(FP), DX
+	MOVQ p_groups+24(FP), R10
+
+group:
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+	VXORPS X4, X4, X4
+	VXORPS X5, X5, X5
+	VXORPS X6, X6, X6
+	VXORPS X7, X7, X7
+	VXORPS X8, X8, X8
+	VXORPS X9, X9, X9
+	VXORPS X10, X10, X10
+	VXORPS X11, X11, X11
+	VXORPS X12, X12, X12
+	VXORPS X13, X13, X13
+	VXORPS X14, X14, X14
+	VXORPS X15, X15, X15
+	VXORPS X16, X16, X16
+	VXORPS X17, X17, X17
+	VXORPS X18, X18, X18
+	VXORPS X19, X19, X19
+	MOVQ   p_weights+40(FP), SI
+	MOVQ   p_pairs+32(FP), R11
+	MOVQ   DI, AX
+	LEAQ   (AX)(R8*2), CX
+	ADDQ   R8, CX
+
+pair:
+	VMOVUPS      (SI), Z22
+	VMOVUPS      64(SI), Z23
+	VMOVUPS      128(SI), Z24
+	VMOVUPS      192(SI), Z25
+	VBROADCASTSS (AX), Z20
+	VPMADDWD     Z22, Z20, Z21
+	VPADDD       Z21, Z0, Z0
+	VPMADDWD     Z23, Z20, Z21
+	VPADDD       Z21, Z1, Z1
+	VPMADDWD     Z24, Z20, Z21
+	VPADDD       Z21, Z2, Z2
+	VPMADDWD     Z25, Z20, Z21
+	VPADDD       Z21, Z3, Z3
+	VBROADCASTSS (AX)(R8*1), Z20
+	VPMADDWD     Z22, Z20, Z21
+	VPADDD       Z21, Z4, Z4
+	VPMADDWD     Z23, Z20, Z21
+	VPADDD       Z21, Z5, Z5
+	VPMADDWD     Z24, Z20, Z21
+	VPADDD       Z21, Z6, Z6
+	VPMADDWD     Z25, Z20, Z21
+	VPADDD       Z21, Z7, Z7
+	VBROADCASTSS (AX)(R8*2), Z20
+	VPMADDWD     Z22, Z20, Z21
+	VPADDD       Z21, Z8, Z8
+	VPMADDWD     Z23, Z20, Z21
+	VPADDD       Z21, Z9, Z9
+	VPMADDWD     Z24, Z20, Z21
+	VPADDD       Z21, Z10, Z10
+	VPMADDWD     Z25, Z20, Z21
+	VPADDD       Z21, Z11, Z11
+	VBROADCASTSS (CX), Z20
+	VPMADDWD     Z22, Z20, Z21
+	VPADDD       Z21, Z12, Z12
+	VPMADDWD     Z23, Z20, Z21
+	VPADDD       Z21, Z13, Z13
+	VPMADDWD     Z24, Z20, Z21
+	VPADDD       Z21, Z14, Z14
+	VPMADDWD     Z25, Z20, Z21
+	VPADDD       Z21, Z15, Z15
+	VBROADCASTSS (CX)(R8*1), Z20
+	VPMADDWD     Z22, Z20, Z21
+	VPADDD       Z21, Z16, Z16
+	VPMADDWD     Z23, Z20, Z21
+	VPADDD       Z21, Z17, Z17
+	VPMADDWD     Z24, Z20, Z21
+	VPADDD       Z21, Z18, Z18
+	VPMADDWD     Z25, Z20, Z21
+	VPADDD       Z21, Z19, Z19
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	VMOVUPS      256(SI), Z22
+	VMOVUPS      320(SI), Z23
+	VMOVUPS      384(SI), Z24
+	VMOVUPS      448(SI), Z25
+	VBROADCASTSS 4(AX), Z20
+	VPMADDWD     Z22, Z20, Z21
+	VPADDD       Z21, Z0, Z0
+	VPMADDWD     Z23, Z20, Z21
+	VPADDD       Z21, Z1, Z1
+	VPMADDWD     Z24, Z20, Z21
+	VPADDD       Z21, Z2, Z2
+	VPMADDWD     Z25, Z20, Z21
+	VPADDD       Z21, Z3, Z3
+	VBROADCASTSS 4(AX)(R8*1), Z20
+	VPMADDWD     Z22, Z20, Z21
+	VPADDD       Z21, Z4, Z4
+	VPMADDWD     Z23, Z20, Z21
+	VPADDD       Z21, Z5, Z5
+	VPMADDWD     Z24, Z20, Z21
+	VPADDD       Z21, Z6, Z6
+	VPMADDWD     Z25, Z20, Z21
+	VPADDD       Z21, Z7, Z7
+	VBROADCASTSS 4(AX)(R8*2), Z20
+	VPMADDWD     Z22, Z20, Z21
+	VPADDD       Z21, Z8, Z8
+	VPMADDWD     Z23, Z20, Z21
+	VPADDD       Z21, Z9, Z9
+	VPMADDWD     Z24, Z20, Z21
+	VPADDD       Z21, Z10, Z10
+	VPMADDWD     Z25, Z20, Z21
+	VPADDD       Z21, Z11, Z11
+	VBROADCASTSS 4(CX), Z20
+	VPMADDWD     Z22, Z20, Z21
+	VPADDD       Z21, Z12, Z12
+	VPMADDWD     Z23, Z20, Z21
+	VPADDD       Z21, Z13, Z13
+	VPMADDWD     Z24, Z20, Z21
+	VPADDD       Z21, Z14, Z14
+	VPMADDWD     Z25, Z20, Z21
+	VPADDD       Z21, Z15, Z15
+	VBROADCASTSS 4(CX)(R8*1), Z20
+	VPMADDWD     Z22, Z20, Z21
+	VPADDD       Z21, Z16, Z16
+	VPMADDWD     Z23, Z20, Z21
+	VPADDD       Z21, Z17, Z17
+	VPMADDWD     Z24, Z20, Z21
+	VPADDD       Z21, Z18, Z18
+	VPMADDWD     Z25, Z20, Z21
+	VPADDD       Z21, Z19, Z19
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	ADDQ         $0x00000200, SI
+	ADDQ         $0x08, AX
+	ADDQ         $0x08, CX
+	SUBQ         $0x02, R11
+	JGT          pair
+	VMOVUPS      Z0, (DX)
+	VMOVUPS      Z1, 64(DX)
+	VMOVUPS      Z2, 128(DX)
+	VMOVUPS      Z3, 192(DX)
+	VMOVUPS      Z4, 9216(DX)
+	VMOVUPS      Z5, 9280(DX)
+	VMOVUPS      Z6, 9344(DX)
+	VMOVUPS      Z7, 9408(DX)
+	VMOVUPS      Z8, 18432(DX)
+	VMOVUPS      Z9, 18496(DX)
+	VMOVUPS      Z10, 18560(DX)
+	VMOVUPS      Z11, 18624(DX)
+	VMOVUPS      Z12, 27648(DX)
+	VMOVUPS      Z13, 27712(DX)
+	VMOVUPS      Z14, 27776(DX)
+	VMOVUPS      Z15, 27840(DX)
+	VMOVUPS      Z16, 36864(DX)
+	VMOVUPS      Z17, 36928(DX)
+	VMOVUPS      Z18, 36992(DX)
+	VMOVUPS      Z19, 37056(DX)
+	ADDQ         $0x0000b400, DX
+	IMUL3Q       $0x00000005, R8, AX
+	ADDQ         AX, DI
+	DECQ         R10
+	JNZ          group
+	ADDQ         $0x00000100, p_products+56(FP)
+	MOVQ         p_pointStep+16(FP), AX
+	ADDQ         AX, p_points+0(FP)
+	MOVQ         p_weightStep+48(FP), AX
+	ADDQ         AX, p_weights+40(FP)
+	DECQ         R9
+	JNZ          point
+	VZEROUPPER
+	RET
+
+// func multiplyCellsVNNIx5(p cellProduct)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyCellsVNNIx5(SB), NOSPLIT, $0-80
+	MOVQ p_cellBytes+8(FP), R8
+	MOVQ p_aheadStep+72(FP), R12
+	MOVQ $0x00000024, R9
+
+point:
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+64(FP), BX
+	MOVQ p_points+0(FP), DI
+	MOVQ p_products+56(FP), DX
+	MOVQ p_groups+24(FP), R10
+
+group:
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+	VXORPS X4, X4, X4
+	VXORPS X5, X5, X5
+	VXORPS X6, X6, X6
+	VXORPS X7, X7, X7
+	VXORPS X8, X8, X8
+	VXORPS X9, X9, X9
+	VXORPS X10, X10, X10
+	VXORPS X11, X11, X11
+	VXORPS X12, X12, X12
+	VXORPS X13, X13, X13
+	VXORPS X14, X14, X14
+	VXORPS X15, X15, X15
+	VXORPS X16, X16, X16
+	VXORPS X17, X17, X17
+	VXORPS X18, X18, X18
+	VXORPS X19, X19, X19
+	MOVQ   p_weights+40(FP), SI
+	MOVQ   p_pairs+32(FP), R11
+	MOVQ   DI, AX
+	LEAQ   (AX)(R8*2), CX
+	ADDQ   R8, CX
+
+pair:
+	VMOVUPS      (SI), Z22
+	VMOVUPS      64(SI), Z23
+	VMOVUPS      128(SI), Z24
+	VMOVUPS      192(SI), Z25
+	VBROADCASTSS (AX), Z20
+	VPDPWSSD     Z22, Z20, Z0
+	VPDPWSSD     Z23, Z20, Z1
+	VPDPWSSD     Z24, Z20, Z2
+	VPDPWSSD     Z25, Z20, Z3
+	VBROADCASTSS (AX)(R8*1), Z20
+	VPDPWSSD     Z22, Z20, Z4
+	VPDPWSSD     Z23, Z20, Z5
+	VPDPWSSD     Z24, Z20, Z6
+	VPDPWSSD     Z25, Z20, Z7
+	VBROADCASTSS (AX)(R8*2), Z20
+	VPDPWSSD     Z22, Z20, Z8
+	VPDPWSSD     Z23, Z20, Z9
+	VPDPWSSD     Z24, Z20, Z10
+	VPDPWSSD     Z25, Z20, Z11
+	VBROADCASTSS (CX), Z20
+	VPDPWSSD     Z22, Z20, Z12
+	VPDPWSSD     Z23, Z20, Z13
+	VPDPWSSD     Z24, Z20, Z14
+	VPDPWSSD     Z25, Z20, Z15
+	VBROADCASTSS (CX)(R8*1), Z20
+	VPDPWSSD     Z22, Z20, Z16
+	VPDPWSSD     Z23, Z20, Z17
+	VPDPWSSD     Z24, Z20, Z18
+	VPDPWSSD     Z25, Z20, Z19
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	VMOVUPS      256(SI), Z22
+	VMOVUPS      320(SI), Z23
+	VMOVUPS      384(SI), Z24
+	VMOVUPS      448(SI), Z25
+	VBROADCASTSS 4(AX), Z20
+	VPDPWSSD     Z22, Z20, Z0
+	VPDPWSSD     Z23, Z20, Z1
+	VPDPWSSD     Z24, Z20, Z2
+	VPDPWSSD     Z25, Z20, Z3
+	VBROADCASTSS 4(AX)(R8*1), Z20
+	VPDPWSSD     Z22, Z20, Z4
+	VPDPWSSD     Z23, Z20, Z5
+	VPDPWSSD     Z24, Z20, Z6
+	VPDPWSSD     Z25, Z20, Z7
+	VBROADCASTSS 4(AX)(R8*2), Z20
+	VPDPWSSD     Z22, Z20, Z8
+	VPDPWSSD     Z23, Z20, Z9
+	VPDPWSSD     Z24, Z20, Z10
+	VPDPWSSD     Z25, Z20, Z11
+	VBROADCASTSS 4(CX), Z20
+	VPDPWSSD     Z22, Z20, Z12
+	VPDPWSSD     Z23, Z20, Z13
+	VPDPWSSD     Z24, Z20, Z14
+	VPDPWSSD     Z25, Z20, Z15
+	VBROADCASTSS 4(CX)(R8*1), Z20
+	VPDPWSSD     Z22, Z20, Z16
+	VPDPWSSD     Z23, Z20, Z17
+	VPDPWSSD     Z24, Z20, Z18
+	VPDPWSSD     Z25, Z20, Z19
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	ADDQ         $0x00000200, SI
+	ADDQ         $0x08, AX
+	ADDQ         $0x08, CX
+	SUBQ         $0x02, R11
+	JGT          pair
+	VMOVUPS      Z0, (DX)
+	VMOVUPS      Z1, 64(DX)
+	VMOVUPS      Z2, 128(DX)
+	VMOVUPS      Z3, 192(DX)
+	VMOVUPS      Z4, 9216(DX)
+	VMOVUPS      Z5, 9280(DX)
+	VMOVUPS      Z6, 9344(DX)
+	VMOVUPS      Z7, 9408(DX)
+	VMOVUPS      Z8, 18432(DX)
+	VMOVUPS      Z9, 18496(DX)
+	VMOVUPS      Z10, 18560(DX)
+	VMOVUPS      Z11, 18624(DX)
+	VMOVUPS      Z12, 27648(DX)
+	VMOVUPS      Z13, 27712(DX)
+	VMOVUPS      Z14, 27776(DX)
+	VMOVUPS      Z15, 27840(DX)
+	VMOVUPS      Z16, 36864(DX)
+	VMOVUPS      Z17, 36928(DX)
+	VMOVUPS      Z18, 36992(DX)
+	VMOVUPS      Z19, 37056(DX)
+	ADDQ         $0x0000b400, DX
+	IMUL3Q       $0x00000005, R8, AX
+	ADDQ         AX, DI
+	DECQ         R10
+	JNZ          group
+	ADDQ         $0x00000100, p_products+56(FP)
+	MOVQ         p_pointStep+16(FP), AX
+	ADDQ         AX, p_points+0(FP)
+	MOVQ         p_weightStep+48(FP), AX
+	ADDQ         AX, p_weights+40(FP)
+	DECQ         R9
+	JNZ          point
+	VZEROUPPER
+	RET
+
+// func multiplyCellsAVX2x6(p cellProduct)
+// Requires: AVX, AVX2, MMX+
+TEXT ·multiplyCellsAVX2x6(SB), NOSPLIT, $0-80
+	MOVQ p_cellBytes+8(FP), R8
+	MOVQ p_aheadStep+72(FP), R12
+	MOVQ $0x00000024, R9
+
+point:
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+64(FP), BX
+	MOVQ p_points+0(FP), DI
+	MOVQ p_products+56(FP), DX
+	MOVQ p_groups+24(FP), R10
+
+group:
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+	VXORPS X4, X4, X4
+	VXORPS X5, X5, X5
+	VXORPS X6, X6, X6
+	VXORPS X7, X7, X7
+	VXORPS X8, X8, X8
+	VXORPS X9, X9, X9
+	VXORPS X10, X10, X10
+	VXORPS X11, X11, X11
+	MOVQ   p_weights+40(FP), SI
+	MOVQ   p_pairs+32(FP), R11
+	MOVQ   DI, AX
+	LEAQ   (AX)(R8*2), CX
+	ADDQ   R8, CX
+
+pair:
+	VMOVUPS      (SI), Y14
+	VMOVUPS      32(SI), Y15
+	VBROADCASTSS (AX), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y1, Y1
+	VBROADCASTSS (AX)(R8*1), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y3, Y3
+	VBROADCASTSS (AX)(R8*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y5, Y5
+	VBROADCASTSS (CX), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y7, Y7
+	VBROADCASTSS (CX)(R8*1), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y8, Y8
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y9, Y9
+	VBROADCASTSS (CX)(R8*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y10, Y10
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y11, Y11
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	VMOVUPS      64(SI), Y14
+	VMOVUPS      96(SI), Y15
+	VBROADCASTSS 4(AX), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y1, Y1
+	VBROADCASTSS 4(AX)(R8*1), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y3, Y3
+	VBROADCASTSS 4(AX)(R8*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y5, Y5
+	VBROADCASTSS 4(CX), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y7, Y7
+	VBROADCASTSS 4(CX)(R8*1), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y8, Y8
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y9, Y9
+	VBROADCASTSS 4(CX)(R8*2), Y12
+	VPMADDWD     Y14, Y12, Y13
+	VPADDD       Y13, Y10, Y10
+	VPMADDWD     Y15, Y12, Y13
+	VPADDD       Y13, Y11, Y11
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	ADDQ         $0x00000080, SI
+	ADDQ         $0x08, AX
+	ADDQ         $0x08, CX
+	SUBQ         $0x02, R11
+	JGT          pair
+	VMOVUPS      Y0, (DX)
+	VMOVUPS      Y1, 32(DX)
+	VMOVUPS      Y2, 2304(DX)
+	VMOVUPS      Y3, 2336(DX)
+	VMOVUPS      Y4, 4608(DX)
+	VMOVUPS      Y5, 4640(DX)
+	VMOVUPS      Y6, 6912(DX)
+	VMOVUPS      Y7, 6944(DX)
+	VMOVUPS      Y8, 9216(DX)
+	VMOVUPS      Y9, 9248(DX)
+	VMOVUPS      Y10, 11520(DX)
+	VMOVUPS      Y11, 11552(DX)
+	ADDQ         $0x00003600, DX
+	IMUL3Q       $0x00000006, R8, AX
+	ADDQ         AX, DI
+	DECQ         R10
+	JNZ          group
+	ADDQ         $0x00000040, p_products+56(FP)
+	MOVQ         p_pointStep+16(FP), AX
+	ADDQ         AX, p_points+0(FP)
+	MOVQ         p_weightStep+48(FP), AX
+	ADDQ         AX, p_weights+40(FP)
+	DECQ         R9
+	JNZ          point
+	VZEROUPPER
+	RET
+
+// func multiplyCellsAVX512x6(p cellProduct)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·multiplyCellsAVX512x6(SB), NOSPLIT, $0-80
+	MOVQ p_cellBytes+8(FP), R8
+	MOVQ p_aheadStep+72(FP), R12
+	MOVQ $0x00000024, R9
+
+point:
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+64(FP), BX
+	MOVQ p_points+0(FP), DI
+	MOVQ p_products+56(FP), DX
+	MOVQ p_groups+24(FP), R10
+
+group:
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+	VXORPS X4, X4, X4
+	VXORPS X5, X5, X5
+	VXORPS X6, X6, X6
+	VXORPS X7, X7, X7
+	VXORPS X8, X8, X8
+	VXORPS X9, X9, X9
+	VXORPS X10, X10, X10
+	VXORPS X11, X11, X11
+	VXORPS X12, X12, X12
+	VXORPS X13, X13, X13
+	VXORPS X14, X14, X14
+	VXORPS X15, X15, X15
+	VXORPS X16, X16, X16
+	VXORPS X17, X17, X17
+	VXORPS X18, X18, X18
+	VXORPS X19, X19, X19
+	VXORPS X20, X20, X20
+	VXORPS X21, X21, X21
+	VXORPS X22, X22, X22
+	VXORPS X23, X23, X23
+	MOVQ   p_weights+40(FP), SI
+	MOVQ   p_pairs+32(FP), R11
+	MOVQ   DI, AX
+	LEAQ   (AX)(R8*2), CX
+	ADDQ   R8, CX
+
+pair:
+	VMOVUPS      (SI), Z26
+	VMOVUPS      64(SI), Z27
+	VMOVUPS      128(SI), Z28
+	VMOVUPS      192(SI), Z29
+	VBROADCASTSS (AX), Z24
+	VPMADDWD     Z26, Z24, Z25
+	VPADDD       Z25, Z0, Z0
+	VPMADDWD     Z27, Z24, Z25
+	VPADDD       Z25, Z1, Z1
+	VPMADDWD     Z28, Z24, Z25
+	VPADDD       Z25, Z2, Z2
+	VPMADDWD     Z29, Z24, Z25
+	VPADDD       Z25, Z3, Z3
+	VBROADCASTSS (AX)(R8*1), Z24
+	VPMADDWD     Z26, Z24, Z25
+	VPADDD       Z25, Z4, Z4
+	VPMADDWD     Z27, Z24, Z25
+	VPADDD       Z25, Z5, Z5
+	VPMADDWD     Z28, Z24, Z25
+	VPADDD       Z25, Z6, Z6
+	VPMADDWD     Z29, Z24, Z25
+	VPADDD       Z25, Z7, Z7
+	VBROADCASTSS (AX)(R8*2), Z24
+	VPMADDWD     Z26, Z24, Z25
+	VPADDD       Z25, Z8, Z8
+	VPMADDWD     Z27, Z24, Z25
+	VPADDD       Z25, Z9, Z9
+	VPMADDWD     Z28, Z24, Z25
+	VPADDD       Z25, Z10, Z10
+	VPMADDWD     Z29, Z24, Z25
+	VPADDD       Z25, Z11, Z11
+	VBROADCASTSS (CX), Z24
+	VPMADDWD     Z26, Z24, Z25
+	VPADDD       Z25, Z12, Z12
+	VPMADDWD     Z27, Z24, Z25
+	VPADDD       Z25, Z13, Z13
+	VPMADDWD     Z28, Z24, Z25
+	VPADDD       Z25, Z14, Z14
+	VPMADDWD     Z29, Z24, Z25
+	VPADDD       Z25, Z15, Z15
+	VBROADCASTSS (CX)(R8*1), Z24
+	VPMADDWD     Z26, Z24, Z25
+	VPADDD       Z25, Z16, Z16
+	VPMADDWD     Z27, Z24, Z25
+	VPADDD       Z25, Z17, Z17
+	VPMADDWD     Z28, Z24, Z25
+	VPADDD       Z25, Z18, Z18
+	VPMADDWD     Z29, Z24, Z25
+	VPADDD       Z25, Z19, Z19
+	VBROADCASTSS (CX)(R8*2), Z24
+	VPMADDWD     Z26, Z24, Z25
+	VPADDD       Z25, Z20, Z20
+	VPMADDWD     Z27, Z24, Z25
+	VPADDD       Z25, Z21, Z21
+	VPMADDWD     Z28, Z24, Z25
+	VPADDD       Z25, Z22, Z22
+	VPMADDWD     Z29, Z24, Z25
+	VPADDD       Z25, Z23, Z23
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	VMOVUPS      256(SI), Z26
+	VMOVUPS      320(SI), Z27
+	VMOVUPS      384(SI), Z28
+	VMOVUPS      448(SI), Z29
+	VBROADCASTSS 4(AX), Z24
+	VPMADDWD     Z26, Z24, Z25
+	VPADDD       Z25, Z0, Z0
+	VPMADDWD     Z27, Z24, Z25
+	VPADDD       Z25, Z1, Z1
+	VPMADDWD     Z28, Z24, Z25
+	VPADDD       Z25, Z2, Z2
+	VPMADDWD     Z29, Z24, Z25
+	VPADDD       Z25, Z3, Z3
+	VBROADCASTSS 4(AX)(R8*1), Z24
+	VPMADDWD     Z26, Z24, Z25
+	VPADDD       Z25, Z4, Z4
+	VPMADDWD     Z27, Z24, Z25
+	VPADDD       Z25, Z5, Z5
+	VPMADDWD     Z28, Z24, Z25
+	VPADDD       Z25, Z6, Z6
+	VPMADDWD     Z29, Z24, Z25
+	VPADDD       Z25, Z7, Z7
+	VBROADCASTSS 4(AX)(R8*2), Z24
+	VPMADDWD     Z26, Z24, Z25
+	VPADDD       Z25, Z8, Z8
+	VPMADDWD     Z27, Z24, Z25
+	VPADDD       Z25, Z9, Z9
+	VPMADDWD     Z28, Z24, Z25
+	VPADDD       Z25, Z10, Z10
+	VPMADDWD     Z29, Z24, Z25
+	VPADDD       Z25, Z11, Z11
+	VBROADCASTSS 4(CX), Z24
+	VPMADDWD     Z26, Z24, Z25
+	VPADDD       Z25, Z12, Z12
+	VPMADDWD     Z27, Z24, Z25
+	VPADDD       Z25, Z13, Z13
+	VPMADDWD     Z28, Z24, Z25
+	VPADDD       Z25, Z14, Z14
+	VPMADDWD     Z29, Z24, Z25
+	VPADDD       Z25, Z15, Z15
+	VBROADCASTSS 4(CX)(R8*1), Z24
+	VPMADDWD     Z26, Z24, Z25
+	VPADDD       Z25, Z16, Z16
+	VPMADDWD     Z27, Z24, Z25
+	VPADDD       Z25, Z17, Z17
+	VPMADDWD     Z28, Z24, Z25
+	VPADDD       Z25, Z18, Z18
+	VPMADDWD     Z29, Z24, Z25
+	VPADDD       Z25, Z19, Z19
+	VBROADCASTSS 4(CX)(R8*2), Z24
+	VPMADDWD     Z26, Z24, Z25
+	VPADDD       Z25, Z20, Z20
+	VPMADDWD     Z27, Z24, Z25
+	VPADDD       Z25, Z21, Z21
+	VPMADDWD     Z28, Z24, Z25
+	VPADDD       Z25, Z22, Z22
+	VPMADDWD     Z29, Z24, Z25
+	VPADDD       Z25, Z23, Z23
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	ADDQ         $0x00000200, SI
+	ADDQ         $0x08, AX
+	ADDQ         $0x08, CX
+	SUBQ         $0x02, R11
+	JGT          pair
+	VMOVUPS      Z0, (DX)
+	VMOVUPS      Z1, 64(DX)
+	VMOVUPS      Z2, 128(DX)
+	VMOVUPS      Z3, 192(DX)
+	VMOVUPS      Z4, 9216(DX)
+	VMOVUPS      Z5, 9280(DX)
+	VMOVUPS      Z6, 9344(DX)
+	VMOVUPS      Z7, 9408(DX)
+	VMOVUPS      Z8, 18432(DX)
+	VMOVUPS      Z9, 18496(DX)
+	VMOVUPS      Z10, 18560(DX)
+	VMOVUPS      Z11, 18624(DX)
+	VMOVUPS      Z12, 27648(DX)
+	VMOVUPS      Z13, 27712(DX)
+	VMOVUPS      Z14, 27776(DX)
+	VMOVUPS      Z15, 27840(DX)
+	VMOVUPS      Z16, 36864(DX)
+	VMOVUPS      Z17, 36928(DX)
+	VMOVUPS      Z18, 36992(DX)
+	VMOVUPS      Z19, 37056(DX)
+	VMOVUPS      Z20, 46080(DX)
+	VMOVUPS      Z21, 46144(DX)
+	VMOVUPS      Z22, 46208(DX)
+	VMOVUPS      Z23, 46272(DX)
+	ADDQ         $0x0000d800, DX
+	IMUL3Q       $0x00000006, R8, AX
+	ADDQ         AX, DI
+	DECQ         R10
+	JNZ          group
+	ADDQ         $0x00000100, p_products+56(FP)
+	MOVQ         p_pointStep+16(FP), AX
+	ADDQ         AX, p_points+0(FP)
+	MOVQ         p_weightStep+48(FP), AX
+	ADDQ         AX, p_weights+40(FP)
+	DECQ         R9
+	JNZ          point
+	VZEROUPPER
+	RET
+
+// func multiplyCellsVNNIx6(p cellProduct)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyCellsVNNIx6(SB), NOSPLIT, $0-80
+	MOVQ p_cellBytes+8(FP), R8
+	MOVQ p_aheadStep+72(FP), R12
+	MOVQ $0x00000024, R9
+
+point:
+	MOVQ p_weights+40(FP), BX
+	ADDQ p_ahead+64(FP), BX
+	MOVQ p_points+0(FP), DI
+	MOVQ p_products+56(FP), DX
+	MOVQ p_groups+24(FP), R10
+
+group:
+	VXORPS X0, X0, X0
+	VXORPS X1, X1, X1
+	VXORPS X2, X2, X2
+	VXORPS X3, X3, X3
+	VXORPS X4, X4, X4
+	VXORPS X5, X5, X5
+	VXORPS X6, X6, X6
+	VXORPS X7, X7, X7
+	VXORPS X8, X8, X8
+	VXORPS X9, X9, X9
+	VXORPS X10, X10, X10
+	VXORPS X11, X11, X11
+	VXORPS X12, X12, X12
+	VXORPS X13, X13, X13
+	VXORPS X14, X14, X14
+	VXORPS X15, X15, X15
+	VXORPS X16, X16, X16
+	VXORPS X17, X17, X17
+	VXORPS X18, X18, X18
+	VXORPS X19, X19, X19
+	VXORPS X20, X20, X20
+	VXORPS X21, X21, X21
+	VXORPS X22, X22, X22
+	VXORPS X23, X23, X23
+	MOVQ   p_weights+40(FP), SI
+	MOVQ   p_pairs+32(FP), R11
+	MOVQ   DI, AX
+	LEAQ   (AX)(R8*2), CX
+	ADDQ   R8, CX
+
+pair:
+	VMOVUPS      (SI), Z26
+	VMOVUPS      64(SI), Z27
+	VMOVUPS      128(SI), Z28
+	VMOVUPS      192(SI), Z29
+	VBROADCASTSS (AX), Z24
+	VPDPWSSD     Z26, Z24, Z0
+	VPDPWSSD     Z27, Z24, Z1
+	VPDPWSSD     Z28, Z24, Z2
+	VPDPWSSD     Z29, Z24, Z3
+	VBROADCASTSS (AX)(R8*1), Z24
+	VPDPWSSD     Z26, Z24, Z4
+	VPDPWSSD     Z27, Z24, Z5
+	VPDPWSSD     Z28, Z24, Z6
+	VPDPWSSD     Z29, Z24, Z7
+	VBROADCASTSS (AX)(R8*2), Z24
+	VPDPWSSD     Z26, Z24, Z8
+	VPDPWSSD     Z27, Z24, Z9
+	VPDPWSSD     Z28, Z24, Z10
+	VPDPWSSD     Z29, Z24, Z11
+	VBROADCASTSS (CX), Z24
+	VPDPWSSD     Z26, Z24, Z12
+	VPDPWSSD     Z27, Z24, Z13
+	VPDPWSSD     Z28, Z24, Z14
+	VPDPWSSD     Z29, Z24, Z15
+	VBROADCASTSS (CX)(R8*1), Z24
+	VPDPWSSD     Z26, Z24, Z16
+	VPDPWSSD     Z27, Z24, Z17
+	VPDPWSSD     Z28, Z24, Z18
+	VPDPWSSD     Z29, Z24, Z19
+	VBROADCASTSS (CX)(R8*2), Z24
+	VPDPWSSD     Z26, Z24, Z20
+	VPDPWSSD     Z27, Z24, Z21
+	VPDPWSSD     Z28, Z24, Z22
+	VPDPWSSD     Z29, Z24, Z23
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	VMOVUPS      256(SI), Z26
+	VMOVUPS      320(SI), Z27
+	VMOVUPS      384(SI), Z28
+	VMOVUPS      448(SI), Z29
+	VBROADCASTSS 4(AX), Z24
+	VPDPWSSD     Z26, Z24, Z0
+	VPDPWSSD     Z27, Z24, Z1
+	VPDPWSSD     Z28, Z24, Z2
+	VPDPWSSD     Z29, Z24, Z3
+	VBROADCASTSS 4(AX)(R8*1), Z24
+	VPDPWSSD     Z26, Z24, Z4
+	VPDPWSSD     Z27, Z24, Z5
+	VPDPWSSD     Z28, Z24, Z6
+	VPDPWSSD     Z29, Z24, Z7
+	VBROADCASTSS 4(AX)(R8*2), Z24
+	VPDPWSSD     Z26, Z24, Z8
+	VPDPWSSD     Z27, Z24, Z9
+	VPDPWSSD     Z28, Z24, Z10
+	VPDPWSSD     Z29, Z24, Z11
+	VBROADCASTSS 4(CX), Z24
+	VPDPWSSD     Z26, Z24, Z12
+	VPDPWSSD     Z27, Z24, Z13
+	VPDPWSSD     Z28, Z24, Z14
+	VPDPWSSD     Z29, Z24, Z15
+	VBROADCASTSS 4(CX)(R8*1), Z24
+	VPDPWSSD     Z26, Z24, Z16
+	VPDPWSSD     Z27, Z24, Z17
+	VPDPWSSD     Z28, Z24, Z18
+	VPDPWSSD     Z29, Z24, Z19
+	VBROADCASTSS 4(CX)(R8*2), Z24
+	VPDPWSSD     Z26, Z24, Z20
+	VPDPWSSD     Z27, Z24, Z21
+	VPDPWSSD     Z28, Z24, Z22
+	VPDPWSSD     Z29, Z24, Z23
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	PREFETCHT1   (BX)
+	ADDQ         R12, BX
+	ADDQ         $0x00000200, SI
+	ADDQ         $0x08, AX
+	ADDQ         $0x08, CX
+	SUBQ         $0x02, R11
+	JGT          pair
+	VMOVUPS      Z0, (DX)
+	VMOVUPS      Z1, 64(DX)
+	VMOVUPS      Z2, 128(DX)
+	VMOVUPS      Z3, 192(DX)
+	VMOVUPS      Z4, 9216(DX)
+	VMOVUPS      Z5, 9280(DX)
+	VMOVUPS      Z6, 9344(DX)
+	VMOVUPS      Z7, 9408(DX)
+	VMOVUPS      Z8, 18432(DX)
+	VMOVUPS      Z9, 18496(DX)
+	VMOVUPS      Z10, 18560(DX)
+	VMOVUPS      Z11, 18624(DX)
+	VMOVUPS      Z12, 27648(DX)
+	VMOVUPS      Z13, 27712(DX)
+	VMOVUPS      Z14, 27776(DX)
+	VMOVUPS      Z15, 27840(DX)
+	VMOVUPS      Z16, 36864(DX)
+	VMOVUPS      Z17, 36928(DX)
+	VMOVUPS      Z18, 36992(DX)
+	VMOVUPS      Z19, 37056(DX)
+	VMOVUPS      Z20, 46080(DX)
+	VMOVUPS      Z21, 46144(DX)
+	VMOVUPS      Z22, 46208(DX)
+	VMOVUPS      Z23, 46272(DX)
+	ADDQ         $0x0000d800, DX
+	IMUL3Q       $0x00000006, R8, AX
+	ADDQ         AX, DI
+	DECQ         R10
+	JNZ          group
+	ADDQ         $0x00000100, p_products+56(FP)
+	MOVQ         p_pointStep+16(FP), AX
+	ADDQ         AX, p_points+0(FP)
+	MOVQ         p_weightStep+48(FP), AX
+	ADDQ         AX, p_weights+40(FP)
+	DECQ         R9
+	JNZ          point
+	VZEROUPPER
+	RET

@@ -9,13 +9,15 @@ import (
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
-	"github.com/tenon/tenon/internal/cpu/elementwise"
 	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 )
 
-// Register adds the algorithm to a machine.
+// Register adds the algorithms to a machine.
 func Register(m *host.Machine) {
+	if m.ISA == host.AVX2 {
+		m.Register(op.FamilyIntegerConv, backend.For("winograd", func(d op.IntegerConv) (*backend.Plan, error) { return planWinograd(m, d) }))
+	}
 	m.Register(op.FamilyIntegerConv, backend.For("panels", func(d op.IntegerConv) (*backend.Plan, error) { return newPlan(m, d).build(m.Threads), nil }))
 }
 
@@ -28,7 +30,7 @@ type plan struct {
 	patch
 	totals          *totals // nil if the filter's zero points need no work
 	bandRows, bands int
-	finish          *elementwise.Kernel
+	epilogue        *Epilogue
 
 	// A worker's memory starts with a scratch. These are the offsets of what follows it.
 	patchAt, lowAt, highAt, marksAt, totalsAt, outliersAt, scratchBytes int
@@ -36,13 +38,11 @@ type plan struct {
 
 // scratch starts a worker's memory.
 type scratch struct {
+	_     [cacheLine]byte // for isNewBand
 	sums  [chunkPixels + groupPixels][panelChannels]int32
 	start [panelChannels]int32
-	band  int  // one more than the number of the band that is in the patch, or 0
 	dense bool // The band has too many outliers to list.
 }
-
-const cacheLine = 64
 
 func newPlan(m *host.Machine, d op.IntegerConv) *plan {
 	p := &plan{IntegerConv: asColumn(d), kernels: chooseKernels(m.ISA), depthwise: d.IsDepthwise()}
@@ -52,18 +52,13 @@ func newPlan(m *host.Machine, d op.IntegerConv) *plan {
 	if !p.depthwise && !d.IsCentred() {
 		p.totals = p.newTotals()
 	}
-	spec := elementwise.Spec{Program: d.Program(), Compute: op.Float32}
-	copy(spec.Types[:], []op.DType{op.Int32, op.Float32, d.Bias, d.Other, d.Y})
-	if copy(spec.Cols[:], []int{1, d.ScaleStride, 1, 1, 1}); p.depthwise {
-		spec.Types[0] = op.Float32
+	sums := op.Int32
+	if p.depthwise {
+		sums = op.Float32
 	}
-	p.finish = elementwise.Compile(m.ISA, spec)
+	p.epilogue = NewEpilogue(m.ISA, d, sums)
 
-	reserve := func(bytes int) (at int) {
-		at = p.scratchBytes
-		p.scratchBytes += op.RoundUp(bytes, cacheLine)
-		return at
-	}
+	reserve := reserver(&p.scratchBytes)
 	reserve(int(unsafe.Sizeof(scratch{})))
 	p.patchAt, p.totalsAt = reserve(p.patchBytes), reserve(4*p.bandPixels())
 	if p.mayNarrow || p.mayWiden {
@@ -125,23 +120,12 @@ func (p *plan) isShared(threads int) bool {
 }
 
 func (p *plan) build(threads int) *backend.Plan {
-	task, tasks, shared := host.Task(p.compute), p.N*p.bands*p.panels, p.isShared(threads)
-	if !shared {
+	if !p.isShared(threads) {
 		threads = 1
 	}
-	return &backend.Plan{Packing: p.packing(), Workspace: threads * p.scratchBytes, Run: func(s backend.Stream, call *backend.Call) error {
-		for worker := range threads {
-			(*scratch)(call.Workspace.Add(worker * p.scratchBytes).Host()).band = 0
-		}
-		if shared {
-			host.For(s, tasks, task, call, 0)
-			return nil
-		}
-		for i := range tasks {
-			task(call, 0, 0, i)
-		}
-		return nil
-	}}
+	built := planTasks(p.N*p.bands*p.panels, threads, p.scratchBytes, p.compute)
+	built.Packing = p.packing()
+	return built
 }
 
 // A job is one task on one worker.
@@ -167,8 +151,7 @@ func (p *plan) compute(call *backend.Call, _, worker, task int) {
 	}
 	if p.depthwise {
 		j.fillFloats()
-	} else if j.band != band+1 {
-		j.band = band + 1
+	} else if isNewBand(j.memory, band) {
 		if j.fillBytes(); p.totals != nil {
 			j.findTotals()
 		}
@@ -276,16 +259,5 @@ func (j *job) finishChunk(at, count int) {
 	if j.totals != nil {
 		j.shiftSums(at, count)
 	}
-	element := ((j.image*j.Out[0]+j.firstRow)*j.Out[1]+at)*j.OutChannels + first
-	b := elementwise.Block{Rows: count, Cols: channels, Scalars: j.call.Scalars}
-	b.Ptr[0], b.RowBytes[0] = unsafe.Pointer(&j.sums), sumPitch
-	b.Ptr[1] = j.call.Args[op.IntegerScale].Add(4 * first * j.ScaleStride).Host()
-	if j.Bias != op.Invalid {
-		b.Ptr[2] = j.call.Args[op.IntegerBias].Add(4 * first).Host()
-	}
-	if size := j.Other.Size(); j.Other != op.Invalid {
-		b.Ptr[3], b.RowBytes[3] = j.call.Args[op.IntegerOther].Add(element*size).Host(), j.OutChannels*size
-	}
-	b.Ptr[4], b.RowBytes[4] = j.call.Args[op.IntegerY].Add(element*j.Y.Size()).Host(), j.OutChannels*j.Y.Size()
-	j.finish.Run(&b)
+	j.epilogue.Run(j.call, Sums{unsafe.Pointer(&j.sums), sumPitch, (j.image*j.Out[0]+j.firstRow)*j.Out[1] + at, count, first, channels})
 }

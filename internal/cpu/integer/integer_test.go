@@ -40,6 +40,7 @@ func BenchmarkLayers(b *testing.B) {
 	}{
 		{"linear", optest.Integer(1, 768, 3072, 1, column), []float64{6, 12, 19, 25, 38, 90}},
 		{"56", optest.Integer(1, 64, 64, 1, optest.Square(56, 3, 1, 1)), []float64{38}},
+		{"28", optest.Integer(1, 128, 128, 1, optest.Square(28, 3, 1, 1)), []float64{38}},
 		{"14", optest.Integer(1, 256, 256, 1, optest.Square(14, 3, 1, 1)), []float64{38}},
 		{"7", optest.Integer(1, 512, 512, 1, optest.Square(7, 3, 1, 1)), []float64{38}},
 		{"pointwise", optest.Integer(1, 64, 256, 1, optest.Square(56, 1, 1, 0)), []float64{48}},
@@ -47,26 +48,31 @@ func BenchmarkLayers(b *testing.B) {
 		{"depthwise", optest.Integer(1, 144, 144, 144, optest.Square(56, 3, 1, 1)), []float64{60}},
 	} {
 		for _, weights := range layer.weights {
-			b.Run(fmt.Sprint(layer.name, "/", weights), func(b *testing.B) {
-				layer.d.Finish, layer.d.Y, layer.d.Bias = requantize, op.Uint8, op.Int32
-				run := prepare(b, m, optest.IntegerCase(layer.d, 45, weights))
-				for run(); b.Loop(); {
-					run()
-				}
-				d := &layer.d
-				b.ReportMetric(float64(b.N*d.Out[0]*d.Out[1]*d.OutChannels*d.Taps()*d.InChannels/d.Groups)/b.Elapsed().Seconds()/1e9, "GMAC/s")
-			})
+			for _, algorithm := range m.Algorithms(op.FamilyIntegerConv) {
+				b.Run(fmt.Sprint(layer.name, "/", weights, "/", algorithm.Name), func(b *testing.B) {
+					layer.d.Finish, layer.d.Y, layer.d.Bias = requantize, op.Uint8, op.Int32
+					run := prepare(b, m, algorithm, optest.IntegerCase(layer.d, 45, weights))
+					for run(); b.Loop(); {
+						run()
+					}
+					d := &layer.d
+					b.ReportMetric(float64(b.N*d.Out[0]*d.Out[1]*d.OutChannels*d.Taps()*d.InChannels/d.Groups)/b.Elapsed().Seconds()/1e9, "GMAC/s")
+				})
+			}
 		}
 	}
 }
 
 // prepare returns a function that runs a case.
-func prepare(b *testing.B, m *host.Machine, c optest.Case) func() {
+func prepare(b *testing.B, m *host.Machine, algorithm backend.Algorithm, c optest.Case) func() {
 	aligned := func(bytes int) backend.Ptr {
 		p := backend.HostPtr(make([]byte, bytes+cacheLine))
 		return p.Add(int(-p.Address() % cacheLine))
 	}
-	plan := newPlan(m, c.Desc.(op.IntegerConv)).build(m.Threads)
+	plan, err := algorithm.Plan(c.Desc)
+	if err != nil {
+		b.Skip(err)
+	}
 	call := &backend.Call{Workspace: aligned(plan.Workspace)}
 	for i, o := range c.Desc.Operands() {
 		call.Args = append(call.Args, aligned(o.Bytes()))

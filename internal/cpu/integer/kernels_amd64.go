@@ -2,7 +2,11 @@
 
 package integer
 
-import "github.com/tenon/tenon/internal/cpu/host"
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/tenon/tenon/internal/cpu/host"
+)
 
 func chooseKernels(isa host.ISA) kernelSet {
 	k := kernelSet{
@@ -34,4 +38,36 @@ func chooseKernels(isa host.ISA) kernelSet {
 		}
 	}
 	return k
+}
+
+func chooseRounders(isa host.ISA) []roundingKernels {
+	sets := []roundingKernels{{16, roundAVX512, roundSumAVX512, lookUpAVX512, false}, {8, roundAVX2, roundSumAVX2, lookUpAVX2, false}}
+	switch {
+	case isa == host.Generic:
+		return nil
+	case isa >= host.AVX2:
+		return sets[1:]
+	case isa >= host.AVX512VNNI && cpu.X86.HasAVX512VBMI:
+		sets[0].lookUp, sets[0].plainTable = lookUpVBMI, true
+	}
+	return sets
+}
+
+// chooseCellKernels reports false if there are none for so many input channels.
+func chooseCellKernels(isa host.ISA, channels int) (cellKernels, bool) {
+	k := cellKernels{
+		width: 16, lanes: 16, input: transformInputAVX2, output: transformOutputAVX2, cost: 0.68, directCost: 0.56,
+		products: [...]func(cellProduct){multiplyCellsAVX2x4, multiplyCellsAVX2x5, multiplyCellsAVX2x6},
+	}
+	if isa >= host.AVX512 {
+		k.width, k.output, k.cost, k.directCost = 64, transformOutputAVX512, 2, 1.5
+		k.products = [...]func(cellProduct){multiplyCellsAVX512x4, multiplyCellsAVX512x5, multiplyCellsAVX512x6}
+		if channels%32 == 0 {
+			k.lanes, k.input = 32, transformInputAVX512
+		}
+	}
+	if isa >= host.AVX512VNNI {
+		k.products, k.cost, k.directCost = [...]func(cellProduct){multiplyCellsVNNIx4, multiplyCellsVNNIx5, multiplyCellsVNNIx6}, 1.1, 0.55
+	}
+	return k, channels%k.lanes == 0
 }

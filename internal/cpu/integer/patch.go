@@ -55,12 +55,17 @@ func (p *plan) preparePatch(isa host.ISA) {
 
 func (p *plan) flips() bool { return !p.depthwise && p.kernels.signed != (p.X == op.Int8) }
 
+// zeroPoint returns the input's.
+func zeroPoint(d *op.IntegerConv, call *backend.Call) int {
+	if d.ReadsZero {
+		return int(d.X.Load(call.Args[op.IntegerZero].Host()))
+	}
+	return d.XZero
+}
+
 // inputZero returns the input's zero point as the patch has it.
 func (p *plan) inputZero(call *backend.Call) int {
-	zero := p.XZero
-	if p.ReadsZero {
-		zero = int(p.X.Load(call.Args[op.IntegerZero].Host()))
-	}
+	zero := zeroPoint(&p.IntegerConv, call)
 	switch {
 	case !p.flips():
 		return zero

@@ -33,12 +33,12 @@ func (s strategy) allowance() allowance {
 func (p *plan) cost(s strategy, extras float64) float64 {
 	cycles := 0.7 + 0.45/float64(s.run)
 	if s.widened {
-		return 1.5
+		return 1.3
 	} else if s.run <= len(p.kernels.shortRuns) {
 		cycles = [...]float64{1: 1.05, 2: 0.87}[s.run]
 	}
 	if s.narrow { // The outliers take some time to add, and to list.
-		cycles += 0.05 + (6+250/float64(p.InChannels))/float64(p.OutChannels)
+		cycles += 0.05 + (8+250/float64(p.InChannels))/float64(p.OutChannels) + 5/float64(p.stepCount)
 	}
 	return cycles + 1.4*extras
 }

@@ -45,6 +45,8 @@ func main() {
 	shiftSums()
 	splitBytes()
 	restoreOutliers()
+	writeRounders()
+	writeWinograd()
 	Generate()
 	writeNEON("../../integer")
 }
