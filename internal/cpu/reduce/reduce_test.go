@@ -25,7 +25,7 @@ func TestReduceAtSegmentEnds(t *testing.T) {
 	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) {
 		for i, size := range [][3]int{
 			{3, rowSegment, 1}, {3, rowSegment + 1, 1}, {2, columnSegment + 1, 2}, {2, columnSegment*(leastWidth/5) + 7, 5},
-			{2, 3, mostWidth + 1}, {1, columnSegment + 1, leastWidth + 1}, {3000, 3, 5}, {5, 1, 7},
+			{2, 3, mostWidth + 1}, {1, columnSegment + 1, leastWidth + 1}, {3000, 3, 5}, {5, 1, 7}, {1, 268, 75}, {1, 100, 1000},
 		} {
 			for kind := op.Sum; kind <= op.ArgMin; kind++ {
 				d := op.Reduce{Kind: kind, Type: types[(i+int(kind))%len(types)], Outer: size[0], Length: size[1], Inner: size[2]}

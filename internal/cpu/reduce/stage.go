@@ -80,7 +80,7 @@ func (s *schedule) addStage(st stage) {
 		Types:   [op.MaxOperands]op.DType{st.x.dtype, st.winner.dtype, op.Int32, st.compute, st.compute},
 	}
 	st.width = min(st.inner, mostWidth)
-	if lists := st.outer * st.segments; lists < s.machine.Threads { // The threads share the columns too.
+	if lists := st.outer * st.segments; lists < s.machine.Threads && st.abreast == 1 { // Rows that lie abreast cannot be cut.
 		shared := op.RoundUp(op.CeilDiv(st.inner*lists, s.machine.Threads), cacheLine)
 		st.width = min(st.width, max(shared, op.RoundUp(tileElements/2/st.segment, cacheLine)))
 	}
