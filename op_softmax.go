@@ -11,7 +11,7 @@ import (
 // overflow. A row that is all −Inf, or that holds a NaN or +Inf, gives NaN.
 func (s *Scope) Softmax(x *Tensor, axis int) *Tensor { return s.softmax("Softmax", false, x, axis) }
 
-// LogSoftmax returns the logarithm of [Scope.Softmax]. It stays accurate where the probability itself would round to 0.
+// LogSoftmax returns the logarithm of [Scope.Softmax]. It stays accurate where the probability itself would round to 0 or to 1.
 func (s *Scope) LogSoftmax(x *Tensor, axis int) *Tensor {
 	return s.softmax("LogSoftmax", true, x, axis)
 }

@@ -128,7 +128,7 @@ func (p *problem) compare(position int, got, want []float64, algorithm string, s
 	case op.Sort, op.IntegerConv:
 		tolerance = 0
 	case op.Softmax:
-		if d.Backward || d.Log {
+		if d.Backward {
 			terms = 1
 		}
 	case op.CrossEntropy:

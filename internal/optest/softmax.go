@@ -21,6 +21,9 @@ func softmaxCases() []Case {
 			Case{Name: "some -Inf", Desc: rows(3, 41), Inputs: values{op.SoftmaxX: {-inf, -inf, 1, 2}}},
 			Case{Name: "NaN and +Inf", Desc: rows(3, 3), Inputs: values{op.SoftmaxX: {1, nan, 2, 0, inf, 1, 1, 2, 3}}},
 			Case{Name: "large", Desc: rows(2, 3), Inputs: values{op.SoftmaxX: {10000, 10001, 9999, -10000, -10001, -9000}}},
+			Case{Name: "near certain", Desc: rows(3, 3), Inputs: values{op.SoftmaxX: {0, -30, -31, -20, 5, -inf, -40, 2, 2}}},
+			Case{Name: "tied peaks", Desc: rows(2, 70001), Inputs: values{op.SoftmaxX: {1, 3, -2, 3, 0}}},
+			Case{Desc: rows(2, 70001), Spread: 80},
 			Case{Desc: rows(3, 50257), Spread: 8}, Case{Desc: rows(2000, 128), Spread: 8})
 	}
 	return cases

@@ -8,13 +8,19 @@ import (
 )
 
 func logSoftmax(x []float64) []float64 {
-	largest, sum := slices.Max(x), 0.0
-	for _, v := range x {
-		sum += math.Exp(v - largest)
+	largest, others := slices.Max(x), 0.0
+	peak := slices.Index(x, largest)
+	for i, v := range x {
+		if i != peak {
+			others += math.Exp(v - largest)
+		}
+	}
+	if math.IsInf(largest, 0) {
+		others = math.NaN()
 	}
 	y := make([]float64, len(x))
 	for i, v := range x {
-		y[i] = v - largest - math.Log(sum)
+		y[i] = v - largest - math.Log1p(others)
 	}
 	return y
 }

@@ -27,9 +27,10 @@ func planSoftmax(m *host.Machine, d op.Softmax) *backend.Plan {
 		}
 	} else {
 		p = newRowPlan(&schedule{machine: m}, d.Rows, d.Length, x, x, y)
-		shifted, exponential := p.sumExponentials(!d.Log)
-		if result = exponential.Mul(expr.Const(1).Div(inputTotal)); d.Log {
-			result = shifted.Sub(inputTotal.Then(expr.OpLog))
+		if d.Log {
+			result = p.logProbabilities()
+		} else {
+			result = p.sumExponentials(true).Mul(expr.Const(1).Div(inputTotal))
 		}
 	}
 	p.write = p.compile(elementwise.NoFold, fetch, result)
@@ -50,7 +51,7 @@ func planCrossEntropy(m *host.Machine, d op.CrossEntropy) *backend.Plan {
 	logits := array{dtype: d.Type, operand: op.CrossEntropyLogits}
 	c := &crossEntropy{CrossEntropy: d, labels: array{dtype: d.LabelType, operand: op.CrossEntropyLabels}}
 	c.rowPlan = newRowPlan(&schedule{machine: m}, d.Rows, d.Classes, logits, logits, logits)
-	if _, exponential := c.sumExponentials(d.Backward); d.Backward {
+	if exponential := c.sumExponentials(d.Backward); d.Backward {
 		c.out.operand, c.scalar, c.visit = op.CrossEntropyLogitsGrad, c.rowGradient, c.correctLabels
 		c.write = c.compile(elementwise.NoFold, 0, exponential.Mul(expr.Scalar(0).Div(inputTotal)))
 	} else {

@@ -59,22 +59,39 @@ struct Exponentials {
     Chunk held;
     i64 last = -1;
 
-    INLINE Exponentials(const Row& row, const T* x) {
+    // With less_one, which must be a constant, sum leaves out the 1 of the largest value, and so keeps the digits of a small rest.
+    INLINE Exponentials(const Row& row, const T* x, bool less_one = false) {
         // Until a value is above -Inf, nothing is subtracted: that would give NaN.
         auto shift = [](Real largest) { return largest == -INFINITY ? 0 : largest; };
         double total = 0;
+        Real peaks = 0;  // With less_one, the values that equal the largest are counted here, and are not in total.
         for (i64 chunk = row.first_chunk(); chunk < row.length; chunk += row.chunk_step()) {
             held = row.read(x, last = chunk, -INFINITY);
             Real before = largest, part = 0;
 #pragma unroll
             for (int i = 0; i < Chunk::SIZE; i++) largest = fmax(largest, held[i]);
+            if (less_one && largest != before) total += peaks, peaks = 0;
 #pragma unroll
-            for (int i = 0; i < Chunk::SIZE; i++) part += exp(held[i] - shift(largest));
+            for (int i = 0; i < Chunk::SIZE; i++) {
+                Real shifted = held[i] - shift(largest);
+                bool counted = less_one && shifted == 0;
+                part += counted ? 0 : exp(shifted);
+                peaks += counted ? 1 : 0;
+            }
             total = total * exp(before - shift(largest)) + part;
         }
         Real own = largest;
         largest = group_max(largest, row.lanes);
-        sum = group_sum(Real(total) * exp(own - shift(largest)), row.lanes);
+        if (less_one && own != largest) total += peaks, peaks = 0;
+        Real share = Real(total) * exp(own - shift(largest));
+        if (less_one) {
+            Vec<Real, 2> both;
+            both[0] = share, both[1] = peaks;
+            both = group_sum(both, row.lanes);
+            sum = both[0] + (both[1] - 1);
+        } else {
+            sum = group_sum(share, row.lanes);
+        }
     }
 
     // map writes f(value, position) for each of the thread's elements.

@@ -5,13 +5,13 @@
 KERNEL(MOST_THREADS) softmax(const T* x, T* y, i64 rows, i64 length, int lanes, int logarithm) {
     await_earlier_kernels();
     Row row(blockIdx.x, rows, length, lanes);
-    Exponentials e(row, x);
-    Real largest = e.largest;
     if (logarithm) {
-        Real log_sum = log(e.sum);
+        Exponentials e(row, x, true);
+        Real largest = e.largest, log_sum = log1p(e.sum);
         e.map(row, x, y, [=](Real v, i64) { return v - largest - log_sum; });
     } else {
-        Real scale = 1 / e.sum;
+        Exponentials e(row, x);
+        Real largest = e.largest, scale = 1 / e.sum;
         e.map(row, x, y, [=](Real v, i64) { return exp(v - largest) * scale; });
     }
 }

@@ -18,7 +18,7 @@ func crossEntropyLoss(c *call) []*value {
 		marked := c.eval("int64(where(ignored, mark, where(label == mark, -1, label)))", ignored, tenon.IgnoredLabel, labels)
 		return allComputed(c.reducedLoss(c.CrossEntropy(x, marked, tenon.NoReduction), labels, ignored))
 	} else if x.Len() > 0 {
-		x = c.logSoftmax(x, 1)
+		x = c.LogSoftmax(x, 1)
 	}
 	if !c.wants(1) {
 		return allComputed(c.likelihoodLoss(x))

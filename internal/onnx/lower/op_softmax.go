@@ -5,7 +5,7 @@ import (
 )
 
 func init() {
-	define("LogSoftmax", func(c *call) *tensor { return c.overClasses(c.logSoftmax) })
+	define("LogSoftmax", func(c *call) *tensor { return c.overClasses(c.LogSoftmax) })
 	for _, name := range []string{"Softmax", ir.GuardedSoftmax} {
 		defineValue(name, softmax)
 	}
@@ -44,16 +44,4 @@ func (c *call) softmaxOf(x *tensor, axis int, guarded bool) *tensor {
 	}
 	finite := c.eval("abs(peak) < inf", c.Unsqueeze(c.Max(c.Detach(x), axis), axis))
 	return c.eval("where(finite, y, 0)", finite, c.Softmax(c.eval("where(finite, x, 0)", finite, x), axis))
-}
-
-// logSoftmax keeps the digits of a log-probability near 0, which the logarithm of a sum near 1 loses.
-// At most one class has a log-probability above −0.5, and that is found again from the probabilities of the others.
-// That takes three more passes. They can go once every back end's kernel sums the others apart from the peak, and takes log1p of that.
-func (c *call) logSoftmax(x *tensor, axis int) *tensor {
-	if c.Tracks(x) { // The gradient would be NaN where the correction is not used.
-		return c.LogSoftmax(x, axis)
-	}
-	y := c.LogSoftmax(c.widened(x), axis)
-	others := c.Unsqueeze(c.Sum(c.eval("where(y > -0.5, 0, exp(y))", y), axis), axis)
-	return c.eval(x.Type().String()+"(where(y > -0.5, likeliest, y))", y, c.eval("log1p(-others)", others))
 }
