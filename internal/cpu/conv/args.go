@@ -46,6 +46,30 @@ type strip struct {
 	finish     finish
 }
 
+// A depthwiseRow is some blocks in a row of a depthwise convolution's result. Its kernel is for one width of window and one stride.
+type depthwiseRow struct {
+	blocks     *rowBlock
+	count      int
+	lastVector int // as in a strip
+
+	src             unsafe.Pointer // the start of the first row that has taps
+	srcStep, srcRow int
+	dst             unsafe.Pointer // the start of the row
+	dstStep         int
+	filter          unsafe.Pointer
+	filterStep      int
+
+	rows   int // of the window that lie within the source; it may be 0
+	finish finish
+}
+
+// A rowBlock is up to eight evenly spaced outputs, and the evenly spaced inputs that they read.
+type rowBlock struct {
+	src, dst int // where the first of each lies in its row
+	inputs   int // has a bit for each that is needed and is no padding
+	outputs  int
+}
+
 // taps walks one axis of a window. The steps between rows count from the end of a row's walk.
 type taps struct{ count, srcStep, filterStep int }
 

@@ -28,6 +28,7 @@ func (m *machine) algorithms() []backend.Algorithm {
 		return backend.For(name, func(d op.Conv) (*backend.Plan, error) { return plan(m, d) })
 	}
 	return []backend.Algorithm{
+		algorithm("depthwise-rows", planDepthwiseRows),
 		algorithm("depthwise", planDepthwise),
 		algorithm("depthwise-patches", planDepthwisePatches),
 		algorithm("narrow-groups", planNarrowGroups),
@@ -35,6 +36,7 @@ func (m *machine) algorithms() []backend.Algorithm {
 		algorithm("winograd-4x4", planWinograd(4)),
 		algorithm("winograd-2x2", planWinograd(2)),
 		algorithm("winograd-line", planWinogradLine),
+		algorithm("clipped", planClipped),
 		algorithm("indirect", planIndirect),
 	}
 }

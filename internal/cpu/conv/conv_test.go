@@ -58,7 +58,7 @@ func TestSharedCases(t *testing.T) {
 	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) {
 		mayIdle := []string{"winograd-line"} // It has cases of its own.
 		if m.ISA == host.Generic {
-			mayIdle = append(mayIdle, "depthwise", "narrow-groups", "winograd-4x4", "winograd-2x2")
+			mayIdle = append(mayIdle, "depthwise-rows", "depthwise", "narrow-groups", "winograd-4x4", "winograd-2x2")
 		}
 		cputest.Run(t, m, op.FamilyConv, mayIdle...)
 	})
@@ -143,7 +143,7 @@ func TestHeuristic(t *testing.T) {
 		{"winograd-4x4", 128, 32, 64, 1, optest.Square(14, 3, 1, 1)},
 		{"winograd-4x4", 8, 64, 128, 1, optest.Square(64, 4, 2, 1)},
 		{"indirect", 1, 512, 512, 1, optest.Square(2, 3, 1, 1)},
-		{"depthwise", 1, 144, 144, 144, optest.Square(56, 3, 1, 1)},
+		{"depthwise-rows", 1, 144, 144, 144, optest.Square(56, 3, 1, 1)},
 		{"narrow-groups", 1, 128, 128, 32, optest.Square(56, 3, 1, 1)},
 	} {
 		d := want.pass(op.ConvForward, op.Float32)

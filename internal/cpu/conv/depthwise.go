@@ -25,16 +25,15 @@ func planDepthwisePatches(m *machine, d op.Conv) (*backend.Plan, error) {
 	return planDirect(newProblem(m, d, true)), nil
 }
 
-// A slidingPass is a depthwise forward pass or input gradient that reads its
+// A depthwisePass is a depthwise forward pass or input gradient that reads its
 // source in place. There is so little arithmetic that a copy would double the time.
-type slidingPass struct {
+type depthwisePass struct {
 	*writer
 	all    panel
-	sweep  *sweep.Sweep
 	filter *packedFilter // a row of all channels for each tap
 }
 
-func planDepthwise(m *machine, d op.Conv) (*backend.Plan, error) {
+func newDepthwisePass(m *machine, d op.Conv) (*depthwisePass, error) {
 	if !isDepthwise(&d) {
 		return nil, errNotDepthwise
 	}
@@ -43,27 +42,42 @@ func planDepthwise(m *machine, d op.Conv) (*backend.Plan, error) {
 		p.kernels, p.lanes = half, half.vectorBytes/p.sumSize // These never straddle cache lines.
 	}
 	p.pitch = d.Groups * p.sumSize
-	sp := &slidingPass{writer: p.newWriter(), all: panel{channels: d.Groups}}
+	dp := &depthwisePass{writer: p.newWriter(), all: panel{channels: d.Groups}}
 	switch {
 	case d.Pass == op.ConvFilterGrad || d.Type.IsHalf() || p.kernels.slide == nil:
 		return nil, backend.Refuse("has no kernel for this pass in %v on %v", d.Type, m.ISA)
 	case d.Groups < p.lanes:
 		return nil, backend.Refuse("needs at least %d channels", p.lanes)
-	case d.Accumulate && (d.Groups%p.lanes != 0 || !sp.fusable):
+	case d.Accumulate && (d.Groups%p.lanes != 0 || !dp.fusable):
 		return nil, backend.Refuse("accumulates only whole vectors, with no residual or activation")
 	}
+	var moves []move
+	for tap := range p.Taps() {
+		moves = append(moves, move{tap * p.pitch, p.tapOffset(tap/p.Size[1], tap%p.Size[1])})
+	}
+	dp.filter = p.newPackedFilter("depthwise", p.Taps()*p.pitch, 1, func(int) filterPart {
+		return filterPart{problem: p, panel: &dp.all, moves: moves}
+	})
+	return dp, nil
+}
+
+// A slidingPass takes any window, in strips of pixels that meet the same taps.
+type slidingPass struct {
+	*depthwisePass
+	sweep *sweep.Sweep
+}
+
+func planDepthwise(m *machine, d op.Conv) (*backend.Plan, error) {
+	dp, err := newDepthwisePass(m, d)
+	if err != nil {
+		return nil, err
+	}
+	sp, p := &slidingPass{depthwisePass: dp}, dp.problem
 	rows, cols := sweep.Forward(&p.Window, 0, nil), sweep.Forward(&p.Window, 1, nil)
 	if d.Pass == op.ConvInputGrad {
 		rows, cols = sweep.Backward(&p.Window, 0, 0), sweep.Backward(&p.Window, 1, 0)
 	}
 	sp.sweep = sweep.New(m.Machine, p.N, rows, cols, p.slideWork*p.lanes/d.Groups, slidePixels)
-	var moves []move
-	for tap := range p.Taps() {
-		moves = append(moves, move{tap * p.pitch, p.tapOffset(tap/p.Size[1], tap%p.Size[1])})
-	}
-	sp.filter = p.newPackedFilter("depthwise", p.Taps()*p.pitch, 1, func(int) filterPart {
-		return filterPart{problem: p, panel: &sp.all, moves: moves}
-	})
 	return sp.filter.plan(sp.sweep.Tasks(), sp.run), nil
 }
 
@@ -85,12 +99,8 @@ func (sp *slidingPass) run(call *backend.Call, _, _, task int) {
 			}
 		}
 		s.dst, s.finish = sp.fused(call, &sp.all, to*pixel)
-		if sp.fusable {
-			sp.kernels.slide(s)
-			return
+		if sp.kernels.slide(s); !sp.fusable {
+			sp.finishInPlace(call, &sp.all, s.pixels, to*pixel, s.dstStep)
 		}
-		s.finish = finish{}
-		sp.kernels.slide(s)
-		sp.flush(call, &sp.all, s.dst, s.dstStep, s.pixels, to*pixel, s.dstStep)
 	})
 }

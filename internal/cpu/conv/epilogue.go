@@ -15,22 +15,31 @@ type writer struct {
 	*problem
 	steps   extent // of the target
 	fusable bool
-	program *elementwise.Kernel
+	// afterBias is the epilogue without its bias. It is nil if that is fusable.
+	program, afterBias *elementwise.Kernel
 }
 
 func (p *problem) newWriter() *writer {
 	w := &writer{problem: p, steps: p.target.steps(p.size)}
 	// Kernels have one addend, and add it before the activation.
 	w.fusable = !p.Type.IsHalf() && p.Activation <= op.ReLU && p.Custom == nil && (!p.Accumulate || p.Activation == op.Identity && !p.HasResidual)
-	spec := elementwise.Spec{Program: p.Program(), Compute: p.Type.Wide()}
+	if w.program = p.compileEpilogue(p.Epilogue); !w.fusable {
+		rest := p.Epilogue
+		rest.HasBias = false
+		w.afterBias = p.compileEpilogue(rest)
+	}
+	return w
+}
+
+func (p *problem) compileEpilogue(e op.Epilogue) *elementwise.Kernel {
+	spec := elementwise.Spec{Program: e.Program(), Compute: p.Type.Wide()}
 	for i := range op.EpilogueInputs + 1 {
 		if i == op.EpilogueInputs || spec.Program.Reads(i) {
 			spec.Types[i], spec.Cols[i] = p.Type, 1
 		}
 	}
 	spec.Types[op.EpilogueSum] = spec.Compute
-	w.program = elementwise.Compile(p.isa, spec)
-	return w
+	return elementwise.Compile(p.isa, spec)
 }
 
 // fuses reports whether kernels store a panel straight into the target.
@@ -39,14 +48,17 @@ func (w *writer) fuses(pn *panel) bool { return w.fusable && w.isWhole(pn) }
 func (w *writer) isWhole(pn *panel) bool { return pn.channels == pn.vectors*w.lanes }
 
 // fused returns where a kernel stores a panel of the pixel at an offset, and what it applies first.
+// Unless the epilogue is fusable, that is only the bias, and finishInPlace must follow.
 func (w *writer) fused(call *backend.Call, pn *panel, pixel int) (dst unsafe.Pointer, f finish) {
 	pixel += pn.first * w.size
 	dst = unsafe.Add(call.Args[w.target.operand].Host(), pixel)
-	f.relu = w.Activation == op.ReLU
 	if w.HasBias {
 		f.bias = unsafe.Add(call.Args[op.ConvBias].Host(), pn.first*w.size)
 	}
-	if w.HasResidual {
+	if !w.fusable {
+		return dst, f
+	}
+	if f.relu = w.Activation == op.ReLU; w.HasResidual {
 		f.addend = unsafe.Add(call.Args[op.ConvResidual].Host(), pixel)
 	} else if w.Accumulate {
 		f.addend = dst
@@ -56,6 +68,21 @@ func (w *writer) fused(call *backend.Call, pn *panel, pixel int) (dst unsafe.Poi
 
 // flush finishes count rows of sums, sumStep apart, into the pixels that lie step apart from an offset.
 func (w *writer) flush(call *backend.Call, pn *panel, sums unsafe.Pointer, sumStep, count, pixel, step int) {
+	b := w.epilogueBlock(call, pn, sums, sumStep, count, pixel, step)
+	w.program.Run(&b)
+}
+
+// finishInPlace is flush for sums that are in the target, and have their bias.
+func (w *writer) finishInPlace(call *backend.Call, pn *panel, count, pixel, step int) {
+	sums := unsafe.Add(call.Args[w.target.operand].Host(), pixel+pn.first*w.size)
+	b := w.epilogueBlock(call, pn, sums, step, count, pixel, step)
+	if step == pn.channels*w.size { // One long row is quicker than many short ones.
+		b.Rows, b.Cols = 1, count*pn.channels
+	}
+	w.afterBias.Run(&b)
+}
+
+func (w *writer) epilogueBlock(call *backend.Call, pn *panel, sums unsafe.Pointer, sumStep, count, pixel, step int) elementwise.Block {
 	pixel += pn.first * w.size
 	dst := unsafe.Add(call.Args[w.target.operand].Host(), pixel)
 	b := elementwise.Block{Rows: count, Cols: pn.channels, Scalars: call.Scalars}
@@ -68,5 +95,5 @@ func (w *writer) flush(call *backend.Call, pn *panel, sums unsafe.Pointer, sumSt
 	if w.HasResidual {
 		b.Ptr[op.EpilogueResidual], b.RowBytes[op.EpilogueResidual] = unsafe.Add(call.Args[op.ConvResidual].Host(), pixel), step
 	}
-	w.program.Run(&b)
+	return b
 }

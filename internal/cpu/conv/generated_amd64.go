@@ -30,6 +30,18 @@ func slideFloat64AVX2(p strip)
 
 func groupedFloat32AVX512(p product)
 
+func row3Stride1Float32AVX512(p depthwiseRow)
+
+func row3Stride2Float32AVX512(p depthwiseRow)
+
+func row5Stride1Float32AVX512(p depthwiseRow)
+
+func row5Stride2Float32AVX512(p depthwiseRow)
+
+func row7Stride1Float32AVX512(p depthwiseRow)
+
+func row7Stride2Float32AVX512(p depthwiseRow)
+
 func copyRowsFloat32AVX512(p rowCopy)
 
 func gaugeFloat32AVX512(p gauge)
@@ -67,6 +79,18 @@ func f42OutputGradFloat32AVX512(p transform)
 func f42FilterGradFloat32AVX512(p transform)
 
 func groupedFloat32AVX2(p product)
+
+func row3Stride1Float32AVX2(p depthwiseRow)
+
+func row3Stride2Float32AVX2(p depthwiseRow)
+
+func row5Stride1Float32AVX2(p depthwiseRow)
+
+func row5Stride2Float32AVX2(p depthwiseRow)
+
+func row7Stride1Float32AVX2(p depthwiseRow)
+
+func row7Stride2Float32AVX2(p depthwiseRow)
 
 func copyRowsFloat32AVX2(p rowCopy)
 

@@ -12739,6 +12739,2542 @@ block1x1_done:
 	VZEROUPPER
 	RET
 
+// func row3Stride1Float32AVX512(p depthwiseRow)
+// Requires: AVX, AVX512F, CMOV
+TEXT ·row3Stride1Float32AVX512(SB), $0-112
+	MOVQ p_blocks+0(FP), AX
+	MOVQ p_count+8(FP), DX
+
+block:
+	CMPQ 16(AX), $0x000003ff
+	JNE  clipped
+	MOVQ $-64, CX
+
+whole_vector:
+	ADDQ    $0x40, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      whole_biased
+	VMOVUPS (BX)(CX*1), Z0
+
+whole_biased:
+	VMOVUPS Z0, Z1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z0, Z3
+	VMOVUPS Z0, Z4
+	VMOVUPS Z0, Z5
+	VMOVUPS Z0, Z6
+	VMOVUPS Z0, Z7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	TESTQ   DI, DI
+	JZ      whole_summed
+
+whole_row:
+	VMOVUPS     (SI), Z8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z10
+	ADDQ        R9, SI
+	MOVQ        BX, R10
+	LEAQ        (R8)(R8*2), R11
+	VMOVUPS     (R10), Z11
+	VFMADD231PS Z11, Z8, Z0
+	VMOVUPS     (R10)(R8*1), Z11
+	VFMADD231PS Z11, Z8, Z1
+	VFMADD231PS Z11, Z9, Z0
+	VMOVUPS     (R10)(R8*2), Z11
+	VFMADD231PS Z11, Z8, Z2
+	VFMADD231PS Z11, Z9, Z1
+	VFMADD231PS Z11, Z10, Z0
+	VMOVUPS     (R10)(R11*1), Z11
+	VFMADD231PS Z11, Z8, Z3
+	VFMADD231PS Z11, Z9, Z2
+	VFMADD231PS Z11, Z10, Z1
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z11
+	VFMADD231PS Z11, Z8, Z4
+	VFMADD231PS Z11, Z9, Z3
+	VFMADD231PS Z11, Z10, Z2
+	VMOVUPS     (R10)(R8*1), Z11
+	VFMADD231PS Z11, Z8, Z5
+	VFMADD231PS Z11, Z9, Z4
+	VFMADD231PS Z11, Z10, Z3
+	VMOVUPS     (R10)(R8*2), Z11
+	VFMADD231PS Z11, Z8, Z6
+	VFMADD231PS Z11, Z9, Z5
+	VFMADD231PS Z11, Z10, Z4
+	VMOVUPS     (R10)(R11*1), Z11
+	VFMADD231PS Z11, Z8, Z7
+	VFMADD231PS Z11, Z9, Z6
+	VFMADD231PS Z11, Z10, Z5
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z11
+	VFMADD231PS Z11, Z9, Z7
+	VFMADD231PS Z11, Z10, Z6
+	VMOVUPS     (R10)(R8*1), Z11
+	VFMADD231PS Z11, Z10, Z7
+	ADDQ        p_srcRow+40(FP), BX
+	DECQ        DI
+	JNZ         whole_row
+
+whole_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     whole_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Z0, Z0
+	VADDPS (SI)(BX*1), Z1, Z1
+	VADDPS (SI)(BX*2), Z2, Z2
+	VADDPS (SI)(DI*1), Z3, Z3
+	LEAQ   (SI)(BX*4), SI
+	VADDPS (SI), Z4, Z4
+	VADDPS (SI)(BX*1), Z5, Z5
+	VADDPS (SI)(BX*2), Z6, Z6
+	VADDPS (SI)(DI*1), Z7, Z7
+
+whole_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    whole_store
+	VXORPS X8, X8, X8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+whole_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, (SI)(BX*1)
+	VMOVUPS Z2, (SI)(BX*2)
+	VMOVUPS Z3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Z4, (SI)
+	VMOVUPS Z5, (SI)(BX*1)
+	VMOVUPS Z6, (SI)(BX*2)
+	VMOVUPS Z7, (SI)(DI*1)
+	CMPQ    CX, p_lastVector+16(FP)
+	JLT     whole_vector
+	JMP     next
+
+clipped:
+	MOVQ $-64, CX
+
+clipped_vector:
+	ADDQ    $0x40, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      clipped_biased
+	VMOVUPS (BX)(CX*1), Z0
+
+clipped_biased:
+	VMOVUPS Z0, Z1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z0, Z3
+	VMOVUPS Z0, Z4
+	VMOVUPS Z0, Z5
+	VMOVUPS Z0, Z6
+	VMOVUPS Z0, Z7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	MOVQ    16(AX), R10
+	TESTQ   DI, DI
+	JZ      clipped_summed
+
+clipped_row:
+	VMOVUPS     (SI), Z8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z10
+	ADDQ        R9, SI
+	MOVQ        BX, R11
+	LEAQ        (R8)(R8*2), R12
+	TESTL       $0x00000001, R10
+	JZ          clipped_absent0
+	VMOVUPS     (R11), Z11
+	VFMADD231PS Z11, Z8, Z0
+
+clipped_absent0:
+	TESTL       $0x00000002, R10
+	JZ          clipped_absent1
+	VMOVUPS     (R11)(R8*1), Z11
+	VFMADD231PS Z11, Z8, Z1
+	VFMADD231PS Z11, Z9, Z0
+
+clipped_absent1:
+	TESTL       $0x00000004, R10
+	JZ          clipped_absent2
+	VMOVUPS     (R11)(R8*2), Z11
+	VFMADD231PS Z11, Z8, Z2
+	VFMADD231PS Z11, Z9, Z1
+	VFMADD231PS Z11, Z10, Z0
+
+clipped_absent2:
+	TESTL       $0x00000008, R10
+	JZ          clipped_absent3
+	VMOVUPS     (R11)(R12*1), Z11
+	VFMADD231PS Z11, Z8, Z3
+	VFMADD231PS Z11, Z9, Z2
+	VFMADD231PS Z11, Z10, Z1
+
+clipped_absent3:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000010, R10
+	JZ          clipped_absent4
+	VMOVUPS     (R11), Z11
+	VFMADD231PS Z11, Z8, Z4
+	VFMADD231PS Z11, Z9, Z3
+	VFMADD231PS Z11, Z10, Z2
+
+clipped_absent4:
+	TESTL       $0x00000020, R10
+	JZ          clipped_absent5
+	VMOVUPS     (R11)(R8*1), Z11
+	VFMADD231PS Z11, Z8, Z5
+	VFMADD231PS Z11, Z9, Z4
+	VFMADD231PS Z11, Z10, Z3
+
+clipped_absent5:
+	TESTL       $0x00000040, R10
+	JZ          clipped_absent6
+	VMOVUPS     (R11)(R8*2), Z11
+	VFMADD231PS Z11, Z8, Z6
+	VFMADD231PS Z11, Z9, Z5
+	VFMADD231PS Z11, Z10, Z4
+
+clipped_absent6:
+	TESTL       $0x00000080, R10
+	JZ          clipped_absent7
+	VMOVUPS     (R11)(R12*1), Z11
+	VFMADD231PS Z11, Z8, Z7
+	VFMADD231PS Z11, Z9, Z6
+	VFMADD231PS Z11, Z10, Z5
+
+clipped_absent7:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000100, R10
+	JZ          clipped_absent8
+	VMOVUPS     (R11), Z11
+	VFMADD231PS Z11, Z9, Z7
+	VFMADD231PS Z11, Z10, Z6
+
+clipped_absent8:
+	TESTL       $0x00000200, R10
+	JZ          clipped_absent9
+	VMOVUPS     (R11)(R8*1), Z11
+	VFMADD231PS Z11, Z10, Z7
+
+clipped_absent9:
+	ADDQ p_srcRow+40(FP), BX
+	DECQ DI
+	JNZ  clipped_row
+
+clipped_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     clipped_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Z0, Z0
+	CMPQ   24(AX), $0x01
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Z1, Z1
+	CMPQ   24(AX), $0x02
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Z2, Z2
+	CMPQ   24(AX), $0x03
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Z3, Z3
+	LEAQ   (SI)(BX*4), SI
+	CMPQ   24(AX), $0x04
+	JEQ    clipped_added
+	VADDPS (SI), Z4, Z4
+	CMPQ   24(AX), $0x05
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Z5, Z5
+	CMPQ   24(AX), $0x06
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Z6, Z6
+	CMPQ   24(AX), $0x07
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Z7, Z7
+
+clipped_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    clipped_store
+	VXORPS X8, X8, X8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+clipped_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Z0, (SI)
+	CMPQ    24(AX), $0x01
+	JEQ     clipped_stored
+	VMOVUPS Z1, (SI)(BX*1)
+	CMPQ    24(AX), $0x02
+	JEQ     clipped_stored
+	VMOVUPS Z2, (SI)(BX*2)
+	CMPQ    24(AX), $0x03
+	JEQ     clipped_stored
+	VMOVUPS Z3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	CMPQ    24(AX), $0x04
+	JEQ     clipped_stored
+	VMOVUPS Z4, (SI)
+	CMPQ    24(AX), $0x05
+	JEQ     clipped_stored
+	VMOVUPS Z5, (SI)(BX*1)
+	CMPQ    24(AX), $0x06
+	JEQ     clipped_stored
+	VMOVUPS Z6, (SI)(BX*2)
+	CMPQ    24(AX), $0x07
+	JEQ     clipped_stored
+	VMOVUPS Z7, (SI)(DI*1)
+
+clipped_stored:
+	CMPQ CX, p_lastVector+16(FP)
+	JLT  clipped_vector
+
+next:
+	ADDQ $0x20, AX
+	DECQ DX
+	JNZ  block
+	VZEROUPPER
+	RET
+
+// func row3Stride2Float32AVX512(p depthwiseRow)
+// Requires: AVX, AVX512F, CMOV
+TEXT ·row3Stride2Float32AVX512(SB), $0-112
+	MOVQ p_blocks+0(FP), AX
+	MOVQ p_count+8(FP), DX
+
+block:
+	CMPQ 16(AX), $0x0001ffff
+	JNE  clipped
+	MOVQ $-64, CX
+
+whole_vector:
+	ADDQ    $0x40, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      whole_biased
+	VMOVUPS (BX)(CX*1), Z0
+
+whole_biased:
+	VMOVUPS Z0, Z1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z0, Z3
+	VMOVUPS Z0, Z4
+	VMOVUPS Z0, Z5
+	VMOVUPS Z0, Z6
+	VMOVUPS Z0, Z7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	TESTQ   DI, DI
+	JZ      whole_summed
+
+whole_row:
+	VMOVUPS     (SI), Z8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z10
+	ADDQ        R9, SI
+	MOVQ        BX, R10
+	LEAQ        (R8)(R8*2), R11
+	VMOVUPS     (R10), Z11
+	VFMADD231PS Z11, Z8, Z0
+	VMOVUPS     (R10)(R8*1), Z11
+	VFMADD231PS Z11, Z9, Z0
+	VMOVUPS     (R10)(R8*2), Z11
+	VFMADD231PS Z11, Z8, Z1
+	VFMADD231PS Z11, Z10, Z0
+	VMOVUPS     (R10)(R11*1), Z11
+	VFMADD231PS Z11, Z9, Z1
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z11
+	VFMADD231PS Z11, Z8, Z2
+	VFMADD231PS Z11, Z10, Z1
+	VMOVUPS     (R10)(R8*1), Z11
+	VFMADD231PS Z11, Z9, Z2
+	VMOVUPS     (R10)(R8*2), Z11
+	VFMADD231PS Z11, Z8, Z3
+	VFMADD231PS Z11, Z10, Z2
+	VMOVUPS     (R10)(R11*1), Z11
+	VFMADD231PS Z11, Z9, Z3
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z11
+	VFMADD231PS Z11, Z8, Z4
+	VFMADD231PS Z11, Z10, Z3
+	VMOVUPS     (R10)(R8*1), Z11
+	VFMADD231PS Z11, Z9, Z4
+	VMOVUPS     (R10)(R8*2), Z11
+	VFMADD231PS Z11, Z8, Z5
+	VFMADD231PS Z11, Z10, Z4
+	VMOVUPS     (R10)(R11*1), Z11
+	VFMADD231PS Z11, Z9, Z5
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z11
+	VFMADD231PS Z11, Z8, Z6
+	VFMADD231PS Z11, Z10, Z5
+	VMOVUPS     (R10)(R8*1), Z11
+	VFMADD231PS Z11, Z9, Z6
+	VMOVUPS     (R10)(R8*2), Z11
+	VFMADD231PS Z11, Z8, Z7
+	VFMADD231PS Z11, Z10, Z6
+	VMOVUPS     (R10)(R11*1), Z11
+	VFMADD231PS Z11, Z9, Z7
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z11
+	VFMADD231PS Z11, Z10, Z7
+	ADDQ        p_srcRow+40(FP), BX
+	DECQ        DI
+	JNZ         whole_row
+
+whole_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     whole_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Z0, Z0
+	VADDPS (SI)(BX*1), Z1, Z1
+	VADDPS (SI)(BX*2), Z2, Z2
+	VADDPS (SI)(DI*1), Z3, Z3
+	LEAQ   (SI)(BX*4), SI
+	VADDPS (SI), Z4, Z4
+	VADDPS (SI)(BX*1), Z5, Z5
+	VADDPS (SI)(BX*2), Z6, Z6
+	VADDPS (SI)(DI*1), Z7, Z7
+
+whole_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    whole_store
+	VXORPS X8, X8, X8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+whole_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, (SI)(BX*1)
+	VMOVUPS Z2, (SI)(BX*2)
+	VMOVUPS Z3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Z4, (SI)
+	VMOVUPS Z5, (SI)(BX*1)
+	VMOVUPS Z6, (SI)(BX*2)
+	VMOVUPS Z7, (SI)(DI*1)
+	CMPQ    CX, p_lastVector+16(FP)
+	JLT     whole_vector
+	JMP     next
+
+clipped:
+	MOVQ $-64, CX
+
+clipped_vector:
+	ADDQ    $0x40, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      clipped_biased
+	VMOVUPS (BX)(CX*1), Z0
+
+clipped_biased:
+	VMOVUPS Z0, Z1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z0, Z3
+	VMOVUPS Z0, Z4
+	VMOVUPS Z0, Z5
+	VMOVUPS Z0, Z6
+	VMOVUPS Z0, Z7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	MOVQ    16(AX), R10
+	TESTQ   DI, DI
+	JZ      clipped_summed
+
+clipped_row:
+	VMOVUPS     (SI), Z8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z10
+	ADDQ        R9, SI
+	MOVQ        BX, R11
+	LEAQ        (R8)(R8*2), R12
+	TESTL       $0x00000001, R10
+	JZ          clipped_absent0
+	VMOVUPS     (R11), Z11
+	VFMADD231PS Z11, Z8, Z0
+
+clipped_absent0:
+	TESTL       $0x00000002, R10
+	JZ          clipped_absent1
+	VMOVUPS     (R11)(R8*1), Z11
+	VFMADD231PS Z11, Z9, Z0
+
+clipped_absent1:
+	TESTL       $0x00000004, R10
+	JZ          clipped_absent2
+	VMOVUPS     (R11)(R8*2), Z11
+	VFMADD231PS Z11, Z8, Z1
+	VFMADD231PS Z11, Z10, Z0
+
+clipped_absent2:
+	TESTL       $0x00000008, R10
+	JZ          clipped_absent3
+	VMOVUPS     (R11)(R12*1), Z11
+	VFMADD231PS Z11, Z9, Z1
+
+clipped_absent3:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000010, R10
+	JZ          clipped_absent4
+	VMOVUPS     (R11), Z11
+	VFMADD231PS Z11, Z8, Z2
+	VFMADD231PS Z11, Z10, Z1
+
+clipped_absent4:
+	TESTL       $0x00000020, R10
+	JZ          clipped_absent5
+	VMOVUPS     (R11)(R8*1), Z11
+	VFMADD231PS Z11, Z9, Z2
+
+clipped_absent5:
+	TESTL       $0x00000040, R10
+	JZ          clipped_absent6
+	VMOVUPS     (R11)(R8*2), Z11
+	VFMADD231PS Z11, Z8, Z3
+	VFMADD231PS Z11, Z10, Z2
+
+clipped_absent6:
+	TESTL       $0x00000080, R10
+	JZ          clipped_absent7
+	VMOVUPS     (R11)(R12*1), Z11
+	VFMADD231PS Z11, Z9, Z3
+
+clipped_absent7:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000100, R10
+	JZ          clipped_absent8
+	VMOVUPS     (R11), Z11
+	VFMADD231PS Z11, Z8, Z4
+	VFMADD231PS Z11, Z10, Z3
+
+clipped_absent8:
+	TESTL       $0x00000200, R10
+	JZ          clipped_absent9
+	VMOVUPS     (R11)(R8*1), Z11
+	VFMADD231PS Z11, Z9, Z4
+
+clipped_absent9:
+	TESTL       $0x00000400, R10
+	JZ          clipped_absent10
+	VMOVUPS     (R11)(R8*2), Z11
+	VFMADD231PS Z11, Z8, Z5
+	VFMADD231PS Z11, Z10, Z4
+
+clipped_absent10:
+	TESTL       $0x00000800, R10
+	JZ          clipped_absent11
+	VMOVUPS     (R11)(R12*1), Z11
+	VFMADD231PS Z11, Z9, Z5
+
+clipped_absent11:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00001000, R10
+	JZ          clipped_absent12
+	VMOVUPS     (R11), Z11
+	VFMADD231PS Z11, Z8, Z6
+	VFMADD231PS Z11, Z10, Z5
+
+clipped_absent12:
+	TESTL       $0x00002000, R10
+	JZ          clipped_absent13
+	VMOVUPS     (R11)(R8*1), Z11
+	VFMADD231PS Z11, Z9, Z6
+
+clipped_absent13:
+	TESTL       $0x00004000, R10
+	JZ          clipped_absent14
+	VMOVUPS     (R11)(R8*2), Z11
+	VFMADD231PS Z11, Z8, Z7
+	VFMADD231PS Z11, Z10, Z6
+
+clipped_absent14:
+	TESTL       $0x00008000, R10
+	JZ          clipped_absent15
+	VMOVUPS     (R11)(R12*1), Z11
+	VFMADD231PS Z11, Z9, Z7
+
+clipped_absent15:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00010000, R10
+	JZ          clipped_absent16
+	VMOVUPS     (R11), Z11
+	VFMADD231PS Z11, Z10, Z7
+
+clipped_absent16:
+	ADDQ p_srcRow+40(FP), BX
+	DECQ DI
+	JNZ  clipped_row
+
+clipped_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     clipped_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Z0, Z0
+	CMPQ   24(AX), $0x01
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Z1, Z1
+	CMPQ   24(AX), $0x02
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Z2, Z2
+	CMPQ   24(AX), $0x03
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Z3, Z3
+	LEAQ   (SI)(BX*4), SI
+	CMPQ   24(AX), $0x04
+	JEQ    clipped_added
+	VADDPS (SI), Z4, Z4
+	CMPQ   24(AX), $0x05
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Z5, Z5
+	CMPQ   24(AX), $0x06
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Z6, Z6
+	CMPQ   24(AX), $0x07
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Z7, Z7
+
+clipped_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    clipped_store
+	VXORPS X8, X8, X8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+clipped_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Z0, (SI)
+	CMPQ    24(AX), $0x01
+	JEQ     clipped_stored
+	VMOVUPS Z1, (SI)(BX*1)
+	CMPQ    24(AX), $0x02
+	JEQ     clipped_stored
+	VMOVUPS Z2, (SI)(BX*2)
+	CMPQ    24(AX), $0x03
+	JEQ     clipped_stored
+	VMOVUPS Z3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	CMPQ    24(AX), $0x04
+	JEQ     clipped_stored
+	VMOVUPS Z4, (SI)
+	CMPQ    24(AX), $0x05
+	JEQ     clipped_stored
+	VMOVUPS Z5, (SI)(BX*1)
+	CMPQ    24(AX), $0x06
+	JEQ     clipped_stored
+	VMOVUPS Z6, (SI)(BX*2)
+	CMPQ    24(AX), $0x07
+	JEQ     clipped_stored
+	VMOVUPS Z7, (SI)(DI*1)
+
+clipped_stored:
+	CMPQ CX, p_lastVector+16(FP)
+	JLT  clipped_vector
+
+next:
+	ADDQ $0x20, AX
+	DECQ DX
+	JNZ  block
+	VZEROUPPER
+	RET
+
+// func row5Stride1Float32AVX512(p depthwiseRow)
+// Requires: AVX, AVX512F, CMOV
+TEXT ·row5Stride1Float32AVX512(SB), $0-112
+	MOVQ p_blocks+0(FP), AX
+	MOVQ p_count+8(FP), DX
+
+block:
+	CMPQ 16(AX), $0x00000fff
+	JNE  clipped
+	MOVQ $-64, CX
+
+whole_vector:
+	ADDQ    $0x40, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      whole_biased
+	VMOVUPS (BX)(CX*1), Z0
+
+whole_biased:
+	VMOVUPS Z0, Z1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z0, Z3
+	VMOVUPS Z0, Z4
+	VMOVUPS Z0, Z5
+	VMOVUPS Z0, Z6
+	VMOVUPS Z0, Z7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	TESTQ   DI, DI
+	JZ      whole_summed
+
+whole_row:
+	VMOVUPS     (SI), Z8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z12
+	ADDQ        R9, SI
+	MOVQ        BX, R10
+	LEAQ        (R8)(R8*2), R11
+	VMOVUPS     (R10), Z13
+	VFMADD231PS Z13, Z8, Z0
+	VMOVUPS     (R10)(R8*1), Z13
+	VFMADD231PS Z13, Z8, Z1
+	VFMADD231PS Z13, Z9, Z0
+	VMOVUPS     (R10)(R8*2), Z13
+	VFMADD231PS Z13, Z8, Z2
+	VFMADD231PS Z13, Z9, Z1
+	VFMADD231PS Z13, Z10, Z0
+	VMOVUPS     (R10)(R11*1), Z13
+	VFMADD231PS Z13, Z8, Z3
+	VFMADD231PS Z13, Z9, Z2
+	VFMADD231PS Z13, Z10, Z1
+	VFMADD231PS Z13, Z11, Z0
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z13
+	VFMADD231PS Z13, Z8, Z4
+	VFMADD231PS Z13, Z9, Z3
+	VFMADD231PS Z13, Z10, Z2
+	VFMADD231PS Z13, Z11, Z1
+	VFMADD231PS Z13, Z12, Z0
+	VMOVUPS     (R10)(R8*1), Z13
+	VFMADD231PS Z13, Z8, Z5
+	VFMADD231PS Z13, Z9, Z4
+	VFMADD231PS Z13, Z10, Z3
+	VFMADD231PS Z13, Z11, Z2
+	VFMADD231PS Z13, Z12, Z1
+	VMOVUPS     (R10)(R8*2), Z13
+	VFMADD231PS Z13, Z8, Z6
+	VFMADD231PS Z13, Z9, Z5
+	VFMADD231PS Z13, Z10, Z4
+	VFMADD231PS Z13, Z11, Z3
+	VFMADD231PS Z13, Z12, Z2
+	VMOVUPS     (R10)(R11*1), Z13
+	VFMADD231PS Z13, Z8, Z7
+	VFMADD231PS Z13, Z9, Z6
+	VFMADD231PS Z13, Z10, Z5
+	VFMADD231PS Z13, Z11, Z4
+	VFMADD231PS Z13, Z12, Z3
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z13
+	VFMADD231PS Z13, Z9, Z7
+	VFMADD231PS Z13, Z10, Z6
+	VFMADD231PS Z13, Z11, Z5
+	VFMADD231PS Z13, Z12, Z4
+	VMOVUPS     (R10)(R8*1), Z13
+	VFMADD231PS Z13, Z10, Z7
+	VFMADD231PS Z13, Z11, Z6
+	VFMADD231PS Z13, Z12, Z5
+	VMOVUPS     (R10)(R8*2), Z13
+	VFMADD231PS Z13, Z11, Z7
+	VFMADD231PS Z13, Z12, Z6
+	VMOVUPS     (R10)(R11*1), Z13
+	VFMADD231PS Z13, Z12, Z7
+	ADDQ        p_srcRow+40(FP), BX
+	DECQ        DI
+	JNZ         whole_row
+
+whole_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     whole_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Z0, Z0
+	VADDPS (SI)(BX*1), Z1, Z1
+	VADDPS (SI)(BX*2), Z2, Z2
+	VADDPS (SI)(DI*1), Z3, Z3
+	LEAQ   (SI)(BX*4), SI
+	VADDPS (SI), Z4, Z4
+	VADDPS (SI)(BX*1), Z5, Z5
+	VADDPS (SI)(BX*2), Z6, Z6
+	VADDPS (SI)(DI*1), Z7, Z7
+
+whole_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    whole_store
+	VXORPS X8, X8, X8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+whole_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, (SI)(BX*1)
+	VMOVUPS Z2, (SI)(BX*2)
+	VMOVUPS Z3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Z4, (SI)
+	VMOVUPS Z5, (SI)(BX*1)
+	VMOVUPS Z6, (SI)(BX*2)
+	VMOVUPS Z7, (SI)(DI*1)
+	CMPQ    CX, p_lastVector+16(FP)
+	JLT     whole_vector
+	JMP     next
+
+clipped:
+	MOVQ $-64, CX
+
+clipped_vector:
+	ADDQ    $0x40, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      clipped_biased
+	VMOVUPS (BX)(CX*1), Z0
+
+clipped_biased:
+	VMOVUPS Z0, Z1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z0, Z3
+	VMOVUPS Z0, Z4
+	VMOVUPS Z0, Z5
+	VMOVUPS Z0, Z6
+	VMOVUPS Z0, Z7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	MOVQ    16(AX), R10
+	TESTQ   DI, DI
+	JZ      clipped_summed
+
+clipped_row:
+	VMOVUPS     (SI), Z8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z12
+	ADDQ        R9, SI
+	MOVQ        BX, R11
+	LEAQ        (R8)(R8*2), R12
+	TESTL       $0x00000001, R10
+	JZ          clipped_absent0
+	VMOVUPS     (R11), Z13
+	VFMADD231PS Z13, Z8, Z0
+
+clipped_absent0:
+	TESTL       $0x00000002, R10
+	JZ          clipped_absent1
+	VMOVUPS     (R11)(R8*1), Z13
+	VFMADD231PS Z13, Z8, Z1
+	VFMADD231PS Z13, Z9, Z0
+
+clipped_absent1:
+	TESTL       $0x00000004, R10
+	JZ          clipped_absent2
+	VMOVUPS     (R11)(R8*2), Z13
+	VFMADD231PS Z13, Z8, Z2
+	VFMADD231PS Z13, Z9, Z1
+	VFMADD231PS Z13, Z10, Z0
+
+clipped_absent2:
+	TESTL       $0x00000008, R10
+	JZ          clipped_absent3
+	VMOVUPS     (R11)(R12*1), Z13
+	VFMADD231PS Z13, Z8, Z3
+	VFMADD231PS Z13, Z9, Z2
+	VFMADD231PS Z13, Z10, Z1
+	VFMADD231PS Z13, Z11, Z0
+
+clipped_absent3:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000010, R10
+	JZ          clipped_absent4
+	VMOVUPS     (R11), Z13
+	VFMADD231PS Z13, Z8, Z4
+	VFMADD231PS Z13, Z9, Z3
+	VFMADD231PS Z13, Z10, Z2
+	VFMADD231PS Z13, Z11, Z1
+	VFMADD231PS Z13, Z12, Z0
+
+clipped_absent4:
+	TESTL       $0x00000020, R10
+	JZ          clipped_absent5
+	VMOVUPS     (R11)(R8*1), Z13
+	VFMADD231PS Z13, Z8, Z5
+	VFMADD231PS Z13, Z9, Z4
+	VFMADD231PS Z13, Z10, Z3
+	VFMADD231PS Z13, Z11, Z2
+	VFMADD231PS Z13, Z12, Z1
+
+clipped_absent5:
+	TESTL       $0x00000040, R10
+	JZ          clipped_absent6
+	VMOVUPS     (R11)(R8*2), Z13
+	VFMADD231PS Z13, Z8, Z6
+	VFMADD231PS Z13, Z9, Z5
+	VFMADD231PS Z13, Z10, Z4
+	VFMADD231PS Z13, Z11, Z3
+	VFMADD231PS Z13, Z12, Z2
+
+clipped_absent6:
+	TESTL       $0x00000080, R10
+	JZ          clipped_absent7
+	VMOVUPS     (R11)(R12*1), Z13
+	VFMADD231PS Z13, Z8, Z7
+	VFMADD231PS Z13, Z9, Z6
+	VFMADD231PS Z13, Z10, Z5
+	VFMADD231PS Z13, Z11, Z4
+	VFMADD231PS Z13, Z12, Z3
+
+clipped_absent7:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000100, R10
+	JZ          clipped_absent8
+	VMOVUPS     (R11), Z13
+	VFMADD231PS Z13, Z9, Z7
+	VFMADD231PS Z13, Z10, Z6
+	VFMADD231PS Z13, Z11, Z5
+	VFMADD231PS Z13, Z12, Z4
+
+clipped_absent8:
+	TESTL       $0x00000200, R10
+	JZ          clipped_absent9
+	VMOVUPS     (R11)(R8*1), Z13
+	VFMADD231PS Z13, Z10, Z7
+	VFMADD231PS Z13, Z11, Z6
+	VFMADD231PS Z13, Z12, Z5
+
+clipped_absent9:
+	TESTL       $0x00000400, R10
+	JZ          clipped_absent10
+	VMOVUPS     (R11)(R8*2), Z13
+	VFMADD231PS Z13, Z11, Z7
+	VFMADD231PS Z13, Z12, Z6
+
+clipped_absent10:
+	TESTL       $0x00000800, R10
+	JZ          clipped_absent11
+	VMOVUPS     (R11)(R12*1), Z13
+	VFMADD231PS Z13, Z12, Z7
+
+clipped_absent11:
+	ADDQ p_srcRow+40(FP), BX
+	DECQ DI
+	JNZ  clipped_row
+
+clipped_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     clipped_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Z0, Z0
+	CMPQ   24(AX), $0x01
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Z1, Z1
+	CMPQ   24(AX), $0x02
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Z2, Z2
+	CMPQ   24(AX), $0x03
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Z3, Z3
+	LEAQ   (SI)(BX*4), SI
+	CMPQ   24(AX), $0x04
+	JEQ    clipped_added
+	VADDPS (SI), Z4, Z4
+	CMPQ   24(AX), $0x05
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Z5, Z5
+	CMPQ   24(AX), $0x06
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Z6, Z6
+	CMPQ   24(AX), $0x07
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Z7, Z7
+
+clipped_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    clipped_store
+	VXORPS X8, X8, X8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+clipped_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Z0, (SI)
+	CMPQ    24(AX), $0x01
+	JEQ     clipped_stored
+	VMOVUPS Z1, (SI)(BX*1)
+	CMPQ    24(AX), $0x02
+	JEQ     clipped_stored
+	VMOVUPS Z2, (SI)(BX*2)
+	CMPQ    24(AX), $0x03
+	JEQ     clipped_stored
+	VMOVUPS Z3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	CMPQ    24(AX), $0x04
+	JEQ     clipped_stored
+	VMOVUPS Z4, (SI)
+	CMPQ    24(AX), $0x05
+	JEQ     clipped_stored
+	VMOVUPS Z5, (SI)(BX*1)
+	CMPQ    24(AX), $0x06
+	JEQ     clipped_stored
+	VMOVUPS Z6, (SI)(BX*2)
+	CMPQ    24(AX), $0x07
+	JEQ     clipped_stored
+	VMOVUPS Z7, (SI)(DI*1)
+
+clipped_stored:
+	CMPQ CX, p_lastVector+16(FP)
+	JLT  clipped_vector
+
+next:
+	ADDQ $0x20, AX
+	DECQ DX
+	JNZ  block
+	VZEROUPPER
+	RET
+
+// func row5Stride2Float32AVX512(p depthwiseRow)
+// Requires: AVX, AVX512F, CMOV
+TEXT ·row5Stride2Float32AVX512(SB), $0-112
+	MOVQ p_blocks+0(FP), AX
+	MOVQ p_count+8(FP), DX
+
+block:
+	CMPQ 16(AX), $0x0007ffff
+	JNE  clipped
+	MOVQ $-64, CX
+
+whole_vector:
+	ADDQ    $0x40, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      whole_biased
+	VMOVUPS (BX)(CX*1), Z0
+
+whole_biased:
+	VMOVUPS Z0, Z1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z0, Z3
+	VMOVUPS Z0, Z4
+	VMOVUPS Z0, Z5
+	VMOVUPS Z0, Z6
+	VMOVUPS Z0, Z7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	TESTQ   DI, DI
+	JZ      whole_summed
+
+whole_row:
+	VMOVUPS     (SI), Z8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z12
+	ADDQ        R9, SI
+	MOVQ        BX, R10
+	LEAQ        (R8)(R8*2), R11
+	VMOVUPS     (R10), Z13
+	VFMADD231PS Z13, Z8, Z0
+	VMOVUPS     (R10)(R8*1), Z13
+	VFMADD231PS Z13, Z9, Z0
+	VMOVUPS     (R10)(R8*2), Z13
+	VFMADD231PS Z13, Z8, Z1
+	VFMADD231PS Z13, Z10, Z0
+	VMOVUPS     (R10)(R11*1), Z13
+	VFMADD231PS Z13, Z9, Z1
+	VFMADD231PS Z13, Z11, Z0
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z13
+	VFMADD231PS Z13, Z8, Z2
+	VFMADD231PS Z13, Z10, Z1
+	VFMADD231PS Z13, Z12, Z0
+	VMOVUPS     (R10)(R8*1), Z13
+	VFMADD231PS Z13, Z9, Z2
+	VFMADD231PS Z13, Z11, Z1
+	VMOVUPS     (R10)(R8*2), Z13
+	VFMADD231PS Z13, Z8, Z3
+	VFMADD231PS Z13, Z10, Z2
+	VFMADD231PS Z13, Z12, Z1
+	VMOVUPS     (R10)(R11*1), Z13
+	VFMADD231PS Z13, Z9, Z3
+	VFMADD231PS Z13, Z11, Z2
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z13
+	VFMADD231PS Z13, Z8, Z4
+	VFMADD231PS Z13, Z10, Z3
+	VFMADD231PS Z13, Z12, Z2
+	VMOVUPS     (R10)(R8*1), Z13
+	VFMADD231PS Z13, Z9, Z4
+	VFMADD231PS Z13, Z11, Z3
+	VMOVUPS     (R10)(R8*2), Z13
+	VFMADD231PS Z13, Z8, Z5
+	VFMADD231PS Z13, Z10, Z4
+	VFMADD231PS Z13, Z12, Z3
+	VMOVUPS     (R10)(R11*1), Z13
+	VFMADD231PS Z13, Z9, Z5
+	VFMADD231PS Z13, Z11, Z4
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z13
+	VFMADD231PS Z13, Z8, Z6
+	VFMADD231PS Z13, Z10, Z5
+	VFMADD231PS Z13, Z12, Z4
+	VMOVUPS     (R10)(R8*1), Z13
+	VFMADD231PS Z13, Z9, Z6
+	VFMADD231PS Z13, Z11, Z5
+	VMOVUPS     (R10)(R8*2), Z13
+	VFMADD231PS Z13, Z8, Z7
+	VFMADD231PS Z13, Z10, Z6
+	VFMADD231PS Z13, Z12, Z5
+	VMOVUPS     (R10)(R11*1), Z13
+	VFMADD231PS Z13, Z9, Z7
+	VFMADD231PS Z13, Z11, Z6
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z13
+	VFMADD231PS Z13, Z10, Z7
+	VFMADD231PS Z13, Z12, Z6
+	VMOVUPS     (R10)(R8*1), Z13
+	VFMADD231PS Z13, Z11, Z7
+	VMOVUPS     (R10)(R8*2), Z13
+	VFMADD231PS Z13, Z12, Z7
+	ADDQ        p_srcRow+40(FP), BX
+	DECQ        DI
+	JNZ         whole_row
+
+whole_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     whole_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Z0, Z0
+	VADDPS (SI)(BX*1), Z1, Z1
+	VADDPS (SI)(BX*2), Z2, Z2
+	VADDPS (SI)(DI*1), Z3, Z3
+	LEAQ   (SI)(BX*4), SI
+	VADDPS (SI), Z4, Z4
+	VADDPS (SI)(BX*1), Z5, Z5
+	VADDPS (SI)(BX*2), Z6, Z6
+	VADDPS (SI)(DI*1), Z7, Z7
+
+whole_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    whole_store
+	VXORPS X8, X8, X8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+whole_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, (SI)(BX*1)
+	VMOVUPS Z2, (SI)(BX*2)
+	VMOVUPS Z3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Z4, (SI)
+	VMOVUPS Z5, (SI)(BX*1)
+	VMOVUPS Z6, (SI)(BX*2)
+	VMOVUPS Z7, (SI)(DI*1)
+	CMPQ    CX, p_lastVector+16(FP)
+	JLT     whole_vector
+	JMP     next
+
+clipped:
+	MOVQ $-64, CX
+
+clipped_vector:
+	ADDQ    $0x40, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      clipped_biased
+	VMOVUPS (BX)(CX*1), Z0
+
+clipped_biased:
+	VMOVUPS Z0, Z1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z0, Z3
+	VMOVUPS Z0, Z4
+	VMOVUPS Z0, Z5
+	VMOVUPS Z0, Z6
+	VMOVUPS Z0, Z7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	MOVQ    16(AX), R10
+	TESTQ   DI, DI
+	JZ      clipped_summed
+
+clipped_row:
+	VMOVUPS     (SI), Z8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z12
+	ADDQ        R9, SI
+	MOVQ        BX, R11
+	LEAQ        (R8)(R8*2), R12
+	TESTL       $0x00000001, R10
+	JZ          clipped_absent0
+	VMOVUPS     (R11), Z13
+	VFMADD231PS Z13, Z8, Z0
+
+clipped_absent0:
+	TESTL       $0x00000002, R10
+	JZ          clipped_absent1
+	VMOVUPS     (R11)(R8*1), Z13
+	VFMADD231PS Z13, Z9, Z0
+
+clipped_absent1:
+	TESTL       $0x00000004, R10
+	JZ          clipped_absent2
+	VMOVUPS     (R11)(R8*2), Z13
+	VFMADD231PS Z13, Z8, Z1
+	VFMADD231PS Z13, Z10, Z0
+
+clipped_absent2:
+	TESTL       $0x00000008, R10
+	JZ          clipped_absent3
+	VMOVUPS     (R11)(R12*1), Z13
+	VFMADD231PS Z13, Z9, Z1
+	VFMADD231PS Z13, Z11, Z0
+
+clipped_absent3:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000010, R10
+	JZ          clipped_absent4
+	VMOVUPS     (R11), Z13
+	VFMADD231PS Z13, Z8, Z2
+	VFMADD231PS Z13, Z10, Z1
+	VFMADD231PS Z13, Z12, Z0
+
+clipped_absent4:
+	TESTL       $0x00000020, R10
+	JZ          clipped_absent5
+	VMOVUPS     (R11)(R8*1), Z13
+	VFMADD231PS Z13, Z9, Z2
+	VFMADD231PS Z13, Z11, Z1
+
+clipped_absent5:
+	TESTL       $0x00000040, R10
+	JZ          clipped_absent6
+	VMOVUPS     (R11)(R8*2), Z13
+	VFMADD231PS Z13, Z8, Z3
+	VFMADD231PS Z13, Z10, Z2
+	VFMADD231PS Z13, Z12, Z1
+
+clipped_absent6:
+	TESTL       $0x00000080, R10
+	JZ          clipped_absent7
+	VMOVUPS     (R11)(R12*1), Z13
+	VFMADD231PS Z13, Z9, Z3
+	VFMADD231PS Z13, Z11, Z2
+
+clipped_absent7:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000100, R10
+	JZ          clipped_absent8
+	VMOVUPS     (R11), Z13
+	VFMADD231PS Z13, Z8, Z4
+	VFMADD231PS Z13, Z10, Z3
+	VFMADD231PS Z13, Z12, Z2
+
+clipped_absent8:
+	TESTL       $0x00000200, R10
+	JZ          clipped_absent9
+	VMOVUPS     (R11)(R8*1), Z13
+	VFMADD231PS Z13, Z9, Z4
+	VFMADD231PS Z13, Z11, Z3
+
+clipped_absent9:
+	TESTL       $0x00000400, R10
+	JZ          clipped_absent10
+	VMOVUPS     (R11)(R8*2), Z13
+	VFMADD231PS Z13, Z8, Z5
+	VFMADD231PS Z13, Z10, Z4
+	VFMADD231PS Z13, Z12, Z3
+
+clipped_absent10:
+	TESTL       $0x00000800, R10
+	JZ          clipped_absent11
+	VMOVUPS     (R11)(R12*1), Z13
+	VFMADD231PS Z13, Z9, Z5
+	VFMADD231PS Z13, Z11, Z4
+
+clipped_absent11:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00001000, R10
+	JZ          clipped_absent12
+	VMOVUPS     (R11), Z13
+	VFMADD231PS Z13, Z8, Z6
+	VFMADD231PS Z13, Z10, Z5
+	VFMADD231PS Z13, Z12, Z4
+
+clipped_absent12:
+	TESTL       $0x00002000, R10
+	JZ          clipped_absent13
+	VMOVUPS     (R11)(R8*1), Z13
+	VFMADD231PS Z13, Z9, Z6
+	VFMADD231PS Z13, Z11, Z5
+
+clipped_absent13:
+	TESTL       $0x00004000, R10
+	JZ          clipped_absent14
+	VMOVUPS     (R11)(R8*2), Z13
+	VFMADD231PS Z13, Z8, Z7
+	VFMADD231PS Z13, Z10, Z6
+	VFMADD231PS Z13, Z12, Z5
+
+clipped_absent14:
+	TESTL       $0x00008000, R10
+	JZ          clipped_absent15
+	VMOVUPS     (R11)(R12*1), Z13
+	VFMADD231PS Z13, Z9, Z7
+	VFMADD231PS Z13, Z11, Z6
+
+clipped_absent15:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00010000, R10
+	JZ          clipped_absent16
+	VMOVUPS     (R11), Z13
+	VFMADD231PS Z13, Z10, Z7
+	VFMADD231PS Z13, Z12, Z6
+
+clipped_absent16:
+	TESTL       $0x00020000, R10
+	JZ          clipped_absent17
+	VMOVUPS     (R11)(R8*1), Z13
+	VFMADD231PS Z13, Z11, Z7
+
+clipped_absent17:
+	TESTL       $0x00040000, R10
+	JZ          clipped_absent18
+	VMOVUPS     (R11)(R8*2), Z13
+	VFMADD231PS Z13, Z12, Z7
+
+clipped_absent18:
+	ADDQ p_srcRow+40(FP), BX
+	DECQ DI
+	JNZ  clipped_row
+
+clipped_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     clipped_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Z0, Z0
+	CMPQ   24(AX), $0x01
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Z1, Z1
+	CMPQ   24(AX), $0x02
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Z2, Z2
+	CMPQ   24(AX), $0x03
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Z3, Z3
+	LEAQ   (SI)(BX*4), SI
+	CMPQ   24(AX), $0x04
+	JEQ    clipped_added
+	VADDPS (SI), Z4, Z4
+	CMPQ   24(AX), $0x05
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Z5, Z5
+	CMPQ   24(AX), $0x06
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Z6, Z6
+	CMPQ   24(AX), $0x07
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Z7, Z7
+
+clipped_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    clipped_store
+	VXORPS X8, X8, X8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+clipped_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Z0, (SI)
+	CMPQ    24(AX), $0x01
+	JEQ     clipped_stored
+	VMOVUPS Z1, (SI)(BX*1)
+	CMPQ    24(AX), $0x02
+	JEQ     clipped_stored
+	VMOVUPS Z2, (SI)(BX*2)
+	CMPQ    24(AX), $0x03
+	JEQ     clipped_stored
+	VMOVUPS Z3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	CMPQ    24(AX), $0x04
+	JEQ     clipped_stored
+	VMOVUPS Z4, (SI)
+	CMPQ    24(AX), $0x05
+	JEQ     clipped_stored
+	VMOVUPS Z5, (SI)(BX*1)
+	CMPQ    24(AX), $0x06
+	JEQ     clipped_stored
+	VMOVUPS Z6, (SI)(BX*2)
+	CMPQ    24(AX), $0x07
+	JEQ     clipped_stored
+	VMOVUPS Z7, (SI)(DI*1)
+
+clipped_stored:
+	CMPQ CX, p_lastVector+16(FP)
+	JLT  clipped_vector
+
+next:
+	ADDQ $0x20, AX
+	DECQ DX
+	JNZ  block
+	VZEROUPPER
+	RET
+
+// func row7Stride1Float32AVX512(p depthwiseRow)
+// Requires: AVX, AVX512F, CMOV
+TEXT ·row7Stride1Float32AVX512(SB), $0-112
+	MOVQ p_blocks+0(FP), AX
+	MOVQ p_count+8(FP), DX
+
+block:
+	CMPQ 16(AX), $0x00003fff
+	JNE  clipped
+	MOVQ $-64, CX
+
+whole_vector:
+	ADDQ    $0x40, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      whole_biased
+	VMOVUPS (BX)(CX*1), Z0
+
+whole_biased:
+	VMOVUPS Z0, Z1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z0, Z3
+	VMOVUPS Z0, Z4
+	VMOVUPS Z0, Z5
+	VMOVUPS Z0, Z6
+	VMOVUPS Z0, Z7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	TESTQ   DI, DI
+	JZ      whole_summed
+
+whole_row:
+	VMOVUPS     (SI), Z8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z12
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z13
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z14
+	ADDQ        R9, SI
+	MOVQ        BX, R10
+	LEAQ        (R8)(R8*2), R11
+	VMOVUPS     (R10), Z15
+	VFMADD231PS Z15, Z8, Z0
+	VMOVUPS     (R10)(R8*1), Z15
+	VFMADD231PS Z15, Z8, Z1
+	VFMADD231PS Z15, Z9, Z0
+	VMOVUPS     (R10)(R8*2), Z15
+	VFMADD231PS Z15, Z8, Z2
+	VFMADD231PS Z15, Z9, Z1
+	VFMADD231PS Z15, Z10, Z0
+	VMOVUPS     (R10)(R11*1), Z15
+	VFMADD231PS Z15, Z8, Z3
+	VFMADD231PS Z15, Z9, Z2
+	VFMADD231PS Z15, Z10, Z1
+	VFMADD231PS Z15, Z11, Z0
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z15
+	VFMADD231PS Z15, Z8, Z4
+	VFMADD231PS Z15, Z9, Z3
+	VFMADD231PS Z15, Z10, Z2
+	VFMADD231PS Z15, Z11, Z1
+	VFMADD231PS Z15, Z12, Z0
+	VMOVUPS     (R10)(R8*1), Z15
+	VFMADD231PS Z15, Z8, Z5
+	VFMADD231PS Z15, Z9, Z4
+	VFMADD231PS Z15, Z10, Z3
+	VFMADD231PS Z15, Z11, Z2
+	VFMADD231PS Z15, Z12, Z1
+	VFMADD231PS Z15, Z13, Z0
+	VMOVUPS     (R10)(R8*2), Z15
+	VFMADD231PS Z15, Z8, Z6
+	VFMADD231PS Z15, Z9, Z5
+	VFMADD231PS Z15, Z10, Z4
+	VFMADD231PS Z15, Z11, Z3
+	VFMADD231PS Z15, Z12, Z2
+	VFMADD231PS Z15, Z13, Z1
+	VFMADD231PS Z15, Z14, Z0
+	VMOVUPS     (R10)(R11*1), Z15
+	VFMADD231PS Z15, Z8, Z7
+	VFMADD231PS Z15, Z9, Z6
+	VFMADD231PS Z15, Z10, Z5
+	VFMADD231PS Z15, Z11, Z4
+	VFMADD231PS Z15, Z12, Z3
+	VFMADD231PS Z15, Z13, Z2
+	VFMADD231PS Z15, Z14, Z1
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z15
+	VFMADD231PS Z15, Z9, Z7
+	VFMADD231PS Z15, Z10, Z6
+	VFMADD231PS Z15, Z11, Z5
+	VFMADD231PS Z15, Z12, Z4
+	VFMADD231PS Z15, Z13, Z3
+	VFMADD231PS Z15, Z14, Z2
+	VMOVUPS     (R10)(R8*1), Z15
+	VFMADD231PS Z15, Z10, Z7
+	VFMADD231PS Z15, Z11, Z6
+	VFMADD231PS Z15, Z12, Z5
+	VFMADD231PS Z15, Z13, Z4
+	VFMADD231PS Z15, Z14, Z3
+	VMOVUPS     (R10)(R8*2), Z15
+	VFMADD231PS Z15, Z11, Z7
+	VFMADD231PS Z15, Z12, Z6
+	VFMADD231PS Z15, Z13, Z5
+	VFMADD231PS Z15, Z14, Z4
+	VMOVUPS     (R10)(R11*1), Z15
+	VFMADD231PS Z15, Z12, Z7
+	VFMADD231PS Z15, Z13, Z6
+	VFMADD231PS Z15, Z14, Z5
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z15
+	VFMADD231PS Z15, Z13, Z7
+	VFMADD231PS Z15, Z14, Z6
+	VMOVUPS     (R10)(R8*1), Z15
+	VFMADD231PS Z15, Z14, Z7
+	ADDQ        p_srcRow+40(FP), BX
+	DECQ        DI
+	JNZ         whole_row
+
+whole_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     whole_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Z0, Z0
+	VADDPS (SI)(BX*1), Z1, Z1
+	VADDPS (SI)(BX*2), Z2, Z2
+	VADDPS (SI)(DI*1), Z3, Z3
+	LEAQ   (SI)(BX*4), SI
+	VADDPS (SI), Z4, Z4
+	VADDPS (SI)(BX*1), Z5, Z5
+	VADDPS (SI)(BX*2), Z6, Z6
+	VADDPS (SI)(DI*1), Z7, Z7
+
+whole_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    whole_store
+	VXORPS X8, X8, X8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+whole_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, (SI)(BX*1)
+	VMOVUPS Z2, (SI)(BX*2)
+	VMOVUPS Z3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Z4, (SI)
+	VMOVUPS Z5, (SI)(BX*1)
+	VMOVUPS Z6, (SI)(BX*2)
+	VMOVUPS Z7, (SI)(DI*1)
+	CMPQ    CX, p_lastVector+16(FP)
+	JLT     whole_vector
+	JMP     next
+
+clipped:
+	MOVQ $-64, CX
+
+clipped_vector:
+	ADDQ    $0x40, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      clipped_biased
+	VMOVUPS (BX)(CX*1), Z0
+
+clipped_biased:
+	VMOVUPS Z0, Z1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z0, Z3
+	VMOVUPS Z0, Z4
+	VMOVUPS Z0, Z5
+	VMOVUPS Z0, Z6
+	VMOVUPS Z0, Z7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	MOVQ    16(AX), R10
+	TESTQ   DI, DI
+	JZ      clipped_summed
+
+clipped_row:
+	VMOVUPS     (SI), Z8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z12
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z13
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z14
+	ADDQ        R9, SI
+	MOVQ        BX, R11
+	LEAQ        (R8)(R8*2), R12
+	TESTL       $0x00000001, R10
+	JZ          clipped_absent0
+	VMOVUPS     (R11), Z15
+	VFMADD231PS Z15, Z8, Z0
+
+clipped_absent0:
+	TESTL       $0x00000002, R10
+	JZ          clipped_absent1
+	VMOVUPS     (R11)(R8*1), Z15
+	VFMADD231PS Z15, Z8, Z1
+	VFMADD231PS Z15, Z9, Z0
+
+clipped_absent1:
+	TESTL       $0x00000004, R10
+	JZ          clipped_absent2
+	VMOVUPS     (R11)(R8*2), Z15
+	VFMADD231PS Z15, Z8, Z2
+	VFMADD231PS Z15, Z9, Z1
+	VFMADD231PS Z15, Z10, Z0
+
+clipped_absent2:
+	TESTL       $0x00000008, R10
+	JZ          clipped_absent3
+	VMOVUPS     (R11)(R12*1), Z15
+	VFMADD231PS Z15, Z8, Z3
+	VFMADD231PS Z15, Z9, Z2
+	VFMADD231PS Z15, Z10, Z1
+	VFMADD231PS Z15, Z11, Z0
+
+clipped_absent3:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000010, R10
+	JZ          clipped_absent4
+	VMOVUPS     (R11), Z15
+	VFMADD231PS Z15, Z8, Z4
+	VFMADD231PS Z15, Z9, Z3
+	VFMADD231PS Z15, Z10, Z2
+	VFMADD231PS Z15, Z11, Z1
+	VFMADD231PS Z15, Z12, Z0
+
+clipped_absent4:
+	TESTL       $0x00000020, R10
+	JZ          clipped_absent5
+	VMOVUPS     (R11)(R8*1), Z15
+	VFMADD231PS Z15, Z8, Z5
+	VFMADD231PS Z15, Z9, Z4
+	VFMADD231PS Z15, Z10, Z3
+	VFMADD231PS Z15, Z11, Z2
+	VFMADD231PS Z15, Z12, Z1
+	VFMADD231PS Z15, Z13, Z0
+
+clipped_absent5:
+	TESTL       $0x00000040, R10
+	JZ          clipped_absent6
+	VMOVUPS     (R11)(R8*2), Z15
+	VFMADD231PS Z15, Z8, Z6
+	VFMADD231PS Z15, Z9, Z5
+	VFMADD231PS Z15, Z10, Z4
+	VFMADD231PS Z15, Z11, Z3
+	VFMADD231PS Z15, Z12, Z2
+	VFMADD231PS Z15, Z13, Z1
+	VFMADD231PS Z15, Z14, Z0
+
+clipped_absent6:
+	TESTL       $0x00000080, R10
+	JZ          clipped_absent7
+	VMOVUPS     (R11)(R12*1), Z15
+	VFMADD231PS Z15, Z8, Z7
+	VFMADD231PS Z15, Z9, Z6
+	VFMADD231PS Z15, Z10, Z5
+	VFMADD231PS Z15, Z11, Z4
+	VFMADD231PS Z15, Z12, Z3
+	VFMADD231PS Z15, Z13, Z2
+	VFMADD231PS Z15, Z14, Z1
+
+clipped_absent7:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000100, R10
+	JZ          clipped_absent8
+	VMOVUPS     (R11), Z15
+	VFMADD231PS Z15, Z9, Z7
+	VFMADD231PS Z15, Z10, Z6
+	VFMADD231PS Z15, Z11, Z5
+	VFMADD231PS Z15, Z12, Z4
+	VFMADD231PS Z15, Z13, Z3
+	VFMADD231PS Z15, Z14, Z2
+
+clipped_absent8:
+	TESTL       $0x00000200, R10
+	JZ          clipped_absent9
+	VMOVUPS     (R11)(R8*1), Z15
+	VFMADD231PS Z15, Z10, Z7
+	VFMADD231PS Z15, Z11, Z6
+	VFMADD231PS Z15, Z12, Z5
+	VFMADD231PS Z15, Z13, Z4
+	VFMADD231PS Z15, Z14, Z3
+
+clipped_absent9:
+	TESTL       $0x00000400, R10
+	JZ          clipped_absent10
+	VMOVUPS     (R11)(R8*2), Z15
+	VFMADD231PS Z15, Z11, Z7
+	VFMADD231PS Z15, Z12, Z6
+	VFMADD231PS Z15, Z13, Z5
+	VFMADD231PS Z15, Z14, Z4
+
+clipped_absent10:
+	TESTL       $0x00000800, R10
+	JZ          clipped_absent11
+	VMOVUPS     (R11)(R12*1), Z15
+	VFMADD231PS Z15, Z12, Z7
+	VFMADD231PS Z15, Z13, Z6
+	VFMADD231PS Z15, Z14, Z5
+
+clipped_absent11:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00001000, R10
+	JZ          clipped_absent12
+	VMOVUPS     (R11), Z15
+	VFMADD231PS Z15, Z13, Z7
+	VFMADD231PS Z15, Z14, Z6
+
+clipped_absent12:
+	TESTL       $0x00002000, R10
+	JZ          clipped_absent13
+	VMOVUPS     (R11)(R8*1), Z15
+	VFMADD231PS Z15, Z14, Z7
+
+clipped_absent13:
+	ADDQ p_srcRow+40(FP), BX
+	DECQ DI
+	JNZ  clipped_row
+
+clipped_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     clipped_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Z0, Z0
+	CMPQ   24(AX), $0x01
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Z1, Z1
+	CMPQ   24(AX), $0x02
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Z2, Z2
+	CMPQ   24(AX), $0x03
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Z3, Z3
+	LEAQ   (SI)(BX*4), SI
+	CMPQ   24(AX), $0x04
+	JEQ    clipped_added
+	VADDPS (SI), Z4, Z4
+	CMPQ   24(AX), $0x05
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Z5, Z5
+	CMPQ   24(AX), $0x06
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Z6, Z6
+	CMPQ   24(AX), $0x07
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Z7, Z7
+
+clipped_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    clipped_store
+	VXORPS X8, X8, X8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+clipped_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Z0, (SI)
+	CMPQ    24(AX), $0x01
+	JEQ     clipped_stored
+	VMOVUPS Z1, (SI)(BX*1)
+	CMPQ    24(AX), $0x02
+	JEQ     clipped_stored
+	VMOVUPS Z2, (SI)(BX*2)
+	CMPQ    24(AX), $0x03
+	JEQ     clipped_stored
+	VMOVUPS Z3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	CMPQ    24(AX), $0x04
+	JEQ     clipped_stored
+	VMOVUPS Z4, (SI)
+	CMPQ    24(AX), $0x05
+	JEQ     clipped_stored
+	VMOVUPS Z5, (SI)(BX*1)
+	CMPQ    24(AX), $0x06
+	JEQ     clipped_stored
+	VMOVUPS Z6, (SI)(BX*2)
+	CMPQ    24(AX), $0x07
+	JEQ     clipped_stored
+	VMOVUPS Z7, (SI)(DI*1)
+
+clipped_stored:
+	CMPQ CX, p_lastVector+16(FP)
+	JLT  clipped_vector
+
+next:
+	ADDQ $0x20, AX
+	DECQ DX
+	JNZ  block
+	VZEROUPPER
+	RET
+
+// func row7Stride2Float32AVX512(p depthwiseRow)
+// Requires: AVX, AVX512F, CMOV
+TEXT ·row7Stride2Float32AVX512(SB), $0-112
+	MOVQ p_blocks+0(FP), AX
+	MOVQ p_count+8(FP), DX
+
+block:
+	CMPQ 16(AX), $0x001fffff
+	JNE  clipped
+	MOVQ $-64, CX
+
+whole_vector:
+	ADDQ    $0x40, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      whole_biased
+	VMOVUPS (BX)(CX*1), Z0
+
+whole_biased:
+	VMOVUPS Z0, Z1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z0, Z3
+	VMOVUPS Z0, Z4
+	VMOVUPS Z0, Z5
+	VMOVUPS Z0, Z6
+	VMOVUPS Z0, Z7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	TESTQ   DI, DI
+	JZ      whole_summed
+
+whole_row:
+	VMOVUPS     (SI), Z8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z12
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z13
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z14
+	ADDQ        R9, SI
+	MOVQ        BX, R10
+	LEAQ        (R8)(R8*2), R11
+	VMOVUPS     (R10), Z15
+	VFMADD231PS Z15, Z8, Z0
+	VMOVUPS     (R10)(R8*1), Z15
+	VFMADD231PS Z15, Z9, Z0
+	VMOVUPS     (R10)(R8*2), Z15
+	VFMADD231PS Z15, Z8, Z1
+	VFMADD231PS Z15, Z10, Z0
+	VMOVUPS     (R10)(R11*1), Z15
+	VFMADD231PS Z15, Z9, Z1
+	VFMADD231PS Z15, Z11, Z0
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z15
+	VFMADD231PS Z15, Z8, Z2
+	VFMADD231PS Z15, Z10, Z1
+	VFMADD231PS Z15, Z12, Z0
+	VMOVUPS     (R10)(R8*1), Z15
+	VFMADD231PS Z15, Z9, Z2
+	VFMADD231PS Z15, Z11, Z1
+	VFMADD231PS Z15, Z13, Z0
+	VMOVUPS     (R10)(R8*2), Z15
+	VFMADD231PS Z15, Z8, Z3
+	VFMADD231PS Z15, Z10, Z2
+	VFMADD231PS Z15, Z12, Z1
+	VFMADD231PS Z15, Z14, Z0
+	VMOVUPS     (R10)(R11*1), Z15
+	VFMADD231PS Z15, Z9, Z3
+	VFMADD231PS Z15, Z11, Z2
+	VFMADD231PS Z15, Z13, Z1
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z15
+	VFMADD231PS Z15, Z8, Z4
+	VFMADD231PS Z15, Z10, Z3
+	VFMADD231PS Z15, Z12, Z2
+	VFMADD231PS Z15, Z14, Z1
+	VMOVUPS     (R10)(R8*1), Z15
+	VFMADD231PS Z15, Z9, Z4
+	VFMADD231PS Z15, Z11, Z3
+	VFMADD231PS Z15, Z13, Z2
+	VMOVUPS     (R10)(R8*2), Z15
+	VFMADD231PS Z15, Z8, Z5
+	VFMADD231PS Z15, Z10, Z4
+	VFMADD231PS Z15, Z12, Z3
+	VFMADD231PS Z15, Z14, Z2
+	VMOVUPS     (R10)(R11*1), Z15
+	VFMADD231PS Z15, Z9, Z5
+	VFMADD231PS Z15, Z11, Z4
+	VFMADD231PS Z15, Z13, Z3
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z15
+	VFMADD231PS Z15, Z8, Z6
+	VFMADD231PS Z15, Z10, Z5
+	VFMADD231PS Z15, Z12, Z4
+	VFMADD231PS Z15, Z14, Z3
+	VMOVUPS     (R10)(R8*1), Z15
+	VFMADD231PS Z15, Z9, Z6
+	VFMADD231PS Z15, Z11, Z5
+	VFMADD231PS Z15, Z13, Z4
+	VMOVUPS     (R10)(R8*2), Z15
+	VFMADD231PS Z15, Z8, Z7
+	VFMADD231PS Z15, Z10, Z6
+	VFMADD231PS Z15, Z12, Z5
+	VFMADD231PS Z15, Z14, Z4
+	VMOVUPS     (R10)(R11*1), Z15
+	VFMADD231PS Z15, Z9, Z7
+	VFMADD231PS Z15, Z11, Z6
+	VFMADD231PS Z15, Z13, Z5
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z15
+	VFMADD231PS Z15, Z10, Z7
+	VFMADD231PS Z15, Z12, Z6
+	VFMADD231PS Z15, Z14, Z5
+	VMOVUPS     (R10)(R8*1), Z15
+	VFMADD231PS Z15, Z11, Z7
+	VFMADD231PS Z15, Z13, Z6
+	VMOVUPS     (R10)(R8*2), Z15
+	VFMADD231PS Z15, Z12, Z7
+	VFMADD231PS Z15, Z14, Z6
+	VMOVUPS     (R10)(R11*1), Z15
+	VFMADD231PS Z15, Z13, Z7
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Z15
+	VFMADD231PS Z15, Z14, Z7
+	ADDQ        p_srcRow+40(FP), BX
+	DECQ        DI
+	JNZ         whole_row
+
+whole_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     whole_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Z0, Z0
+	VADDPS (SI)(BX*1), Z1, Z1
+	VADDPS (SI)(BX*2), Z2, Z2
+	VADDPS (SI)(DI*1), Z3, Z3
+	LEAQ   (SI)(BX*4), SI
+	VADDPS (SI), Z4, Z4
+	VADDPS (SI)(BX*1), Z5, Z5
+	VADDPS (SI)(BX*2), Z6, Z6
+	VADDPS (SI)(DI*1), Z7, Z7
+
+whole_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    whole_store
+	VXORPS X8, X8, X8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+whole_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, (SI)(BX*1)
+	VMOVUPS Z2, (SI)(BX*2)
+	VMOVUPS Z3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Z4, (SI)
+	VMOVUPS Z5, (SI)(BX*1)
+	VMOVUPS Z6, (SI)(BX*2)
+	VMOVUPS Z7, (SI)(DI*1)
+	CMPQ    CX, p_lastVector+16(FP)
+	JLT     whole_vector
+	JMP     next
+
+clipped:
+	MOVQ $-64, CX
+
+clipped_vector:
+	ADDQ    $0x40, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      clipped_biased
+	VMOVUPS (BX)(CX*1), Z0
+
+clipped_biased:
+	VMOVUPS Z0, Z1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z0, Z3
+	VMOVUPS Z0, Z4
+	VMOVUPS Z0, Z5
+	VMOVUPS Z0, Z6
+	VMOVUPS Z0, Z7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	MOVQ    16(AX), R10
+	TESTQ   DI, DI
+	JZ      clipped_summed
+
+clipped_row:
+	VMOVUPS     (SI), Z8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z12
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z13
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Z14
+	ADDQ        R9, SI
+	MOVQ        BX, R11
+	LEAQ        (R8)(R8*2), R12
+	TESTL       $0x00000001, R10
+	JZ          clipped_absent0
+	VMOVUPS     (R11), Z15
+	VFMADD231PS Z15, Z8, Z0
+
+clipped_absent0:
+	TESTL       $0x00000002, R10
+	JZ          clipped_absent1
+	VMOVUPS     (R11)(R8*1), Z15
+	VFMADD231PS Z15, Z9, Z0
+
+clipped_absent1:
+	TESTL       $0x00000004, R10
+	JZ          clipped_absent2
+	VMOVUPS     (R11)(R8*2), Z15
+	VFMADD231PS Z15, Z8, Z1
+	VFMADD231PS Z15, Z10, Z0
+
+clipped_absent2:
+	TESTL       $0x00000008, R10
+	JZ          clipped_absent3
+	VMOVUPS     (R11)(R12*1), Z15
+	VFMADD231PS Z15, Z9, Z1
+	VFMADD231PS Z15, Z11, Z0
+
+clipped_absent3:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000010, R10
+	JZ          clipped_absent4
+	VMOVUPS     (R11), Z15
+	VFMADD231PS Z15, Z8, Z2
+	VFMADD231PS Z15, Z10, Z1
+	VFMADD231PS Z15, Z12, Z0
+
+clipped_absent4:
+	TESTL       $0x00000020, R10
+	JZ          clipped_absent5
+	VMOVUPS     (R11)(R8*1), Z15
+	VFMADD231PS Z15, Z9, Z2
+	VFMADD231PS Z15, Z11, Z1
+	VFMADD231PS Z15, Z13, Z0
+
+clipped_absent5:
+	TESTL       $0x00000040, R10
+	JZ          clipped_absent6
+	VMOVUPS     (R11)(R8*2), Z15
+	VFMADD231PS Z15, Z8, Z3
+	VFMADD231PS Z15, Z10, Z2
+	VFMADD231PS Z15, Z12, Z1
+	VFMADD231PS Z15, Z14, Z0
+
+clipped_absent6:
+	TESTL       $0x00000080, R10
+	JZ          clipped_absent7
+	VMOVUPS     (R11)(R12*1), Z15
+	VFMADD231PS Z15, Z9, Z3
+	VFMADD231PS Z15, Z11, Z2
+	VFMADD231PS Z15, Z13, Z1
+
+clipped_absent7:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000100, R10
+	JZ          clipped_absent8
+	VMOVUPS     (R11), Z15
+	VFMADD231PS Z15, Z8, Z4
+	VFMADD231PS Z15, Z10, Z3
+	VFMADD231PS Z15, Z12, Z2
+	VFMADD231PS Z15, Z14, Z1
+
+clipped_absent8:
+	TESTL       $0x00000200, R10
+	JZ          clipped_absent9
+	VMOVUPS     (R11)(R8*1), Z15
+	VFMADD231PS Z15, Z9, Z4
+	VFMADD231PS Z15, Z11, Z3
+	VFMADD231PS Z15, Z13, Z2
+
+clipped_absent9:
+	TESTL       $0x00000400, R10
+	JZ          clipped_absent10
+	VMOVUPS     (R11)(R8*2), Z15
+	VFMADD231PS Z15, Z8, Z5
+	VFMADD231PS Z15, Z10, Z4
+	VFMADD231PS Z15, Z12, Z3
+	VFMADD231PS Z15, Z14, Z2
+
+clipped_absent10:
+	TESTL       $0x00000800, R10
+	JZ          clipped_absent11
+	VMOVUPS     (R11)(R12*1), Z15
+	VFMADD231PS Z15, Z9, Z5
+	VFMADD231PS Z15, Z11, Z4
+	VFMADD231PS Z15, Z13, Z3
+
+clipped_absent11:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00001000, R10
+	JZ          clipped_absent12
+	VMOVUPS     (R11), Z15
+	VFMADD231PS Z15, Z8, Z6
+	VFMADD231PS Z15, Z10, Z5
+	VFMADD231PS Z15, Z12, Z4
+	VFMADD231PS Z15, Z14, Z3
+
+clipped_absent12:
+	TESTL       $0x00002000, R10
+	JZ          clipped_absent13
+	VMOVUPS     (R11)(R8*1), Z15
+	VFMADD231PS Z15, Z9, Z6
+	VFMADD231PS Z15, Z11, Z5
+	VFMADD231PS Z15, Z13, Z4
+
+clipped_absent13:
+	TESTL       $0x00004000, R10
+	JZ          clipped_absent14
+	VMOVUPS     (R11)(R8*2), Z15
+	VFMADD231PS Z15, Z8, Z7
+	VFMADD231PS Z15, Z10, Z6
+	VFMADD231PS Z15, Z12, Z5
+	VFMADD231PS Z15, Z14, Z4
+
+clipped_absent14:
+	TESTL       $0x00008000, R10
+	JZ          clipped_absent15
+	VMOVUPS     (R11)(R12*1), Z15
+	VFMADD231PS Z15, Z9, Z7
+	VFMADD231PS Z15, Z11, Z6
+	VFMADD231PS Z15, Z13, Z5
+
+clipped_absent15:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00010000, R10
+	JZ          clipped_absent16
+	VMOVUPS     (R11), Z15
+	VFMADD231PS Z15, Z10, Z7
+	VFMADD231PS Z15, Z12, Z6
+	VFMADD231PS Z15, Z14, Z5
+
+clipped_absent16:
+	TESTL       $0x00020000, R10
+	JZ          clipped_absent17
+	VMOVUPS     (R11)(R8*1), Z15
+	VFMADD231PS Z15, Z11, Z7
+	VFMADD231PS Z15, Z13, Z6
+
+clipped_absent17:
+	TESTL       $0x00040000, R10
+	JZ          clipped_absent18
+	VMOVUPS     (R11)(R8*2), Z15
+	VFMADD231PS Z15, Z12, Z7
+	VFMADD231PS Z15, Z14, Z6
+
+clipped_absent18:
+	TESTL       $0x00080000, R10
+	JZ          clipped_absent19
+	VMOVUPS     (R11)(R12*1), Z15
+	VFMADD231PS Z15, Z13, Z7
+
+clipped_absent19:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00100000, R10
+	JZ          clipped_absent20
+	VMOVUPS     (R11), Z15
+	VFMADD231PS Z15, Z14, Z7
+
+clipped_absent20:
+	ADDQ p_srcRow+40(FP), BX
+	DECQ DI
+	JNZ  clipped_row
+
+clipped_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     clipped_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Z0, Z0
+	CMPQ   24(AX), $0x01
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Z1, Z1
+	CMPQ   24(AX), $0x02
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Z2, Z2
+	CMPQ   24(AX), $0x03
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Z3, Z3
+	LEAQ   (SI)(BX*4), SI
+	CMPQ   24(AX), $0x04
+	JEQ    clipped_added
+	VADDPS (SI), Z4, Z4
+	CMPQ   24(AX), $0x05
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Z5, Z5
+	CMPQ   24(AX), $0x06
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Z6, Z6
+	CMPQ   24(AX), $0x07
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Z7, Z7
+
+clipped_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    clipped_store
+	VXORPS X8, X8, X8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+clipped_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Z0, (SI)
+	CMPQ    24(AX), $0x01
+	JEQ     clipped_stored
+	VMOVUPS Z1, (SI)(BX*1)
+	CMPQ    24(AX), $0x02
+	JEQ     clipped_stored
+	VMOVUPS Z2, (SI)(BX*2)
+	CMPQ    24(AX), $0x03
+	JEQ     clipped_stored
+	VMOVUPS Z3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	CMPQ    24(AX), $0x04
+	JEQ     clipped_stored
+	VMOVUPS Z4, (SI)
+	CMPQ    24(AX), $0x05
+	JEQ     clipped_stored
+	VMOVUPS Z5, (SI)(BX*1)
+	CMPQ    24(AX), $0x06
+	JEQ     clipped_stored
+	VMOVUPS Z6, (SI)(BX*2)
+	CMPQ    24(AX), $0x07
+	JEQ     clipped_stored
+	VMOVUPS Z7, (SI)(DI*1)
+
+clipped_stored:
+	CMPQ CX, p_lastVector+16(FP)
+	JLT  clipped_vector
+
+next:
+	ADDQ $0x20, AX
+	DECQ DX
+	JNZ  block
+	VZEROUPPER
+	RET
+
 // func copyRowsFloat32AVX512(p rowCopy)
 // Requires: AVX, AVX512F, CMOV, MMX+
 TEXT ·copyRowsFloat32AVX512(SB), $0-48
@@ -14933,6 +17469,2542 @@ block1x1_store:
 	JMP     block1x1
 
 block1x1_done:
+	VZEROUPPER
+	RET
+
+// func row3Stride1Float32AVX2(p depthwiseRow)
+// Requires: AVX, CMOV, FMA3
+TEXT ·row3Stride1Float32AVX2(SB), $0-112
+	MOVQ p_blocks+0(FP), AX
+	MOVQ p_count+8(FP), DX
+
+block:
+	CMPQ 16(AX), $0x000003ff
+	JNE  clipped
+	MOVQ $-32, CX
+
+whole_vector:
+	ADDQ    $0x20, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      whole_biased
+	VMOVUPS (BX)(CX*1), Y0
+
+whole_biased:
+	VMOVUPS Y0, Y1
+	VMOVUPS Y0, Y2
+	VMOVUPS Y0, Y3
+	VMOVUPS Y0, Y4
+	VMOVUPS Y0, Y5
+	VMOVUPS Y0, Y6
+	VMOVUPS Y0, Y7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	TESTQ   DI, DI
+	JZ      whole_summed
+
+whole_row:
+	VMOVUPS     (SI), Y8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y10
+	ADDQ        R9, SI
+	MOVQ        BX, R10
+	LEAQ        (R8)(R8*2), R11
+	VMOVUPS     (R10), Y11
+	VFMADD231PS Y11, Y8, Y0
+	VMOVUPS     (R10)(R8*1), Y11
+	VFMADD231PS Y11, Y8, Y1
+	VFMADD231PS Y11, Y9, Y0
+	VMOVUPS     (R10)(R8*2), Y11
+	VFMADD231PS Y11, Y8, Y2
+	VFMADD231PS Y11, Y9, Y1
+	VFMADD231PS Y11, Y10, Y0
+	VMOVUPS     (R10)(R11*1), Y11
+	VFMADD231PS Y11, Y8, Y3
+	VFMADD231PS Y11, Y9, Y2
+	VFMADD231PS Y11, Y10, Y1
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y11
+	VFMADD231PS Y11, Y8, Y4
+	VFMADD231PS Y11, Y9, Y3
+	VFMADD231PS Y11, Y10, Y2
+	VMOVUPS     (R10)(R8*1), Y11
+	VFMADD231PS Y11, Y8, Y5
+	VFMADD231PS Y11, Y9, Y4
+	VFMADD231PS Y11, Y10, Y3
+	VMOVUPS     (R10)(R8*2), Y11
+	VFMADD231PS Y11, Y8, Y6
+	VFMADD231PS Y11, Y9, Y5
+	VFMADD231PS Y11, Y10, Y4
+	VMOVUPS     (R10)(R11*1), Y11
+	VFMADD231PS Y11, Y8, Y7
+	VFMADD231PS Y11, Y9, Y6
+	VFMADD231PS Y11, Y10, Y5
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y11
+	VFMADD231PS Y11, Y9, Y7
+	VFMADD231PS Y11, Y10, Y6
+	VMOVUPS     (R10)(R8*1), Y11
+	VFMADD231PS Y11, Y10, Y7
+	ADDQ        p_srcRow+40(FP), BX
+	DECQ        DI
+	JNZ         whole_row
+
+whole_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     whole_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Y0, Y0
+	VADDPS (SI)(BX*1), Y1, Y1
+	VADDPS (SI)(BX*2), Y2, Y2
+	VADDPS (SI)(DI*1), Y3, Y3
+	LEAQ   (SI)(BX*4), SI
+	VADDPS (SI), Y4, Y4
+	VADDPS (SI)(BX*1), Y5, Y5
+	VADDPS (SI)(BX*2), Y6, Y6
+	VADDPS (SI)(DI*1), Y7, Y7
+
+whole_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    whole_store
+	VXORPS X8, X8, X8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+whole_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, (SI)(BX*1)
+	VMOVUPS Y2, (SI)(BX*2)
+	VMOVUPS Y3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Y4, (SI)
+	VMOVUPS Y5, (SI)(BX*1)
+	VMOVUPS Y6, (SI)(BX*2)
+	VMOVUPS Y7, (SI)(DI*1)
+	CMPQ    CX, p_lastVector+16(FP)
+	JLT     whole_vector
+	JMP     next
+
+clipped:
+	MOVQ $-32, CX
+
+clipped_vector:
+	ADDQ    $0x20, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      clipped_biased
+	VMOVUPS (BX)(CX*1), Y0
+
+clipped_biased:
+	VMOVUPS Y0, Y1
+	VMOVUPS Y0, Y2
+	VMOVUPS Y0, Y3
+	VMOVUPS Y0, Y4
+	VMOVUPS Y0, Y5
+	VMOVUPS Y0, Y6
+	VMOVUPS Y0, Y7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	MOVQ    16(AX), R10
+	TESTQ   DI, DI
+	JZ      clipped_summed
+
+clipped_row:
+	VMOVUPS     (SI), Y8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y10
+	ADDQ        R9, SI
+	MOVQ        BX, R11
+	LEAQ        (R8)(R8*2), R12
+	TESTL       $0x00000001, R10
+	JZ          clipped_absent0
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y11, Y8, Y0
+
+clipped_absent0:
+	TESTL       $0x00000002, R10
+	JZ          clipped_absent1
+	VMOVUPS     (R11)(R8*1), Y11
+	VFMADD231PS Y11, Y8, Y1
+	VFMADD231PS Y11, Y9, Y0
+
+clipped_absent1:
+	TESTL       $0x00000004, R10
+	JZ          clipped_absent2
+	VMOVUPS     (R11)(R8*2), Y11
+	VFMADD231PS Y11, Y8, Y2
+	VFMADD231PS Y11, Y9, Y1
+	VFMADD231PS Y11, Y10, Y0
+
+clipped_absent2:
+	TESTL       $0x00000008, R10
+	JZ          clipped_absent3
+	VMOVUPS     (R11)(R12*1), Y11
+	VFMADD231PS Y11, Y8, Y3
+	VFMADD231PS Y11, Y9, Y2
+	VFMADD231PS Y11, Y10, Y1
+
+clipped_absent3:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000010, R10
+	JZ          clipped_absent4
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y11, Y8, Y4
+	VFMADD231PS Y11, Y9, Y3
+	VFMADD231PS Y11, Y10, Y2
+
+clipped_absent4:
+	TESTL       $0x00000020, R10
+	JZ          clipped_absent5
+	VMOVUPS     (R11)(R8*1), Y11
+	VFMADD231PS Y11, Y8, Y5
+	VFMADD231PS Y11, Y9, Y4
+	VFMADD231PS Y11, Y10, Y3
+
+clipped_absent5:
+	TESTL       $0x00000040, R10
+	JZ          clipped_absent6
+	VMOVUPS     (R11)(R8*2), Y11
+	VFMADD231PS Y11, Y8, Y6
+	VFMADD231PS Y11, Y9, Y5
+	VFMADD231PS Y11, Y10, Y4
+
+clipped_absent6:
+	TESTL       $0x00000080, R10
+	JZ          clipped_absent7
+	VMOVUPS     (R11)(R12*1), Y11
+	VFMADD231PS Y11, Y8, Y7
+	VFMADD231PS Y11, Y9, Y6
+	VFMADD231PS Y11, Y10, Y5
+
+clipped_absent7:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000100, R10
+	JZ          clipped_absent8
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y11, Y9, Y7
+	VFMADD231PS Y11, Y10, Y6
+
+clipped_absent8:
+	TESTL       $0x00000200, R10
+	JZ          clipped_absent9
+	VMOVUPS     (R11)(R8*1), Y11
+	VFMADD231PS Y11, Y10, Y7
+
+clipped_absent9:
+	ADDQ p_srcRow+40(FP), BX
+	DECQ DI
+	JNZ  clipped_row
+
+clipped_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     clipped_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Y0, Y0
+	CMPQ   24(AX), $0x01
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Y1, Y1
+	CMPQ   24(AX), $0x02
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Y2, Y2
+	CMPQ   24(AX), $0x03
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Y3, Y3
+	LEAQ   (SI)(BX*4), SI
+	CMPQ   24(AX), $0x04
+	JEQ    clipped_added
+	VADDPS (SI), Y4, Y4
+	CMPQ   24(AX), $0x05
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Y5, Y5
+	CMPQ   24(AX), $0x06
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Y6, Y6
+	CMPQ   24(AX), $0x07
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Y7, Y7
+
+clipped_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    clipped_store
+	VXORPS X8, X8, X8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+clipped_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Y0, (SI)
+	CMPQ    24(AX), $0x01
+	JEQ     clipped_stored
+	VMOVUPS Y1, (SI)(BX*1)
+	CMPQ    24(AX), $0x02
+	JEQ     clipped_stored
+	VMOVUPS Y2, (SI)(BX*2)
+	CMPQ    24(AX), $0x03
+	JEQ     clipped_stored
+	VMOVUPS Y3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	CMPQ    24(AX), $0x04
+	JEQ     clipped_stored
+	VMOVUPS Y4, (SI)
+	CMPQ    24(AX), $0x05
+	JEQ     clipped_stored
+	VMOVUPS Y5, (SI)(BX*1)
+	CMPQ    24(AX), $0x06
+	JEQ     clipped_stored
+	VMOVUPS Y6, (SI)(BX*2)
+	CMPQ    24(AX), $0x07
+	JEQ     clipped_stored
+	VMOVUPS Y7, (SI)(DI*1)
+
+clipped_stored:
+	CMPQ CX, p_lastVector+16(FP)
+	JLT  clipped_vector
+
+next:
+	ADDQ $0x20, AX
+	DECQ DX
+	JNZ  block
+	VZEROUPPER
+	RET
+
+// func row3Stride2Float32AVX2(p depthwiseRow)
+// Requires: AVX, CMOV, FMA3
+TEXT ·row3Stride2Float32AVX2(SB), $0-112
+	MOVQ p_blocks+0(FP), AX
+	MOVQ p_count+8(FP), DX
+
+block:
+	CMPQ 16(AX), $0x0001ffff
+	JNE  clipped
+	MOVQ $-32, CX
+
+whole_vector:
+	ADDQ    $0x20, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      whole_biased
+	VMOVUPS (BX)(CX*1), Y0
+
+whole_biased:
+	VMOVUPS Y0, Y1
+	VMOVUPS Y0, Y2
+	VMOVUPS Y0, Y3
+	VMOVUPS Y0, Y4
+	VMOVUPS Y0, Y5
+	VMOVUPS Y0, Y6
+	VMOVUPS Y0, Y7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	TESTQ   DI, DI
+	JZ      whole_summed
+
+whole_row:
+	VMOVUPS     (SI), Y8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y10
+	ADDQ        R9, SI
+	MOVQ        BX, R10
+	LEAQ        (R8)(R8*2), R11
+	VMOVUPS     (R10), Y11
+	VFMADD231PS Y11, Y8, Y0
+	VMOVUPS     (R10)(R8*1), Y11
+	VFMADD231PS Y11, Y9, Y0
+	VMOVUPS     (R10)(R8*2), Y11
+	VFMADD231PS Y11, Y8, Y1
+	VFMADD231PS Y11, Y10, Y0
+	VMOVUPS     (R10)(R11*1), Y11
+	VFMADD231PS Y11, Y9, Y1
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y11
+	VFMADD231PS Y11, Y8, Y2
+	VFMADD231PS Y11, Y10, Y1
+	VMOVUPS     (R10)(R8*1), Y11
+	VFMADD231PS Y11, Y9, Y2
+	VMOVUPS     (R10)(R8*2), Y11
+	VFMADD231PS Y11, Y8, Y3
+	VFMADD231PS Y11, Y10, Y2
+	VMOVUPS     (R10)(R11*1), Y11
+	VFMADD231PS Y11, Y9, Y3
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y11
+	VFMADD231PS Y11, Y8, Y4
+	VFMADD231PS Y11, Y10, Y3
+	VMOVUPS     (R10)(R8*1), Y11
+	VFMADD231PS Y11, Y9, Y4
+	VMOVUPS     (R10)(R8*2), Y11
+	VFMADD231PS Y11, Y8, Y5
+	VFMADD231PS Y11, Y10, Y4
+	VMOVUPS     (R10)(R11*1), Y11
+	VFMADD231PS Y11, Y9, Y5
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y11
+	VFMADD231PS Y11, Y8, Y6
+	VFMADD231PS Y11, Y10, Y5
+	VMOVUPS     (R10)(R8*1), Y11
+	VFMADD231PS Y11, Y9, Y6
+	VMOVUPS     (R10)(R8*2), Y11
+	VFMADD231PS Y11, Y8, Y7
+	VFMADD231PS Y11, Y10, Y6
+	VMOVUPS     (R10)(R11*1), Y11
+	VFMADD231PS Y11, Y9, Y7
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y11
+	VFMADD231PS Y11, Y10, Y7
+	ADDQ        p_srcRow+40(FP), BX
+	DECQ        DI
+	JNZ         whole_row
+
+whole_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     whole_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Y0, Y0
+	VADDPS (SI)(BX*1), Y1, Y1
+	VADDPS (SI)(BX*2), Y2, Y2
+	VADDPS (SI)(DI*1), Y3, Y3
+	LEAQ   (SI)(BX*4), SI
+	VADDPS (SI), Y4, Y4
+	VADDPS (SI)(BX*1), Y5, Y5
+	VADDPS (SI)(BX*2), Y6, Y6
+	VADDPS (SI)(DI*1), Y7, Y7
+
+whole_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    whole_store
+	VXORPS X8, X8, X8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+whole_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, (SI)(BX*1)
+	VMOVUPS Y2, (SI)(BX*2)
+	VMOVUPS Y3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Y4, (SI)
+	VMOVUPS Y5, (SI)(BX*1)
+	VMOVUPS Y6, (SI)(BX*2)
+	VMOVUPS Y7, (SI)(DI*1)
+	CMPQ    CX, p_lastVector+16(FP)
+	JLT     whole_vector
+	JMP     next
+
+clipped:
+	MOVQ $-32, CX
+
+clipped_vector:
+	ADDQ    $0x20, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      clipped_biased
+	VMOVUPS (BX)(CX*1), Y0
+
+clipped_biased:
+	VMOVUPS Y0, Y1
+	VMOVUPS Y0, Y2
+	VMOVUPS Y0, Y3
+	VMOVUPS Y0, Y4
+	VMOVUPS Y0, Y5
+	VMOVUPS Y0, Y6
+	VMOVUPS Y0, Y7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	MOVQ    16(AX), R10
+	TESTQ   DI, DI
+	JZ      clipped_summed
+
+clipped_row:
+	VMOVUPS     (SI), Y8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y10
+	ADDQ        R9, SI
+	MOVQ        BX, R11
+	LEAQ        (R8)(R8*2), R12
+	TESTL       $0x00000001, R10
+	JZ          clipped_absent0
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y11, Y8, Y0
+
+clipped_absent0:
+	TESTL       $0x00000002, R10
+	JZ          clipped_absent1
+	VMOVUPS     (R11)(R8*1), Y11
+	VFMADD231PS Y11, Y9, Y0
+
+clipped_absent1:
+	TESTL       $0x00000004, R10
+	JZ          clipped_absent2
+	VMOVUPS     (R11)(R8*2), Y11
+	VFMADD231PS Y11, Y8, Y1
+	VFMADD231PS Y11, Y10, Y0
+
+clipped_absent2:
+	TESTL       $0x00000008, R10
+	JZ          clipped_absent3
+	VMOVUPS     (R11)(R12*1), Y11
+	VFMADD231PS Y11, Y9, Y1
+
+clipped_absent3:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000010, R10
+	JZ          clipped_absent4
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y11, Y8, Y2
+	VFMADD231PS Y11, Y10, Y1
+
+clipped_absent4:
+	TESTL       $0x00000020, R10
+	JZ          clipped_absent5
+	VMOVUPS     (R11)(R8*1), Y11
+	VFMADD231PS Y11, Y9, Y2
+
+clipped_absent5:
+	TESTL       $0x00000040, R10
+	JZ          clipped_absent6
+	VMOVUPS     (R11)(R8*2), Y11
+	VFMADD231PS Y11, Y8, Y3
+	VFMADD231PS Y11, Y10, Y2
+
+clipped_absent6:
+	TESTL       $0x00000080, R10
+	JZ          clipped_absent7
+	VMOVUPS     (R11)(R12*1), Y11
+	VFMADD231PS Y11, Y9, Y3
+
+clipped_absent7:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000100, R10
+	JZ          clipped_absent8
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y11, Y8, Y4
+	VFMADD231PS Y11, Y10, Y3
+
+clipped_absent8:
+	TESTL       $0x00000200, R10
+	JZ          clipped_absent9
+	VMOVUPS     (R11)(R8*1), Y11
+	VFMADD231PS Y11, Y9, Y4
+
+clipped_absent9:
+	TESTL       $0x00000400, R10
+	JZ          clipped_absent10
+	VMOVUPS     (R11)(R8*2), Y11
+	VFMADD231PS Y11, Y8, Y5
+	VFMADD231PS Y11, Y10, Y4
+
+clipped_absent10:
+	TESTL       $0x00000800, R10
+	JZ          clipped_absent11
+	VMOVUPS     (R11)(R12*1), Y11
+	VFMADD231PS Y11, Y9, Y5
+
+clipped_absent11:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00001000, R10
+	JZ          clipped_absent12
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y11, Y8, Y6
+	VFMADD231PS Y11, Y10, Y5
+
+clipped_absent12:
+	TESTL       $0x00002000, R10
+	JZ          clipped_absent13
+	VMOVUPS     (R11)(R8*1), Y11
+	VFMADD231PS Y11, Y9, Y6
+
+clipped_absent13:
+	TESTL       $0x00004000, R10
+	JZ          clipped_absent14
+	VMOVUPS     (R11)(R8*2), Y11
+	VFMADD231PS Y11, Y8, Y7
+	VFMADD231PS Y11, Y10, Y6
+
+clipped_absent14:
+	TESTL       $0x00008000, R10
+	JZ          clipped_absent15
+	VMOVUPS     (R11)(R12*1), Y11
+	VFMADD231PS Y11, Y9, Y7
+
+clipped_absent15:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00010000, R10
+	JZ          clipped_absent16
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y11, Y10, Y7
+
+clipped_absent16:
+	ADDQ p_srcRow+40(FP), BX
+	DECQ DI
+	JNZ  clipped_row
+
+clipped_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     clipped_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Y0, Y0
+	CMPQ   24(AX), $0x01
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Y1, Y1
+	CMPQ   24(AX), $0x02
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Y2, Y2
+	CMPQ   24(AX), $0x03
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Y3, Y3
+	LEAQ   (SI)(BX*4), SI
+	CMPQ   24(AX), $0x04
+	JEQ    clipped_added
+	VADDPS (SI), Y4, Y4
+	CMPQ   24(AX), $0x05
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Y5, Y5
+	CMPQ   24(AX), $0x06
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Y6, Y6
+	CMPQ   24(AX), $0x07
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Y7, Y7
+
+clipped_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    clipped_store
+	VXORPS X8, X8, X8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+clipped_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Y0, (SI)
+	CMPQ    24(AX), $0x01
+	JEQ     clipped_stored
+	VMOVUPS Y1, (SI)(BX*1)
+	CMPQ    24(AX), $0x02
+	JEQ     clipped_stored
+	VMOVUPS Y2, (SI)(BX*2)
+	CMPQ    24(AX), $0x03
+	JEQ     clipped_stored
+	VMOVUPS Y3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	CMPQ    24(AX), $0x04
+	JEQ     clipped_stored
+	VMOVUPS Y4, (SI)
+	CMPQ    24(AX), $0x05
+	JEQ     clipped_stored
+	VMOVUPS Y5, (SI)(BX*1)
+	CMPQ    24(AX), $0x06
+	JEQ     clipped_stored
+	VMOVUPS Y6, (SI)(BX*2)
+	CMPQ    24(AX), $0x07
+	JEQ     clipped_stored
+	VMOVUPS Y7, (SI)(DI*1)
+
+clipped_stored:
+	CMPQ CX, p_lastVector+16(FP)
+	JLT  clipped_vector
+
+next:
+	ADDQ $0x20, AX
+	DECQ DX
+	JNZ  block
+	VZEROUPPER
+	RET
+
+// func row5Stride1Float32AVX2(p depthwiseRow)
+// Requires: AVX, CMOV, FMA3
+TEXT ·row5Stride1Float32AVX2(SB), $0-112
+	MOVQ p_blocks+0(FP), AX
+	MOVQ p_count+8(FP), DX
+
+block:
+	CMPQ 16(AX), $0x00000fff
+	JNE  clipped
+	MOVQ $-32, CX
+
+whole_vector:
+	ADDQ    $0x20, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      whole_biased
+	VMOVUPS (BX)(CX*1), Y0
+
+whole_biased:
+	VMOVUPS Y0, Y1
+	VMOVUPS Y0, Y2
+	VMOVUPS Y0, Y3
+	VMOVUPS Y0, Y4
+	VMOVUPS Y0, Y5
+	VMOVUPS Y0, Y6
+	VMOVUPS Y0, Y7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	TESTQ   DI, DI
+	JZ      whole_summed
+
+whole_row:
+	VMOVUPS     (SI), Y8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y12
+	ADDQ        R9, SI
+	MOVQ        BX, R10
+	LEAQ        (R8)(R8*2), R11
+	VMOVUPS     (R10), Y13
+	VFMADD231PS Y13, Y8, Y0
+	VMOVUPS     (R10)(R8*1), Y13
+	VFMADD231PS Y13, Y8, Y1
+	VFMADD231PS Y13, Y9, Y0
+	VMOVUPS     (R10)(R8*2), Y13
+	VFMADD231PS Y13, Y8, Y2
+	VFMADD231PS Y13, Y9, Y1
+	VFMADD231PS Y13, Y10, Y0
+	VMOVUPS     (R10)(R11*1), Y13
+	VFMADD231PS Y13, Y8, Y3
+	VFMADD231PS Y13, Y9, Y2
+	VFMADD231PS Y13, Y10, Y1
+	VFMADD231PS Y13, Y11, Y0
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y13
+	VFMADD231PS Y13, Y8, Y4
+	VFMADD231PS Y13, Y9, Y3
+	VFMADD231PS Y13, Y10, Y2
+	VFMADD231PS Y13, Y11, Y1
+	VFMADD231PS Y13, Y12, Y0
+	VMOVUPS     (R10)(R8*1), Y13
+	VFMADD231PS Y13, Y8, Y5
+	VFMADD231PS Y13, Y9, Y4
+	VFMADD231PS Y13, Y10, Y3
+	VFMADD231PS Y13, Y11, Y2
+	VFMADD231PS Y13, Y12, Y1
+	VMOVUPS     (R10)(R8*2), Y13
+	VFMADD231PS Y13, Y8, Y6
+	VFMADD231PS Y13, Y9, Y5
+	VFMADD231PS Y13, Y10, Y4
+	VFMADD231PS Y13, Y11, Y3
+	VFMADD231PS Y13, Y12, Y2
+	VMOVUPS     (R10)(R11*1), Y13
+	VFMADD231PS Y13, Y8, Y7
+	VFMADD231PS Y13, Y9, Y6
+	VFMADD231PS Y13, Y10, Y5
+	VFMADD231PS Y13, Y11, Y4
+	VFMADD231PS Y13, Y12, Y3
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y13
+	VFMADD231PS Y13, Y9, Y7
+	VFMADD231PS Y13, Y10, Y6
+	VFMADD231PS Y13, Y11, Y5
+	VFMADD231PS Y13, Y12, Y4
+	VMOVUPS     (R10)(R8*1), Y13
+	VFMADD231PS Y13, Y10, Y7
+	VFMADD231PS Y13, Y11, Y6
+	VFMADD231PS Y13, Y12, Y5
+	VMOVUPS     (R10)(R8*2), Y13
+	VFMADD231PS Y13, Y11, Y7
+	VFMADD231PS Y13, Y12, Y6
+	VMOVUPS     (R10)(R11*1), Y13
+	VFMADD231PS Y13, Y12, Y7
+	ADDQ        p_srcRow+40(FP), BX
+	DECQ        DI
+	JNZ         whole_row
+
+whole_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     whole_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Y0, Y0
+	VADDPS (SI)(BX*1), Y1, Y1
+	VADDPS (SI)(BX*2), Y2, Y2
+	VADDPS (SI)(DI*1), Y3, Y3
+	LEAQ   (SI)(BX*4), SI
+	VADDPS (SI), Y4, Y4
+	VADDPS (SI)(BX*1), Y5, Y5
+	VADDPS (SI)(BX*2), Y6, Y6
+	VADDPS (SI)(DI*1), Y7, Y7
+
+whole_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    whole_store
+	VXORPS X8, X8, X8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+whole_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, (SI)(BX*1)
+	VMOVUPS Y2, (SI)(BX*2)
+	VMOVUPS Y3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Y4, (SI)
+	VMOVUPS Y5, (SI)(BX*1)
+	VMOVUPS Y6, (SI)(BX*2)
+	VMOVUPS Y7, (SI)(DI*1)
+	CMPQ    CX, p_lastVector+16(FP)
+	JLT     whole_vector
+	JMP     next
+
+clipped:
+	MOVQ $-32, CX
+
+clipped_vector:
+	ADDQ    $0x20, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      clipped_biased
+	VMOVUPS (BX)(CX*1), Y0
+
+clipped_biased:
+	VMOVUPS Y0, Y1
+	VMOVUPS Y0, Y2
+	VMOVUPS Y0, Y3
+	VMOVUPS Y0, Y4
+	VMOVUPS Y0, Y5
+	VMOVUPS Y0, Y6
+	VMOVUPS Y0, Y7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	MOVQ    16(AX), R10
+	TESTQ   DI, DI
+	JZ      clipped_summed
+
+clipped_row:
+	VMOVUPS     (SI), Y8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y12
+	ADDQ        R9, SI
+	MOVQ        BX, R11
+	LEAQ        (R8)(R8*2), R12
+	TESTL       $0x00000001, R10
+	JZ          clipped_absent0
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y13, Y8, Y0
+
+clipped_absent0:
+	TESTL       $0x00000002, R10
+	JZ          clipped_absent1
+	VMOVUPS     (R11)(R8*1), Y13
+	VFMADD231PS Y13, Y8, Y1
+	VFMADD231PS Y13, Y9, Y0
+
+clipped_absent1:
+	TESTL       $0x00000004, R10
+	JZ          clipped_absent2
+	VMOVUPS     (R11)(R8*2), Y13
+	VFMADD231PS Y13, Y8, Y2
+	VFMADD231PS Y13, Y9, Y1
+	VFMADD231PS Y13, Y10, Y0
+
+clipped_absent2:
+	TESTL       $0x00000008, R10
+	JZ          clipped_absent3
+	VMOVUPS     (R11)(R12*1), Y13
+	VFMADD231PS Y13, Y8, Y3
+	VFMADD231PS Y13, Y9, Y2
+	VFMADD231PS Y13, Y10, Y1
+	VFMADD231PS Y13, Y11, Y0
+
+clipped_absent3:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000010, R10
+	JZ          clipped_absent4
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y13, Y8, Y4
+	VFMADD231PS Y13, Y9, Y3
+	VFMADD231PS Y13, Y10, Y2
+	VFMADD231PS Y13, Y11, Y1
+	VFMADD231PS Y13, Y12, Y0
+
+clipped_absent4:
+	TESTL       $0x00000020, R10
+	JZ          clipped_absent5
+	VMOVUPS     (R11)(R8*1), Y13
+	VFMADD231PS Y13, Y8, Y5
+	VFMADD231PS Y13, Y9, Y4
+	VFMADD231PS Y13, Y10, Y3
+	VFMADD231PS Y13, Y11, Y2
+	VFMADD231PS Y13, Y12, Y1
+
+clipped_absent5:
+	TESTL       $0x00000040, R10
+	JZ          clipped_absent6
+	VMOVUPS     (R11)(R8*2), Y13
+	VFMADD231PS Y13, Y8, Y6
+	VFMADD231PS Y13, Y9, Y5
+	VFMADD231PS Y13, Y10, Y4
+	VFMADD231PS Y13, Y11, Y3
+	VFMADD231PS Y13, Y12, Y2
+
+clipped_absent6:
+	TESTL       $0x00000080, R10
+	JZ          clipped_absent7
+	VMOVUPS     (R11)(R12*1), Y13
+	VFMADD231PS Y13, Y8, Y7
+	VFMADD231PS Y13, Y9, Y6
+	VFMADD231PS Y13, Y10, Y5
+	VFMADD231PS Y13, Y11, Y4
+	VFMADD231PS Y13, Y12, Y3
+
+clipped_absent7:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000100, R10
+	JZ          clipped_absent8
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y13, Y9, Y7
+	VFMADD231PS Y13, Y10, Y6
+	VFMADD231PS Y13, Y11, Y5
+	VFMADD231PS Y13, Y12, Y4
+
+clipped_absent8:
+	TESTL       $0x00000200, R10
+	JZ          clipped_absent9
+	VMOVUPS     (R11)(R8*1), Y13
+	VFMADD231PS Y13, Y10, Y7
+	VFMADD231PS Y13, Y11, Y6
+	VFMADD231PS Y13, Y12, Y5
+
+clipped_absent9:
+	TESTL       $0x00000400, R10
+	JZ          clipped_absent10
+	VMOVUPS     (R11)(R8*2), Y13
+	VFMADD231PS Y13, Y11, Y7
+	VFMADD231PS Y13, Y12, Y6
+
+clipped_absent10:
+	TESTL       $0x00000800, R10
+	JZ          clipped_absent11
+	VMOVUPS     (R11)(R12*1), Y13
+	VFMADD231PS Y13, Y12, Y7
+
+clipped_absent11:
+	ADDQ p_srcRow+40(FP), BX
+	DECQ DI
+	JNZ  clipped_row
+
+clipped_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     clipped_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Y0, Y0
+	CMPQ   24(AX), $0x01
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Y1, Y1
+	CMPQ   24(AX), $0x02
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Y2, Y2
+	CMPQ   24(AX), $0x03
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Y3, Y3
+	LEAQ   (SI)(BX*4), SI
+	CMPQ   24(AX), $0x04
+	JEQ    clipped_added
+	VADDPS (SI), Y4, Y4
+	CMPQ   24(AX), $0x05
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Y5, Y5
+	CMPQ   24(AX), $0x06
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Y6, Y6
+	CMPQ   24(AX), $0x07
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Y7, Y7
+
+clipped_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    clipped_store
+	VXORPS X8, X8, X8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+clipped_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Y0, (SI)
+	CMPQ    24(AX), $0x01
+	JEQ     clipped_stored
+	VMOVUPS Y1, (SI)(BX*1)
+	CMPQ    24(AX), $0x02
+	JEQ     clipped_stored
+	VMOVUPS Y2, (SI)(BX*2)
+	CMPQ    24(AX), $0x03
+	JEQ     clipped_stored
+	VMOVUPS Y3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	CMPQ    24(AX), $0x04
+	JEQ     clipped_stored
+	VMOVUPS Y4, (SI)
+	CMPQ    24(AX), $0x05
+	JEQ     clipped_stored
+	VMOVUPS Y5, (SI)(BX*1)
+	CMPQ    24(AX), $0x06
+	JEQ     clipped_stored
+	VMOVUPS Y6, (SI)(BX*2)
+	CMPQ    24(AX), $0x07
+	JEQ     clipped_stored
+	VMOVUPS Y7, (SI)(DI*1)
+
+clipped_stored:
+	CMPQ CX, p_lastVector+16(FP)
+	JLT  clipped_vector
+
+next:
+	ADDQ $0x20, AX
+	DECQ DX
+	JNZ  block
+	VZEROUPPER
+	RET
+
+// func row5Stride2Float32AVX2(p depthwiseRow)
+// Requires: AVX, CMOV, FMA3
+TEXT ·row5Stride2Float32AVX2(SB), $0-112
+	MOVQ p_blocks+0(FP), AX
+	MOVQ p_count+8(FP), DX
+
+block:
+	CMPQ 16(AX), $0x0007ffff
+	JNE  clipped
+	MOVQ $-32, CX
+
+whole_vector:
+	ADDQ    $0x20, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      whole_biased
+	VMOVUPS (BX)(CX*1), Y0
+
+whole_biased:
+	VMOVUPS Y0, Y1
+	VMOVUPS Y0, Y2
+	VMOVUPS Y0, Y3
+	VMOVUPS Y0, Y4
+	VMOVUPS Y0, Y5
+	VMOVUPS Y0, Y6
+	VMOVUPS Y0, Y7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	TESTQ   DI, DI
+	JZ      whole_summed
+
+whole_row:
+	VMOVUPS     (SI), Y8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y12
+	ADDQ        R9, SI
+	MOVQ        BX, R10
+	LEAQ        (R8)(R8*2), R11
+	VMOVUPS     (R10), Y13
+	VFMADD231PS Y13, Y8, Y0
+	VMOVUPS     (R10)(R8*1), Y13
+	VFMADD231PS Y13, Y9, Y0
+	VMOVUPS     (R10)(R8*2), Y13
+	VFMADD231PS Y13, Y8, Y1
+	VFMADD231PS Y13, Y10, Y0
+	VMOVUPS     (R10)(R11*1), Y13
+	VFMADD231PS Y13, Y9, Y1
+	VFMADD231PS Y13, Y11, Y0
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y13
+	VFMADD231PS Y13, Y8, Y2
+	VFMADD231PS Y13, Y10, Y1
+	VFMADD231PS Y13, Y12, Y0
+	VMOVUPS     (R10)(R8*1), Y13
+	VFMADD231PS Y13, Y9, Y2
+	VFMADD231PS Y13, Y11, Y1
+	VMOVUPS     (R10)(R8*2), Y13
+	VFMADD231PS Y13, Y8, Y3
+	VFMADD231PS Y13, Y10, Y2
+	VFMADD231PS Y13, Y12, Y1
+	VMOVUPS     (R10)(R11*1), Y13
+	VFMADD231PS Y13, Y9, Y3
+	VFMADD231PS Y13, Y11, Y2
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y13
+	VFMADD231PS Y13, Y8, Y4
+	VFMADD231PS Y13, Y10, Y3
+	VFMADD231PS Y13, Y12, Y2
+	VMOVUPS     (R10)(R8*1), Y13
+	VFMADD231PS Y13, Y9, Y4
+	VFMADD231PS Y13, Y11, Y3
+	VMOVUPS     (R10)(R8*2), Y13
+	VFMADD231PS Y13, Y8, Y5
+	VFMADD231PS Y13, Y10, Y4
+	VFMADD231PS Y13, Y12, Y3
+	VMOVUPS     (R10)(R11*1), Y13
+	VFMADD231PS Y13, Y9, Y5
+	VFMADD231PS Y13, Y11, Y4
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y13
+	VFMADD231PS Y13, Y8, Y6
+	VFMADD231PS Y13, Y10, Y5
+	VFMADD231PS Y13, Y12, Y4
+	VMOVUPS     (R10)(R8*1), Y13
+	VFMADD231PS Y13, Y9, Y6
+	VFMADD231PS Y13, Y11, Y5
+	VMOVUPS     (R10)(R8*2), Y13
+	VFMADD231PS Y13, Y8, Y7
+	VFMADD231PS Y13, Y10, Y6
+	VFMADD231PS Y13, Y12, Y5
+	VMOVUPS     (R10)(R11*1), Y13
+	VFMADD231PS Y13, Y9, Y7
+	VFMADD231PS Y13, Y11, Y6
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y13
+	VFMADD231PS Y13, Y10, Y7
+	VFMADD231PS Y13, Y12, Y6
+	VMOVUPS     (R10)(R8*1), Y13
+	VFMADD231PS Y13, Y11, Y7
+	VMOVUPS     (R10)(R8*2), Y13
+	VFMADD231PS Y13, Y12, Y7
+	ADDQ        p_srcRow+40(FP), BX
+	DECQ        DI
+	JNZ         whole_row
+
+whole_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     whole_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Y0, Y0
+	VADDPS (SI)(BX*1), Y1, Y1
+	VADDPS (SI)(BX*2), Y2, Y2
+	VADDPS (SI)(DI*1), Y3, Y3
+	LEAQ   (SI)(BX*4), SI
+	VADDPS (SI), Y4, Y4
+	VADDPS (SI)(BX*1), Y5, Y5
+	VADDPS (SI)(BX*2), Y6, Y6
+	VADDPS (SI)(DI*1), Y7, Y7
+
+whole_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    whole_store
+	VXORPS X8, X8, X8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+whole_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, (SI)(BX*1)
+	VMOVUPS Y2, (SI)(BX*2)
+	VMOVUPS Y3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Y4, (SI)
+	VMOVUPS Y5, (SI)(BX*1)
+	VMOVUPS Y6, (SI)(BX*2)
+	VMOVUPS Y7, (SI)(DI*1)
+	CMPQ    CX, p_lastVector+16(FP)
+	JLT     whole_vector
+	JMP     next
+
+clipped:
+	MOVQ $-32, CX
+
+clipped_vector:
+	ADDQ    $0x20, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      clipped_biased
+	VMOVUPS (BX)(CX*1), Y0
+
+clipped_biased:
+	VMOVUPS Y0, Y1
+	VMOVUPS Y0, Y2
+	VMOVUPS Y0, Y3
+	VMOVUPS Y0, Y4
+	VMOVUPS Y0, Y5
+	VMOVUPS Y0, Y6
+	VMOVUPS Y0, Y7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	MOVQ    16(AX), R10
+	TESTQ   DI, DI
+	JZ      clipped_summed
+
+clipped_row:
+	VMOVUPS     (SI), Y8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y12
+	ADDQ        R9, SI
+	MOVQ        BX, R11
+	LEAQ        (R8)(R8*2), R12
+	TESTL       $0x00000001, R10
+	JZ          clipped_absent0
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y13, Y8, Y0
+
+clipped_absent0:
+	TESTL       $0x00000002, R10
+	JZ          clipped_absent1
+	VMOVUPS     (R11)(R8*1), Y13
+	VFMADD231PS Y13, Y9, Y0
+
+clipped_absent1:
+	TESTL       $0x00000004, R10
+	JZ          clipped_absent2
+	VMOVUPS     (R11)(R8*2), Y13
+	VFMADD231PS Y13, Y8, Y1
+	VFMADD231PS Y13, Y10, Y0
+
+clipped_absent2:
+	TESTL       $0x00000008, R10
+	JZ          clipped_absent3
+	VMOVUPS     (R11)(R12*1), Y13
+	VFMADD231PS Y13, Y9, Y1
+	VFMADD231PS Y13, Y11, Y0
+
+clipped_absent3:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000010, R10
+	JZ          clipped_absent4
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y13, Y8, Y2
+	VFMADD231PS Y13, Y10, Y1
+	VFMADD231PS Y13, Y12, Y0
+
+clipped_absent4:
+	TESTL       $0x00000020, R10
+	JZ          clipped_absent5
+	VMOVUPS     (R11)(R8*1), Y13
+	VFMADD231PS Y13, Y9, Y2
+	VFMADD231PS Y13, Y11, Y1
+
+clipped_absent5:
+	TESTL       $0x00000040, R10
+	JZ          clipped_absent6
+	VMOVUPS     (R11)(R8*2), Y13
+	VFMADD231PS Y13, Y8, Y3
+	VFMADD231PS Y13, Y10, Y2
+	VFMADD231PS Y13, Y12, Y1
+
+clipped_absent6:
+	TESTL       $0x00000080, R10
+	JZ          clipped_absent7
+	VMOVUPS     (R11)(R12*1), Y13
+	VFMADD231PS Y13, Y9, Y3
+	VFMADD231PS Y13, Y11, Y2
+
+clipped_absent7:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000100, R10
+	JZ          clipped_absent8
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y13, Y8, Y4
+	VFMADD231PS Y13, Y10, Y3
+	VFMADD231PS Y13, Y12, Y2
+
+clipped_absent8:
+	TESTL       $0x00000200, R10
+	JZ          clipped_absent9
+	VMOVUPS     (R11)(R8*1), Y13
+	VFMADD231PS Y13, Y9, Y4
+	VFMADD231PS Y13, Y11, Y3
+
+clipped_absent9:
+	TESTL       $0x00000400, R10
+	JZ          clipped_absent10
+	VMOVUPS     (R11)(R8*2), Y13
+	VFMADD231PS Y13, Y8, Y5
+	VFMADD231PS Y13, Y10, Y4
+	VFMADD231PS Y13, Y12, Y3
+
+clipped_absent10:
+	TESTL       $0x00000800, R10
+	JZ          clipped_absent11
+	VMOVUPS     (R11)(R12*1), Y13
+	VFMADD231PS Y13, Y9, Y5
+	VFMADD231PS Y13, Y11, Y4
+
+clipped_absent11:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00001000, R10
+	JZ          clipped_absent12
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y13, Y8, Y6
+	VFMADD231PS Y13, Y10, Y5
+	VFMADD231PS Y13, Y12, Y4
+
+clipped_absent12:
+	TESTL       $0x00002000, R10
+	JZ          clipped_absent13
+	VMOVUPS     (R11)(R8*1), Y13
+	VFMADD231PS Y13, Y9, Y6
+	VFMADD231PS Y13, Y11, Y5
+
+clipped_absent13:
+	TESTL       $0x00004000, R10
+	JZ          clipped_absent14
+	VMOVUPS     (R11)(R8*2), Y13
+	VFMADD231PS Y13, Y8, Y7
+	VFMADD231PS Y13, Y10, Y6
+	VFMADD231PS Y13, Y12, Y5
+
+clipped_absent14:
+	TESTL       $0x00008000, R10
+	JZ          clipped_absent15
+	VMOVUPS     (R11)(R12*1), Y13
+	VFMADD231PS Y13, Y9, Y7
+	VFMADD231PS Y13, Y11, Y6
+
+clipped_absent15:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00010000, R10
+	JZ          clipped_absent16
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y13, Y10, Y7
+	VFMADD231PS Y13, Y12, Y6
+
+clipped_absent16:
+	TESTL       $0x00020000, R10
+	JZ          clipped_absent17
+	VMOVUPS     (R11)(R8*1), Y13
+	VFMADD231PS Y13, Y11, Y7
+
+clipped_absent17:
+	TESTL       $0x00040000, R10
+	JZ          clipped_absent18
+	VMOVUPS     (R11)(R8*2), Y13
+	VFMADD231PS Y13, Y12, Y7
+
+clipped_absent18:
+	ADDQ p_srcRow+40(FP), BX
+	DECQ DI
+	JNZ  clipped_row
+
+clipped_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     clipped_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Y0, Y0
+	CMPQ   24(AX), $0x01
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Y1, Y1
+	CMPQ   24(AX), $0x02
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Y2, Y2
+	CMPQ   24(AX), $0x03
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Y3, Y3
+	LEAQ   (SI)(BX*4), SI
+	CMPQ   24(AX), $0x04
+	JEQ    clipped_added
+	VADDPS (SI), Y4, Y4
+	CMPQ   24(AX), $0x05
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Y5, Y5
+	CMPQ   24(AX), $0x06
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Y6, Y6
+	CMPQ   24(AX), $0x07
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Y7, Y7
+
+clipped_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    clipped_store
+	VXORPS X8, X8, X8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+clipped_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Y0, (SI)
+	CMPQ    24(AX), $0x01
+	JEQ     clipped_stored
+	VMOVUPS Y1, (SI)(BX*1)
+	CMPQ    24(AX), $0x02
+	JEQ     clipped_stored
+	VMOVUPS Y2, (SI)(BX*2)
+	CMPQ    24(AX), $0x03
+	JEQ     clipped_stored
+	VMOVUPS Y3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	CMPQ    24(AX), $0x04
+	JEQ     clipped_stored
+	VMOVUPS Y4, (SI)
+	CMPQ    24(AX), $0x05
+	JEQ     clipped_stored
+	VMOVUPS Y5, (SI)(BX*1)
+	CMPQ    24(AX), $0x06
+	JEQ     clipped_stored
+	VMOVUPS Y6, (SI)(BX*2)
+	CMPQ    24(AX), $0x07
+	JEQ     clipped_stored
+	VMOVUPS Y7, (SI)(DI*1)
+
+clipped_stored:
+	CMPQ CX, p_lastVector+16(FP)
+	JLT  clipped_vector
+
+next:
+	ADDQ $0x20, AX
+	DECQ DX
+	JNZ  block
+	VZEROUPPER
+	RET
+
+// func row7Stride1Float32AVX2(p depthwiseRow)
+// Requires: AVX, CMOV, FMA3
+TEXT ·row7Stride1Float32AVX2(SB), $0-112
+	MOVQ p_blocks+0(FP), AX
+	MOVQ p_count+8(FP), DX
+
+block:
+	CMPQ 16(AX), $0x00003fff
+	JNE  clipped
+	MOVQ $-32, CX
+
+whole_vector:
+	ADDQ    $0x20, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      whole_biased
+	VMOVUPS (BX)(CX*1), Y0
+
+whole_biased:
+	VMOVUPS Y0, Y1
+	VMOVUPS Y0, Y2
+	VMOVUPS Y0, Y3
+	VMOVUPS Y0, Y4
+	VMOVUPS Y0, Y5
+	VMOVUPS Y0, Y6
+	VMOVUPS Y0, Y7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	TESTQ   DI, DI
+	JZ      whole_summed
+
+whole_row:
+	VMOVUPS     (SI), Y8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y12
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y13
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y14
+	ADDQ        R9, SI
+	MOVQ        BX, R10
+	LEAQ        (R8)(R8*2), R11
+	VMOVUPS     (R10), Y15
+	VFMADD231PS Y15, Y8, Y0
+	VMOVUPS     (R10)(R8*1), Y15
+	VFMADD231PS Y15, Y8, Y1
+	VFMADD231PS Y15, Y9, Y0
+	VMOVUPS     (R10)(R8*2), Y15
+	VFMADD231PS Y15, Y8, Y2
+	VFMADD231PS Y15, Y9, Y1
+	VFMADD231PS Y15, Y10, Y0
+	VMOVUPS     (R10)(R11*1), Y15
+	VFMADD231PS Y15, Y8, Y3
+	VFMADD231PS Y15, Y9, Y2
+	VFMADD231PS Y15, Y10, Y1
+	VFMADD231PS Y15, Y11, Y0
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y15
+	VFMADD231PS Y15, Y8, Y4
+	VFMADD231PS Y15, Y9, Y3
+	VFMADD231PS Y15, Y10, Y2
+	VFMADD231PS Y15, Y11, Y1
+	VFMADD231PS Y15, Y12, Y0
+	VMOVUPS     (R10)(R8*1), Y15
+	VFMADD231PS Y15, Y8, Y5
+	VFMADD231PS Y15, Y9, Y4
+	VFMADD231PS Y15, Y10, Y3
+	VFMADD231PS Y15, Y11, Y2
+	VFMADD231PS Y15, Y12, Y1
+	VFMADD231PS Y15, Y13, Y0
+	VMOVUPS     (R10)(R8*2), Y15
+	VFMADD231PS Y15, Y8, Y6
+	VFMADD231PS Y15, Y9, Y5
+	VFMADD231PS Y15, Y10, Y4
+	VFMADD231PS Y15, Y11, Y3
+	VFMADD231PS Y15, Y12, Y2
+	VFMADD231PS Y15, Y13, Y1
+	VFMADD231PS Y15, Y14, Y0
+	VMOVUPS     (R10)(R11*1), Y15
+	VFMADD231PS Y15, Y8, Y7
+	VFMADD231PS Y15, Y9, Y6
+	VFMADD231PS Y15, Y10, Y5
+	VFMADD231PS Y15, Y11, Y4
+	VFMADD231PS Y15, Y12, Y3
+	VFMADD231PS Y15, Y13, Y2
+	VFMADD231PS Y15, Y14, Y1
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y15
+	VFMADD231PS Y15, Y9, Y7
+	VFMADD231PS Y15, Y10, Y6
+	VFMADD231PS Y15, Y11, Y5
+	VFMADD231PS Y15, Y12, Y4
+	VFMADD231PS Y15, Y13, Y3
+	VFMADD231PS Y15, Y14, Y2
+	VMOVUPS     (R10)(R8*1), Y15
+	VFMADD231PS Y15, Y10, Y7
+	VFMADD231PS Y15, Y11, Y6
+	VFMADD231PS Y15, Y12, Y5
+	VFMADD231PS Y15, Y13, Y4
+	VFMADD231PS Y15, Y14, Y3
+	VMOVUPS     (R10)(R8*2), Y15
+	VFMADD231PS Y15, Y11, Y7
+	VFMADD231PS Y15, Y12, Y6
+	VFMADD231PS Y15, Y13, Y5
+	VFMADD231PS Y15, Y14, Y4
+	VMOVUPS     (R10)(R11*1), Y15
+	VFMADD231PS Y15, Y12, Y7
+	VFMADD231PS Y15, Y13, Y6
+	VFMADD231PS Y15, Y14, Y5
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y15
+	VFMADD231PS Y15, Y13, Y7
+	VFMADD231PS Y15, Y14, Y6
+	VMOVUPS     (R10)(R8*1), Y15
+	VFMADD231PS Y15, Y14, Y7
+	ADDQ        p_srcRow+40(FP), BX
+	DECQ        DI
+	JNZ         whole_row
+
+whole_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     whole_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Y0, Y0
+	VADDPS (SI)(BX*1), Y1, Y1
+	VADDPS (SI)(BX*2), Y2, Y2
+	VADDPS (SI)(DI*1), Y3, Y3
+	LEAQ   (SI)(BX*4), SI
+	VADDPS (SI), Y4, Y4
+	VADDPS (SI)(BX*1), Y5, Y5
+	VADDPS (SI)(BX*2), Y6, Y6
+	VADDPS (SI)(DI*1), Y7, Y7
+
+whole_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    whole_store
+	VXORPS X8, X8, X8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+whole_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, (SI)(BX*1)
+	VMOVUPS Y2, (SI)(BX*2)
+	VMOVUPS Y3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Y4, (SI)
+	VMOVUPS Y5, (SI)(BX*1)
+	VMOVUPS Y6, (SI)(BX*2)
+	VMOVUPS Y7, (SI)(DI*1)
+	CMPQ    CX, p_lastVector+16(FP)
+	JLT     whole_vector
+	JMP     next
+
+clipped:
+	MOVQ $-32, CX
+
+clipped_vector:
+	ADDQ    $0x20, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      clipped_biased
+	VMOVUPS (BX)(CX*1), Y0
+
+clipped_biased:
+	VMOVUPS Y0, Y1
+	VMOVUPS Y0, Y2
+	VMOVUPS Y0, Y3
+	VMOVUPS Y0, Y4
+	VMOVUPS Y0, Y5
+	VMOVUPS Y0, Y6
+	VMOVUPS Y0, Y7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	MOVQ    16(AX), R10
+	TESTQ   DI, DI
+	JZ      clipped_summed
+
+clipped_row:
+	VMOVUPS     (SI), Y8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y12
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y13
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y14
+	ADDQ        R9, SI
+	MOVQ        BX, R11
+	LEAQ        (R8)(R8*2), R12
+	TESTL       $0x00000001, R10
+	JZ          clipped_absent0
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y15, Y8, Y0
+
+clipped_absent0:
+	TESTL       $0x00000002, R10
+	JZ          clipped_absent1
+	VMOVUPS     (R11)(R8*1), Y15
+	VFMADD231PS Y15, Y8, Y1
+	VFMADD231PS Y15, Y9, Y0
+
+clipped_absent1:
+	TESTL       $0x00000004, R10
+	JZ          clipped_absent2
+	VMOVUPS     (R11)(R8*2), Y15
+	VFMADD231PS Y15, Y8, Y2
+	VFMADD231PS Y15, Y9, Y1
+	VFMADD231PS Y15, Y10, Y0
+
+clipped_absent2:
+	TESTL       $0x00000008, R10
+	JZ          clipped_absent3
+	VMOVUPS     (R11)(R12*1), Y15
+	VFMADD231PS Y15, Y8, Y3
+	VFMADD231PS Y15, Y9, Y2
+	VFMADD231PS Y15, Y10, Y1
+	VFMADD231PS Y15, Y11, Y0
+
+clipped_absent3:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000010, R10
+	JZ          clipped_absent4
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y15, Y8, Y4
+	VFMADD231PS Y15, Y9, Y3
+	VFMADD231PS Y15, Y10, Y2
+	VFMADD231PS Y15, Y11, Y1
+	VFMADD231PS Y15, Y12, Y0
+
+clipped_absent4:
+	TESTL       $0x00000020, R10
+	JZ          clipped_absent5
+	VMOVUPS     (R11)(R8*1), Y15
+	VFMADD231PS Y15, Y8, Y5
+	VFMADD231PS Y15, Y9, Y4
+	VFMADD231PS Y15, Y10, Y3
+	VFMADD231PS Y15, Y11, Y2
+	VFMADD231PS Y15, Y12, Y1
+	VFMADD231PS Y15, Y13, Y0
+
+clipped_absent5:
+	TESTL       $0x00000040, R10
+	JZ          clipped_absent6
+	VMOVUPS     (R11)(R8*2), Y15
+	VFMADD231PS Y15, Y8, Y6
+	VFMADD231PS Y15, Y9, Y5
+	VFMADD231PS Y15, Y10, Y4
+	VFMADD231PS Y15, Y11, Y3
+	VFMADD231PS Y15, Y12, Y2
+	VFMADD231PS Y15, Y13, Y1
+	VFMADD231PS Y15, Y14, Y0
+
+clipped_absent6:
+	TESTL       $0x00000080, R10
+	JZ          clipped_absent7
+	VMOVUPS     (R11)(R12*1), Y15
+	VFMADD231PS Y15, Y8, Y7
+	VFMADD231PS Y15, Y9, Y6
+	VFMADD231PS Y15, Y10, Y5
+	VFMADD231PS Y15, Y11, Y4
+	VFMADD231PS Y15, Y12, Y3
+	VFMADD231PS Y15, Y13, Y2
+	VFMADD231PS Y15, Y14, Y1
+
+clipped_absent7:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000100, R10
+	JZ          clipped_absent8
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y15, Y9, Y7
+	VFMADD231PS Y15, Y10, Y6
+	VFMADD231PS Y15, Y11, Y5
+	VFMADD231PS Y15, Y12, Y4
+	VFMADD231PS Y15, Y13, Y3
+	VFMADD231PS Y15, Y14, Y2
+
+clipped_absent8:
+	TESTL       $0x00000200, R10
+	JZ          clipped_absent9
+	VMOVUPS     (R11)(R8*1), Y15
+	VFMADD231PS Y15, Y10, Y7
+	VFMADD231PS Y15, Y11, Y6
+	VFMADD231PS Y15, Y12, Y5
+	VFMADD231PS Y15, Y13, Y4
+	VFMADD231PS Y15, Y14, Y3
+
+clipped_absent9:
+	TESTL       $0x00000400, R10
+	JZ          clipped_absent10
+	VMOVUPS     (R11)(R8*2), Y15
+	VFMADD231PS Y15, Y11, Y7
+	VFMADD231PS Y15, Y12, Y6
+	VFMADD231PS Y15, Y13, Y5
+	VFMADD231PS Y15, Y14, Y4
+
+clipped_absent10:
+	TESTL       $0x00000800, R10
+	JZ          clipped_absent11
+	VMOVUPS     (R11)(R12*1), Y15
+	VFMADD231PS Y15, Y12, Y7
+	VFMADD231PS Y15, Y13, Y6
+	VFMADD231PS Y15, Y14, Y5
+
+clipped_absent11:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00001000, R10
+	JZ          clipped_absent12
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y15, Y13, Y7
+	VFMADD231PS Y15, Y14, Y6
+
+clipped_absent12:
+	TESTL       $0x00002000, R10
+	JZ          clipped_absent13
+	VMOVUPS     (R11)(R8*1), Y15
+	VFMADD231PS Y15, Y14, Y7
+
+clipped_absent13:
+	ADDQ p_srcRow+40(FP), BX
+	DECQ DI
+	JNZ  clipped_row
+
+clipped_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     clipped_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Y0, Y0
+	CMPQ   24(AX), $0x01
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Y1, Y1
+	CMPQ   24(AX), $0x02
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Y2, Y2
+	CMPQ   24(AX), $0x03
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Y3, Y3
+	LEAQ   (SI)(BX*4), SI
+	CMPQ   24(AX), $0x04
+	JEQ    clipped_added
+	VADDPS (SI), Y4, Y4
+	CMPQ   24(AX), $0x05
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Y5, Y5
+	CMPQ   24(AX), $0x06
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Y6, Y6
+	CMPQ   24(AX), $0x07
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Y7, Y7
+
+clipped_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    clipped_store
+	VXORPS X8, X8, X8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+clipped_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Y0, (SI)
+	CMPQ    24(AX), $0x01
+	JEQ     clipped_stored
+	VMOVUPS Y1, (SI)(BX*1)
+	CMPQ    24(AX), $0x02
+	JEQ     clipped_stored
+	VMOVUPS Y2, (SI)(BX*2)
+	CMPQ    24(AX), $0x03
+	JEQ     clipped_stored
+	VMOVUPS Y3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	CMPQ    24(AX), $0x04
+	JEQ     clipped_stored
+	VMOVUPS Y4, (SI)
+	CMPQ    24(AX), $0x05
+	JEQ     clipped_stored
+	VMOVUPS Y5, (SI)(BX*1)
+	CMPQ    24(AX), $0x06
+	JEQ     clipped_stored
+	VMOVUPS Y6, (SI)(BX*2)
+	CMPQ    24(AX), $0x07
+	JEQ     clipped_stored
+	VMOVUPS Y7, (SI)(DI*1)
+
+clipped_stored:
+	CMPQ CX, p_lastVector+16(FP)
+	JLT  clipped_vector
+
+next:
+	ADDQ $0x20, AX
+	DECQ DX
+	JNZ  block
+	VZEROUPPER
+	RET
+
+// func row7Stride2Float32AVX2(p depthwiseRow)
+// Requires: AVX, CMOV, FMA3
+TEXT ·row7Stride2Float32AVX2(SB), $0-112
+	MOVQ p_blocks+0(FP), AX
+	MOVQ p_count+8(FP), DX
+
+block:
+	CMPQ 16(AX), $0x001fffff
+	JNE  clipped
+	MOVQ $-32, CX
+
+whole_vector:
+	ADDQ    $0x20, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      whole_biased
+	VMOVUPS (BX)(CX*1), Y0
+
+whole_biased:
+	VMOVUPS Y0, Y1
+	VMOVUPS Y0, Y2
+	VMOVUPS Y0, Y3
+	VMOVUPS Y0, Y4
+	VMOVUPS Y0, Y5
+	VMOVUPS Y0, Y6
+	VMOVUPS Y0, Y7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	TESTQ   DI, DI
+	JZ      whole_summed
+
+whole_row:
+	VMOVUPS     (SI), Y8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y12
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y13
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y14
+	ADDQ        R9, SI
+	MOVQ        BX, R10
+	LEAQ        (R8)(R8*2), R11
+	VMOVUPS     (R10), Y15
+	VFMADD231PS Y15, Y8, Y0
+	VMOVUPS     (R10)(R8*1), Y15
+	VFMADD231PS Y15, Y9, Y0
+	VMOVUPS     (R10)(R8*2), Y15
+	VFMADD231PS Y15, Y8, Y1
+	VFMADD231PS Y15, Y10, Y0
+	VMOVUPS     (R10)(R11*1), Y15
+	VFMADD231PS Y15, Y9, Y1
+	VFMADD231PS Y15, Y11, Y0
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y15
+	VFMADD231PS Y15, Y8, Y2
+	VFMADD231PS Y15, Y10, Y1
+	VFMADD231PS Y15, Y12, Y0
+	VMOVUPS     (R10)(R8*1), Y15
+	VFMADD231PS Y15, Y9, Y2
+	VFMADD231PS Y15, Y11, Y1
+	VFMADD231PS Y15, Y13, Y0
+	VMOVUPS     (R10)(R8*2), Y15
+	VFMADD231PS Y15, Y8, Y3
+	VFMADD231PS Y15, Y10, Y2
+	VFMADD231PS Y15, Y12, Y1
+	VFMADD231PS Y15, Y14, Y0
+	VMOVUPS     (R10)(R11*1), Y15
+	VFMADD231PS Y15, Y9, Y3
+	VFMADD231PS Y15, Y11, Y2
+	VFMADD231PS Y15, Y13, Y1
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y15
+	VFMADD231PS Y15, Y8, Y4
+	VFMADD231PS Y15, Y10, Y3
+	VFMADD231PS Y15, Y12, Y2
+	VFMADD231PS Y15, Y14, Y1
+	VMOVUPS     (R10)(R8*1), Y15
+	VFMADD231PS Y15, Y9, Y4
+	VFMADD231PS Y15, Y11, Y3
+	VFMADD231PS Y15, Y13, Y2
+	VMOVUPS     (R10)(R8*2), Y15
+	VFMADD231PS Y15, Y8, Y5
+	VFMADD231PS Y15, Y10, Y4
+	VFMADD231PS Y15, Y12, Y3
+	VFMADD231PS Y15, Y14, Y2
+	VMOVUPS     (R10)(R11*1), Y15
+	VFMADD231PS Y15, Y9, Y5
+	VFMADD231PS Y15, Y11, Y4
+	VFMADD231PS Y15, Y13, Y3
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y15
+	VFMADD231PS Y15, Y8, Y6
+	VFMADD231PS Y15, Y10, Y5
+	VFMADD231PS Y15, Y12, Y4
+	VFMADD231PS Y15, Y14, Y3
+	VMOVUPS     (R10)(R8*1), Y15
+	VFMADD231PS Y15, Y9, Y6
+	VFMADD231PS Y15, Y11, Y5
+	VFMADD231PS Y15, Y13, Y4
+	VMOVUPS     (R10)(R8*2), Y15
+	VFMADD231PS Y15, Y8, Y7
+	VFMADD231PS Y15, Y10, Y6
+	VFMADD231PS Y15, Y12, Y5
+	VFMADD231PS Y15, Y14, Y4
+	VMOVUPS     (R10)(R11*1), Y15
+	VFMADD231PS Y15, Y9, Y7
+	VFMADD231PS Y15, Y11, Y6
+	VFMADD231PS Y15, Y13, Y5
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y15
+	VFMADD231PS Y15, Y10, Y7
+	VFMADD231PS Y15, Y12, Y6
+	VFMADD231PS Y15, Y14, Y5
+	VMOVUPS     (R10)(R8*1), Y15
+	VFMADD231PS Y15, Y11, Y7
+	VFMADD231PS Y15, Y13, Y6
+	VMOVUPS     (R10)(R8*2), Y15
+	VFMADD231PS Y15, Y12, Y7
+	VFMADD231PS Y15, Y14, Y6
+	VMOVUPS     (R10)(R11*1), Y15
+	VFMADD231PS Y15, Y13, Y7
+	LEAQ        (R10)(R8*4), R10
+	VMOVUPS     (R10), Y15
+	VFMADD231PS Y15, Y14, Y7
+	ADDQ        p_srcRow+40(FP), BX
+	DECQ        DI
+	JNZ         whole_row
+
+whole_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     whole_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Y0, Y0
+	VADDPS (SI)(BX*1), Y1, Y1
+	VADDPS (SI)(BX*2), Y2, Y2
+	VADDPS (SI)(DI*1), Y3, Y3
+	LEAQ   (SI)(BX*4), SI
+	VADDPS (SI), Y4, Y4
+	VADDPS (SI)(BX*1), Y5, Y5
+	VADDPS (SI)(BX*2), Y6, Y6
+	VADDPS (SI)(DI*1), Y7, Y7
+
+whole_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    whole_store
+	VXORPS X8, X8, X8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+whole_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, (SI)(BX*1)
+	VMOVUPS Y2, (SI)(BX*2)
+	VMOVUPS Y3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Y4, (SI)
+	VMOVUPS Y5, (SI)(BX*1)
+	VMOVUPS Y6, (SI)(BX*2)
+	VMOVUPS Y7, (SI)(DI*1)
+	CMPQ    CX, p_lastVector+16(FP)
+	JLT     whole_vector
+	JMP     next
+
+clipped:
+	MOVQ $-32, CX
+
+clipped_vector:
+	ADDQ    $0x20, CX
+	CMPQ    CX, p_lastVector+16(FP)
+	CMOVQGT p_lastVector+16(FP), CX
+	MOVQ    p_finish_bias+88(FP), BX
+	VXORPS  X0, X0, X0
+	TESTQ   BX, BX
+	JZ      clipped_biased
+	VMOVUPS (BX)(CX*1), Y0
+
+clipped_biased:
+	VMOVUPS Y0, Y1
+	VMOVUPS Y0, Y2
+	VMOVUPS Y0, Y3
+	VMOVUPS Y0, Y4
+	VMOVUPS Y0, Y5
+	VMOVUPS Y0, Y6
+	VMOVUPS Y0, Y7
+	MOVQ    p_src+24(FP), BX
+	ADDQ    CX, BX
+	ADDQ    (AX), BX
+	MOVQ    p_filter+64(FP), SI
+	MOVQ    p_rows+80(FP), DI
+	MOVQ    p_srcStep+32(FP), R8
+	MOVQ    p_filterStep+72(FP), R9
+	ADDQ    CX, SI
+	MOVQ    16(AX), R10
+	TESTQ   DI, DI
+	JZ      clipped_summed
+
+clipped_row:
+	VMOVUPS     (SI), Y8
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y9
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y10
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y11
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y12
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y13
+	ADDQ        R9, SI
+	VMOVUPS     (SI), Y14
+	ADDQ        R9, SI
+	MOVQ        BX, R11
+	LEAQ        (R8)(R8*2), R12
+	TESTL       $0x00000001, R10
+	JZ          clipped_absent0
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y15, Y8, Y0
+
+clipped_absent0:
+	TESTL       $0x00000002, R10
+	JZ          clipped_absent1
+	VMOVUPS     (R11)(R8*1), Y15
+	VFMADD231PS Y15, Y9, Y0
+
+clipped_absent1:
+	TESTL       $0x00000004, R10
+	JZ          clipped_absent2
+	VMOVUPS     (R11)(R8*2), Y15
+	VFMADD231PS Y15, Y8, Y1
+	VFMADD231PS Y15, Y10, Y0
+
+clipped_absent2:
+	TESTL       $0x00000008, R10
+	JZ          clipped_absent3
+	VMOVUPS     (R11)(R12*1), Y15
+	VFMADD231PS Y15, Y9, Y1
+	VFMADD231PS Y15, Y11, Y0
+
+clipped_absent3:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000010, R10
+	JZ          clipped_absent4
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y15, Y8, Y2
+	VFMADD231PS Y15, Y10, Y1
+	VFMADD231PS Y15, Y12, Y0
+
+clipped_absent4:
+	TESTL       $0x00000020, R10
+	JZ          clipped_absent5
+	VMOVUPS     (R11)(R8*1), Y15
+	VFMADD231PS Y15, Y9, Y2
+	VFMADD231PS Y15, Y11, Y1
+	VFMADD231PS Y15, Y13, Y0
+
+clipped_absent5:
+	TESTL       $0x00000040, R10
+	JZ          clipped_absent6
+	VMOVUPS     (R11)(R8*2), Y15
+	VFMADD231PS Y15, Y8, Y3
+	VFMADD231PS Y15, Y10, Y2
+	VFMADD231PS Y15, Y12, Y1
+	VFMADD231PS Y15, Y14, Y0
+
+clipped_absent6:
+	TESTL       $0x00000080, R10
+	JZ          clipped_absent7
+	VMOVUPS     (R11)(R12*1), Y15
+	VFMADD231PS Y15, Y9, Y3
+	VFMADD231PS Y15, Y11, Y2
+	VFMADD231PS Y15, Y13, Y1
+
+clipped_absent7:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00000100, R10
+	JZ          clipped_absent8
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y15, Y8, Y4
+	VFMADD231PS Y15, Y10, Y3
+	VFMADD231PS Y15, Y12, Y2
+	VFMADD231PS Y15, Y14, Y1
+
+clipped_absent8:
+	TESTL       $0x00000200, R10
+	JZ          clipped_absent9
+	VMOVUPS     (R11)(R8*1), Y15
+	VFMADD231PS Y15, Y9, Y4
+	VFMADD231PS Y15, Y11, Y3
+	VFMADD231PS Y15, Y13, Y2
+
+clipped_absent9:
+	TESTL       $0x00000400, R10
+	JZ          clipped_absent10
+	VMOVUPS     (R11)(R8*2), Y15
+	VFMADD231PS Y15, Y8, Y5
+	VFMADD231PS Y15, Y10, Y4
+	VFMADD231PS Y15, Y12, Y3
+	VFMADD231PS Y15, Y14, Y2
+
+clipped_absent10:
+	TESTL       $0x00000800, R10
+	JZ          clipped_absent11
+	VMOVUPS     (R11)(R12*1), Y15
+	VFMADD231PS Y15, Y9, Y5
+	VFMADD231PS Y15, Y11, Y4
+	VFMADD231PS Y15, Y13, Y3
+
+clipped_absent11:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00001000, R10
+	JZ          clipped_absent12
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y15, Y8, Y6
+	VFMADD231PS Y15, Y10, Y5
+	VFMADD231PS Y15, Y12, Y4
+	VFMADD231PS Y15, Y14, Y3
+
+clipped_absent12:
+	TESTL       $0x00002000, R10
+	JZ          clipped_absent13
+	VMOVUPS     (R11)(R8*1), Y15
+	VFMADD231PS Y15, Y9, Y6
+	VFMADD231PS Y15, Y11, Y5
+	VFMADD231PS Y15, Y13, Y4
+
+clipped_absent13:
+	TESTL       $0x00004000, R10
+	JZ          clipped_absent14
+	VMOVUPS     (R11)(R8*2), Y15
+	VFMADD231PS Y15, Y8, Y7
+	VFMADD231PS Y15, Y10, Y6
+	VFMADD231PS Y15, Y12, Y5
+	VFMADD231PS Y15, Y14, Y4
+
+clipped_absent14:
+	TESTL       $0x00008000, R10
+	JZ          clipped_absent15
+	VMOVUPS     (R11)(R12*1), Y15
+	VFMADD231PS Y15, Y9, Y7
+	VFMADD231PS Y15, Y11, Y6
+	VFMADD231PS Y15, Y13, Y5
+
+clipped_absent15:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00010000, R10
+	JZ          clipped_absent16
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y15, Y10, Y7
+	VFMADD231PS Y15, Y12, Y6
+	VFMADD231PS Y15, Y14, Y5
+
+clipped_absent16:
+	TESTL       $0x00020000, R10
+	JZ          clipped_absent17
+	VMOVUPS     (R11)(R8*1), Y15
+	VFMADD231PS Y15, Y11, Y7
+	VFMADD231PS Y15, Y13, Y6
+
+clipped_absent17:
+	TESTL       $0x00040000, R10
+	JZ          clipped_absent18
+	VMOVUPS     (R11)(R8*2), Y15
+	VFMADD231PS Y15, Y12, Y7
+	VFMADD231PS Y15, Y14, Y6
+
+clipped_absent18:
+	TESTL       $0x00080000, R10
+	JZ          clipped_absent19
+	VMOVUPS     (R11)(R12*1), Y15
+	VFMADD231PS Y15, Y13, Y7
+
+clipped_absent19:
+	LEAQ        (R11)(R8*4), R11
+	TESTL       $0x00100000, R10
+	JZ          clipped_absent20
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y15, Y14, Y7
+
+clipped_absent20:
+	ADDQ p_srcRow+40(FP), BX
+	DECQ DI
+	JNZ  clipped_row
+
+clipped_summed:
+	MOVQ   p_dstStep+56(FP), BX
+	MOVQ   p_finish_addend+96(FP), SI
+	TESTQ  SI, SI
+	JZ     clipped_added
+	MOVQ   p_finish_addend+96(FP), SI
+	ADDQ   CX, SI
+	ADDQ   8(AX), SI
+	LEAQ   (BX)(BX*2), DI
+	VADDPS (SI), Y0, Y0
+	CMPQ   24(AX), $0x01
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Y1, Y1
+	CMPQ   24(AX), $0x02
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Y2, Y2
+	CMPQ   24(AX), $0x03
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Y3, Y3
+	LEAQ   (SI)(BX*4), SI
+	CMPQ   24(AX), $0x04
+	JEQ    clipped_added
+	VADDPS (SI), Y4, Y4
+	CMPQ   24(AX), $0x05
+	JEQ    clipped_added
+	VADDPS (SI)(BX*1), Y5, Y5
+	CMPQ   24(AX), $0x06
+	JEQ    clipped_added
+	VADDPS (SI)(BX*2), Y6, Y6
+	CMPQ   24(AX), $0x07
+	JEQ    clipped_added
+	VADDPS (SI)(DI*1), Y7, Y7
+
+clipped_added:
+	CMPB   p_finish_relu+104(FP), $0x00
+	JEQ    clipped_store
+	VXORPS X8, X8, X8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+	VMAXPS Y4, Y8, Y4
+	VMAXPS Y5, Y8, Y5
+	VMAXPS Y6, Y8, Y6
+	VMAXPS Y7, Y8, Y7
+
+clipped_store:
+	MOVQ    p_dst+48(FP), SI
+	ADDQ    CX, SI
+	ADDQ    8(AX), SI
+	LEAQ    (BX)(BX*2), DI
+	VMOVUPS Y0, (SI)
+	CMPQ    24(AX), $0x01
+	JEQ     clipped_stored
+	VMOVUPS Y1, (SI)(BX*1)
+	CMPQ    24(AX), $0x02
+	JEQ     clipped_stored
+	VMOVUPS Y2, (SI)(BX*2)
+	CMPQ    24(AX), $0x03
+	JEQ     clipped_stored
+	VMOVUPS Y3, (SI)(DI*1)
+	LEAQ    (SI)(BX*4), SI
+	CMPQ    24(AX), $0x04
+	JEQ     clipped_stored
+	VMOVUPS Y4, (SI)
+	CMPQ    24(AX), $0x05
+	JEQ     clipped_stored
+	VMOVUPS Y5, (SI)(BX*1)
+	CMPQ    24(AX), $0x06
+	JEQ     clipped_stored
+	VMOVUPS Y6, (SI)(BX*2)
+	CMPQ    24(AX), $0x07
+	JEQ     clipped_stored
+	VMOVUPS Y7, (SI)(DI*1)
+
+clipped_stored:
+	CMPQ CX, p_lastVector+16(FP)
+	JLT  clipped_vector
+
+next:
+	ADDQ $0x20, AX
+	DECQ DX
+	JNZ  block
 	VZEROUPPER
 	RET
 

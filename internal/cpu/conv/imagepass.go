@@ -147,18 +147,10 @@ func (ip *imagePass) run(call *backend.Call, _, worker, task int) {
 			unfinished.channels += pn.channels
 		}
 		if !ip.isWhole(pn) || index == end-1 || unfinished.channels*ip.size*t.size.points() >= ip.unfinishedBytes {
-			ip.finishInPlace(call, &t, &unfinished)
+			ip.finishInPlace(call, &unfinished, ip.phases[0].clip(&t).points(), ip.firstPixel(&t, &ip.phases[0]), ip.steps[2])
 			unfinished = panel{first: pn.first + pn.channels}
 		}
 	}
-}
-
-// finishInPlace applies the epilogue to the sums that some channels of a tile have in the target.
-func (ip *imagePass) finishInPlace(call *backend.Call, t *tile, channels *panel) {
-	ph := &ip.phases[0]
-	pixel := ip.firstPixel(t, ph)
-	sums := unsafe.Add(call.Args[ip.target.operand].Host(), pixel+channels.first*ip.size)
-	ip.flush(call, channels, sums, ip.steps[2], ph.clip(t).points(), pixel, ip.steps[2])
 }
 
 // runPhase belongs to a task that goes on to write the channels before end.
@@ -172,9 +164,7 @@ func (ip *imagePass) runPhase(call *backend.Call, worker int, t *tile, ph *phase
 	fused := ip.fuses(pn) || ip.fusable && !ip.Accumulate && pn.first+pn.vectors*ip.lanes <= end
 	if fused = fused || ip.finishesInPlace && ip.isWhole(pn); fused {
 		pr.c, pr.finish = ip.fused(call, pn, ip.firstPixel(t, ph))
-		if pr.cRows = &ph.targetPoints[0]; ip.finishesInPlace {
-			pr.finish = finish{}
-		}
+		pr.cRows = &ph.targetPoints[0]
 	} else {
 		pr.c, pr.cRows = ip.sums.at(call, worker), &ip.sumRows[0]
 		pr.finish = ip.finishApart(call, worker, pn)
@@ -182,7 +172,7 @@ func (ip *imagePass) runPhase(call *backend.Call, worker int, t *tile, ph *phase
 	if len(ph.depth) == 0 {
 		ip.multiply(ip.kernel, &pr) // No tap reaches these pixels, but they have an epilogue.
 	} else {
-		ip.sumBlocks(&pr, ph.depth, ip.filter.at(call, index*ip.panelBytes+ph.firstRow*ip.pitch))
+		ip.sumBlocks(&pr, ph.depth, ip.filter.at(call, index*ip.panelBytes+ph.firstRow*ip.pitch), len(ph.depth)*ip.pitch)
 	}
 	if !fused {
 		ip.flushPhase(call, t, ph, pn, pr.c)
@@ -221,8 +211,8 @@ func (ip *imagePass) flushPhase(call *backend.Call, t *tile, ph *phase, pn *pane
 	}
 }
 
-// sumBlocks runs a product over blocks of the filter that stay in the cache.
-func (ip *imagePass) sumBlocks(pr *product, depth []int, filter unsafe.Pointer) {
+// sumBlocks runs a product over blocks of the filter that stay in the cache. The next call's part of the filter starts next bytes on.
+func (ip *imagePass) sumBlocks(pr *product, depth []int, filter unsafe.Pointer, next int) {
 	relu, step := pr.finish.relu, evenPart(len(depth), ip.blockDepth)
 	if pr.inRuns {
 		step = op.RoundUp(step, termRun)
@@ -231,7 +221,11 @@ func (ip *imagePass) sumBlocks(pr *product, depth []int, filter unsafe.Pointer) 
 		pr.depth, pr.aDepth, pr.b = min(step, len(depth)-k), &depth[k], unsafe.Add(filter, k*ip.pitch)
 		pr.finish.relu = relu && k+step >= len(depth)
 		if ip.filter.bytes > ip.cachedFilterBytes/2 {
-			pr.prefetch(stretchAt(pr.b, pr.depth*ip.pitch).next())
+			ahead := stretchAt(pr.b, pr.depth*ip.pitch).next()
+			if k+step >= len(depth) {
+				ahead.start = uintptr(filter) + uintptr(next)
+			}
+			pr.prefetch(ahead)
 		}
 		ip.multiply(ip.kernel, pr)
 		pr.finish = finish{addend: pr.c}

@@ -13,10 +13,11 @@ type kernelSet struct {
 	multiply, lanewise func(product)
 
 	// The rest may be missing.
-	grouped  func(product)
-	slide    func(strip)
-	copyRows func(rowCopy)
-	winograd map[winogradShape]*winogradKernels
+	grouped       func(product)
+	slide         func(strip)
+	depthwiseRows map[rowShape]func(depthwiseRow)
+	copyRows      func(rowCopy)
+	winograd      map[winogradShape]*winogradKernels
 	// Winograd needs these too.
 	gauge, gaugeAndCopy func(gauge)
 }

@@ -18,6 +18,10 @@ func main() {
 	}
 	for _, u := range []*vec.Unit{vec.Float32AVX512, vec.Float32AVX2} {
 		product{Unit: u, name: "grouped", heights: []int{6, 3, 1}, left: grouped}.emit()
+		for _, width := range []int{3, 5, 7} {
+			emitDepthwiseRow(u, width, 1)
+			emitDepthwiseRow(u, width, 2)
+		}
 		emitCopy(u)
 		emitGauge(u, "gauge", false)
 		emitGauge(u, "gaugeAndCopy", true)

@@ -78,17 +78,22 @@ func (s slide) vectors() {
 	CMPQ(s.channel, vec.Arg("lastVector"))
 	CMOVQGT(vec.Arg("lastVector"), s.channel)
 
-	sums, bias := s.Registers[:s.pixels], vec.LoadArg("finish", "bias")
-	s.Zero(sums[0])
-	vec.SkipIfNil(s.label("_biased"), bias, func() { s.Move(Mem{Base: bias, Index: s.channel, Scale: 1}, sums[0]) })
-	for _, sum := range sums[1:] {
-		s.Move(sums[0], sum)
-	}
+	startSums(s.Unit, s.label(""), s.Registers[:s.pixels], s.channel)
 	s.accumulate()
 	s.finish()
 
 	CMPQ(s.channel, vec.Arg("lastVector"))
 	JLT(LabelRef(s.label("_vector")))
+}
+
+// startSums sets the sums of some pixels to the bias at a channel.
+func startSums(u *vec.Unit, label string, sums []Register, channel Register) {
+	bias := vec.LoadArg("finish", "bias")
+	u.Zero(sums[0])
+	vec.SkipIfNil(label+"_biased", bias, func() { u.Move(Mem{Base: bias, Index: channel, Scale: 1}, sums[0]) })
+	for _, sum := range sums[1:] {
+		u.Move(sums[0], sum)
+	}
 }
 
 func (s slide) accumulate() {
