@@ -25,6 +25,7 @@ type slot struct {
 	constant *value
 	readers  int  // how many nodes read its elements; a subgraph or an output counts as several
 	steers   bool // a shape or a branch depends on its elements
+	isOutput bool // of its graph
 }
 
 type node struct {
@@ -84,7 +85,7 @@ func planLifetimes(g *graph) {
 	const many = 2
 	needed := map[*slot]bool{}
 	for _, s := range g.outputs {
-		needed[s], s.readers = true, s.readers+many
+		needed[s], s.readers, s.isOutput = true, s.readers+many, true
 	}
 	var live []*node
 	for _, n := range slices.Backward(g.nodes) {

@@ -200,6 +200,9 @@ func resize(c *call) *tensor {
 	if all = slices.DeleteFunc(all, resampling.changesNothing); len(all) == 0 {
 		return x
 	}
+	if c.wants(0) && c.out[0].isOutput && product(shape) > 2*x.Len() {
+		x = c.Contiguous(x) // Outputs are row-major, and the result keeps x's order, so the smaller tensor is the one to rearrange.
+	}
 	x = c.Resample(x, mode, table(c, len(all), func(i int) tenon.Sampling { return c.sampling(all[i], mode) })...)
 	for _, r := range all {
 		if r.crops() {

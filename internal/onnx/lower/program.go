@@ -8,7 +8,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/onnx/file"
@@ -53,6 +55,7 @@ type Program struct {
 
 	replays *replayCache // shared with the feedable
 	kernels sync.Map     // from kernelKey to *fuse.Kernel
+	ballast atomic.Pointer[strings.Builder]
 
 	mu   sync.Mutex
 	kept []*tenon.Tensor // freed by Close
@@ -86,6 +89,7 @@ func (p *Program) Rewrites() []pass.Outcome { return p.rewrites }
 // Close frees the weights and the recordings. No run may be under way, or start later.
 func (p *Program) Close() error {
 	p.replays.trim(-1)
+	p.ballast.Store(nil)
 	if p.feedable != nil {
 		p.kept = append(p.kept, p.feedable.kept...)
 	}
@@ -113,7 +117,11 @@ func (p *Program) Run(ctx context.Context, inputs, reused map[string]tenon.Array
 	if err := p.checkReused(inputs, reused); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInput, err)
 	}
-	return p.execute(ctx, inputs, reused, nil)
+	outputs, err := p.execute(ctx, inputs, reused, nil)
+	if reused == nil {
+		p.spaceCollections(outputs)
+	}
+	return outputs, err
 }
 
 func (p *Program) execute(ctx context.Context, inputs, reused map[string]tenon.Array, profile *profiler) (outputs map[string]tenon.Array, err error) {
