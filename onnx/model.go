@@ -41,6 +41,7 @@ type Model struct {
 // on the device. If it needs what is not supported, the error lists all of that.
 // If a file changes while it is read, Load fails.
 func Load(dev *tenon.Device, path string, options ...Option) (*Model, error) {
+	defer releaseGarbage(goResidentBytes())
 	m := &Model{}
 	if err := file.Read(path, m.loader(dev, options)); err != nil {
 		return nil, fmt.Errorf("onnx: %s: %w", path, errors.Join(err, m.Close()))
@@ -50,6 +51,7 @@ func Load(dev *tenon.Device, path string, options ...Option) (*Model, error) {
 
 // Parse is [Load] for a model in memory, such as an embedded one. It keeps nothing of data.
 func Parse(dev *tenon.Device, data []byte, options ...Option) (*Model, error) {
+	defer releaseGarbage(goResidentBytes())
 	m := &Model{}
 	decoded, err := file.Parse(data)
 	if err == nil {

@@ -14,9 +14,9 @@ import (
 
 const (
 	hugePage = 2 << 20
-	// Blocks that are smaller than a huge page are cut from regions of this size, so that they share huge pages.
+	// Blocks that would leave much of a huge page empty are cut from regions of this size, so that they share huge pages.
 	// A small model's weights then stream from memory about 15% faster.
-	regionBytes = 8 * hugePage
+	regionBytes = 32 * hugePage
 )
 
 // region is what is left of the latest region. Each block is unmapped on its own.
@@ -25,9 +25,12 @@ var region struct {
 	rest []byte
 }
 
-// mappedSize rounds large blocks to whole huge pages, which Linux then aligns.
+// fillsHugePages reports whether rounding a block to whole huge pages wastes at most a sixteenth.
+func fillsHugePages(bytes int) bool { return op.RoundUp(bytes, hugePage)-bytes <= bytes/16 }
+
+// mappedSize rounds such a block to whole huge pages, which Linux then aligns.
 func mappedSize(bytes int) uintptr {
-	if bytes >= hugePage {
+	if fillsHugePages(bytes) {
 		return uintptr(op.RoundUp(bytes, hugePage))
 	}
 	return uintptr(op.RoundUp(bytes, os.Getpagesize()))
@@ -35,7 +38,7 @@ func mappedSize(bytes int) uintptr {
 
 func mapMemory(bytes int) (unsafe.Pointer, error) {
 	size := mappedSize(bytes)
-	if bytes >= hugePage {
+	if fillsHugePages(bytes) {
 		return mapPages(size)
 	}
 	region.Lock()

@@ -41,6 +41,8 @@ type replayCache struct {
 	byKey  map[string]*replay
 	recent list.List // the most recent first
 	bytes  int
+
+	trimsPool sync.Once
 }
 
 func (rc *replayCache) enter(key string) *replay {
@@ -114,6 +116,10 @@ func (p *Program) findReplay(ctx context.Context, arrays []tenon.Array) *replay 
 		// After a failure, such as a user's operator that reads a tensor, runs go on without it.
 		_ = p.do(ctx, func(r *run) { e.recording.Store(r.record(arrays, nodes)) })
 		e.attempted.Store(ctx.Err() == nil || e.recording.Load() != nil)
+		if e.recording.Load() != nil && p.device.Name() == "cpu" {
+			// Replays have memory of their own, so what the first run used would lie idle. If shapes vary, it is needed again, and stays.
+			p.replays.trimsPool.Do(p.device.Trim)
+		}
 	}
 	return e
 }
