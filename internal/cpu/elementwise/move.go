@@ -42,10 +42,23 @@ func move(isa host.ISA, size, rows, cols int, dst, src plane) {
 }
 
 func moveEach[T any](rows, cols int, dst, src plane) {
+	if rows == 3 && dst.row != 0 {
+		moveThreeRows[T](cols, dst, src)
+		return
+	}
 	for row := range rows {
 		to, from := dst.at(row, 0), src.at(row, 0)
 		for col := range cols {
 			*(*T)(unsafe.Add(to, col*dst.col)) = *(*T)(unsafe.Add(from, col*src.col))
 		}
+	}
+}
+
+// moveThreeRows weaves the colours of an image together, or apart, in one pass.
+func moveThreeRows[T any](cols int, dst, src plane) {
+	to0, to1, to2, from0, from1, from2 := dst.start, dst.at(1, 0), dst.at(2, 0), src.start, src.at(1, 0), src.at(2, 0)
+	for to, from := 0, 0; cols > 0; to, from, cols = to+dst.col, from+src.col, cols-1 {
+		a, b, c := *(*T)(unsafe.Add(from0, from)), *(*T)(unsafe.Add(from1, from)), *(*T)(unsafe.Add(from2, from))
+		*(*T)(unsafe.Add(to0, to)), *(*T)(unsafe.Add(to1, to)), *(*T)(unsafe.Add(to2, to)) = a, b, c
 	}
 }
