@@ -31,7 +31,7 @@ def outputs(folder: Path, name: str) -> Arrays:
 def around_stft(folder: Path, name: str, tenon: str) -> tuple[Arrays, Arrays]:
     """Returns tenon's and ONNX Runtime's outputs for a model in which both go on from ONNX Runtime's magnitudes and phases.
 
-    The sound that enters the STFT is one more output, so all is checked but the transform and its angles.
+    The STFT's input and result are further outputs, so all is checked but its angles.
     """
     model, inputs = onnx.load(folder / f"{name}.onnx"), dict(np.load(folder / f"{name}.npz"))
     (stft,) = (node for node in model.graph.node if node.op_type == "STFT")
@@ -42,7 +42,8 @@ def around_stft(folder: Path, name: str, tenon: str) -> tuple[Arrays, Arrays]:
             if node.op_type == "Concat":
                 break
     features = node.output[0]
-    model.graph.output.extend(onnx.helper.make_tensor_value_info(port, onnx.TensorProto.FLOAT, None) for port in (stft.input[0], features))
+    ports = stft.input[0], stft.output[0], features
+    model.graph.output.extend(onnx.helper.make_tensor_value_info(port, onnx.TensorProto.FLOAT, None) for port in ports)
     theirs = run(model.SerializeToString(), inputs)
     inputs[features], node.output[0] = theirs.pop(features), "unused"
     model.graph.input.append(model.graph.output.pop())

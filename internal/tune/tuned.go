@@ -17,7 +17,7 @@ const (
 	// winningMargin is how much faster than the heuristic's choice another must be.
 	winningMargin = 1.05
 	// kernelVersion moves on when a change to our kernels could change a winner.
-	kernelVersion = 5
+	kernelVersion = 6
 )
 
 // tuned returns the winner that the disk cache names, or times the candidates.

@@ -2,6 +2,7 @@ package conv
 
 import (
 	"math"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -57,8 +58,11 @@ func checkAll(t *testing.T, m *host.Machine, cases []optest.Case) {
 func TestSharedCases(t *testing.T) {
 	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) {
 		mayIdle := []string{"winograd-line"} // It has cases of its own.
+		if chooseKernels(m.ISA, op.Float32, 1).depthwiseRows == nil {
+			mayIdle = append(mayIdle, "depthwise-rows")
+		}
 		if m.ISA == host.Generic {
-			mayIdle = append(mayIdle, "depthwise-rows", "depthwise", "narrow-groups", "winograd-4x4", "winograd-2x2")
+			mayIdle = append(mayIdle, "depthwise", "narrow-groups", "winograd-4x4", "winograd-2x2")
 		}
 		cputest.Run(t, m, op.FamilyConv, mayIdle...)
 	})
@@ -111,16 +115,40 @@ func TestWarmRunAllocatesNothing(t *testing.T) {
 	}
 }
 
+// dilated returns a 3×3 window whose padding keeps the image's size.
+func dilated(side, dilation int) op.Window {
+	w := optest.Square(side, 3, 1, dilation)
+	w.Dilation, w.Out = [2]int{dilation, dilation}, w.In
+	return w
+}
+
+// The random cases seldom have these windows with a vector of channels or more.
+func TestDepthwiseRowsAndClippedWindows(t *testing.T) {
+	layers := []layer{{"", 2, 35, 40, 1, dilated(14, 5)}, {"", 1, 8, 70, 1, dilated(6, 9)}, {"", 2, 20, 20, 20, dilated(37, 2)}}
+	for _, width := range []int{3, 5, 7} {
+		for _, stride := range []int{1, 2} {
+			layers = append(layers, layer{"", 1, 19, 19, 19, optest.Square(4+19*stride, width, stride, width/2)})
+		}
+	}
+	var cases []optest.Case
+	for i, l := range layers {
+		d := l.pass(op.ConvForward, op.Float32)
+		if d.HasResidual = i%3 > 0; i%4 >= 2 {
+			d.Activation = op.SiLU
+		}
+		cases = append(cases, optest.Case{Desc: d})
+	}
+	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) { checkAll(t, m, cputest.Affordable(cases)) })
+}
+
 func TestWorkspaceIsSmallWhateverTheImages(t *testing.T) {
-	atrous := optest.Square(65, 3, 1, 36)
-	atrous.Dilation, atrous.Out = [2]int{36, 36}, atrous.In
 	m := cputest.Machine(t, slices.Max(host.Supported()), 2, Register)
 	for _, l := range []layer{
 		{"batch", 1 << 20, 32, 64, 1, optest.Square(14, 3, 1, 1)},
 		{"image", 1, 32, 64, 1, optest.Square(1<<14, 3, 1, 1)},
 		{"strided", 64, 3, 64, 1, optest.Square(1024, 7, 2, 3)},
 		{"depthwise", 64, 96, 96, 96, optest.Square(1024, 3, 1, 1)},
-		{"atrous", 16, 256, 64, 1, atrous},
+		{"atrous", 16, 256, 64, 1, dilated(65, 36)},
 	} {
 		for _, pass := range passes {
 			d := l.pass(pass, op.Float32)
@@ -138,12 +166,14 @@ func TestHeuristic(t *testing.T) {
 		t.Skip("portable code has little to choose from")
 	}
 	m := cputest.Machine(t, slices.Max(host.Supported()), 2, Register)
+	depthwise := map[bool]string{true: "depthwise-rows", false: "depthwise"}[runtime.GOARCH == "amd64"]
 	for _, want := range []layer{
 		{"indirect", 128, 1, 32, 1, optest.Square(28, 3, 1, 1)},
 		{"winograd-4x4", 128, 32, 64, 1, optest.Square(14, 3, 1, 1)},
 		{"winograd-4x4", 8, 64, 128, 1, optest.Square(64, 4, 2, 1)},
 		{"indirect", 1, 512, 512, 1, optest.Square(2, 3, 1, 1)},
-		{"depthwise-rows", 1, 144, 144, 144, optest.Square(56, 3, 1, 1)},
+		{depthwise, 1, 144, 144, 144, optest.Square(56, 3, 1, 1)},
+		{"clipped", 1, 256, 64, 1, dilated(32, 12)},
 		{"narrow-groups", 1, 128, 128, 32, optest.Square(56, 3, 1, 1)},
 	} {
 		d := want.pass(op.ConvForward, op.Float32)
