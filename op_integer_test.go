@@ -63,6 +63,25 @@ func TestIntegerLayersMatchFloats(t *testing.T) {
 	})
 }
 
+func TestDynamicQuantize(t *testing.T) {
+	dt.EachScope(t, func(t *testing.T, s *tenon.Scope) {
+		x := tenon.FromSlice(s, []float32{-30, 1.5, 9999, 735, 4.5, 9999}, 2, 3)
+		trained := s.Parameter(s.Clone(x))
+		defer trained.Free()
+		for _, whole := range []*tenon.Tensor{x, trained} { // A tracked input is rounded in steps.
+			codes, scale := s.DynamicQuantize(s.Transpose(s.Slice(whole, 1, 0, 2), 0, 1))
+			got := slices.Concat(dt.Values(s, codes.Data), dt.Values(s, codes.Zero), dt.Values(s, scale))
+			if !slices.Equal(got, []float64{0, 255, 10, 12, 10, 3}) || codes.Data.Type() != tenon.Uint8 || scale.Rank()+codes.Zero.Rank() != 0 {
+				t.Errorf("got %v, %v and %v", codes.Data, codes.Zero, scale)
+			}
+		}
+		if codes, scale := s.DynamicQuantize(s.Zeros(tenon.Float32, 0, 3)); codes.Data.Dim(1) != 3 || dt.Values(s, scale)[0] != 1 {
+			t.Errorf("an empty input gives %v and %v", codes.Data, scale)
+		}
+	})
+	dt.Fails(t, dt.Open(t, "cpu"), tenon.ErrType, func(s *tenon.Scope) { s.DynamicQuantize(s.Zeros(tenon.Float64, 2)) })
+}
+
 func TestIntegerLayersTrainTheirBias(t *testing.T) {
 	dt.EachScope(t, func(t *testing.T, s *tenon.Scope) {
 		w, bias := s.Keep(randomCodes(s, tenon.Int8, 4, 2)), s.Parameter(s.Zeros(tenon.Float32, 2))

@@ -13,6 +13,30 @@ import (
 
 func init() {
 	suites[op.FamilyIntegerConv] = suite{chosen: integerCases, draw: drawInteger, draws: 200}
+	suites[op.FamilyDynamicQuantize] = suite{chosen: dynamicCases, draws: 20, draw: func(t *rapid.T) Case {
+		return Case{Desc: op.DynamicQuantize{Len: size(t, 60000)}, Spread: oneOf(t, 1, 1e-30, 1e-20, 300, 1e30)}
+	}}
+}
+
+func dynamicCases() []Case {
+	cases := []Case{{
+		Desc: op.DynamicQuantize{Len: 600}, Inputs: values{op.DynamicX: {-30, 735, 1.5, 4.5, -7.5, 0}},
+		Want: values{op.DynamicCodes: {0, 255, 10, 12, 8, 10}, op.DynamicScale: {3}, op.DynamicZero: {10}},
+	}}
+	for _, last := range []float64{0, 5, -5, nan, inf, -inf} { // Only the last tile has it.
+		x := make([]float64, 30000)
+		x[len(x)-70] = last
+		cases = append(cases, Case{Name: fmt.Sprint("zeros and ", last), Desc: op.DynamicQuantize{Len: len(x)}, Inputs: values{op.DynamicX: x}})
+	}
+	for _, step := range []float32{0.0196078438, 0.7, 1.9999999, 11.3} { // The quotients are at ties, or next to them.
+		x := []float64{float64(255 * step)}
+		for code := range 255 {
+			tie := (float32(code) + 0.5) * step
+			x = append(x, float64(tie), float64(math.Nextafter32(tie, 0)), float64(math.Nextafter32(tie, 1e9)))
+		}
+		cases = append(cases, Case{Name: fmt.Sprint("ties of ", step), Desc: op.DynamicQuantize{Len: len(x)}, Inputs: values{op.DynamicX: x}})
+	}
+	return cases
 }
 
 // Integer describes a convolution of unsigned inputs and signed weights, with a result of floats.

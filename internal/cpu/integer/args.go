@@ -88,6 +88,7 @@ const roundedChannels = 128
 
 // A roundingRule has the constants of a rounding, which starts from t = (sum · scale + bias) · factor.
 // With another operand, t is clamped and rounded if roundsTwice is set, and becomes t · own + other · theirs + shift.
+// The kernel that divides starts from t = sum / own instead, where the sums are float32 and factor is 1 / own.
 // Then the result is table[i], or else offset + i, where i = round(clamp(t, low, high)) − low.
 type roundingRule struct {
 	table                                                     *[256]byte // as arrangeTable leaves it

@@ -27,9 +27,9 @@ type rounder struct {
 
 // roundingKernels are those for one width of vector.
 type roundingKernels struct {
-	lanes              int
-	plain, sum, lookUp func(rounding) bool
-	plainTable         bool // lookUp takes its table as it is.
+	lanes                      int
+	plain, sum, lookUp, divide func(rounding) bool
+	plainTable                 bool // lookUp takes its table as it is.
 }
 
 // NewEpilogue returns the epilogue of a layer whose sums are Int32 or Float32.
@@ -75,10 +75,15 @@ func findRule(isa host.ISA, d *op.IntegerConv) (rule roundingRule, ok bool) {
 		rule.own, rule.shift, ok = float32(last.weights[0]), float32(last.constant+last.weights[0]*first.zero), float32(last.weights[1]) != 0
 	}
 	if ok {
-		rule.theirs, rule.high = float32(last.weights[1]), float32(last.high)
-		rule.low, rule.offset = uint32(uint16(int(last.low)))*0x00010001, uint32(uint8(int(last.low+last.zero)))*0x01010101
+		rule.theirs = float32(last.weights[1])
+		rule.setRange(last.low, last.high, last.low+last.zero)
 	}
 	return rule, ok
+}
+
+// setRange takes the bounds of the rounded value, and the code of the lower one.
+func (r *roundingRule) setRange(low, high, lowCode float64) {
+	r.low, r.high, r.offset = uint32(uint16(int(low)))*0x00010001, float32(high), uint32(uint8(int(lowCode)))*0x01010101
 }
 
 // tabulate runs a program on 256 whole numbers in turn.

@@ -102,11 +102,15 @@ func roundAVX2(p rounding) bool
 
 func roundSumAVX2(p rounding) bool
 
+func divideAVX2(p rounding) bool
+
 func lookUpAVX2(p rounding) bool
 
 func roundAVX512(p rounding) bool
 
 func roundSumAVX512(p rounding) bool
+
+func divideAVX512(p rounding) bool
 
 func lookUpAVX512(p rounding) bool
 

@@ -4115,19 +4115,24 @@ floatBias_unset:
 
 floatBias_done:
 unbiased:
-	VMULPS       Y2, Y0, Y0
-	VMOVUPS      Y0, (SP)(CX*4)
-	VMOVUPS      Y1, 512(SP)(CX*4)
-	VSUBPS       Y0, Y0, Y0
-	VORPS        Y0, Y3, Y3
-	VSUBPS       Y1, Y1, Y1
-	VORPS        Y1, Y3, Y3
-	ADDQ         $0x08, CX
-	CMPQ         CX, p_channels+48(FP)
-	JLT          prepare
-	VPTEST       Y3, Y3
-	SETEQ        ret+128(FP)
-	JNE          end
+	VMULPS  Y2, Y0, Y0
+	VMOVUPS Y0, (SP)(CX*4)
+	VMOVUPS Y1, 512(SP)(CX*4)
+	VSUBPS  Y0, Y0, Y0
+	VORPS   Y0, Y3, Y3
+	VSUBPS  Y1, Y1, Y1
+	VORPS   Y1, Y3, Y3
+	ADDQ    $0x08, CX
+	CMPQ    CX, p_channels+48(FP)
+	JLT     prepare
+	VPTEST  Y3, Y3
+	JEQ     finite
+	MOVB    $0x00, ret+128(FP)
+	VZEROUPPER
+	RET
+
+finite:
+	MOVB         $0x01, ret+128(FP)
 	VBROADCASTSS p_roundingRule_high+104(FP), Y4
 	VBROADCASTSS p_roundingRule_low+108(FP), Y5
 	VBROADCASTSS p_roundingRule_offset+112(FP), Y6
@@ -4215,8 +4220,6 @@ floatSums_done:
 	ADDQ         AX, R14
 	SUBQ         R12, p_pixels+40(FP)
 	JNZ          pixels
-
-end:
 	VZEROUPPER
 	RET
 
@@ -4253,28 +4256,33 @@ floatBias_unset:
 
 floatBias_done:
 unbiased:
-	VMULPS       Y2, Y0, Y0
-	VMOVUPS      Y0, (SP)(CX*4)
-	VMOVUPS      Y1, 512(SP)(CX*4)
-	VSUBPS       Y0, Y0, Y0
-	VORPS        Y0, Y3, Y3
-	VSUBPS       Y1, Y1, Y1
-	VORPS        Y1, Y3, Y3
-	ADDQ         $0x08, CX
-	CMPQ         CX, p_channels+48(FP)
-	JLT          prepare
-	VPTEST       Y3, Y3
-	SETEQ        ret+128(FP)
-	JNE          end
-	VBROADCASTSS p_roundingRule_high+104(FP), Y4
-	VBROADCASTSS p_roundingRule_low+108(FP), Y5
-	VBROADCASTSS p_roundingRule_offset+112(FP), Y6
-	VMOVUPS      roundingConstants<>+64(SB), Y7
+	VMULPS  Y2, Y0, Y0
+	VMOVUPS Y0, (SP)(CX*4)
+	VMOVUPS Y1, 512(SP)(CX*4)
+	VSUBPS  Y0, Y0, Y0
+	VORPS   Y0, Y3, Y3
+	VSUBPS  Y1, Y1, Y1
+	VORPS   Y1, Y3, Y3
+	ADDQ    $0x08, CX
+	CMPQ    CX, p_channels+48(FP)
+	JLT     prepare
+	VPTEST  Y3, Y3
+	JEQ     finite
+	MOVB    $0x00, ret+128(FP)
+	VZEROUPPER
+	RET
+
+finite:
+	MOVB         $0x01, ret+128(FP)
 	VBROADCASTSS p_roundingRule_innerLow+84(FP), Y9
 	VBROADCASTSS p_roundingRule_innerHigh+88(FP), Y10
 	VBROADCASTSS p_roundingRule_own+92(FP), Y11
 	VBROADCASTSS p_roundingRule_theirs+96(FP), Y12
 	VBROADCASTSS p_roundingRule_shift+100(FP), Y13
+	VBROADCASTSS p_roundingRule_high+104(FP), Y4
+	VBROADCASTSS p_roundingRule_low+108(FP), Y5
+	VBROADCASTSS p_roundingRule_offset+112(FP), Y6
+	VMOVUPS      roundingConstants<>+64(SB), Y7
 	XORQ         R13, R13
 	MOVQ         p_sums+0(FP), R14
 
@@ -4413,8 +4421,93 @@ signedOthers_done:
 	ADDQ         AX, R14
 	SUBQ         R12, p_pixels+40(FP)
 	JNZ          pixels
+	VZEROUPPER
+	RET
 
-end:
+// func divideAVX2(p rounding) bool
+// Requires: AVX, AVX2, FMA3
+TEXT ·divideAVX2(SB), $0-129
+	MOVB         $0x01, ret+128(FP)
+	VBROADCASTSS p_roundingRule_factor+80(FP), Y9
+	VBROADCASTSS p_roundingRule_own+92(FP), Y10
+	VBROADCASTSS p_roundingRule_high+104(FP), Y4
+	VBROADCASTSS p_roundingRule_low+108(FP), Y5
+	VBROADCASTSS p_roundingRule_offset+112(FP), Y6
+	VMOVUPS      roundingConstants<>+64(SB), Y7
+	XORQ         R13, R13
+	MOVQ         p_sums+0(FP), R14
+
+pixels:
+	MOVQ $0x00000004, R12
+	MOVQ p_sumRow+24(FP), R8
+	MOVQ p_yRow+32(FP), R9
+	CMPQ R12, p_pixels+40(FP)
+	JLE  strides
+	MOVQ $0x00000001, R12
+	XORQ R8, R8
+	XORQ R9, R9
+
+strides:
+	LEAQ (R8)(R8*2), R10
+	LEAQ (R9)(R9*2), R11
+	MOVQ R14, SI
+	MOVQ p_y+8(FP), DI
+	MOVQ p_other+16(FP), DX
+	ADDQ R13, DI
+	ADDQ R13, DX
+	XORQ CX, CX
+
+vector:
+	VMOVUPS      (SI), Y0
+	VMOVUPS      (SI)(R8*1), Y1
+	VMOVUPS      (SI)(R8*2), Y2
+	VMOVUPS      (SI)(R10*1), Y3
+	VMULPS       Y9, Y0, Y8
+	VFNMADD231PS Y10, Y8, Y0
+	VFMADD213PS  Y8, Y9, Y0
+	VMULPS       Y9, Y1, Y8
+	VFNMADD231PS Y10, Y8, Y1
+	VFMADD213PS  Y8, Y9, Y1
+	VMULPS       Y9, Y2, Y8
+	VFNMADD231PS Y10, Y8, Y2
+	VFMADD213PS  Y8, Y9, Y2
+	VMULPS       Y9, Y3, Y8
+	VFNMADD231PS Y10, Y8, Y3
+	VFMADD213PS  Y8, Y9, Y3
+	VMINPS       Y4, Y0, Y0
+	VCVTPS2DQ    Y0, Y0
+	VMINPS       Y4, Y1, Y1
+	VCVTPS2DQ    Y1, Y1
+	VMINPS       Y4, Y2, Y2
+	VCVTPS2DQ    Y2, Y2
+	VMINPS       Y4, Y3, Y3
+	VCVTPS2DQ    Y3, Y3
+	VPACKSSDW    Y1, Y0, Y0
+	VPSUBSW      Y5, Y0, Y0
+	VPACKSSDW    Y3, Y2, Y2
+	VPSUBSW      Y5, Y2, Y2
+	VPACKUSWB    Y2, Y0, Y0
+	VPERMD       Y0, Y7, Y0
+	VPADDB       Y6, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VMOVQ        X0, (DI)
+	VMOVHPS      X0, (DI)(R9*1)
+	VMOVQ        X1, (DI)(R9*2)
+	VMOVHPS      X1, (DI)(R11*1)
+	ADDQ         $0x20, SI
+	ADDQ         $0x08, DI
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, CX
+	CMPQ         CX, p_channels+48(FP)
+	JLT          vector
+	MOVQ         p_yRow+32(FP), AX
+	IMULQ        R12, AX
+	ADDQ         AX, R13
+	MOVQ         p_sumRow+24(FP), AX
+	IMULQ        R12, AX
+	ADDQ         AX, R14
+	SUBQ         R12, p_pixels+40(FP)
+	JNZ          pixels
 	VZEROUPPER
 	RET
 
@@ -4451,19 +4544,24 @@ floatBias_unset:
 
 floatBias_done:
 unbiased:
-	VMULPS       Y2, Y0, Y0
-	VMOVUPS      Y0, (SP)(CX*4)
-	VMOVUPS      Y1, 512(SP)(CX*4)
-	VSUBPS       Y0, Y0, Y0
-	VORPS        Y0, Y3, Y3
-	VSUBPS       Y1, Y1, Y1
-	VORPS        Y1, Y3, Y3
-	ADDQ         $0x08, CX
-	CMPQ         CX, p_channels+48(FP)
-	JLT          prepare
-	VPTEST       Y3, Y3
-	SETEQ        ret+128(FP)
-	JNE          end
+	VMULPS  Y2, Y0, Y0
+	VMOVUPS Y0, (SP)(CX*4)
+	VMOVUPS Y1, 512(SP)(CX*4)
+	VSUBPS  Y0, Y0, Y0
+	VORPS   Y0, Y3, Y3
+	VSUBPS  Y1, Y1, Y1
+	VORPS   Y1, Y3, Y3
+	ADDQ    $0x08, CX
+	CMPQ    CX, p_channels+48(FP)
+	JLT     prepare
+	VPTEST  Y3, Y3
+	JEQ     finite
+	MOVB    $0x00, ret+128(FP)
+	VZEROUPPER
+	RET
+
+finite:
+	MOVB         $0x01, ret+128(FP)
 	VBROADCASTSS p_roundingRule_high+104(FP), Y4
 	VBROADCASTSS p_roundingRule_low+108(FP), Y5
 	VBROADCASTSS p_roundingRule_offset+112(FP), Y6
@@ -4608,8 +4706,6 @@ floatSums_done:
 	ADDQ           AX, R14
 	SUBQ           R12, p_pixels+40(FP)
 	JNZ            pixels
-
-end:
 	VZEROUPPER
 	RET
 
@@ -4646,20 +4742,25 @@ floatBias_unset:
 
 floatBias_done:
 unbiased:
-	VMULPS       Z2, Z0, Z0
-	VMOVUPS      Z0, (SP)(CX*4)
-	VMOVUPS      Z1, 512(SP)(CX*4)
-	VSUBPS       Z0, Z0, Z0
-	VORPS        Z0, Z3, Z3
-	VSUBPS       Z1, Z1, Z1
-	VORPS        Z1, Z3, Z3
-	ADDQ         $0x10, CX
-	CMPQ         CX, p_channels+48(FP)
-	JLT          prepare
-	VPTESTMD     Z3, Z3, K1
-	KORTESTW     K1, K1
-	SETEQ        ret+128(FP)
-	JNE          end
+	VMULPS   Z2, Z0, Z0
+	VMOVUPS  Z0, (SP)(CX*4)
+	VMOVUPS  Z1, 512(SP)(CX*4)
+	VSUBPS   Z0, Z0, Z0
+	VORPS    Z0, Z3, Z3
+	VSUBPS   Z1, Z1, Z1
+	VORPS    Z1, Z3, Z3
+	ADDQ     $0x10, CX
+	CMPQ     CX, p_channels+48(FP)
+	JLT      prepare
+	VPTESTMD Z3, Z3, K1
+	KORTESTW K1, K1
+	JEQ      finite
+	MOVB     $0x00, ret+128(FP)
+	VZEROUPPER
+	RET
+
+finite:
+	MOVB         $0x01, ret+128(FP)
 	VBROADCASTSS p_roundingRule_high+104(FP), Z4
 	VBROADCASTSS p_roundingRule_low+108(FP), Z5
 	VBROADCASTSS p_roundingRule_offset+112(FP), Z6
@@ -4746,8 +4847,6 @@ floatSums_done:
 	ADDQ          AX, R14
 	SUBQ          R12, p_pixels+40(FP)
 	JNZ           pixels
-
-end:
 	VZEROUPPER
 	RET
 
@@ -4784,29 +4883,34 @@ floatBias_unset:
 
 floatBias_done:
 unbiased:
-	VMULPS       Z2, Z0, Z0
-	VMOVUPS      Z0, (SP)(CX*4)
-	VMOVUPS      Z1, 512(SP)(CX*4)
-	VSUBPS       Z0, Z0, Z0
-	VORPS        Z0, Z3, Z3
-	VSUBPS       Z1, Z1, Z1
-	VORPS        Z1, Z3, Z3
-	ADDQ         $0x10, CX
-	CMPQ         CX, p_channels+48(FP)
-	JLT          prepare
-	VPTESTMD     Z3, Z3, K1
-	KORTESTW     K1, K1
-	SETEQ        ret+128(FP)
-	JNE          end
-	VBROADCASTSS p_roundingRule_high+104(FP), Z4
-	VBROADCASTSS p_roundingRule_low+108(FP), Z5
-	VBROADCASTSS p_roundingRule_offset+112(FP), Z6
-	VMOVUPS      roundingConstants<>+0(SB), Z7
+	VMULPS   Z2, Z0, Z0
+	VMOVUPS  Z0, (SP)(CX*4)
+	VMOVUPS  Z1, 512(SP)(CX*4)
+	VSUBPS   Z0, Z0, Z0
+	VORPS    Z0, Z3, Z3
+	VSUBPS   Z1, Z1, Z1
+	VORPS    Z1, Z3, Z3
+	ADDQ     $0x10, CX
+	CMPQ     CX, p_channels+48(FP)
+	JLT      prepare
+	VPTESTMD Z3, Z3, K1
+	KORTESTW K1, K1
+	JEQ      finite
+	MOVB     $0x00, ret+128(FP)
+	VZEROUPPER
+	RET
+
+finite:
+	MOVB         $0x01, ret+128(FP)
 	VBROADCASTSS p_roundingRule_innerLow+84(FP), Z9
 	VBROADCASTSS p_roundingRule_innerHigh+88(FP), Z10
 	VBROADCASTSS p_roundingRule_own+92(FP), Z11
 	VBROADCASTSS p_roundingRule_theirs+96(FP), Z12
 	VBROADCASTSS p_roundingRule_shift+100(FP), Z13
+	VBROADCASTSS p_roundingRule_high+104(FP), Z4
+	VBROADCASTSS p_roundingRule_low+108(FP), Z5
+	VBROADCASTSS p_roundingRule_offset+112(FP), Z6
+	VMOVUPS      roundingConstants<>+0(SB), Z7
 	XORQ         R13, R13
 	MOVQ         p_sums+0(FP), R14
 
@@ -4944,8 +5048,92 @@ signedOthers_done:
 	ADDQ          AX, R14
 	SUBQ          R12, p_pixels+40(FP)
 	JNZ           pixels
+	VZEROUPPER
+	RET
 
-end:
+// func divideAVX512(p rounding) bool
+// Requires: AVX, AVX512BW, AVX512F
+TEXT ·divideAVX512(SB), $0-129
+	MOVB         $0x01, ret+128(FP)
+	VBROADCASTSS p_roundingRule_factor+80(FP), Z9
+	VBROADCASTSS p_roundingRule_own+92(FP), Z10
+	VBROADCASTSS p_roundingRule_high+104(FP), Z4
+	VBROADCASTSS p_roundingRule_low+108(FP), Z5
+	VBROADCASTSS p_roundingRule_offset+112(FP), Z6
+	VMOVUPS      roundingConstants<>+0(SB), Z7
+	XORQ         R13, R13
+	MOVQ         p_sums+0(FP), R14
+
+pixels:
+	MOVQ $0x00000004, R12
+	MOVQ p_sumRow+24(FP), R8
+	MOVQ p_yRow+32(FP), R9
+	CMPQ R12, p_pixels+40(FP)
+	JLE  strides
+	MOVQ $0x00000001, R12
+	XORQ R8, R8
+	XORQ R9, R9
+
+strides:
+	LEAQ (R8)(R8*2), R10
+	LEAQ (R9)(R9*2), R11
+	MOVQ R14, SI
+	MOVQ p_y+8(FP), DI
+	MOVQ p_other+16(FP), DX
+	ADDQ R13, DI
+	ADDQ R13, DX
+	XORQ CX, CX
+
+vector:
+	VMOVUPS       (SI), Z0
+	VMOVUPS       (SI)(R8*1), Z1
+	VMOVUPS       (SI)(R8*2), Z2
+	VMOVUPS       (SI)(R10*1), Z3
+	VMULPS        Z9, Z0, Z8
+	VFNMADD231PS  Z10, Z8, Z0
+	VFMADD213PS   Z8, Z9, Z0
+	VMULPS        Z9, Z1, Z8
+	VFNMADD231PS  Z10, Z8, Z1
+	VFMADD213PS   Z8, Z9, Z1
+	VMULPS        Z9, Z2, Z8
+	VFNMADD231PS  Z10, Z8, Z2
+	VFMADD213PS   Z8, Z9, Z2
+	VMULPS        Z9, Z3, Z8
+	VFNMADD231PS  Z10, Z8, Z3
+	VFMADD213PS   Z8, Z9, Z3
+	VMINPS        Z4, Z0, Z0
+	VCVTPS2DQ     Z0, Z0
+	VMINPS        Z4, Z1, Z1
+	VCVTPS2DQ     Z1, Z1
+	VMINPS        Z4, Z2, Z2
+	VCVTPS2DQ     Z2, Z2
+	VMINPS        Z4, Z3, Z3
+	VCVTPS2DQ     Z3, Z3
+	VPACKSSDW     Z1, Z0, Z0
+	VPSUBSW       Z5, Z0, Z0
+	VPACKSSDW     Z3, Z2, Z2
+	VPSUBSW       Z5, Z2, Z2
+	VPACKUSWB     Z2, Z0, Z0
+	VPERMD        Z0, Z7, Z0
+	VPADDB        Z6, Z0, Z0
+	VMOVDQU       X0, (DI)
+	VEXTRACTI32X4 $0x01, Z0, (DI)(R9*1)
+	VEXTRACTI32X4 $0x02, Z0, (DI)(R9*2)
+	VEXTRACTI32X4 $0x03, Z0, (DI)(R11*1)
+	ADDQ          $0x40, SI
+	ADDQ          $0x10, DI
+	ADDQ          $0x10, DX
+	ADDQ          $0x10, CX
+	CMPQ          CX, p_channels+48(FP)
+	JLT           vector
+	MOVQ          p_yRow+32(FP), AX
+	IMULQ         R12, AX
+	ADDQ          AX, R13
+	MOVQ          p_sumRow+24(FP), AX
+	IMULQ         R12, AX
+	ADDQ          AX, R14
+	SUBQ          R12, p_pixels+40(FP)
+	JNZ           pixels
 	VZEROUPPER
 	RET
 
@@ -4982,20 +5170,25 @@ floatBias_unset:
 
 floatBias_done:
 unbiased:
-	VMULPS       Z2, Z0, Z0
-	VMOVUPS      Z0, (SP)(CX*4)
-	VMOVUPS      Z1, 512(SP)(CX*4)
-	VSUBPS       Z0, Z0, Z0
-	VORPS        Z0, Z3, Z3
-	VSUBPS       Z1, Z1, Z1
-	VORPS        Z1, Z3, Z3
-	ADDQ         $0x10, CX
-	CMPQ         CX, p_channels+48(FP)
-	JLT          prepare
-	VPTESTMD     Z3, Z3, K1
-	KORTESTW     K1, K1
-	SETEQ        ret+128(FP)
-	JNE          end
+	VMULPS   Z2, Z0, Z0
+	VMOVUPS  Z0, (SP)(CX*4)
+	VMOVUPS  Z1, 512(SP)(CX*4)
+	VSUBPS   Z0, Z0, Z0
+	VORPS    Z0, Z3, Z3
+	VSUBPS   Z1, Z1, Z1
+	VORPS    Z1, Z3, Z3
+	ADDQ     $0x10, CX
+	CMPQ     CX, p_channels+48(FP)
+	JLT      prepare
+	VPTESTMD Z3, Z3, K1
+	KORTESTW K1, K1
+	JEQ      finite
+	MOVB     $0x00, ret+128(FP)
+	VZEROUPPER
+	RET
+
+finite:
+	MOVB         $0x01, ret+128(FP)
 	VBROADCASTSS p_roundingRule_high+104(FP), Z4
 	VBROADCASTSS p_roundingRule_low+108(FP), Z5
 	VBROADCASTSS p_roundingRule_offset+112(FP), Z6
@@ -5140,8 +5333,6 @@ floatSums_done:
 	ADDQ            AX, R14
 	SUBQ            R12, p_pixels+40(FP)
 	JNZ             pixels
-
-end:
 	VZEROUPPER
 	RET
 
@@ -5178,29 +5369,34 @@ floatBias_unset:
 
 floatBias_done:
 unbiased:
-	VMULPS       Z2, Z0, Z0
-	VMOVUPS      Z0, (SP)(CX*4)
-	VMOVUPS      Z1, 512(SP)(CX*4)
-	VSUBPS       Z0, Z0, Z0
-	VORPS        Z0, Z3, Z3
-	VSUBPS       Z1, Z1, Z1
-	VORPS        Z1, Z3, Z3
-	ADDQ         $0x10, CX
-	CMPQ         CX, p_channels+48(FP)
-	JLT          prepare
-	VPTESTMD     Z3, Z3, K1
-	KORTESTW     K1, K1
-	SETEQ        ret+128(FP)
-	JNE          end
-	VBROADCASTSS p_roundingRule_high+104(FP), Z4
-	VBROADCASTSS p_roundingRule_low+108(FP), Z5
-	VBROADCASTSS p_roundingRule_offset+112(FP), Z6
-	VMOVUPS      roundingConstants<>+0(SB), Z7
+	VMULPS   Z2, Z0, Z0
+	VMOVUPS  Z0, (SP)(CX*4)
+	VMOVUPS  Z1, 512(SP)(CX*4)
+	VSUBPS   Z0, Z0, Z0
+	VORPS    Z0, Z3, Z3
+	VSUBPS   Z1, Z1, Z1
+	VORPS    Z1, Z3, Z3
+	ADDQ     $0x10, CX
+	CMPQ     CX, p_channels+48(FP)
+	JLT      prepare
+	VPTESTMD Z3, Z3, K1
+	KORTESTW K1, K1
+	JEQ      finite
+	MOVB     $0x00, ret+128(FP)
+	VZEROUPPER
+	RET
+
+finite:
+	MOVB         $0x01, ret+128(FP)
 	MOVQ         p_roundingRule_table+72(FP), AX
 	VMOVUPS      (AX), Z9
 	VMOVUPS      64(AX), Z10
 	VMOVUPS      128(AX), Z11
 	VMOVUPS      192(AX), Z12
+	VBROADCASTSS p_roundingRule_high+104(FP), Z4
+	VBROADCASTSS p_roundingRule_low+108(FP), Z5
+	VBROADCASTSS p_roundingRule_offset+112(FP), Z6
+	VMOVUPS      roundingConstants<>+0(SB), Z7
 	XORQ         R13, R13
 	MOVQ         p_sums+0(FP), R14
 
@@ -5288,8 +5484,6 @@ floatSums_done:
 	ADDQ          AX, R14
 	SUBQ          R12, p_pixels+40(FP)
 	JNZ           pixels
-
-end:
 	VZEROUPPER
 	RET
 

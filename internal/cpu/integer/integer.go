@@ -15,7 +15,8 @@ import (
 
 // Register adds the algorithms to a machine.
 func Register(m *host.Machine) {
-	if m.ISA == host.AVX2 {
+	m.Register(op.FamilyDynamicQuantize, backend.For("tiles", func(d op.DynamicQuantize) (*backend.Plan, error) { return planDynamic(m, d), nil }))
+	if m.ISA >= host.AVX2 {
 		m.Register(op.FamilyIntegerConv, backend.For("winograd", func(d op.IntegerConv) (*backend.Plan, error) { return planWinograd(m, d) }))
 	}
 	m.Register(op.FamilyIntegerConv, backend.For("panels", func(d op.IntegerConv) (*backend.Plan, error) { return newPlan(m, d).build(m.Threads), nil }))
@@ -88,7 +89,8 @@ func (p *plan) bandPixels() int { return p.bandRows * p.Out[1] }
 
 // cut chooses bands whose patches and results stay in the second cache, and enough of them to share out evenly.
 func (p *plan) cut(threads int) {
-	const mostPatchBytes, mostResultBytes, mostPixels, ownPixels, leastPixels = 400 << 10, 256 << 10, 2048, 96, 24
+	const mostPatchBytes, mostResultBytes, mostPixels, leastPixels = 400 << 10, 256 << 10, 2048, 24
+	ownPixels := int(dbg("OWN", 96))
 	rowBytes := p.rowBytes()
 	if p.depthwise {
 		rowBytes *= 2 // Each pixel is read only a few times, so a smaller patch pays.

@@ -16,7 +16,9 @@ import (
 func TestSharedCases(t *testing.T) {
 	for _, isa := range cputest.Levels() {
 		t.Run(isa.String(), func(t *testing.T) {
-			cputest.Run(t, cputest.Machine(t, isa, 1+2*slices.Index(host.Supported(), isa), Register), op.FamilyIntegerConv)
+			m := cputest.Machine(t, isa, 1+2*slices.Index(host.Supported(), isa), Register)
+			cputest.Run(t, m, op.FamilyIntegerConv)
+			cputest.Run(t, m, op.FamilyDynamicQuantize)
 		})
 	}
 }
@@ -25,6 +27,7 @@ func TestRunDoesNotAllocate(t *testing.T) {
 	for _, groups := range []int{1, 96} {
 		cputest.NewRig(t, cputest.Best(t, Register), optest.Integer(2, 96, 96, groups, optest.Square(14, 3, 1, 1))).CheckNoAllocation()
 	}
+	cputest.NewRig(t, cputest.Best(t, Register), op.DynamicQuantize{Len: 100000}).CheckNoAllocation()
 }
 
 var requantize = expr.Compile(1, expr.Apply(expr.OpMin, expr.Apply(expr.OpMax, expr.Input(0), expr.Const(0)), expr.Const(255)).Then(expr.OpRound).Then(expr.OpUint8))

@@ -41,11 +41,11 @@ func chooseKernels(isa host.ISA) kernelSet {
 }
 
 func chooseRounders(isa host.ISA) []roundingKernels {
-	sets := []roundingKernels{{16, roundAVX512, roundSumAVX512, lookUpAVX512, false}, {8, roundAVX2, roundSumAVX2, lookUpAVX2, false}}
+	sets := []roundingKernels{{16, roundAVX512, roundSumAVX512, lookUpAVX512, divideAVX512, false}, {8, roundAVX2, roundSumAVX2, lookUpAVX2, divideAVX2, false}}
 	switch {
 	case isa == host.Generic:
 		return nil
-	case isa >= host.AVX2:
+	case isa == host.AVX2:
 		return sets[1:]
 	case isa >= host.AVX512VNNI && cpu.X86.HasAVX512VBMI:
 		sets[0].lookUp, sets[0].plainTable = lookUpVBMI, true

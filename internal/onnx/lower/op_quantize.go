@@ -208,17 +208,7 @@ func (c *call) quantize(x, scale, zero *value) *value {
 	return c.formula(t, text, x, c.spread(scale, x.shape, axis, block), c.spread(zero, x.shape, axis, block))
 }
 
-// byteParameters returns the scale and the zero point that fit the range of x, and 0, into a uint8.
-func (p *Program) byteParameters(s *tenon.Scope, x *tensor) (scale, zero *tensor) {
-	if x.Len() == 0 {
-		x = s.Zeros(x.Type(), 1)
-	}
-	both := p.kernel("least = min(low, 0); step = (max(high, 0) - least) / 255; scale = where(step == 0, 1, step); "+
-		"scale, uint8(clamp(round(-least / scale), 0, 255))", 0).ApplyAll(s, s.Min(x), s.Max(x))
-	return both[0], both[1]
-}
-
 func dynamicQuantize(c *call) []*value {
-	parameters := allComputed(c.byteParameters(c.Scope, c.x(0)))
-	return append([]*value{c.quantize(computed(c.x(0)), parameters[0], parameters[1])}, parameters...)
+	codes, scale := c.DynamicQuantize(c.x(0))
+	return allComputed(codes.Data, scale, codes.Zero)
 }

@@ -79,8 +79,8 @@ func stepsRoundedToBytes(c *call, x *tensor, layer tenon.Recurrence) []*tensor {
 
 // roundedToBytes returns what DynamicQuantizeLinear and then DequantizeLinear make of x.
 func (p *Program) roundedToBytes(s *tenon.Scope, x *tensor) *tensor {
-	scale, zero := p.byteParameters(s, x)
-	return p.kernel("(clamp(round(x / scale) + zero, 0, 255) - zero) * scale", 0).Apply(s, x, scale, zero)
+	codes, scale := s.DynamicQuantize(x)
+	return p.kernel("(code - zero) * scale", 0).Apply(s, codes.Data, codes.Zero, scale)
 }
 
 // roundedInput takes its scale from the steps up to the end of the longest sequence.

@@ -38,12 +38,13 @@ func writeRounders() {
 		if !u.Wide() {
 			suffix, order = "AVX2", constants.Offset(64)
 		}
-		nothing := func() {}
-		r.write("round"+suffix, order, nothing, nothing, r.addOffset)
-		r.write("roundSum"+suffix, order, r.loadSumRule, r.addOther, r.addOffset)
-		r.write("lookUp"+suffix, order, nothing, nothing, r.shuffleTable)
+		plain := r.prepareChannels
+		r.write("round"+suffix, order, plain, r.scale, r.addOffset)
+		r.write("roundSum"+suffix, order, func() { plain(); r.loadRule("innerLow", "innerHigh", "own", "theirs", "shift") }, r.addOther, r.addOffset)
+		r.write("divide"+suffix, order, func() { report(1); r.loadRule("factor", "own") }, r.divide, r.addOffset)
+		r.write("lookUp"+suffix, order, plain, r.scale, r.shuffleTable)
 		if u.Wide() {
-			r.write("lookUpVBMI", order, r.loadTable, nothing, r.permuteTable)
+			r.write("lookUpVBMI", order, func() { plain(); r.loadTable() }, r.scale, r.permuteTable)
 		}
 	}
 }
@@ -65,35 +66,47 @@ func pixelAt(pixel int, first, stride, thrice Register) Mem {
 	return [...]Mem{{Base: first}, {Base: first, Index: stride, Scale: 1}, {Base: first, Index: stride, Scale: 2}, {Base: first, Index: thrice, Scale: 1}}[pixel]
 }
 
-// write emits a kernel. Its parts run once at the start, on the scaled values, and on the packed bytes.
-func (r *rounder) write(name string, order Mem, prepare, onValues, onBytes func()) {
+// write emits a kernel. Its parts run once at the start, to compute the values, and on their packed bytes.
+func (r *rounder) write(name string, order Mem, prepare, compute, onBytes func()) {
 	TEXT(name, 0, "func(p rounding) bool")
-	r.factors, r.terms = AllocLocal(4*roundedChannels).Idx(r.channel, 4), AllocLocal(4*roundedChannels).Idx(r.channel, 4)
-	r.prepareChannels()
+	prepare()
 	r.Broadcast(rule("high"), r.high)
 	r.Broadcast(rule("low"), r.low)
 	r.Broadcast(rule("offset"), r.offset)
 	r.Move(order, r.order)
-	prepare()
 	r.eachVector(func() {
 		for i, v := range r.values {
 			r.Move(pixelAt(i, r.sums, r.sumRow, r.sumRow3), v)
 		}
-		either("floatSums", func() {}, func() { r.each(func(v Register) { VCVTDQ2PS(v, v) }) })
-		for _, step := range []struct {
-			by Mem
-			do func(...Op)
-		}{{r.terms, r.Add}, {r.factors, r.Mul}} {
-			r.Move(step.by, r.spare[0])
-			r.each(func(v Register) { step.do(r.spare[0], v, v) })
-		}
-		onValues()
+		compute()
 		r.pack()
 		onBytes()
 		r.store()
 	})
-	Label("end")
 	vec.End()
+}
+
+func (r *rounder) scale() {
+	either("floatSums", func() {}, func() { r.each(func(v Register) { VCVTDQ2PS(v, v) }) })
+	r.Move(r.terms, r.spare[0])
+	r.each(func(v Register) { r.Add(r.spare[0], v, v) })
+	r.Move(r.factors, r.spare[0])
+	r.each(func(v Register) { r.Mul(r.spare[0], v, v) })
+}
+
+// divide multiplies by the reciprocal, and corrects that quotient by its exact remainder. It is several times as fast as a division.
+func (r *rounder) divide() {
+	quotient, reciprocal, divisor := r.spare[0], r.spare[1], r.spare[2]
+	r.each(func(v Register) {
+		r.Mul(reciprocal, v, quotient)
+		r.MulSub(divisor, quotient, v)
+		VFMADD213PS(quotient, reciprocal, v)
+	})
+}
+
+func report(success int) {
+	result, _ := ReturnIndex(0).Resolve()
+	MOVB(U8(success), result.Addr)
 }
 
 func (r *rounder) each(do func(v Register)) {
@@ -110,6 +123,7 @@ func (r *rounder) nextChannels(label string) {
 
 // prepareChannels restates each channel's work as (sum + term) · factor, and ends the kernel unless those are all finite.
 func (r *rounder) prepareChannels() {
+	r.factors, r.terms = AllocLocal(4*roundedChannels).Idx(r.channel, 4), AllocLocal(4*roundedChannels).Idx(r.channel, 4)
 	scale, term, factor, zeros, pointer := r.values[0], r.values[1], r.values[2], r.values[3], RAX
 	at := Mem{Base: pointer, Index: r.channel, Scale: 4}
 	r.Broadcast(rule("factor"), factor)
@@ -138,9 +152,11 @@ func (r *rounder) prepareChannels() {
 	} else {
 		VPTEST(zeros, zeros)
 	}
-	result, _ := ReturnIndex(0).Resolve()
-	SETEQ(result.Addr)
-	JNE(LabelRef("end"))
+	JEQ(LabelRef("finite"))
+	report(0)
+	vec.End()
+	Label("finite")
+	report(1)
 }
 
 // eachVector repeats body over the block. The last few pixels go one at a time, with strides of 0.
@@ -181,8 +197,9 @@ func (r *rounder) eachVector(body func()) {
 	JNZ(LabelRef("pixels"))
 }
 
-func (r *rounder) loadSumRule() {
-	for i, name := range []string{"innerLow", "innerHigh", "own", "theirs", "shift"} {
+// loadRule fills the spare registers after the first.
+func (r *rounder) loadRule(names ...string) {
+	for i, name := range names {
 		r.Broadcast(rule(name), r.spare[1+i])
 	}
 }
@@ -190,6 +207,7 @@ func (r *rounder) loadSumRule() {
 func (r *rounder) addOther() {
 	const toNearestQuietly = 8
 	x, low, high, own, theirs, shift := r.spare[0], r.spare[1], r.spare[2], r.spare[3], r.spare[4], r.spare[5]
+	r.scale()
 	vec.SkipUnless("rounded", rule("roundsTwice"), func() {
 		r.each(func(v Register) {
 			r.Max(low, v, v)
