@@ -63,6 +63,18 @@ func TestIntegerLayersMatchFloats(t *testing.T) {
 	})
 }
 
+func TestMaxPoolTakesBytes(t *testing.T) {
+	dt.EachScope(t, func(t *testing.T, s *tenon.Scope) {
+		for _, dtype := range []tenon.DType{tenon.Uint8, tenon.Int8} {
+			x, window := randomCodes(s, dtype, 2, 40, 6, 7), []tenon.Option{tenon.Stride(2), tenon.Padding(1), tenon.CeilMode()}
+			got, want := s.MaxPool2D(x, 3, 2, window...), s.MaxPool2D(s.Cast(x, tenon.Float32), 3, 2, window...)
+			if got.Type() != dtype || !slices.Equal(dt.Values(s, got), dt.Values(s, want)) {
+				t.Errorf("got %v, want %v", got, want)
+			}
+		}
+	})
+}
+
 func TestDynamicQuantize(t *testing.T) {
 	dt.EachScope(t, func(t *testing.T, s *tenon.Scope) {
 		x := tenon.FromSlice(s, []float32{-30, 1.5, 9999, 735, 4.5, 9999}, 2, 3)

@@ -7,13 +7,14 @@ const poolOptions = optStride | optPadding | optDilation | optCeilMode | optAlgo
 // MaxPool2D returns the maximum of each height × width window of x, [N, C, H, W].
 // The stride is the window's size, unless [Stride] sets another. It also takes
 // [Padding], [Dilation], [CeilMode] and [Algorithm]. The result is channels-last in memory.
+// x has a float type or, without dilation, [Uint8] or [Int8].
 func (s *Scope) MaxPool2D(x *Tensor, height, width int, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("MaxPool2D", x)
 	return s.end(m, s.pool(x, false, [2]int{height, width}, s.readOptions(options, poolOptions)))
 }
 
-// AvgPool2D is [Scope.MaxPool2D] for the average. Padding counts as zeros,
+// AvgPool2D is [Scope.MaxPool2D] for the average of floats. Padding counts as zeros,
 // unless [ExcludePadding] is given.
 func (s *Scope) AvgPool2D(x *Tensor, height, width int, options ...Option) *Tensor {
 	defer s.takeTurn().end()
@@ -32,7 +33,9 @@ func (s *Scope) pool(x *Tensor, average bool, size [2]int, o *settings) *Tensor 
 		s.fail(ErrShape, "the input's height and width must not be 0")
 	}
 	s.fitWindow(&d.Window, o.has(optCeilMode))
-	s.validate(d)
+	if s.validate(d); d.PoolsBytes() && !s.run.device.info.Host {
+		return s.Cast(s.pool(s.Cast(x, Float16), false, size, o), x.Type())
+	}
 	x = s.channelsLast(x)
 	y := s.empty(op.ChannelsLast(d.Type, d.N, d.Channels, d.Out[0], d.Out[1]))
 	var argmax *Tensor

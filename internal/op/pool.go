@@ -8,6 +8,8 @@ import "fmt"
 //
 // A maximum ignores padding, and is −Inf for a window of padding alone. A NaN
 // wins it, and among equals the first tap does.
+//
+// The CPU also takes Uint8 and Int8, where PoolsBytes holds.
 type Pool struct {
 	Type        DType
 	N, Channels int
@@ -79,7 +81,15 @@ func (d Pool) Validate() error {
 			return fmt.Errorf("the padding must be less than the window's span of %d, not %d", d.Reach(axis), pad)
 		}
 	}
+	if d.PoolsBytes() {
+		return nil
+	}
 	return needFloat(d.Type)
+}
+
+// PoolsBytes reports whether the problem is a plain maximum of bytes, in which every window has an element.
+func (d *Pool) PoolsBytes() bool {
+	return (d.Type == Uint8 || d.Type == Int8) && !d.Average && !d.Backward && !d.Argmax && d.Dilation == [2]int{1, 1}
 }
 
 func (d Pool) String() string {

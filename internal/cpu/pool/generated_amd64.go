@@ -15,3 +15,7 @@ func maximumFloat32AVX2(p strip)
 func routeFloat32AVX2(p strip)
 
 func averageFloat32AVX2(p strip)
+
+func maximumUint8(p strip)
+
+func maximumInt8(p strip)

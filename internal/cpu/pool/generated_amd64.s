@@ -32,11 +32,11 @@ vector:
 	ADDQ    $0x10, DI
 	CMPQ    DI, R8
 	CMOVQGT R8, DI
+	LEAQ    (BX)(DI*1), R10
 	VMOVUPS Z6, Z9
 	VMOVUPS Z6, Z10
 	VMOVUPS Z3, Z0
 	VMOVUPS Z10, Z1
-	LEAQ    (BX)(DI*1), R10
 	MOVQ    p_rows_count+56(FP), R12
 
 row:
@@ -49,13 +49,13 @@ tap:
 	VCMPPS  $0x16, Z0, Z2, K1, K1
 	VMOVUPS Z2, K1, Z0
 	VMOVUPS Z10, K1, Z1
-	ADDQ    p_cols_srcStep+88(FP), R11
 	VPADDD  Z8, Z10, Z10
+	ADDQ    p_cols_srcStep+88(FP), R11
 	DECQ    R13
 	JNZ     tap
-	ADDQ    p_rows_srcStep+64(FP), R10
 	VPADDD  Z7, Z9, Z9
 	VMOVUPS Z9, Z10
+	ADDQ    p_rows_srcStep+64(FP), R10
 	DECQ    R12
 	JNZ     row
 	LEAQ    (SI)(DI*1), R10
@@ -106,10 +106,10 @@ vector:
 	ADDQ    $0x10, DI
 	CMPQ    DI, R8
 	CMOVQGT R8, DI
+	LEAQ    (BX)(DI*1), R10
 	VMOVUPS Z2, Z5
 	VMOVUPS Z2, Z6
 	VXORPS  X0, X0, X0
-	LEAQ    (BX)(DI*1), R10
 	MOVQ    p_rows_count+56(FP), R12
 
 row:
@@ -120,13 +120,13 @@ tap:
 	VPMOVZXBD (DX)(R11*1), Z1
 	VPCMPEQD  Z6, Z1, K1
 	VADDPS    (AX)(R11*4), Z0, K1, Z0
-	ADDQ      p_cols_srcStep+88(FP), R11
 	VPADDD    Z4, Z6, Z6
+	ADDQ      p_cols_srcStep+88(FP), R11
 	DECQ      R13
 	JNZ       tap
-	ADDQ      p_rows_srcStep+64(FP), R10
 	VPADDD    Z3, Z5, Z5
 	VMOVUPS   Z5, Z6
+	ADDQ      p_rows_srcStep+64(FP), R10
 	DECQ      R12
 	JNZ       row
 	LEAQ      (SI)(DI*1), R10
@@ -169,10 +169,10 @@ vector:
 	ADDQ    $0x10, SI
 	CMPQ    SI, DI
 	CMOVQGT DI, SI
+	LEAQ    (DX)(SI*1), R9
 	VMOVUPS Z3, Z6
 	VMOVUPS Z3, Z7
 	VXORPS  X0, X0, X0
-	LEAQ    (DX)(SI*1), R9
 	MOVQ    p_rows_count+56(FP), R11
 
 row:
@@ -181,15 +181,15 @@ row:
 
 tap:
 	VADDPS  (AX)(R10*4), Z1, Z1
-	ADDQ    p_cols_srcStep+88(FP), R10
 	VPADDD  Z5, Z7, Z7
+	ADDQ    p_cols_srcStep+88(FP), R10
 	DECQ    R12
 	JNZ     tap
 	VADDPS  Z1, Z0, Z0
 	VXORPS  X1, X1, X1
-	ADDQ    p_rows_srcStep+64(FP), R9
 	VPADDD  Z4, Z6, Z6
 	VMOVUPS Z6, Z7
+	ADDQ    p_rows_srcStep+64(FP), R9
 	DECQ    R11
 	JNZ     row
 	LEAQ    (BX)(SI*1), R9
@@ -239,11 +239,11 @@ vector:
 	ADDQ    $0x08, DI
 	CMPQ    DI, R8
 	CMOVQGT R8, DI
+	LEAQ    (BX)(DI*1), R10
 	VMOVUPS Y8, Y11
 	VMOVUPS Y8, Y12
 	VMOVUPS Y3, Y0
 	VMOVUPS Y12, Y1
-	LEAQ    (BX)(DI*1), R10
 	MOVQ    p_rows_count+56(FP), R12
 
 row:
@@ -257,13 +257,13 @@ tap:
 	VANDPS    Y7, Y6, Y6
 	VBLENDVPS Y6, Y2, Y0, Y0
 	VBLENDVPS Y6, Y12, Y1, Y1
-	ADDQ      p_cols_srcStep+88(FP), R11
 	VPADDD    Y10, Y12, Y12
+	ADDQ      p_cols_srcStep+88(FP), R11
 	DECQ      R13
 	JNZ       tap
-	ADDQ      p_rows_srcStep+64(FP), R10
 	VPADDD    Y9, Y11, Y11
 	VMOVUPS   Y11, Y12
+	ADDQ      p_rows_srcStep+64(FP), R10
 	DECQ      R12
 	JNZ       row
 	LEAQ      (SI)(DI*1), R10
@@ -319,10 +319,10 @@ vector:
 	ADDQ    $0x08, DI
 	CMPQ    DI, R8
 	CMOVQGT R8, DI
+	LEAQ    (BX)(DI*1), R10
 	VMOVUPS Y3, Y6
 	VMOVUPS Y3, Y7
 	VXORPS  X0, X0, X0
-	LEAQ    (BX)(DI*1), R10
 	MOVQ    p_rows_count+56(FP), R12
 
 row:
@@ -334,13 +334,13 @@ tap:
 	VPCMPEQD  Y7, Y1, Y2
 	VANDPS    (AX)(R11*4), Y2, Y2
 	VADDPS    Y2, Y0, Y0
-	ADDQ      p_cols_srcStep+88(FP), R11
 	VPADDD    Y5, Y7, Y7
+	ADDQ      p_cols_srcStep+88(FP), R11
 	DECQ      R13
 	JNZ       tap
-	ADDQ      p_rows_srcStep+64(FP), R10
 	VPADDD    Y4, Y6, Y6
 	VMOVUPS   Y6, Y7
+	ADDQ      p_rows_srcStep+64(FP), R10
 	DECQ      R12
 	JNZ       row
 	LEAQ      (SI)(DI*1), R10
@@ -386,10 +386,10 @@ vector:
 	ADDQ    $0x08, SI
 	CMPQ    SI, DI
 	CMOVQGT DI, SI
+	LEAQ    (DX)(SI*1), R9
 	VMOVUPS Y3, Y6
 	VMOVUPS Y3, Y7
 	VXORPS  X0, X0, X0
-	LEAQ    (DX)(SI*1), R9
 	MOVQ    p_rows_count+56(FP), R11
 
 row:
@@ -398,20 +398,110 @@ row:
 
 tap:
 	VADDPS  (AX)(R10*4), Y1, Y1
-	ADDQ    p_cols_srcStep+88(FP), R10
 	VPADDD  Y5, Y7, Y7
+	ADDQ    p_cols_srcStep+88(FP), R10
 	DECQ    R12
 	JNZ     tap
 	VADDPS  Y1, Y0, Y0
 	VXORPS  X1, X1, X1
-	ADDQ    p_rows_srcStep+64(FP), R9
 	VPADDD  Y4, Y6, Y6
 	VMOVUPS Y6, Y7
+	ADDQ    p_rows_srcStep+64(FP), R9
 	DECQ    R11
 	JNZ     row
 	LEAQ    (BX)(SI*1), R9
 	VDIVPS  Y2, Y0, Y0
 	VMOVUPS Y0, (CX)(R9*4)
+	CMPQ    SI, DI
+	JLT     vector
+	ADDQ    p_srcStep+24(FP), DX
+	ADDQ    p_dstStep+40(FP), BX
+	DECQ    R8
+	JNZ     pixel
+	VZEROUPPER
+	RET
+
+// func maximumUint8(p strip)
+// Requires: AVX, AVX2, CMOV
+TEXT ·maximumUint8(SB), $0-136
+	MOVQ p_src+16(FP), AX
+	MOVQ p_dst+32(FP), CX
+	MOVQ p_channels+8(FP), DI
+	XORQ DX, DX
+	XORQ BX, BX
+	SUBQ $0x20, DI
+	MOVQ p_pixels+0(FP), R8
+
+pixel:
+	MOVQ $-32, SI
+
+vector:
+	ADDQ    $0x20, SI
+	CMPQ    SI, DI
+	CMOVQGT DI, SI
+	LEAQ    (DX)(SI*1), R9
+	VMOVUPS (AX)(R9*1), Y0
+	MOVQ    p_rows_count+56(FP), R11
+
+row:
+	MOVQ R9, R10
+	MOVQ p_cols_count+80(FP), R12
+
+tap:
+	VPMAXUB (AX)(R10*1), Y0, Y0
+	ADDQ    p_cols_srcStep+88(FP), R10
+	DECQ    R12
+	JNZ     tap
+	ADDQ    p_rows_srcStep+64(FP), R9
+	DECQ    R11
+	JNZ     row
+	LEAQ    (BX)(SI*1), R9
+	VMOVUPS Y0, (CX)(R9*1)
+	CMPQ    SI, DI
+	JLT     vector
+	ADDQ    p_srcStep+24(FP), DX
+	ADDQ    p_dstStep+40(FP), BX
+	DECQ    R8
+	JNZ     pixel
+	VZEROUPPER
+	RET
+
+// func maximumInt8(p strip)
+// Requires: AVX, AVX2, CMOV
+TEXT ·maximumInt8(SB), $0-136
+	MOVQ p_src+16(FP), AX
+	MOVQ p_dst+32(FP), CX
+	MOVQ p_channels+8(FP), DI
+	XORQ DX, DX
+	XORQ BX, BX
+	SUBQ $0x20, DI
+	MOVQ p_pixels+0(FP), R8
+
+pixel:
+	MOVQ $-32, SI
+
+vector:
+	ADDQ    $0x20, SI
+	CMPQ    SI, DI
+	CMOVQGT DI, SI
+	LEAQ    (DX)(SI*1), R9
+	VMOVUPS (AX)(R9*1), Y0
+	MOVQ    p_rows_count+56(FP), R11
+
+row:
+	MOVQ R9, R10
+	MOVQ p_cols_count+80(FP), R12
+
+tap:
+	VPMAXSB (AX)(R10*1), Y0, Y0
+	ADDQ    p_cols_srcStep+88(FP), R10
+	DECQ    R12
+	JNZ     tap
+	ADDQ    p_rows_srcStep+64(FP), R9
+	DECQ    R11
+	JNZ     row
+	LEAQ    (BX)(SI*1), R9
+	VMOVUPS Y0, (CX)(R9*1)
 	CMPQ    SI, DI
 	JLT     vector
 	ADDQ    p_srcStep+24(FP), DX

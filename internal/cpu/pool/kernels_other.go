@@ -7,6 +7,9 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-func chooseKernels(_ host.ISA, d *op.Pool) kernelSet {
+func chooseKernels(isa host.ISA, d *op.Pool) kernelSet {
+	if !d.Type.IsFloat() {
+		return kernelSet{maximum: maximumByTaps(isa, d.Type)}
+	}
 	return portableKernels(d.Type.Wide(), d.ArgmaxType())
 }

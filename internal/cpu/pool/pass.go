@@ -36,6 +36,9 @@ func (p *pass) run(call *backend.Call, _, _, task int) {
 		channels = p.Channels - first
 	}
 	size, argmaxSize := p.Type.Wide().Size(), p.ArgmaxType().Size()
+	if !p.Type.IsFloat() {
+		size = 1
+	}
 	src, dst, rows, cols := p.src.at(call), p.dst.at(call), &p.sweep.Rows, &p.sweep.Cols
 	s := strip{
 		channels: channels, srcStep: cols.SrcStep * p.Channels, dstStep: cols.DstStep * p.Channels,

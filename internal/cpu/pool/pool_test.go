@@ -50,6 +50,19 @@ func TestTaskBoundaries(t *testing.T) {
 	})
 }
 
+func TestMaximaOfBytes(t *testing.T) {
+	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) {
+		for _, dtype := range []op.DType{op.Uint8, op.Int8} {
+			for _, channels := range []int{3, 32, 75} {
+				for _, w := range []op.Window{optest.Square(9, 3, 2, 1), optest.Square(5, 2, 1, 1)} {
+					d := op.Pool{Type: dtype, N: 2, Channels: channels, Window: w}
+					optest.Check(t, m, optest.Case{Desc: d, Inputs: map[int][]float64{op.PoolX: optest.Bell(dtype, 1009, 30, 90)}})
+				}
+			}
+		}
+	})
+}
+
 // A gradient that loses must be dropped, not multiplied by zero.
 func TestLosingTapsGetZeroFromNaN(t *testing.T) {
 	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) {

@@ -1,9 +1,7 @@
 package lower
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/tenon/tenon"
 )
@@ -72,9 +70,8 @@ func (j *joined) compute(c *call, _ *value) *tensor {
 	return c.concat(table(c, len(j.parts), func(i int) *tensor { return c.tensor(j.parts[i]) }), j.axis)
 }
 
-// maxPoolOfCodes returns a 2-D MaxPool of bytes, or of dequantised bytes with a positive scale, as passes along each axis over the bytes. Otherwise it returns nil.
+// maxPoolOfCodes returns a MaxPool of bytes, or of dequantised bytes with a positive scale, that works on the bytes. Otherwise it returns nil.
 func (c *call) maxPoolOfCodes(v *value, w window) *value {
-	const mostTaps = 5
 	if d, ok := activationCodes(v); ok {
 		if scale, _ := c.literal(d.scale); scale > 0 {
 			if codes := c.maxPoolOfCodes(d.codes, w); codes != nil {
@@ -83,25 +80,13 @@ func (c *call) maxPoolOfCodes(v *value, w window) *value {
 		}
 		return nil
 	}
-	if v.dtype.Size() != 1 || len(w.size) != 2 || slices.Max(w.size) > mostTaps || c.wants(1) || c.device.Name() != "cpu" || v.len() == 0 {
+	if v.dtype.Size() != 1 || c.wants(1) || v.len() == 0 {
 		return nil
 	}
-	counts, before, after := c.places(w, v.shape, c.ceils()), make([]int, 4), make([]int, 4)
-	for i, count := range counts {
-		before[1+i], after[1+i] = w.before[i], max((count-1)*w.stride[i]+w.reach(i)-w.before[i]-v.shape[2+i], 0)
-		if count == 0 || w.dilation[i] > 1 || max(before[1+i], after[1+i]) >= w.size[i] { // Every window must have a real element.
+	for i, size := range w.size {
+		if w.dilation[i] > 1 || max(w.before[i], w.after[i]) >= size { // Every window must have a real element.
 			return nil
 		}
 	}
-	lowest, _ := codeRange(v.dtype)
-	x := c.padded(c.Permute(c.tensor(v), 0, 2, 3, 1), before, after, c.Full(v.dtype, lowest))
-	for i, count := range counts {
-		taps := table(c, w.size[i], func(tap int) any { return c.SliceStep(x, 1+i, tap, tap+(count-1)*w.stride[i]+1, w.stride[i]) })
-		var text strings.Builder
-		for tap := 1; tap < len(taps); tap++ {
-			fmt.Fprintf(&text, ", x%d)", tap)
-		}
-		x = c.kernel(fmt.Sprintf("%v(%sx0%s)", v.dtype, strings.Repeat("max(", len(taps)-1), &text), len(taps)).Apply(c.Scope, taps...)
-	}
-	return computed(c.Permute(x, 0, 3, 1, 2))
+	return computed(c.pool(c.tensor(v), w, (*tenon.Scope).MaxPool2D, c.ceilMode()...))
 }

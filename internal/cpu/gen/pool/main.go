@@ -1,5 +1,5 @@
 // Command pool writes the assembly of package pool: float32 kernels with an
-// argmax of bytes, for at least one vector of channels.
+// argmax of bytes, and maxima of bytes, each for at least one vector of channels.
 package main
 
 import (
@@ -28,20 +28,30 @@ func main() {
 		newKernel(u, "route").route()
 		newKernel(u, "average").average()
 	}
+	maximumOfBytes("maximumUint8", VPMAXUB)
+	maximumOfBytes("maximumInt8", VPMAXSB)
 	Generate()
+}
+
+func maximumOfBytes(name string, larger func(...Op)) {
+	TEXT(name, 0, "func(p strip)")
+	k := &kernel{Unit: vec.Float32AVX2, lanes: 32, src: vec.LoadArg("src"), dst: vec.LoadArg("dst")}
+	best, nothing := k.take(), func() {}
+	k.walkElements(func(at Register) { k.Move(bytes(k.src, at), best) }, func(at Register) { larger(bytes(k.src, at), best, best) },
+		nothing, func(at Register) { k.Move(best, bytes(k.dst, at)) })
 }
 
 // A kernel is the walk over a strip that all kinds of pooling share.
 type kernel struct {
 	*vec.Unit
-	taken            int
+	lanes, taken     int
 	src, dst, argmax Register
 	tap              Register // its number, in each lane
 }
 
 func newKernel(u *vec.Unit, name string) *kernel {
 	u.Kernel(name, "strip")
-	return &kernel{Unit: u, src: vec.LoadArg("src"), dst: vec.LoadArg("dst"), argmax: vec.LoadArg("argmax")}
+	return &kernel{Unit: u, lanes: u.Lanes(), src: vec.LoadArg("src"), dst: vec.LoadArg("dst"), argmax: vec.LoadArg("argmax")}
 }
 
 func (k *kernel) take() Register {
@@ -64,38 +74,49 @@ func sum(a, b Register) Register {
 	return r
 }
 
-// walk emits the loops over pixels, vectors and taps. Its callbacks get the
-// element of the source or the result. The last vector of a pixel ends with the
-// channels, and so may repeat some: that needs no mask, and is harmless.
+// walk is walkElements that keeps the tap's number.
 func (k *kernel) walk(start func(), visit func(at Register), endRow func(), finish func(at Register)) {
 	first, rowStep, colStep := k.splatArg("firstTap"), k.splatArg("rows", "tapStep"), k.splatArg("cols", "tapStep")
 	rowTap := k.take()
 	k.tap = k.take()
-	from, to, channel, last := GP64(), GP64(), GP64(), vec.LoadArg("channels")
-	XORQ(from, from)
-	XORQ(to, to)
-	SUBQ(U8(k.Lanes()), last)
-	vec.Repeat("pixel", vec.LoadArg("pixels"), func() {
-		MOVQ(I32(-k.Lanes()), channel)
-		Label("vector")
-		ADDQ(U8(k.Lanes()), channel)
-		CMPQ(channel, last)
-		CMOVQGT(last, channel)
+	k.walkElements(func(Register) {
 		k.Move(first, rowTap)
 		k.Move(first, k.tap)
 		start()
+	}, func(at Register) {
+		visit(at)
+		VPADDD(colStep, k.tap, k.tap)
+	}, func() {
+		endRow()
+		VPADDD(rowStep, rowTap, rowTap)
+		k.Move(rowTap, k.tap)
+	}, finish)
+}
+
+// walkElements emits the loops over pixels, vectors and taps. Its callbacks get the
+// element of the source or the result. The last vector of a pixel ends with the
+// channels, and so may repeat some: that needs no mask, and is harmless.
+func (k *kernel) walkElements(start, visit func(at Register), endRow func(), finish func(at Register)) {
+	from, to, channel, last := GP64(), GP64(), GP64(), vec.LoadArg("channels")
+	XORQ(from, from)
+	XORQ(to, to)
+	SUBQ(U8(k.lanes), last)
+	vec.Repeat("pixel", vec.LoadArg("pixels"), func() {
+		MOVQ(I32(-k.lanes), channel)
+		Label("vector")
+		ADDQ(U8(k.lanes), channel)
+		CMPQ(channel, last)
+		CMOVQGT(last, channel)
 		row, at := sum(from, channel), GP64()
+		start(row)
 		vec.Repeat("row", vec.LoadArg("rows", "count"), func() {
 			MOVQ(row, at)
 			vec.Repeat("tap", vec.LoadArg("cols", "count"), func() {
 				visit(at)
 				ADDQ(vec.Arg("cols", "srcStep"), at)
-				VPADDD(colStep, k.tap, k.tap)
 			})
 			endRow()
 			ADDQ(vec.Arg("rows", "srcStep"), row)
-			VPADDD(rowStep, rowTap, rowTap)
-			k.Move(rowTap, k.tap)
 		})
 		finish(sum(to, channel))
 		CMPQ(channel, last)
