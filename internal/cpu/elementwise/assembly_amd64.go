@@ -7,6 +7,10 @@ import "github.com/tenon/tenon/internal/cpu/host"
 // transposeFast moves a rectangle whose rows are dense in dst and whose columns
 // are dense in src, and reports whether it could.
 func transposeFast(isa host.ISA, size, rows, cols int, dst, src plane) bool {
+	if isa != host.Generic && size == 1 && cols == 3 && dst.row == 3 && rows >= 16 {
+		interleaveThree((*byte)(dst.start), (*byte)(src.start), src.col, rows)
+		return true
+	}
 	if isa == host.Generic || size == 1 || rows*size < 16 || cols*size < 32 {
 		return false
 	}

@@ -19,6 +19,11 @@ func transpose32(dst *byte, src *byte, dstRow int, srcCol int, rows int, cols in
 //go:noescape
 func transpose64(dst *byte, src *byte, dstRow int, srcCol int, rows int, cols int)
 
+// interleaveThree needs AVX2 and 16 rows.
+//
+//go:noescape
+func interleaveThree(dst *byte, src *byte, srcCol int, rows int)
+
 // philox32 needs AVX2, and n to be a positive multiple of 32. It takes the keys of each round.
 //
 //go:noescape

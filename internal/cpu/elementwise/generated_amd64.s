@@ -236,6 +236,196 @@ rows:
 	VZEROUPPER
 	RET
 
+DATA threePlanes<>+0(SB)/1, $0x00
+DATA threePlanes<>+1(SB)/1, $0x80
+DATA threePlanes<>+2(SB)/1, $0x80
+DATA threePlanes<>+3(SB)/1, $0x01
+DATA threePlanes<>+4(SB)/1, $0x80
+DATA threePlanes<>+5(SB)/1, $0x80
+DATA threePlanes<>+6(SB)/1, $0x02
+DATA threePlanes<>+7(SB)/1, $0x80
+DATA threePlanes<>+8(SB)/1, $0x80
+DATA threePlanes<>+9(SB)/1, $0x03
+DATA threePlanes<>+10(SB)/1, $0x80
+DATA threePlanes<>+11(SB)/1, $0x80
+DATA threePlanes<>+12(SB)/1, $0x04
+DATA threePlanes<>+13(SB)/1, $0x80
+DATA threePlanes<>+14(SB)/1, $0x80
+DATA threePlanes<>+15(SB)/1, $0x05
+DATA threePlanes<>+16(SB)/1, $0x80
+DATA threePlanes<>+17(SB)/1, $0x00
+DATA threePlanes<>+18(SB)/1, $0x80
+DATA threePlanes<>+19(SB)/1, $0x80
+DATA threePlanes<>+20(SB)/1, $0x01
+DATA threePlanes<>+21(SB)/1, $0x80
+DATA threePlanes<>+22(SB)/1, $0x80
+DATA threePlanes<>+23(SB)/1, $0x02
+DATA threePlanes<>+24(SB)/1, $0x80
+DATA threePlanes<>+25(SB)/1, $0x80
+DATA threePlanes<>+26(SB)/1, $0x03
+DATA threePlanes<>+27(SB)/1, $0x80
+DATA threePlanes<>+28(SB)/1, $0x80
+DATA threePlanes<>+29(SB)/1, $0x04
+DATA threePlanes<>+30(SB)/1, $0x80
+DATA threePlanes<>+31(SB)/1, $0x80
+DATA threePlanes<>+32(SB)/1, $0x80
+DATA threePlanes<>+33(SB)/1, $0x80
+DATA threePlanes<>+34(SB)/1, $0x00
+DATA threePlanes<>+35(SB)/1, $0x80
+DATA threePlanes<>+36(SB)/1, $0x80
+DATA threePlanes<>+37(SB)/1, $0x01
+DATA threePlanes<>+38(SB)/1, $0x80
+DATA threePlanes<>+39(SB)/1, $0x80
+DATA threePlanes<>+40(SB)/1, $0x02
+DATA threePlanes<>+41(SB)/1, $0x80
+DATA threePlanes<>+42(SB)/1, $0x80
+DATA threePlanes<>+43(SB)/1, $0x03
+DATA threePlanes<>+44(SB)/1, $0x80
+DATA threePlanes<>+45(SB)/1, $0x80
+DATA threePlanes<>+46(SB)/1, $0x04
+DATA threePlanes<>+47(SB)/1, $0x80
+DATA threePlanes<>+48(SB)/1, $0x80
+DATA threePlanes<>+49(SB)/1, $0x80
+DATA threePlanes<>+50(SB)/1, $0x06
+DATA threePlanes<>+51(SB)/1, $0x80
+DATA threePlanes<>+52(SB)/1, $0x80
+DATA threePlanes<>+53(SB)/1, $0x07
+DATA threePlanes<>+54(SB)/1, $0x80
+DATA threePlanes<>+55(SB)/1, $0x80
+DATA threePlanes<>+56(SB)/1, $0x08
+DATA threePlanes<>+57(SB)/1, $0x80
+DATA threePlanes<>+58(SB)/1, $0x80
+DATA threePlanes<>+59(SB)/1, $0x09
+DATA threePlanes<>+60(SB)/1, $0x80
+DATA threePlanes<>+61(SB)/1, $0x80
+DATA threePlanes<>+62(SB)/1, $0x0a
+DATA threePlanes<>+63(SB)/1, $0x80
+DATA threePlanes<>+64(SB)/1, $0x05
+DATA threePlanes<>+65(SB)/1, $0x80
+DATA threePlanes<>+66(SB)/1, $0x80
+DATA threePlanes<>+67(SB)/1, $0x06
+DATA threePlanes<>+68(SB)/1, $0x80
+DATA threePlanes<>+69(SB)/1, $0x80
+DATA threePlanes<>+70(SB)/1, $0x07
+DATA threePlanes<>+71(SB)/1, $0x80
+DATA threePlanes<>+72(SB)/1, $0x80
+DATA threePlanes<>+73(SB)/1, $0x08
+DATA threePlanes<>+74(SB)/1, $0x80
+DATA threePlanes<>+75(SB)/1, $0x80
+DATA threePlanes<>+76(SB)/1, $0x09
+DATA threePlanes<>+77(SB)/1, $0x80
+DATA threePlanes<>+78(SB)/1, $0x80
+DATA threePlanes<>+79(SB)/1, $0x0a
+DATA threePlanes<>+80(SB)/1, $0x80
+DATA threePlanes<>+81(SB)/1, $0x05
+DATA threePlanes<>+82(SB)/1, $0x80
+DATA threePlanes<>+83(SB)/1, $0x80
+DATA threePlanes<>+84(SB)/1, $0x06
+DATA threePlanes<>+85(SB)/1, $0x80
+DATA threePlanes<>+86(SB)/1, $0x80
+DATA threePlanes<>+87(SB)/1, $0x07
+DATA threePlanes<>+88(SB)/1, $0x80
+DATA threePlanes<>+89(SB)/1, $0x80
+DATA threePlanes<>+90(SB)/1, $0x08
+DATA threePlanes<>+91(SB)/1, $0x80
+DATA threePlanes<>+92(SB)/1, $0x80
+DATA threePlanes<>+93(SB)/1, $0x09
+DATA threePlanes<>+94(SB)/1, $0x80
+DATA threePlanes<>+95(SB)/1, $0x80
+DATA threePlanes<>+96(SB)/1, $0x80
+DATA threePlanes<>+97(SB)/1, $0x0b
+DATA threePlanes<>+98(SB)/1, $0x80
+DATA threePlanes<>+99(SB)/1, $0x80
+DATA threePlanes<>+100(SB)/1, $0x0c
+DATA threePlanes<>+101(SB)/1, $0x80
+DATA threePlanes<>+102(SB)/1, $0x80
+DATA threePlanes<>+103(SB)/1, $0x0d
+DATA threePlanes<>+104(SB)/1, $0x80
+DATA threePlanes<>+105(SB)/1, $0x80
+DATA threePlanes<>+106(SB)/1, $0x0e
+DATA threePlanes<>+107(SB)/1, $0x80
+DATA threePlanes<>+108(SB)/1, $0x80
+DATA threePlanes<>+109(SB)/1, $0x0f
+DATA threePlanes<>+110(SB)/1, $0x80
+DATA threePlanes<>+111(SB)/1, $0x80
+DATA threePlanes<>+112(SB)/1, $0x80
+DATA threePlanes<>+113(SB)/1, $0x80
+DATA threePlanes<>+114(SB)/1, $0x0b
+DATA threePlanes<>+115(SB)/1, $0x80
+DATA threePlanes<>+116(SB)/1, $0x80
+DATA threePlanes<>+117(SB)/1, $0x0c
+DATA threePlanes<>+118(SB)/1, $0x80
+DATA threePlanes<>+119(SB)/1, $0x80
+DATA threePlanes<>+120(SB)/1, $0x0d
+DATA threePlanes<>+121(SB)/1, $0x80
+DATA threePlanes<>+122(SB)/1, $0x80
+DATA threePlanes<>+123(SB)/1, $0x0e
+DATA threePlanes<>+124(SB)/1, $0x80
+DATA threePlanes<>+125(SB)/1, $0x80
+DATA threePlanes<>+126(SB)/1, $0x0f
+DATA threePlanes<>+127(SB)/1, $0x80
+DATA threePlanes<>+128(SB)/1, $0x0a
+DATA threePlanes<>+129(SB)/1, $0x80
+DATA threePlanes<>+130(SB)/1, $0x80
+DATA threePlanes<>+131(SB)/1, $0x0b
+DATA threePlanes<>+132(SB)/1, $0x80
+DATA threePlanes<>+133(SB)/1, $0x80
+DATA threePlanes<>+134(SB)/1, $0x0c
+DATA threePlanes<>+135(SB)/1, $0x80
+DATA threePlanes<>+136(SB)/1, $0x80
+DATA threePlanes<>+137(SB)/1, $0x0d
+DATA threePlanes<>+138(SB)/1, $0x80
+DATA threePlanes<>+139(SB)/1, $0x80
+DATA threePlanes<>+140(SB)/1, $0x0e
+DATA threePlanes<>+141(SB)/1, $0x80
+DATA threePlanes<>+142(SB)/1, $0x80
+DATA threePlanes<>+143(SB)/1, $0x0f
+GLOBL threePlanes<>(SB), RODATA|NOPTR, $144
+
+// func interleaveThree(dst *byte, src *byte, srcCol int, rows int)
+// Requires: AVX, CMOV
+TEXT ·interleaveThree(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ srcCol+16(FP), DX
+	MOVQ rows+24(FP), SI
+	SUBQ $0x10, SI
+	XORQ BX, BX
+
+rows:
+	CMPQ    BX, SI
+	CMOVQGT SI, BX
+	LEAQ    (CX)(BX*1), DI
+	LEAQ    (BX)(BX*2), R8
+	VMOVDQU (DI), X0
+	ADDQ    DX, DI
+	VMOVDQU (DI), X1
+	ADDQ    DX, DI
+	VMOVDQU (DI), X2
+	ADDQ    DX, DI
+	VPSHUFB threePlanes<>+0(SB), X0, X3
+	VPSHUFB threePlanes<>+16(SB), X1, X4
+	VPSHUFB threePlanes<>+32(SB), X2, X5
+	VPOR    X4, X3, X3
+	VPOR    X5, X3, X3
+	VMOVDQU X3, (AX)(R8*1)
+	VPSHUFB threePlanes<>+48(SB), X0, X3
+	VPSHUFB threePlanes<>+64(SB), X1, X4
+	VPSHUFB threePlanes<>+80(SB), X2, X5
+	VPOR    X4, X3, X3
+	VPOR    X5, X3, X3
+	VMOVDQU X3, 16(AX)(R8*1)
+	VPSHUFB threePlanes<>+96(SB), X0, X3
+	VPSHUFB threePlanes<>+112(SB), X1, X4
+	VPSHUFB threePlanes<>+128(SB), X2, X5
+	VPOR    X4, X3, X3
+	VPOR    X5, X3, X3
+	VMOVDQU X3, 32(AX)(R8*1)
+	CMPQ    BX, SI
+	LEAQ    16(BX), BX
+	JLT     rows
+	RET
+
 // func philox32(out *float32, n int, counter uint64, keys *[10][2]uint64)
 // Requires: AVX, AVX2
 TEXT ·philox32(SB), NOSPLIT, $0-32

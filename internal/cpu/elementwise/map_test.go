@@ -44,6 +44,14 @@ func TestEveryConversion(t *testing.T) {
 	})
 }
 
+func TestPlanesOfBytesBecomePixels(t *testing.T) {
+	cputest.EachMachine(t, Register, func(t *testing.T, m *host.Machine) {
+		for _, side := range []int{4, 7, 150} {
+			optest.Check(t, m, optest.Case{Desc: op.NewMap(copyProgram, op.Dense(op.Uint8, 2, 3, side, side), op.ChannelsLast(op.Uint8, 2, 3, side, side))})
+		}
+	})
+}
+
 func TestLayouts(t *testing.T) {
 	var cases []op.Map
 	for _, dtype := range []op.DType{op.Uint8, op.Float16, op.Float32, op.Float64} {

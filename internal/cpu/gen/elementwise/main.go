@@ -12,6 +12,7 @@ func main() {
 	for _, size := range []int{2, 4, 8} {
 		transpose(size)
 	}
+	interleaveThree()
 	philox()
 	Generate()
 }

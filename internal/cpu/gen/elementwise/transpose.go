@@ -81,3 +81,38 @@ func interleave(rows []Register, spare Register, size int) (shuffled []Register,
 	}
 	return shuffled, spare
 }
+
+// interleaveThree writes the kernel that makes pixels of the three planes of an image of bytes.
+func interleaveThree() {
+	const planes, pixels = 3, 16
+	orders := GLOBL("threePlanes", RODATA|NOPTR) // For each vector of the result and each plane, where its bytes come from.
+	for i := range planes * planes * pixels {
+		at, from := i/pixels/planes*pixels+i%pixels, 0x80
+		if at%planes == i/pixels%planes {
+			from = at / planes
+		}
+		DATA(i, U8(from))
+	}
+	TEXT("interleaveThree", NOSPLIT, "func(dst, src *byte, srcCol, rows int)")
+	Doc("interleaveThree needs AVX2 and 16 rows.")
+	Pragma("noescape")
+	dst, src, srcCol := Load(Param("dst"), GP64()), Load(Param("src"), GP64()), Load(Param("srcCol"), GP64())
+	overlapping("rows", pixels, func(row Register) {
+		from, to, inputs := GP64(), GP64(), []Register{X0, X1, X2}
+		LEAQ(Mem{Base: src, Index: row, Scale: 1}, from)
+		LEAQ(Mem{Base: row, Index: row, Scale: 2}, to)
+		for _, v := range inputs {
+			VMOVDQU(Mem{Base: from}, v)
+			ADDQ(srcCol, from)
+		}
+		for vector := range planes {
+			for plane, v := range inputs {
+				VPSHUFB(orders.Offset((vector*planes+plane)*pixels), v, []Register{X3, X4, X5}[plane])
+			}
+			VPOR(X4, X3, X3)
+			VPOR(X5, X3, X3)
+			VMOVDQU(X3, Mem{Base: dst, Index: to, Scale: 1, Disp: vector * pixels})
+		}
+	})
+	RET()
+}
