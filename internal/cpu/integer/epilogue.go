@@ -156,7 +156,7 @@ func (e *Epilogue) runProgram(args *rounding, scalars []float64) {
 	b := elementwise.Block{Rows: args.pixels, Cols: args.channels, Scalars: scalars}
 	b.Ptr[0], b.Ptr[1], b.Ptr[2], b.Ptr[3], b.Ptr[4] = args.sums, args.scale, args.bias, args.other, args.y
 	b.RowBytes[0], b.RowBytes[4] = args.sumRow, args.yRow
-	if args.other != nil {
+	if e.d.Other != op.Invalid {
 		b.RowBytes[3] = e.d.OutChannels * e.d.Other.Size()
 	}
 	e.program.Run(&b)

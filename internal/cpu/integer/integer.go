@@ -87,34 +87,6 @@ func asColumn(d op.IntegerConv) op.IntegerConv {
 
 func (p *plan) bandPixels() int { return p.bandRows * p.Out[1] }
 
-// cut chooses bands whose patches and results stay in the second cache, and enough of them to share out evenly.
-func (p *plan) cut(threads int) {
-	const mostPatchBytes, mostResultBytes, mostPixels, leastPixels = 400 << 10, 256 << 10, 2048, 24
-	ownPixels := int(dbg("OWN", 96))
-	rowBytes := p.rowBytes()
-	if p.depthwise {
-		rowBytes *= 2 // Each pixel is read only a few times, so a smaller patch pays.
-	}
-	rows := (mostPatchBytes/rowBytes-p.Reach(0))/p.Stride[0] + 1
-	rows = min(rows, min(max(mostResultBytes/p.OutChannels/p.Y.Size(), 4*chunkPixels), mostPixels)/p.Out[1])
-	p.bands = op.CeilDiv(p.Out[0], max(rows, 1))
-	pixels := p.Out[0] * p.Out[1]
-	if p.N < threads && !p.depthwise { // Workers that share a band each fill its patch.
-		p.bands = max(p.bands, min(op.CeilDiv(threads, p.N), pixels/ownPixels))
-	}
-	for p.isShared(threads) && pixels/(p.bands+1) >= leastPixels {
-		tasks := p.N * p.bands * p.panels
-		if op.RoundUp(tasks, threads) <= tasks+tasks/12 {
-			break
-		}
-		p.bands++
-	}
-	if p.bandRows = op.CeilDiv(p.Out[0], p.bands); p.Out[1] == 1 && p.bandRows > leastPixels {
-		p.bandRows = min(op.RoundUp(p.bandRows, groupPixels), p.Out[0])
-	}
-	p.bands = op.CeilDiv(p.Out[0], p.bandRows)
-}
-
 // isShared reports whether the work is worth waking other threads for.
 func (p *plan) isShared(threads int) bool {
 	const leastWork = 1 << 16
@@ -139,6 +111,7 @@ type job struct {
 	image, firstRow, pixels int
 	firstTile, endTile      int
 	zero                    int // the input's, as the patch has it
+	aheadStep               int // spreads the prefetching of the next panel over the band
 	header
 }
 
@@ -164,6 +137,7 @@ func (p *plan) compute(call *backend.Call, _, worker, task int) {
 		}
 	}
 	j.startSums()
+	j.aheadStep = min(op.CeilDiv(4*p.width, op.CeilDiv(j.pixels, groupPixels)), cacheLine)
 	for chunk := range j.chunks() {
 		at, count := j.chunk(chunk)
 		for tile := j.firstTile; tile < j.endTile; tile++ {
@@ -203,6 +177,10 @@ func (j *job) startSums() {
 	if j.narrow && !j.dense {
 		floor = int32(j.floor())
 	}
+	if zero == 0 && floor == 0 {
+		clear(j.start[:])
+		return
+	}
 	for i := j.firstTile; i < j.endTile; i++ {
 		t, start := j.tile(j.packed, i), j.start[(i-j.firstTile)*j.width:]
 		kept := t.keptSums()
@@ -214,11 +192,10 @@ func (j *job) startSums() {
 
 func (j *job) multiplyTile(index, at, count int) {
 	t, column, vectors := j.tile(j.packed, index), (index-j.firstTile)*j.width, j.vectorsOf(index)
-	groups := op.CeilDiv(j.pixels, groupPixels)
 	args := product{
 		patch: j.memory.Add(j.patchAt + j.firstInput(index)).Host(), steps: &j.steps[0], lastStep: &j.steps[len(j.steps)-1],
 		weights: t.weightsAt().Host(), pitch: 4 * j.width, start: &j.start[column], run: 4 * int(t.header().run),
-		aheadStep: min(op.CeilDiv(4*j.width, groups), cacheLine),
+		aheadStep: j.aheadStep,
 	}
 	args.ahead = j.panelTiles*j.tileBytes + at/groupPixels*j.stepCount*args.aheadStep // The next panel arrives during this one.
 	raw, kernels := args.patch, j.multipliers

@@ -185,24 +185,29 @@ func (p *cellPlan) compute(call *backend.Call, _, worker, task int) {
 
 func (p *cellPlan) transformInputs(call *backend.Call, memory backend.Ptr, first, cells int) {
 	const side = cellSide + 2
-	var pixels [cellPoints]unsafe.Pointer
 	zero, flip, padding := zeroPoint(&p.IntegerConv, call), 0, memory.Add(p.paddingAt)
 	if p.X == op.Int8 {
 		flip = 0x80
 	}
 	fillWith(backend.Slice[byte](padding, p.InChannels), byte(zero))
+	x, args := call.Args[op.IntegerX].Host(), cellInput{channels: p.InChannels, flip: uint32(flip) * 0x10001, zero: uint32(cellPoints*(zero+flip)) * 0x10001}
 	for cell := range cells {
 		image, top, left := p.corner(first + cell)
 		for row := range side {
-			y := top + row - p.Pad[0]
-			for column := range side {
-				from := padding
-				if x := left + column - p.Pad[1]; y >= 0 && y < p.In[0] && x >= 0 && x < p.In[1] {
-					from = call.Args[op.IntegerX].Add(((image*p.In[0]+y)*p.In[1] + x) * p.InChannels)
+			y, pixels := top+row-p.Pad[0], (*[side]unsafe.Pointer)(args.pixels[row*side:])
+			first, width := (image*p.In[0]+y)*p.In[1], uint(p.In[1])
+			if y < 0 || y >= p.In[0] {
+				width = 0
+			}
+			for column := range pixels {
+				from := padding.Host()
+				if at := left + column - p.Pad[1]; uint(at) < width {
+					from = unsafe.Add(x, (first+at)*p.InChannels)
 				}
-				pixels[row*side+column] = from.Host()
+				pixels[column] = from
 			}
 		}
-		p.input(cellInput{pixels, memory.Add(p.pointsAt + cell*p.cellBytes).Host(), p.InChannels, uint32(flip) * 0x10001, uint32(cellPoints*(zero+flip)) * 0x10001})
+		args.points = memory.Add(p.pointsAt + cell*p.cellBytes).Host()
+		p.input(args)
 	}
 }
