@@ -51,6 +51,8 @@ type infoReport struct {
 	GPUUnavailable  string       `json:"gpu_unavailable,omitempty"`
 	InstructionSet  string       `json:"instruction_set"`
 	InstructionSets []string     `json:"instruction_sets"`
+	// AMXUnavailable says why the processor's matrix unit cannot be used, if it has one.
+	AMXUnavailable string `json:"amx_unavailable,omitempty"`
 	// Interpreted says why the CPU's elementwise programs are not compiled, and what that costs.
 	Interpreted string        `json:"interpreted,omitempty"`
 	MemoryBytes int           `json:"memory_bytes,omitempty"`
@@ -86,6 +88,9 @@ func inspect() (*infoReport, error) {
 	r.InstructionSet, r.Interpreted, r.MemoryBytes = isa.String(), whyInterpreted(isa), host.SystemMemory()
 	for _, supported := range host.Supported() {
 		r.InstructionSets = append(r.InstructionSets, supported.String())
+	}
+	if err := host.WhyNoAMX(); err != nil {
+		r.AMXUnavailable = err.Error()
 	}
 	if err := r.addDevice("cpu"); err != nil {
 		return nil, err
@@ -142,6 +147,9 @@ func (r *infoReport) print(out io.Writer) error {
 		row("GPU", "unavailable: "+r.GPUUnavailable)
 	}
 	row("instruction sets", fmt.Sprintf("%s (using %s)", strings.Join(r.InstructionSets, ", "), r.InstructionSet))
+	if r.AMXUnavailable != "" {
+		row("AMX", "unavailable: "+r.AMXUnavailable)
+	}
 	if r.Interpreted != "" {
 		row("run-time code", "unavailable: "+r.Interpreted)
 	}

@@ -18,19 +18,22 @@ import (
 
 // Register adds the algorithms to a machine.
 func Register(m *host.Machine) {
+	if m.Tiles {
+		m.Register(op.FamilyAttention, backend.For("amx", func(d op.Attention) (*backend.Plan, error) { return planAMX(m, d) }))
+	}
 	m.Register(op.FamilyAttention, backend.For("blocked", func(d op.Attention) (*backend.Plan, error) {
 		if d.Type == op.Float64 {
-			return plan[float64](m, d), nil
+			return plan[float64](m, d, false), nil
 		}
-		return plan[float32](m, d), nil
+		return plan[float32](m, d, false), nil
 	}))
 }
 
-func plan[T float](m *host.Machine, d op.Attention) *backend.Plan {
+func plan[T float](m *host.Machine, d op.Attention, onTiles bool) *backend.Plan {
 	if d.Backward {
-		return planBackward[T](m, d)
+		return planBackward[T](m, d, onTiles)
 	}
-	return planForward[T](m, d)
+	return planForward[T](m, d, onTiles)
 }
 
 const (
@@ -49,6 +52,7 @@ type problem[T float] struct {
 	blocks           int // of queries, in each head
 	blockLength      int // at most blockQueries
 	width, wideWidth int // Dim and ValueDim, in whole vectors
+	laneUnit         int // A span starts at a multiple of so many queries.
 	// stages says that keys and values are copied a block at a time: to widen
 	// them, or because a large stride would crowd them into a few sets of the cache.
 	stages bool
@@ -58,6 +62,7 @@ type problem[T float] struct {
 	widen, scale, transposeKeyed, transposeValued, untranspose, checksum rowwise.Kernel
 	masks
 	dropout dropout
+	tiles   *tiles // nil without the matrix unit
 
 	// Each worker has so many elements of the workspace, with these at fixed places in them.
 	workerElements                           int
@@ -68,13 +73,14 @@ type problem[T float] struct {
 // A region is a part of a worker's memory, with rows so many elements apart.
 type region struct{ start, rows, step int }
 
-func newProblem[T float](m *host.Machine, d op.Attention) problem[T] {
+func newProblem[T float](m *host.Machine, d op.Attention, onTiles bool) problem[T] {
 	p := problem[T]{Attention: d, multiplier: chooseMultiplier[T](m.ISA), blockLength: blockQueries}
 	if !d.Backward {
 		p.blockLength = chooseBlockLength(&d, m.Threads, p.lanes)
 	}
 	p.blocks = op.CeilDiv(d.Queries, p.blockLength)
 	p.width, p.wideWidth = op.RoundUp(d.Dim, p.lanes), op.RoundUp(d.ValueDim, p.lanes)
+	p.laneUnit = p.lanes
 	p.stages = d.Type.IsHalf() || d.K.Token > d.Dim || d.V.Token > d.ValueDim
 
 	wide, b := d.Type.Wide(), rowwise.New(m.ISA, d.Type)
@@ -87,6 +93,9 @@ func newProblem[T float](m *host.Machine, d op.Attention) problem[T] {
 	p.queryRows, p.queries, p.scores = p.reserve(blockQueries, p.width), p.reserve(d.Dim, blockQueries), p.reserve(blockKeys, blockQueries)
 	if p.stages {
 		p.keys, p.values = p.reserve(blockKeys, p.width), p.reserve(blockKeys, p.wideWidth)
+	}
+	if onTiles {
+		p.planTiles(m.ISA)
 	}
 	if p.compileMasks(m.ISA); d.Dropout {
 		p.compileDropout(m.ISA)
@@ -180,11 +189,15 @@ func (b *block[T]) loadQueries() {
 	scale := b.call.Scalars[0]
 	if b.ScalesQueries {
 		scale = b.call.Scalars[1]
-	} else if b.Plain { // The scale waits for the scores, which then overflow just where the formula's do.
+	} else if b.Plain || b.tiles != nil { // The scale waits for the scores, which then overflow just where the formula's do.
 		scale = 1
 	}
 	b.scale.RunWith(scale, b.count, b.Dim, b.own(op.AttentionQ, b.Q), b.at(b.queryRows, 0))
-	b.transpose(b.transposeKeyed, b.queryRows, b.queries)
+	if b.onTiles() {
+		b.packColumns(b.tiles.queries, byToken(b.own(op.AttentionQ, b.Q), b.count, b.Dim))
+	} else {
+		b.transpose(b.transposeKeyed, b.queryRows, b.queries)
+	}
 }
 
 // A span is some keys that are scored together, against the queries from a lane on.
@@ -202,17 +215,21 @@ func (b *block[T]) next(s *span) bool {
 	if seenByAll := b.Visible(b.query); s.first+s.count > seenByAll {
 		s.count = min(s.count, op.RoundUp(max(seenByAll-s.first, 1), diagonalKeys))
 		if s.first > 0 { // The first span starts every lane's sums.
-			s.lane = max(s.first-b.Offset-b.query, 0) / b.lanes * b.lanes
+			s.lane = max(s.first-b.Offset-b.query, 0) / b.laneUnit * b.laneUnit
 		}
 	}
 	s.keys = b.tokens(b.call, op.AttentionK, b.K, b.batch, b.head/b.Group(), s.first)
 	s.values = b.tokens(b.call, op.AttentionV, b.V, b.batch, b.head/b.Group(), s.first)
-	if b.stages {
+	if b.stages && !b.onTiles() {
 		b.widen.Run(s.count, b.Dim, s.keys, b.at(b.keys, 0))
 		b.widen.Run(s.count, b.ValueDim, s.values, b.at(b.values, 0))
 		s.keys, s.values = b.at(b.keys, 0), b.at(b.values, 0)
 	}
-	b.multiply(b.at(b.scores, s.lane), nil, asRows(s.keys, b.size), b.at(b.queries, s.lane), s.count, b.count-s.lane, b.Dim)
+	if b.onTiles() {
+		b.scoreOnTiles(s, b.scores, s.keys, b.tiles.queries, b.Dim)
+	} else {
+		b.multiply(b.at(b.scores, s.lane), nil, asRows(s.keys, b.size), b.at(b.queries, s.lane), s.count, b.count-s.lane, b.Dim)
+	}
 	if b.applyMasks(s); b.careful {
 		b.noteHidden(s)
 	}

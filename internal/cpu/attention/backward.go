@@ -28,8 +28,8 @@ type backward[T float] struct {
 	biasPass
 }
 
-func planBackward[T float](m *host.Machine, d op.Attention) *backend.Plan {
-	g := &backward[T]{problem: newProblem[T](m, d), parts: 1, threads: m.Threads}
+func planBackward[T float](m *host.Machine, d op.Attention, onTiles bool) *backend.Plan {
+	g := &backward[T]{problem: newProblem[T](m, d, onTiles), parts: 1, threads: m.Threads}
 	heads, slots := d.Batch*d.KVHeads, m.Threads
 	for g.parts < d.Group()*g.blocks/g.perTile() && heads*g.parts%m.Threads != 0 && heads*g.parts < 4*m.Threads {
 		g.parts++
@@ -120,7 +120,11 @@ func (g *backward[T]) sumPart(call *backend.Call, worker, task, slot int, carefu
 func (g *backward[T]) load(b *block[T]) {
 	b.loadQueries()
 	g.widen.Run(b.count, g.ValueDim, b.own(op.AttentionOutGrad, g.OutGrad), b.at(g.outGradRows, 0))
-	b.transpose(g.transposeValued, g.outGradRows, g.outGrads)
+	if b.onTiles() {
+		b.packColumns(g.tiles.outGrads, byToken(b.own(op.AttentionOutGrad, g.OutGrad), b.count, g.ValueDim))
+	} else {
+		b.transpose(g.transposeValued, g.outGradRows, g.outGrads)
+	}
 	g.dot.Run(b.count, g.ValueDim, b.at(g.outGradRows, 0), b.own(op.AttentionOut, g.Out), rowwise.Of(b.lanesOf(g.deltas), 1))
 	lses := b.lanesOf(g.lses)
 	for i, lse := range b.ownValues(op.AttentionLSE) {
@@ -133,7 +137,12 @@ func (g *backward[T]) load(b *block[T]) {
 // differentiateSpan has a kernel turn a span's scores into p, and leave ds in scoreGrads.
 func (g *backward[T]) differentiateSpan(b *block[T], s *span, differentiate rowwise.Kernel) {
 	queries, weights, scoreGrads := b.count-s.lane, b.at(g.scores, s.lane), b.at(g.scoreGrads, s.lane)
-	if g.multiply(scoreGrads, nil, asRows(s.values, g.size), b.at(g.outGrads, s.lane), s.count, queries, g.ValueDim); g.Dropout {
+	if b.onTiles() {
+		b.scoreOnTiles(s, g.scoreGrads, s.values, g.tiles.outGrads, g.ValueDim)
+	} else {
+		g.multiply(scoreGrads, nil, asRows(s.values, g.size), b.at(g.outGrads, s.lane), s.count, queries, g.ValueDim)
+	}
+	if g.Dropout {
 		b.drawKept(s)
 		b.drop(s, g.scoreGrads)
 	}
@@ -154,6 +163,11 @@ func (g *backward[T]) propagate(b *block[T], keyGrads, valueGrads []T) {
 			b.clearHidden(&s, g.scoreGrads)
 		}
 		b.mixKeys(&s, g.queryGrads, keep, g.scoreGrads, s.keys)
+		if b.onTiles() {
+			b.mixQueriesOnTiles(&s, rowwise.Of(keyGrads[s.first*g.width:], g.width), g.scoreGrads, b.own(op.AttentionQ, g.Q), g.Dim)
+			b.mixQueriesOnTiles(&s, rowwise.Of(valueGrads[s.first*g.wideWidth:], g.wideWidth), g.scores, b.own(op.AttentionOutGrad, g.OutGrad), g.ValueDim)
+			continue
+		}
 		b.mixQueries(&s, keyGrads[s.first*g.width:], ones, g.scoreGrads, g.queryRows, g.Dim)
 		b.mixQueries(&s, valueGrads[s.first*g.wideWidth:], ones, g.scores, g.outGradRows, g.ValueDim)
 	}
@@ -185,10 +199,14 @@ func (g *backward[T]) slotRows(call *backend.Call, slot, first int) (keyGrads, v
 	return rowwise.Of(keys[first*g.width:], g.width), rowwise.Of(values[first*g.wideWidth:], g.wideWidth)
 }
 
-// writeKeys stores some keys' dk and dv. The scale came into dk with the queries.
+// writeKeys stores some keys' dk and dv. The scale came into dk with the queries, unless they were packed for the matrix unit.
 func (g *backward[T]) writeKeys(call *backend.Call, head, slot, first, count int) {
 	keyGrads, valueGrads := g.slotRows(call, slot, first)
 	batch, head := head/g.KVHeads, head%g.KVHeads
-	g.write.RunWith(1, count, g.Dim, keyGrads, g.tokens(call, op.AttentionKGrad, g.KGrad, batch, head, first))
+	scale := 1.0
+	if g.tiles != nil {
+		scale = call.Scalars[0]
+	}
+	g.write.RunWith(scale, count, g.Dim, keyGrads, g.tokens(call, op.AttentionKGrad, g.KGrad, batch, head, first))
 	g.write.RunWith(1, count, g.ValueDim, valueGrads, g.tokens(call, op.AttentionVGrad, g.VGrad, batch, head, first))
 }

@@ -26,8 +26,8 @@ type forward[T float] struct {
 	peak, oldPeak, total, spanTotal, shrink region
 }
 
-func planForward[T float](m *host.Machine, d op.Attention) *backend.Plan {
-	f := &forward[T]{problem: newProblem[T](m, headsAsQueries(d))}
+func planForward[T float](m *host.Machine, d op.Attention, onTiles bool) *backend.Plan {
+	f := &forward[T]{problem: newProblem[T](m, headsAsQueries(d), onTiles)}
 	f.dropout.rowLength = d.Keys // headsAsQueries leaves out the keys that no query sees.
 	lowest := -math.MaxFloat32
 	if d.Type == op.Float64 {

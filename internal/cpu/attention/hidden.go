@@ -99,6 +99,10 @@ func addNonFinite[T float](sums []T, step int, weight T, token []T) {
 // mixKeys adds weights times a span's keys or values to sums, which has a row for each feature.
 // The old sums are first multiplied by keep, or dropped if that is nil.
 func (b *block[T]) mixKeys(s *span, sums region, keep unsafe.Pointer, weights region, tokens rowwise.Rows) {
+	if b.onTiles() {
+		b.mixKeysOnTiles(s, sums, keep, weights, tokens)
+		return
+	}
 	finite, changed := tokens, uint64(0)
 	if b.careful {
 		finite, changed = b.splitTokens(tokens, s.count, sums.rows)

@@ -43,7 +43,7 @@ func (p *problem[T]) compileMasks(isa host.ISA) {
 		score, key, query := b.Wide(), b.Strided(op.Float32, 0), b.Dense(op.Float32)
 		p.hideLater = b.Keep(expr.Select(expr.Apply(expr.OpLessEqual, key.Add(expr.Scalar(0)), query), score, hiddenScore)).Compile()
 	}
-	if b := rowwise.New(isa, p.Type); p.Plain && p.MaskType == op.Invalid {
+	if b := rowwise.New(isa, p.Type); p.Plain && p.MaskType == op.Invalid || p.tiles != nil {
 		p.scaleScores = b.Keep(b.Wide().Mul(expr.Scalar(0))).Compile()
 	}
 }
@@ -87,13 +87,14 @@ func (b *block[T]) applyAddend(a *addend, s *span) {
 
 func (b *block[T]) applyMasks(s *span) {
 	query, queries := b.query+s.lane, b.count-s.lane
+	if b.tiles != nil && !b.Plain || b.Plain && b.MaskType == op.Invalid && !b.weigherScales {
+		b.scaleScores.RunWith(b.call.Scalars[0], s.count, queries, b.at(b.scores, s.lane), b.at(b.scores, s.lane))
+	}
 	if b.BiasType != op.Invalid {
 		b.applyAddend(&b.bias, s)
 	}
 	if b.MaskType != op.Invalid {
 		b.applyAddend(&b.mask, s)
-	} else if b.Plain && !b.weigherScales {
-		b.scaleScores.RunWith(b.call.Scalars[0], s.count, queries, b.at(b.scores, s.lane), b.at(b.scores, s.lane))
 	}
 	if seen := max(b.Visible(query)-s.first, 0); seen < s.count {
 		scores := b.at(b.scores, seen*blockQueries+s.lane)

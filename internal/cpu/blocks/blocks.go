@@ -16,6 +16,9 @@ import (
 func Register(m *host.Machine) {
 	kernels := kernelsFor(m.ISA)
 	m.Blocks = panels{kernels.width}
+	if m.Tiles {
+		m.Register(op.FamilyBlockProduct, backend.For("amx", func(d op.BlockProduct) (*backend.Plan, error) { return planAMX(m, kernels, d) }))
+	}
 	m.Register(op.FamilyBlockProduct, backend.For("panels", func(d op.BlockProduct) (*backend.Plan, error) {
 		return newProduct(m, kernels, d).plan(), nil
 	}))

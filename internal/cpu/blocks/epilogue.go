@@ -3,8 +3,8 @@ package blocks
 import (
 	"unsafe"
 
-	"github.com/tenon/tenon/internal/cpu/blocks/panel"
 	"github.com/tenon/tenon/internal/cpu/elementwise"
+	"github.com/tenon/tenon/internal/cpu/rowwise"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -24,8 +24,8 @@ func epilogueSpec(d *op.BlockProduct) elementwise.Spec {
 	return s
 }
 
-// finish turns a tile's sums into its results, which start at a column of C.
-func (p *product) finish(t *tile, column int, sums unsafe.Pointer) {
+// finish turns a tile's sums into its results, which start at a column of C. A gated product also has its second part's.
+func (p *product) finish(t *tile, column int, sums rowwise.Rows, second unsafe.Pointer) {
 	b := elementwise.Block{Rows: min(t.rows, p.M-t.row), Cols: t.columns, Scalars: t.call.Scalars}
 	size := p.CType.Size()
 	rowBytes := p.N() * size
@@ -34,9 +34,9 @@ func (p *product) finish(t *tile, column int, sums unsafe.Pointer) {
 	}
 	use(epilogueResult, op.BlockC)
 	use(op.EpilogueOld, op.BlockC)
-	b.Ptr[op.EpilogueSum], b.RowBytes[op.EpilogueSum] = sums, panel.TileRowBytes
+	b.Ptr[op.EpilogueSum], b.RowBytes[op.EpilogueSum] = sums.First, sums.Step
 	if p.Gated {
-		b.Ptr[op.EpilogueResidual], b.RowBytes[op.EpilogueResidual] = secondSums(sums), panel.TileRowBytes
+		b.Ptr[op.EpilogueResidual], b.RowBytes[op.EpilogueResidual] = second, sums.Step
 	} else if p.HasResidual {
 		use(op.EpilogueResidual, op.BlockResidual)
 	}

@@ -52,6 +52,8 @@ func toFloats8By32AVX2(x arguments)
 
 func multiplyExactly8By32AVX2(x arguments)
 
+func toTiles8By32AVX2(x arguments)
+
 func widen4By32MinimaAVX2(x arguments)
 
 func streamRows4By32MinimaAVX2(x arguments)
@@ -65,6 +67,8 @@ func multiply8By32Minimax4AVX2(x arguments)
 func toFloats8By32MinimaAVX2(x arguments)
 
 func multiplyExactly8By32MinimaAVX2(x arguments)
+
+func toTiles8By32MinimaAVX2(x arguments)
 
 func widen5By32AVX2(x arguments)
 
@@ -108,6 +112,8 @@ func toFloats8By16MinimaAVX2(x arguments)
 
 func multiplyExactly8By16MinimaAVX2(x arguments)
 
+func toTiles8By16MinimaAVX2(x arguments)
+
 func widen3By16KAVX2(x arguments)
 
 func streamRows3By16KAVX2(x arguments)
@@ -121,6 +127,8 @@ func multiply8By16Centredx4AVX2(x arguments)
 func toFloats8By16AVX2(x arguments)
 
 func multiplyExactly8By16AVX2(x arguments)
+
+func toTiles8By16AVX2(x arguments)
 
 func widen4By32KMinimaAVX2(x arguments)
 
@@ -272,6 +280,8 @@ func toFloats8By32AVX512(x arguments)
 
 func multiplyExactly8By32AVX512(x arguments)
 
+func toTiles8By32AVX512(x arguments)
+
 func widen4By32MinimaAVX512(x arguments)
 
 func streamRows4By32MinimaAVX512(x arguments)
@@ -283,6 +293,8 @@ func multiply8By32Minimax4AVX512(x arguments)
 func toFloats8By32MinimaAVX512(x arguments)
 
 func multiplyExactly8By32MinimaAVX512(x arguments)
+
+func toTiles8By32MinimaAVX512(x arguments)
 
 func widen5By32AVX512(x arguments)
 
@@ -318,6 +330,8 @@ func toFloats8By16MinimaAVX512(x arguments)
 
 func multiplyExactly8By16MinimaAVX512(x arguments)
 
+func toTiles8By16MinimaAVX512(x arguments)
+
 func widen3By16KAVX512(x arguments)
 
 func streamRows3By16KAVX512(x arguments)
@@ -329,6 +343,8 @@ func multiply8By16Centredx4AVX512(x arguments)
 func toFloats8By16AVX512(x arguments)
 
 func multiplyExactly8By16AVX512(x arguments)
+
+func toTiles8By16AVX512(x arguments)
 
 func widen4By32KMinimaAVX512(x arguments)
 

@@ -42,6 +42,8 @@ type formatKernels struct {
 	// Without widenExactly, toFloats reads the stored panel, and oneExactRow is floats for one row.
 	widenExactly, toFloats, oneExactRow kernel
 	lowestCode                          float32
+	// toTiles is toFloats for AMX's tiles of bfloat16. The second vector of each line goes outStep bytes past the first. Only x86 has it.
+	toTiles kernel
 }
 
 // products are the kernels for strips of 2, 4, 6... rows.

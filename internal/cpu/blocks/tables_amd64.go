@@ -26,6 +26,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen4By32AVX2, bias: 8, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2AVX2, multiply8By32Centredx4AVX2},
 			widenExactly: widen4By32AVX2, toFloats: toFloats8By32AVX2, oneExactRow: multiplyExactly8By32AVX2, lowestCode: -8,
+			toTiles: toTiles8By32AVX2,
 		},
 		5: { // Q4_1
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -33,6 +34,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen4By32MinimaAVX2, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Minimax2AVX2, multiply8By32Minimax4AVX2},
 			widenExactly: widen4By32MinimaAVX2, toFloats: toFloats8By32MinimaAVX2, oneExactRow: multiplyExactly8By32MinimaAVX2, lowestCode: 0,
+			toTiles: toTiles8By32MinimaAVX2,
 		},
 		6: { // Q5_0
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -40,6 +42,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen5By32AVX2, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2AVX2, multiply8By32Centredx4AVX2},
 			widenExactly: widen5By32AVX2, toFloats: toFloats8By32AVX2, oneExactRow: multiplyExactly8By32AVX2, lowestCode: -16,
+			toTiles: toTiles8By32AVX2,
 		},
 		7: { // Q5_1
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -47,6 +50,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen5By32MinimaAVX2, bias: 0, shift: 16, words: false,
 			codes:        products{multiply8By32MinimaCentredx2AVX2, multiply8By32MinimaCentredx4AVX2},
 			widenExactly: widen5By32MinimaAVX2, toFloats: toFloats8By32MinimaAVX2, oneExactRow: multiplyExactly8By32MinimaAVX2, lowestCode: 0,
+			toTiles: toTiles8By32MinimaAVX2,
 		},
 		8: { // Q8_0
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -54,6 +58,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widenToWords8By32AVX2, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32x2AVX2, multiply16By32x4AVX2},
 			widenExactly: widen8By32AVX2, toFloats: toFloats8By32AVX2, oneExactRow: multiplyExactly8By32AVX2, lowestCode: -128,
+			toTiles: toTiles8By32AVX2,
 		},
 		9: { // Q2_K
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -61,6 +66,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen2By16KMinimaAVX2, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By16Minimax2AVX2, multiply8By16Minimax4AVX2},
 			widenExactly: widen2By16KMinimaAVX2, toFloats: toFloats8By16MinimaAVX2, oneExactRow: multiplyExactly8By16MinimaAVX2, lowestCode: 0,
+			toTiles: toTiles8By16MinimaAVX2,
 		},
 		10: { // Q3_K
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -68,6 +74,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen3By16KAVX2, bias: 28, shift: 0, words: false,
 			codes:        products{multiply8By16Centredx2AVX2, multiply8By16Centredx4AVX2},
 			widenExactly: widen3By16KAVX2, toFloats: toFloats8By16AVX2, oneExactRow: multiplyExactly8By16AVX2, lowestCode: -4,
+			toTiles: toTiles8By16AVX2,
 		},
 		11: { // Q4_K
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -75,6 +82,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen4By32KMinimaAVX2, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Minimax2AVX2, multiply8By32Minimax4AVX2},
 			widenExactly: widen4By32KMinimaAVX2, toFloats: toFloats8By32MinimaAVX2, oneExactRow: multiplyExactly8By32MinimaAVX2, lowestCode: 0,
+			toTiles: toTiles8By32MinimaAVX2,
 		},
 		12: { // Q5_K
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -82,6 +90,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen5By32KMinimaAVX2, bias: 0, shift: 16, words: false,
 			codes:        products{multiply8By32MinimaCentredx2AVX2, multiply8By32MinimaCentredx4AVX2},
 			widenExactly: widen5By32KMinimaAVX2, toFloats: toFloats8By32MinimaAVX2, oneExactRow: multiplyExactly8By32MinimaAVX2, lowestCode: 0,
+			toTiles: toTiles8By32MinimaAVX2,
 		},
 		13: { // Q6_K
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -89,6 +98,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen6By16KAVX2, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By16Centredx2AVX2, multiply8By16Centredx4AVX2},
 			widenExactly: widen6By16KAVX2, toFloats: toFloats8By16AVX2, oneExactRow: multiplyExactly8By16AVX2, lowestCode: -32,
+			toTiles: toTiles8By16AVX2,
 		},
 		14: { // IQ4_NL
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -96,6 +106,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widenToWords4By32NonlinearAVX2, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32x2AVX2, multiply16By32x4AVX2},
 			widenExactly: widen4By32NonlinearAVX2, toFloats: toFloats8By32AVX2, oneExactRow: multiplyExactly8By32AVX2, lowestCode: -128,
+			toTiles: toTiles8By32AVX2,
 		},
 		15: { // IQ4_XS
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -103,6 +114,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widenToWords4By32KNonlinearAVX2, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32x2AVX2, multiply16By32x4AVX2},
 			widenExactly: widen4By32KNonlinearAVX2, toFloats: toFloats8By32AVX2, oneExactRow: multiplyExactly8By32AVX2, lowestCode: -128,
+			toTiles: toTiles8By32AVX2,
 		},
 		16: { // U4_16
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -110,6 +122,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen4By16UniformAVX2, bias: 24, shift: 0, words: false,
 			codes:        products{multiply8By16Centredx2AVX2, multiply8By16Centredx4AVX2},
 			widenExactly: widen4By16UniformAVX2, toFloats: toFloats8By16AVX2, oneExactRow: multiplyExactly8By16AVX2, lowestCode: -8,
+			toTiles: toTiles8By16AVX2,
 		},
 		17: { // U4Z_16
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -117,6 +130,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen4By16UniformMinimaAVX2, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By16Minimax2AVX2, multiply8By16Minimax4AVX2},
 			widenExactly: widen4By16UniformMinimaAVX2, toFloats: toFloats8By16MinimaAVX2, oneExactRow: multiplyExactly8By16MinimaAVX2, lowestCode: -8,
+			toTiles: toTiles8By16MinimaAVX2,
 		},
 		18: { // U4_32
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -124,6 +138,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen4By32UniformAVX2, bias: 8, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2AVX2, multiply8By32Centredx4AVX2},
 			widenExactly: widen4By32UniformAVX2, toFloats: toFloats8By32AVX2, oneExactRow: multiplyExactly8By32AVX2, lowestCode: -8,
+			toTiles: toTiles8By32AVX2,
 		},
 		19: { // U4Z_32
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -131,6 +146,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen4By32UniformMinimaAVX2, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By32Minimax2AVX2, multiply8By32Minimax4AVX2},
 			widenExactly: widen4By32UniformMinimaAVX2, toFloats: toFloats8By32MinimaAVX2, oneExactRow: multiplyExactly8By32MinimaAVX2, lowestCode: -8,
+			toTiles: toTiles8By32MinimaAVX2,
 		},
 		20: { // U4_64
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -138,6 +154,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen4By32UniformAVX2, bias: 8, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2AVX2, multiply8By32Centredx4AVX2},
 			widenExactly: widen4By32UniformAVX2, toFloats: toFloats8By32AVX2, oneExactRow: multiplyExactly8By32AVX2, lowestCode: -8,
+			toTiles: toTiles8By32AVX2,
 		},
 		21: { // U4Z_64
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -145,6 +162,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen4By32UniformMinimaAVX2, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By32Minimax2AVX2, multiply8By32Minimax4AVX2},
 			widenExactly: widen4By32UniformMinimaAVX2, toFloats: toFloats8By32MinimaAVX2, oneExactRow: multiplyExactly8By32MinimaAVX2, lowestCode: -8,
+			toTiles: toTiles8By32MinimaAVX2,
 		},
 		22: { // U4_128
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -152,6 +170,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen4By32UniformAVX2, bias: 8, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2AVX2, multiply8By32Centredx4AVX2},
 			widenExactly: widen4By32UniformAVX2, toFloats: toFloats8By32AVX2, oneExactRow: multiplyExactly8By32AVX2, lowestCode: -8,
+			toTiles: toTiles8By32AVX2,
 		},
 		23: { // U4Z_128
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -159,6 +178,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen4By32UniformMinimaAVX2, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By32Minimax2AVX2, multiply8By32Minimax4AVX2},
 			widenExactly: widen4By32UniformMinimaAVX2, toFloats: toFloats8By32MinimaAVX2, oneExactRow: multiplyExactly8By32MinimaAVX2, lowestCode: -8,
+			toTiles: toTiles8By32MinimaAVX2,
 		},
 		24: { // U4_256
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -166,6 +186,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen4By32UniformAVX2, bias: 8, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2AVX2, multiply8By32Centredx4AVX2},
 			widenExactly: widen4By32UniformAVX2, toFloats: toFloats8By32AVX2, oneExactRow: multiplyExactly8By32AVX2, lowestCode: -8,
+			toTiles: toTiles8By32AVX2,
 		},
 		25: { // U4Z_256
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -173,6 +194,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widen4By32UniformMinimaAVX2, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By32Minimax2AVX2, multiply8By32Minimax4AVX2},
 			widenExactly: widen4By32UniformMinimaAVX2, toFloats: toFloats8By32MinimaAVX2, oneExactRow: multiplyExactly8By32MinimaAVX2, lowestCode: -8,
+			toTiles: toTiles8By32MinimaAVX2,
 		},
 		26: { // U8_16
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -180,6 +202,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widenToWords8By16UniformAVX2, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By16x2AVX2, multiply16By16x4AVX2},
 			widenExactly: widen8By16UniformAVX2, toFloats: toFloats8By16AVX2, oneExactRow: multiplyExactly8By16AVX2, lowestCode: -128,
+			toTiles: toTiles8By16AVX2,
 		},
 		27: { // U8Z_16
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -187,6 +210,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widenToWords8By16UniformMinimaAVX2, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By16Minimax2AVX2, multiply16By16Minimax4AVX2},
 			widenExactly: widen8By16UniformMinimaAVX2, toFloats: toFloats8By16MinimaAVX2, oneExactRow: multiplyExactly8By16MinimaAVX2, lowestCode: -128,
+			toTiles: toTiles8By16MinimaAVX2,
 		},
 		28: { // U8_32
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -194,6 +218,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widenToWords8By32UniformAVX2, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32x2AVX2, multiply16By32x4AVX2},
 			widenExactly: widen8By32UniformAVX2, toFloats: toFloats8By32AVX2, oneExactRow: multiplyExactly8By32AVX2, lowestCode: -128,
+			toTiles: toTiles8By32AVX2,
 		},
 		29: { // U8Z_32
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -201,6 +226,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widenToWords8By32UniformMinimaAVX2, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32Minimax2AVX2, multiply16By32Minimax4AVX2},
 			widenExactly: widen8By32UniformMinimaAVX2, toFloats: toFloats8By32MinimaAVX2, oneExactRow: multiplyExactly8By32MinimaAVX2, lowestCode: -128,
+			toTiles: toTiles8By32MinimaAVX2,
 		},
 		30: { // U8_64
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -208,6 +234,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widenToWords8By32UniformAVX2, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32x2AVX2, multiply16By32x4AVX2},
 			widenExactly: widen8By32UniformAVX2, toFloats: toFloats8By32AVX2, oneExactRow: multiplyExactly8By32AVX2, lowestCode: -128,
+			toTiles: toTiles8By32AVX2,
 		},
 		31: { // U8Z_64
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -215,6 +242,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widenToWords8By32UniformMinimaAVX2, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32Minimax2AVX2, multiply16By32Minimax4AVX2},
 			widenExactly: widen8By32UniformMinimaAVX2, toFloats: toFloats8By32MinimaAVX2, oneExactRow: multiplyExactly8By32MinimaAVX2, lowestCode: -128,
+			toTiles: toTiles8By32MinimaAVX2,
 		},
 		32: { // U8_128
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -222,6 +250,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widenToWords8By32UniformAVX2, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32x2AVX2, multiply16By32x4AVX2},
 			widenExactly: widen8By32UniformAVX2, toFloats: toFloats8By32AVX2, oneExactRow: multiplyExactly8By32AVX2, lowestCode: -128,
+			toTiles: toTiles8By32AVX2,
 		},
 		33: { // U8Z_128
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -229,6 +258,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widenToWords8By32UniformMinimaAVX2, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32Minimax2AVX2, multiply16By32Minimax4AVX2},
 			widenExactly: widen8By32UniformMinimaAVX2, toFloats: toFloats8By32MinimaAVX2, oneExactRow: multiplyExactly8By32MinimaAVX2, lowestCode: -128,
+			toTiles: toTiles8By32MinimaAVX2,
 		},
 		34: { // U8_256
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -236,6 +266,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widenToWords8By32UniformAVX2, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32x2AVX2, multiply16By32x4AVX2},
 			widenExactly: widen8By32UniformAVX2, toFloats: toFloats8By32AVX2, oneExactRow: multiplyExactly8By32AVX2, lowestCode: -128,
+			toTiles: toTiles8By32AVX2,
 		},
 		35: { // U8Z_256
 			floats: products{multiplyF32x2AVX2, multiplyF32x4AVX2, multiplyF32x6AVX2},
@@ -243,6 +274,7 @@ func kernelsAVX2() *kernelSet {
 			widen: widenToWords8By32UniformMinimaAVX2, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32Minimax2AVX2, multiply16By32Minimax4AVX2},
 			widenExactly: widen8By32UniformMinimaAVX2, toFloats: toFloats8By32MinimaAVX2, oneExactRow: multiplyExactly8By32MinimaAVX2, lowestCode: -128,
+			toTiles: toTiles8By32MinimaAVX2,
 		},
 	}}
 }
@@ -267,6 +299,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen4By32AVX512, bias: 8, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2AVX512, multiply8By32Centredx4AVX512},
 			widenExactly: widen4By32AVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -8,
+			toTiles: toTiles8By32AVX512,
 		},
 		5: { // Q4_1
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -274,6 +307,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen4By32MinimaAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Minimax2AVX512, multiply8By32Minimax4AVX512},
 			widenExactly: widen4By32MinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: 0,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		6: { // Q5_0
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -281,6 +315,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen5By32AVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2AVX512, multiply8By32Centredx4AVX512},
 			widenExactly: widen5By32AVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -16,
+			toTiles: toTiles8By32AVX512,
 		},
 		7: { // Q5_1
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -288,6 +323,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen5By32MinimaAVX512, bias: 0, shift: 16, words: false,
 			codes:        products{multiply8By32MinimaCentredx2AVX512, multiply8By32MinimaCentredx4AVX512},
 			widenExactly: widen5By32MinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: 0,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		8: { // Q8_0
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -295,6 +331,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widenToWords8By32AVX512, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32x2AVX512, multiply16By32x4AVX512},
 			widenExactly: widen8By32AVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -128,
+			toTiles: toTiles8By32AVX512,
 		},
 		9: { // Q2_K
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -302,6 +339,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen2By16KMinimaAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By16Minimax2AVX512, multiply8By16Minimax4AVX512},
 			widenExactly: widen2By16KMinimaAVX512, toFloats: toFloats8By16MinimaAVX512, oneExactRow: multiplyExactly8By16MinimaAVX512, lowestCode: 0,
+			toTiles: toTiles8By16MinimaAVX512,
 		},
 		10: { // Q3_K
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -309,6 +347,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen3By16KAVX512, bias: 28, shift: 0, words: false,
 			codes:        products{multiply8By16Centredx2AVX512, multiply8By16Centredx4AVX512},
 			widenExactly: widen3By16KAVX512, toFloats: toFloats8By16AVX512, oneExactRow: multiplyExactly8By16AVX512, lowestCode: -4,
+			toTiles: toTiles8By16AVX512,
 		},
 		11: { // Q4_K
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -316,6 +355,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen4By32KMinimaAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Minimax2AVX512, multiply8By32Minimax4AVX512},
 			widenExactly: widen4By32KMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: 0,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		12: { // Q5_K
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -323,6 +363,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen5By32KMinimaAVX512, bias: 0, shift: 16, words: false,
 			codes:        products{multiply8By32MinimaCentredx2AVX512, multiply8By32MinimaCentredx4AVX512},
 			widenExactly: widen5By32KMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: 0,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		13: { // Q6_K
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -330,6 +371,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen6By16KAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By16Centredx2AVX512, multiply8By16Centredx4AVX512},
 			widenExactly: widen6By16KAVX512, toFloats: toFloats8By16AVX512, oneExactRow: multiplyExactly8By16AVX512, lowestCode: -32,
+			toTiles: toTiles8By16AVX512,
 		},
 		14: { // IQ4_NL
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -337,6 +379,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widenToWords4By32NonlinearAVX512, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32x2AVX512, multiply16By32x4AVX512},
 			widenExactly: widen4By32NonlinearAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -128,
+			toTiles: toTiles8By32AVX512,
 		},
 		15: { // IQ4_XS
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -344,6 +387,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widenToWords4By32KNonlinearAVX512, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32x2AVX512, multiply16By32x4AVX512},
 			widenExactly: widen4By32KNonlinearAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -128,
+			toTiles: toTiles8By32AVX512,
 		},
 		16: { // U4_16
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -351,6 +395,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen4By16UniformAVX512, bias: 24, shift: 0, words: false,
 			codes:        products{multiply8By16Centredx2AVX512, multiply8By16Centredx4AVX512},
 			widenExactly: widen4By16UniformAVX512, toFloats: toFloats8By16AVX512, oneExactRow: multiplyExactly8By16AVX512, lowestCode: -8,
+			toTiles: toTiles8By16AVX512,
 		},
 		17: { // U4Z_16
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -358,6 +403,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen4By16UniformMinimaAVX512, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By16Minimax2AVX512, multiply8By16Minimax4AVX512},
 			widenExactly: widen4By16UniformMinimaAVX512, toFloats: toFloats8By16MinimaAVX512, oneExactRow: multiplyExactly8By16MinimaAVX512, lowestCode: -8,
+			toTiles: toTiles8By16MinimaAVX512,
 		},
 		18: { // U4_32
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -365,6 +411,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen4By32UniformAVX512, bias: 8, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2AVX512, multiply8By32Centredx4AVX512},
 			widenExactly: widen4By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -8,
+			toTiles: toTiles8By32AVX512,
 		},
 		19: { // U4Z_32
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -372,6 +419,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen4By32UniformMinimaAVX512, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By32Minimax2AVX512, multiply8By32Minimax4AVX512},
 			widenExactly: widen4By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -8,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		20: { // U4_64
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -379,6 +427,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen4By32UniformAVX512, bias: 8, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2AVX512, multiply8By32Centredx4AVX512},
 			widenExactly: widen4By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -8,
+			toTiles: toTiles8By32AVX512,
 		},
 		21: { // U4Z_64
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -386,6 +435,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen4By32UniformMinimaAVX512, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By32Minimax2AVX512, multiply8By32Minimax4AVX512},
 			widenExactly: widen4By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -8,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		22: { // U4_128
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -393,6 +443,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen4By32UniformAVX512, bias: 8, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2AVX512, multiply8By32Centredx4AVX512},
 			widenExactly: widen4By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -8,
+			toTiles: toTiles8By32AVX512,
 		},
 		23: { // U4Z_128
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -400,6 +451,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen4By32UniformMinimaAVX512, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By32Minimax2AVX512, multiply8By32Minimax4AVX512},
 			widenExactly: widen4By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -8,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		24: { // U4_256
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -407,6 +459,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen4By32UniformAVX512, bias: 8, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2AVX512, multiply8By32Centredx4AVX512},
 			widenExactly: widen4By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -8,
+			toTiles: toTiles8By32AVX512,
 		},
 		25: { // U4Z_256
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -414,6 +467,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widen4By32UniformMinimaAVX512, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By32Minimax2AVX512, multiply8By32Minimax4AVX512},
 			widenExactly: widen4By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -8,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		26: { // U8_16
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -421,6 +475,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widenToWords8By16UniformAVX512, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By16x2AVX512, multiply16By16x4AVX512},
 			widenExactly: widen8By16UniformAVX512, toFloats: toFloats8By16AVX512, oneExactRow: multiplyExactly8By16AVX512, lowestCode: -128,
+			toTiles: toTiles8By16AVX512,
 		},
 		27: { // U8Z_16
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -428,6 +483,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widenToWords8By16UniformMinimaAVX512, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By16Minimax2AVX512, multiply16By16Minimax4AVX512},
 			widenExactly: widen8By16UniformMinimaAVX512, toFloats: toFloats8By16MinimaAVX512, oneExactRow: multiplyExactly8By16MinimaAVX512, lowestCode: -128,
+			toTiles: toTiles8By16MinimaAVX512,
 		},
 		28: { // U8_32
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -435,6 +491,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widenToWords8By32UniformAVX512, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32x2AVX512, multiply16By32x4AVX512},
 			widenExactly: widen8By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -128,
+			toTiles: toTiles8By32AVX512,
 		},
 		29: { // U8Z_32
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -442,6 +499,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widenToWords8By32UniformMinimaAVX512, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32Minimax2AVX512, multiply16By32Minimax4AVX512},
 			widenExactly: widen8By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -128,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		30: { // U8_64
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -449,6 +507,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widenToWords8By32UniformAVX512, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32x2AVX512, multiply16By32x4AVX512},
 			widenExactly: widen8By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -128,
+			toTiles: toTiles8By32AVX512,
 		},
 		31: { // U8Z_64
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -456,6 +515,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widenToWords8By32UniformMinimaAVX512, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32Minimax2AVX512, multiply16By32Minimax4AVX512},
 			widenExactly: widen8By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -128,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		32: { // U8_128
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -463,6 +523,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widenToWords8By32UniformAVX512, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32x2AVX512, multiply16By32x4AVX512},
 			widenExactly: widen8By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -128,
+			toTiles: toTiles8By32AVX512,
 		},
 		33: { // U8Z_128
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -470,6 +531,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widenToWords8By32UniformMinimaAVX512, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32Minimax2AVX512, multiply16By32Minimax4AVX512},
 			widenExactly: widen8By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -128,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		34: { // U8_256
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -477,6 +539,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widenToWords8By32UniformAVX512, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32x2AVX512, multiply16By32x4AVX512},
 			widenExactly: widen8By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -128,
+			toTiles: toTiles8By32AVX512,
 		},
 		35: { // U8Z_256
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -484,6 +547,7 @@ func kernelsAVX512() *kernelSet {
 			widen: widenToWords8By32UniformMinimaAVX512, bias: 128, shift: 0, words: true,
 			codes:        products{multiply16By32Minimax2AVX512, multiply16By32Minimax4AVX512},
 			widenExactly: widen8By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -128,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 	}}
 }
@@ -508,6 +572,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By32AVX512, bias: 120, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2VNNI, multiply8By32Centredx4VNNI, multiply8By32Centredx6VNNI, multiply8By32Centredx8VNNI},
 			widenExactly: widen4By32AVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -8,
+			toTiles: toTiles8By32AVX512,
 		},
 		5: { // Q4_1
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -515,6 +580,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By32MinimaAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Minimax2VNNI, multiply8By32Minimax4VNNI, multiply8By32Minimax6VNNI, multiply8By32Minimax8VNNI},
 			widenExactly: widen4By32MinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: 0,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		6: { // Q5_0
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -522,6 +588,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen5By32AVX512, bias: 112, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2VNNI, multiply8By32Centredx4VNNI, multiply8By32Centredx6VNNI, multiply8By32Centredx8VNNI},
 			widenExactly: widen5By32AVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -16,
+			toTiles: toTiles8By32AVX512,
 		},
 		7: { // Q5_1
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -529,6 +596,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen5By32MinimaAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Minimax2VNNI, multiply8By32Minimax4VNNI, multiply8By32Minimax6VNNI, multiply8By32Minimax8VNNI},
 			widenExactly: widen5By32MinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: 0,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		8: { // Q8_0
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -536,6 +604,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen8By32AVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2VNNI, multiply8By32Centredx4VNNI, multiply8By32Centredx6VNNI, multiply8By32Centredx8VNNI},
 			widenExactly: widen8By32AVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -128,
+			toTiles: toTiles8By32AVX512,
 		},
 		9: { // Q2_K
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -543,6 +612,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen2By16KMinimaAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By16Minimax2VNNI, multiply8By16Minimax4VNNI, multiply8By16Minimax6VNNI, multiply8By16Minimax8VNNI},
 			widenExactly: widen2By16KMinimaAVX512, toFloats: toFloats8By16MinimaAVX512, oneExactRow: multiplyExactly8By16MinimaAVX512, lowestCode: 0,
+			toTiles: toTiles8By16MinimaAVX512,
 		},
 		10: { // Q3_K
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -550,6 +620,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen3By16KAVX512, bias: 124, shift: 0, words: false,
 			codes:        products{multiply8By16Centredx2VNNI, multiply8By16Centredx4VNNI, multiply8By16Centredx6VNNI, multiply8By16Centredx8VNNI},
 			widenExactly: widen3By16KAVX512, toFloats: toFloats8By16AVX512, oneExactRow: multiplyExactly8By16AVX512, lowestCode: -4,
+			toTiles: toTiles8By16AVX512,
 		},
 		11: { // Q4_K
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -557,6 +628,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By32KMinimaAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Minimax2VNNI, multiply8By32Minimax4VNNI, multiply8By32Minimax6VNNI, multiply8By32Minimax8VNNI},
 			widenExactly: widen4By32KMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: 0,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		12: { // Q5_K
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -564,6 +636,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen5By32KMinimaAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Minimax2VNNI, multiply8By32Minimax4VNNI, multiply8By32Minimax6VNNI, multiply8By32Minimax8VNNI},
 			widenExactly: widen5By32KMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: 0,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		13: { // Q6_K
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -571,6 +644,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen6By16KAVX512, bias: 96, shift: 0, words: false,
 			codes:        products{multiply8By16Centredx2VNNI, multiply8By16Centredx4VNNI, multiply8By16Centredx6VNNI, multiply8By16Centredx8VNNI},
 			widenExactly: widen6By16KAVX512, toFloats: toFloats8By16AVX512, oneExactRow: multiplyExactly8By16AVX512, lowestCode: -32,
+			toTiles: toTiles8By16AVX512,
 		},
 		14: { // IQ4_NL
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -578,6 +652,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By32NonlinearAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2VNNI, multiply8By32Centredx4VNNI, multiply8By32Centredx6VNNI, multiply8By32Centredx8VNNI},
 			widenExactly: widen4By32NonlinearAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -128,
+			toTiles: toTiles8By32AVX512,
 		},
 		15: { // IQ4_XS
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -585,6 +660,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By32KNonlinearAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2VNNI, multiply8By32Centredx4VNNI, multiply8By32Centredx6VNNI, multiply8By32Centredx8VNNI},
 			widenExactly: widen4By32KNonlinearAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -128,
+			toTiles: toTiles8By32AVX512,
 		},
 		16: { // U4_16
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -592,6 +668,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By16UniformAVX512, bias: 120, shift: 0, words: false,
 			codes:        products{multiply8By16Centredx2VNNI, multiply8By16Centredx4VNNI, multiply8By16Centredx6VNNI, multiply8By16Centredx8VNNI},
 			widenExactly: widen4By16UniformAVX512, toFloats: toFloats8By16AVX512, oneExactRow: multiplyExactly8By16AVX512, lowestCode: -8,
+			toTiles: toTiles8By16AVX512,
 		},
 		17: { // U4Z_16
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -599,6 +676,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By16UniformMinimaAVX512, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By16Minimax2VNNI, multiply8By16Minimax4VNNI, multiply8By16Minimax6VNNI, multiply8By16Minimax8VNNI},
 			widenExactly: widen4By16UniformMinimaAVX512, toFloats: toFloats8By16MinimaAVX512, oneExactRow: multiplyExactly8By16MinimaAVX512, lowestCode: -8,
+			toTiles: toTiles8By16MinimaAVX512,
 		},
 		18: { // U4_32
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -606,6 +684,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By32UniformAVX512, bias: 120, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2VNNI, multiply8By32Centredx4VNNI, multiply8By32Centredx6VNNI, multiply8By32Centredx8VNNI},
 			widenExactly: widen4By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -8,
+			toTiles: toTiles8By32AVX512,
 		},
 		19: { // U4Z_32
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -613,6 +692,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By32UniformMinimaAVX512, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By32Minimax2VNNI, multiply8By32Minimax4VNNI, multiply8By32Minimax6VNNI, multiply8By32Minimax8VNNI},
 			widenExactly: widen4By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -8,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		20: { // U4_64
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -620,6 +700,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By32UniformAVX512, bias: 120, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2VNNI, multiply8By32Centredx4VNNI, multiply8By32Centredx6VNNI, multiply8By32Centredx8VNNI},
 			widenExactly: widen4By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -8,
+			toTiles: toTiles8By32AVX512,
 		},
 		21: { // U4Z_64
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -627,6 +708,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By32UniformMinimaAVX512, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By32Minimax2VNNI, multiply8By32Minimax4VNNI, multiply8By32Minimax6VNNI, multiply8By32Minimax8VNNI},
 			widenExactly: widen4By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -8,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		22: { // U4_128
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -634,6 +716,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By32UniformAVX512, bias: 120, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2VNNI, multiply8By32Centredx4VNNI, multiply8By32Centredx6VNNI, multiply8By32Centredx8VNNI},
 			widenExactly: widen4By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -8,
+			toTiles: toTiles8By32AVX512,
 		},
 		23: { // U4Z_128
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -641,6 +724,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By32UniformMinimaAVX512, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By32Minimax2VNNI, multiply8By32Minimax4VNNI, multiply8By32Minimax6VNNI, multiply8By32Minimax8VNNI},
 			widenExactly: widen4By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -8,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		24: { // U4_256
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -648,6 +732,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By32UniformAVX512, bias: 120, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2VNNI, multiply8By32Centredx4VNNI, multiply8By32Centredx6VNNI, multiply8By32Centredx8VNNI},
 			widenExactly: widen4By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -8,
+			toTiles: toTiles8By32AVX512,
 		},
 		25: { // U4Z_256
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -655,6 +740,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen4By32UniformMinimaAVX512, bias: 0, shift: -8, words: false,
 			codes:        products{multiply8By32Minimax2VNNI, multiply8By32Minimax4VNNI, multiply8By32Minimax6VNNI, multiply8By32Minimax8VNNI},
 			widenExactly: widen4By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -8,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		26: { // U8_16
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -662,6 +748,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen8By16UniformAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By16Centredx2VNNI, multiply8By16Centredx4VNNI, multiply8By16Centredx6VNNI, multiply8By16Centredx8VNNI},
 			widenExactly: widen8By16UniformAVX512, toFloats: toFloats8By16AVX512, oneExactRow: multiplyExactly8By16AVX512, lowestCode: -128,
+			toTiles: toTiles8By16AVX512,
 		},
 		27: { // U8Z_16
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -669,6 +756,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen8By16UniformMinimaAVX512, bias: 0, shift: -128, words: false,
 			codes:        products{multiply8By16Minimax2VNNI, multiply8By16Minimax4VNNI, multiply8By16Minimax6VNNI, multiply8By16Minimax8VNNI},
 			widenExactly: widen8By16UniformMinimaAVX512, toFloats: toFloats8By16MinimaAVX512, oneExactRow: multiplyExactly8By16MinimaAVX512, lowestCode: -128,
+			toTiles: toTiles8By16MinimaAVX512,
 		},
 		28: { // U8_32
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -676,6 +764,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen8By32UniformAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2VNNI, multiply8By32Centredx4VNNI, multiply8By32Centredx6VNNI, multiply8By32Centredx8VNNI},
 			widenExactly: widen8By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -128,
+			toTiles: toTiles8By32AVX512,
 		},
 		29: { // U8Z_32
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -683,6 +772,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen8By32UniformMinimaAVX512, bias: 0, shift: -128, words: false,
 			codes:        products{multiply8By32Minimax2VNNI, multiply8By32Minimax4VNNI, multiply8By32Minimax6VNNI, multiply8By32Minimax8VNNI},
 			widenExactly: widen8By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -128,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		30: { // U8_64
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -690,6 +780,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen8By32UniformAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2VNNI, multiply8By32Centredx4VNNI, multiply8By32Centredx6VNNI, multiply8By32Centredx8VNNI},
 			widenExactly: widen8By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -128,
+			toTiles: toTiles8By32AVX512,
 		},
 		31: { // U8Z_64
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -697,6 +788,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen8By32UniformMinimaAVX512, bias: 0, shift: -128, words: false,
 			codes:        products{multiply8By32Minimax2VNNI, multiply8By32Minimax4VNNI, multiply8By32Minimax6VNNI, multiply8By32Minimax8VNNI},
 			widenExactly: widen8By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -128,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		32: { // U8_128
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -704,6 +796,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen8By32UniformAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2VNNI, multiply8By32Centredx4VNNI, multiply8By32Centredx6VNNI, multiply8By32Centredx8VNNI},
 			widenExactly: widen8By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -128,
+			toTiles: toTiles8By32AVX512,
 		},
 		33: { // U8Z_128
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -711,6 +804,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen8By32UniformMinimaAVX512, bias: 0, shift: -128, words: false,
 			codes:        products{multiply8By32Minimax2VNNI, multiply8By32Minimax4VNNI, multiply8By32Minimax6VNNI, multiply8By32Minimax8VNNI},
 			widenExactly: widen8By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -128,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 		34: { // U8_256
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -718,6 +812,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen8By32UniformAVX512, bias: 0, shift: 0, words: false,
 			codes:        products{multiply8By32Centredx2VNNI, multiply8By32Centredx4VNNI, multiply8By32Centredx6VNNI, multiply8By32Centredx8VNNI},
 			widenExactly: widen8By32UniformAVX512, toFloats: toFloats8By32AVX512, oneExactRow: multiplyExactly8By32AVX512, lowestCode: -128,
+			toTiles: toTiles8By32AVX512,
 		},
 		35: { // U8Z_256
 			floats: products{multiplyF32x2AVX512, multiplyF32x4AVX512, multiplyF32x6AVX512, multiplyF32x8AVX512},
@@ -725,6 +820,7 @@ func kernelsVNNI() *kernelSet {
 			widen: widen8By32UniformMinimaAVX512, bias: 0, shift: -128, words: false,
 			codes:        products{multiply8By32Minimax2VNNI, multiply8By32Minimax4VNNI, multiply8By32Minimax6VNNI, multiply8By32Minimax8VNNI},
 			widenExactly: widen8By32UniformMinimaAVX512, toFloats: toFloats8By32MinimaAVX512, oneExactRow: multiplyExactly8By32MinimaAVX512, lowestCode: -128,
+			toTiles: toTiles8By32MinimaAVX512,
 		},
 	}}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/blocks/panel"
+	"github.com/tenon/tenon/internal/cpu/rowwise"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -41,7 +42,8 @@ func (p *product) computeTile(call *backend.Call, _, worker, index int) {
 		p.multiply(&t, &p.parts[1], secondSums(sums))
 	}
 	for i := range t.streams {
-		p.finish(&t, first.firstRow+i*t.streamLength+t.column, unsafe.Add(sums, i*t.rows*panel.TileRowBytes))
+		rows := rowwise.Rows{First: unsafe.Add(sums, i*t.rows*panel.TileRowBytes), Step: panel.TileRowBytes}
+		p.finish(&t, first.firstRow+i*t.streamLength+t.column, rows, secondSums(rows.First))
 	}
 }
 

@@ -27,7 +27,11 @@ func (m *machine) algorithms() []backend.Algorithm {
 	algorithm := func(name string, plan func(*machine, op.Conv) (*backend.Plan, error)) backend.Algorithm {
 		return backend.For(name, func(d op.Conv) (*backend.Plan, error) { return plan(m, d) })
 	}
-	return []backend.Algorithm{
+	var first []backend.Algorithm
+	if m.Tiles {
+		first = append(first, algorithm("amx", planAMX))
+	}
+	return append(first,
 		algorithm("depthwise-rows", planDepthwiseRows),
 		algorithm("depthwise", planDepthwise),
 		algorithm("depthwise-patches", planDepthwisePatches),
@@ -38,7 +42,7 @@ func (m *machine) algorithms() []backend.Algorithm {
 		algorithm("winograd-line", planWinogradLine),
 		algorithm("clipped", planClipped),
 		algorithm("indirect", planIndirect),
-	}
+	)
 }
 
 // planNarrowGroups fills each vector with several groups, where planIndirect would leave most lanes empty.

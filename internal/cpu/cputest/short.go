@@ -28,13 +28,14 @@ func Affordable(cases []optest.Case) []optest.Case {
 	if !testing.Short() {
 		return cases
 	}
-	elements := func(c optest.Case) (n int) {
-		for _, o := range c.Desc.Operands() {
-			n += o.Len()
-		}
-		return n
-	}
 	return slices.SortedStableFunc(slices.Values(cases), func(a, b optest.Case) int { return cmp.Compare(elements(a), elements(b)) })[:2*len(cases)/3]
+}
+
+func elements(c optest.Case) (n int) {
+	for _, o := range c.Desc.Operands() {
+		n += o.Len()
+	}
+	return n
 }
 
 // Run is optest.Run on the affordable cases.

@@ -20,9 +20,10 @@ const (
 	AVX512                // F, BW, DQ and VL
 	AVX512VNNI            // and 8-bit dot products
 	AVX512BF16            // and bfloat16 dot products
+	AMX                   // and the matrix unit, for bytes and bfloat16
 )
 
-var isaNames = []string{"generic", "neon", "neon-dot", "avx2", "avx512", "avx512-vnni", "avx512-bf16"}
+var isaNames = []string{"generic", "neon", "neon-dot", "avx2", "avx512", "avx512-vnni", "avx512-bf16", "amx"}
 
 func (i ISA) String() string { return isaNames[i] }
 
@@ -30,7 +31,23 @@ func (i ISA) String() string { return isaNames[i] }
 func (i ISA) IsARM() bool { return i == NEON || i == NEONDot }
 
 // Supported lists the levels that this processor and this build can run, lowest first.
-func Supported() []ISA { return levelsUpTo(detectISA()) }
+func Supported() []ISA { return levelsUpTo(granted(detectISA())) }
+
+// granted returns the level below AMX in its place, if the system refuses the tile registers.
+func granted(isa ISA) ISA {
+	if isa == AMX && requestTiles() != nil {
+		return AVX512BF16
+	}
+	return isa
+}
+
+// WhyNoAMX returns the system's reason for refusing the processor's matrix unit. It is nil if there is no such unit, or if it was granted.
+func WhyNoAMX() error {
+	if detectISA() != AMX {
+		return nil
+	}
+	return requestTiles()
+}
 
 func levelsUpTo(best ISA) []ISA {
 	levels := []ISA{Generic}
@@ -42,8 +59,11 @@ func levelsUpTo(best ISA) []ISA {
 	return levels
 }
 
-// ChooseISA returns the highest supported level that TENON_ISA allows.
-func ChooseISA() (ISA, error) { return capISA(detectISA(), os.Getenv("TENON_ISA")) }
+// ChooseISA returns the highest supported level that TENON_ISA allows. It asks the system for AMX only if that is allowed.
+func ChooseISA() (ISA, error) {
+	isa, err := capISA(detectISA(), os.Getenv("TENON_ISA"))
+	return granted(isa), err
+}
 
 func capISA(best ISA, name string) (ISA, error) {
 	if name = strings.ToLower(strings.TrimSpace(name)); name == "" {

@@ -14,7 +14,9 @@ func detectISA() ISA {
 		return AVX512
 	case !x.HasAVX512BF16:
 		return AVX512VNNI
-	default:
+	case !x.HasAMXTile || !x.HasAMXInt8 || !x.HasAMXBF16:
 		return AVX512BF16
+	default:
+		return AMX
 	}
 }

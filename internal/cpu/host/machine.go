@@ -17,6 +17,8 @@ type Machine struct {
 	ISA     ISA
 	Threads int
 	Blocks  backend.BlockLayout
+	// Tiles says that the families register their algorithms for AMX. Tests set it at lower levels too, where portable Go imitates the unit.
+	Tiles bool
 
 	algorithms map[op.Family][]backend.Algorithm
 	workers    *workers
@@ -24,7 +26,7 @@ type Machine struct {
 
 // New returns a machine with no algorithms. It has from 1 to MaxThreads threads.
 func New(isa ISA, threads int) *Machine {
-	return &Machine{ISA: isa, Threads: threads, algorithms: map[op.Family][]backend.Algorithm{}, workers: &workers{threads: threads}}
+	return &Machine{ISA: isa, Threads: threads, Tiles: isa == AMX, algorithms: map[op.Family][]backend.Algorithm{}, workers: &workers{threads: threads}}
 }
 
 // Register adds algorithms to a family's list, before the machine is used.

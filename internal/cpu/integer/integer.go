@@ -19,6 +19,9 @@ func Register(m *host.Machine) {
 	if m.ISA >= host.AVX2 {
 		m.Register(op.FamilyIntegerConv, backend.For("winograd", func(d op.IntegerConv) (*backend.Plan, error) { return planWinograd(m, d) }))
 	}
+	if m.Tiles {
+		m.Register(op.FamilyIntegerConv, backend.For("amx", func(d op.IntegerConv) (*backend.Plan, error) { return planAMX(m, d) }))
+	}
 	m.Register(op.FamilyIntegerConv, backend.For("panels", func(d op.IntegerConv) (*backend.Plan, error) { return newPlan(m, d).build(m.Threads), nil }))
 }
 

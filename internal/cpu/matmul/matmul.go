@@ -48,6 +48,9 @@ func Register(m *host.Machine) {
 			}
 		}))
 	}
+	if m.Tiles {
+		add("amx", func(x *product) (*backend.Plan, error) { return buildAMX(m, x) })
+	}
 	add("split-k", func(x *product) (*backend.Plan, error) { return buildSplit(x, m.Threads) })
 	for _, method := range methods {
 		add(method.name, func(x *product) (*backend.Plan, error) {

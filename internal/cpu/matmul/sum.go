@@ -44,13 +44,17 @@ func (p *plan) storeSum(call *backend.Call) {
 	for slice := 1; slice < p.slices.parts; slice++ {
 		addAll(totals, p.sliceTotals(call, slice))
 	}
-	out := run{call.Args[op.MatMulSum].Host(), p.sumType.Size()}
 	for i, total := range totals {
-		if p.sumAccumulate {
-			total += p.sumType.Load(out.at(i))
-		}
-		p.sumType.Store(out.at(i), total)
+		p.storeTotal(call, i, total)
 	}
+}
+
+func (x *product) storeTotal(call *backend.Call, i int, total float64) {
+	out := call.Args[op.MatMulSum].Add(i * x.sumType.Size()).Host()
+	if x.sumAccumulate {
+		total += x.sumType.Load(out)
+	}
+	x.sumType.Store(out, total)
 }
 
 // sumAlone serves a product whose C is empty, where only the sum is left to do.
@@ -63,14 +67,11 @@ func sumAlone(x *product) *backend.Plan {
 	return &backend.Plan{Passes: 1, Run: func(_ backend.Stream, call *backend.Call) error {
 		from := x.view(call, &lines, 0)
 		for i := range x.sumLen() {
-			out, total := call.Args[op.MatMulSum].Add(i*x.sumType.Size()).Host(), 0.0
-			if x.sumAccumulate {
-				total = x.sumType.Load(out)
-			}
+			total := 0.0
 			for k := range x.k {
 				total += lines.dtype.Load(from.at(i, k))
 			}
-			x.sumType.Store(out, total)
+			x.storeTotal(call, i, total)
 		}
 		return nil
 	}}

@@ -94,6 +94,9 @@ func (t *tables) add(l level, to, spare target, rounders func(definer) (toBytes,
 		} else {
 			t.source.WriteString(codeKernels(define, l, layout))
 		}
+		if bytes := layout.Widened(8); !f.IsFloat() && !l.isARM {
+			fmt.Fprintf(&t.source, "toTiles: %s,\n", define("toTiles"+describe(bytes)+l.family, func(k *kernel) { k.toTiles(bytes) }))
+		}
 		t.source.WriteString("},\n")
 	}
 	t.source.WriteString("}}\n}\n")

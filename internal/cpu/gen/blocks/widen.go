@@ -60,6 +60,41 @@ func (k *kernel) toFloats(l panel.Layout) {
 	})
 }
 
+// toTiles writes a widened panel of bytes as AMX's tiles of bfloat16, in which a lane has two columns and a row has 64 bytes.
+func (k *kernel) toTiles(l panel.Layout) {
+	const rowBytes = 64
+	halves := [...]pointer{atOut, atStrip}
+	k.get(atWeights, "w")
+	k.get(atOut, "out")
+	k.copyPointer(atStrip, atOut)
+	k.advanceByField(atStrip, "outStep")
+	newReader(k, l, false).eachFloatQuad(func(column func(int) line) {
+		for pair := range panel.QuadLength / 2 {
+			even, odd := column(2*pair), column(2*pair+1)
+			for half, p := range halves {
+				k.addHalfPlace(even[half])
+				k.addHalfPlace(odd[half])
+				k.shift(lanesRight, even[half], register(even[half]), 16)
+				k.do(and, odd[half], odd[half], k.pattern(lanes(0xffff0000)))
+				k.do(or, odd[half], odd[half], register(even[half]))
+				k.store(memory(p, pair*rowBytes), odd[half])
+			}
+			k.releaseLines(even, odd)
+		}
+		for _, p := range halves {
+			k.advance(p, panel.QuadLength/2*rowBytes)
+		}
+	})
+}
+
+// addHalfPlace adds half of bfloat16's last place, so that dropping the low bits rounds to nearest. Adding to the bits would lose some NaNs.
+func (k *kernel) addHalfPlace(v int) {
+	power := k.take()
+	k.do(and, power, v, k.pattern(lanes(0xff800000)))
+	k.do(multiplyAdd, v, power, k.pattern(floats(1./256)))
+	k.release(power)
+}
+
 func (k *kernel) storeLine(offset int, values line) {
 	for half, v := range values {
 		k.store(memory(atOut, offset+half*k.vectorBytes), v)

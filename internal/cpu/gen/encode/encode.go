@@ -16,10 +16,12 @@ type Instruction struct {
 	Bytes []byte
 }
 
+const map0F38, registerMode = 2, 3 << 6
+
 // VDPBF16PS adds to each float32 of sum the products of the two bfloat16 in the
 // same lane of a and b. All three are 512-bit registers.
 func VDPBF16PS(a, b, sum reg.Physical) Instruction {
-	const map0F38, prefixF3, opcode = 2, 2, 0x52
+	const opcode = 0x52
 	return Instruction{
 		Text:  fmt.Sprintf("VDPBF16PS %s, %s, %s", a.Asm(), b.Asm(), sum.Asm()),
 		Bytes: evex512(map0F38, prefixF3, opcode, number(sum), number(b), number(a)),
@@ -31,7 +33,7 @@ func number(r reg.Physical) byte { return byte(r.PhysicalIndex()) }
 // evex512 encodes an unmasked W0 instruction on three registers, named after the
 // fields that hold them. The prefix stores its register bits inverted.
 func evex512(opcodeMap, prefix, opcode, regField, vvvv, rm byte) []byte {
-	const fixedBit, length512, registerMode = 1 << 2, 2 << 5, 3 << 6
+	const fixedBit, length512 = 1 << 2, 2 << 5
 	inverted := func(register, bit, position byte) byte { return ^register >> bit & 1 << position }
 	return []byte{
 		0x62,
@@ -45,7 +47,10 @@ func evex512(opcodeMap, prefix, opcode, regField, vvvv, rm byte) []byte {
 
 // Emit adds the instruction to the current function. Avo cannot see which
 // registers it uses, so that function must pick its vector registers itself.
-func (in Instruction) Emit(c *build.Context) {
+func (in Instruction) Emit(c *build.Context) { c.Instruction(&ir.Instruction{Opcode: in.Line()}) }
+
+// Line returns the instruction as a line of Go's assembly.
+func (in Instruction) Line() string {
 	text := ""
 	for i, b := range in.Bytes {
 		if i > 0 {
@@ -53,5 +58,5 @@ func (in Instruction) Emit(c *build.Context) {
 		}
 		text += "BYTE " + operand.U8(b).Asm()
 	}
-	c.Instruction(&ir.Instruction{Opcode: text + " // " + in.Text})
+	return text + " // " + in.Text
 }
