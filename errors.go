@@ -28,6 +28,7 @@ var (
 	ErrAlgorithm   = errors.New("no algorithm meets the request")
 	ErrGradient    = errors.New("gradient not available")
 	ErrCapture     = errors.New("not possible during capture")
+	ErrForeign     = errors.New("foreign work failed") // see [Scope.Fork]
 	ErrDevice      = errors.New("device unavailable or failed")
 )
 
@@ -63,7 +64,10 @@ func (e *Error) Unwrap() []error { return []error{e.Kind, e.Err} }
 func classify(name string, err error) *Error {
 	e := &Error{Op: name, Kind: ErrDevice, Err: err}
 	var index *op.IndexError
+	var foreign *backend.ForeignError
 	switch {
+	case errors.As(err, &foreign): // It is found at a join, so the operator at hand may be another.
+		e.Kind, e.Op = ErrForeign, foreign.Name
 	case errors.As(err, &index):
 		// A GPU reports it late, so the operator at hand may be another.
 		e.Kind, e.Op = ErrIndex, "Gather"

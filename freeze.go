@@ -16,6 +16,14 @@ func (s *Scope) Unfreeze(parameters ...*Tensor) { s.setFrozen("Unfreeze", false,
 // IsFrozen reports whether t is a parameter that [Scope.Freeze] has frozen.
 func (t *Tensor) IsFrozen() bool { return t.param != nil && t.param.frozen.Load() }
 
+// Trains reports whether t is a parameter that is not frozen. Use it in place of [Tensor.IsFrozen] to decide
+// what a graph does: the graph is then recorded again when the answer changes.
+func (s *Scope) Trains(t *Tensor) bool {
+	defer s.takeTurn().end()
+	s.begin("Trains", t)
+	return s.trains(t.param)
+}
+
 func (s *Scope) setFrozen(name string, frozen bool, parameters []*Tensor) {
 	defer s.takeTurn().end()
 	s.begin(name)

@@ -17,6 +17,7 @@ type parameter struct {
 	lost bool
 	// frozen is written under the lease, and read without one. A frozen parameter has no pending gradient.
 	frozen atomic.Bool
+	hooks  []*attachedHook
 }
 
 // gradientOf returns the parameter whose gradient lies in mem, or nil.
@@ -53,6 +54,22 @@ func (s *Scope) Grad(p *Tensor) *Tensor {
 		return nil
 	}
 	return s.alias(p.param.grad, p.param.grad.layout)
+}
+
+// AddGrad adds g to the gradient of a parameter that is not frozen, or makes g that gradient if it has none. g has the
+// parameter's type and broadcasts to its shape; it counts as a constant. No [GradientHook] is called.
+func (s *Scope) AddGrad(p, g *Tensor) {
+	defer s.takeTurn().end()
+	m, param := s.begin("AddGrad", p, g), s.parameterOf(p)
+	s.notWhileRecomputing()
+	if s.sameType(p, g); !s.trains(param) {
+		s.fail(ErrGradient, "the parameter is frozen")
+	}
+	if g = s.alias(g, s.broadcastTo(g, p.layout.Dims())); g.mem == param.grad.mem {
+		g = s.copyOf(g, param.grad.layout)
+	}
+	s.give(target{param: param, layout: &param.grad.layout}, g)
+	s.end(m)
 }
 
 // ClearGrad discards the gradients of parameters. An optimiser's step does it by itself.

@@ -44,6 +44,12 @@ func launch[D tune.Desc](s *Scope, d *D, family op.Family, a *arguments, scalars
 }
 
 func (s *Scope) launchPlan(plan *backend.Plan, a *arguments, scalars []float64, describe func() Call) {
+	s.joinIfUsed(a)
+	s.launchChecked(plan, a, scalars, describe)
+}
+
+// launchChecked runs or records a plan that cannot race with the second stream.
+func (s *Scope) launchChecked(plan *backend.Plan, a *arguments, scalars []float64, describe func() Call) {
 	r := s.run
 	if r.forwardPass != nil {
 		s.followLaunch(plan, a, scalars, describe())

@@ -1,6 +1,7 @@
 package tenon
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -20,12 +21,11 @@ func init() {
 	}
 }
 
-// launchKernel runs or records a user's own code.
-func (s *Scope) launchKernel(tensors []*Tensor, written op.OperandSet, makePlan func() (*backend.Plan, error)) {
+// kernelArguments checks the tensors that a user's own code is to see.
+func (s *Scope) kernelArguments(tensors []*Tensor, written op.OperandSet) (a arguments) {
 	if len(tensors) > op.MaxOperands {
 		s.fail(ErrArgument, "a kernel can take %d tensors, not %d", op.MaxOperands, len(tensors))
 	}
-	var a arguments
 	for i, t := range tensors {
 		if t.Len() > 0 && !t.layout.IsDense() {
 			s.fail(ErrArgument, "%v is not contiguous, and a kernel sees no strides; use Contiguous", t)
@@ -34,6 +34,12 @@ func (s *Scope) launchKernel(tensors []*Tensor, written op.OperandSet, makePlan 
 			s.needOffTape(t)
 		}
 	}
+	return a
+}
+
+// launchKernel runs or records a user's own code.
+func (s *Scope) launchKernel(tensors []*Tensor, written op.OperandSet, makePlan func() (*backend.Plan, error)) {
+	a := s.kernelArguments(tensors, written)
 	plan, err := makePlan()
 	s.check(err)
 	s.launchPlan(plan, &a, nil, func() Call { return Call{Op: s.run.opName, Family: "kernel", Algorithm: plan.Algorithm} })
@@ -46,18 +52,30 @@ func (s *Scope) Empty(t DType, shape ...int) *Tensor {
 	return s.empty(s.dense(s.elementType(t), shape))
 }
 
-// A Buffer is a tensor's memory, while the function of a [Scope.RunGo] runs.
+// A Buffer is a tensor's memory, while the function of a [Scope.RunGo] or of [Foreign] work runs.
 type Buffer struct {
 	dtype op.DType
 	at    backend.Ptr
 	len   int
 }
 
-// Elements returns a buffer's elements in row-major order, without a copy. T
+// placeBuffers returns buffers like the given ones at the addresses of a call.
+func placeBuffers(shapes []Buffer, call *backend.Call) []Buffer {
+	buffers := slices.Clone(shapes)
+	for i := range buffers {
+		buffers[i].at = call.Args[i]
+	}
+	return buffers
+}
+
+// Elements returns the elements of a buffer on the CPU in row-major order, without a copy. T
 // must be its type, or uint16 for the bits of a half type.
 func Elements[T Element](b Buffer) []T {
 	if t := typeOf[T](); t != b.dtype && (t != op.Uint16 || !b.dtype.IsHalf()) {
 		panic(&Error{Op: "Elements", Kind: ErrType, Err: fmt.Errorf("the buffer holds %v, not %v", b.dtype, t)})
+	}
+	if b.len > 0 && b.at.Base == nil {
+		panic(&Error{Op: "Elements", Kind: ErrArgument, Err: errors.New("the buffer is on a GPU; use its Address")})
 	}
 	return backend.Slice[T](b.at, b.len)
 }
@@ -82,10 +100,7 @@ func (s *Scope) RunGo(inputs, outputs []*Tensor, fn func(inputs, outputs []Buffe
 		}
 	}
 	run := func(_ backend.Stream, call *backend.Call) error {
-		buffers := slices.Clone(shapes)
-		for i := range buffers {
-			buffers[i].at = call.Args[i]
-		}
+		buffers := placeBuffers(shapes, call)
 		if err := fn(buffers[:split:split], buffers[split:]); err != nil {
 			return tune.InvalidError{Err: err}
 		}

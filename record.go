@@ -3,6 +3,7 @@ package tenon
 import (
 	"maps"
 	"slices"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -15,6 +16,7 @@ type recorder struct {
 	digester
 	buffers       []*plannedBuffer
 	calls         map[callKey]*recordedCall
+	serial        uint64 // different for each capture, and never 0
 	firstSequence uint64
 	atOperator    bool // one has begun since the last step
 	limit         int  // on the bytes that the program takes
@@ -24,6 +26,9 @@ type recorder struct {
 	// earlierGaps has the gaps that written memory had before the capture, which itself writes nothing.
 	earlierGaps map[*storage]*gap
 }
+
+// captures counts the captures of the process.
+var captures atomic.Uint64
 
 type plannedBuffer struct {
 	backend.Lifetime
@@ -171,15 +176,16 @@ func (s *Scope) capture(g *Graph, assumed *program) *program {
 	}
 	rec := &recorder{
 		program: p, digester: newDigester(g), calls: map[callKey]*recordedCall{}, firstSequence: r.sequence, limit: g.limit,
-		earlierGaps: map[*storage]*gap{},
+		earlierGaps: map[*storage]*gap{}, serial: captures.Add(1),
 	}
 	if assumed != nil {
 		rec.assumed, p.frozen = assumed.gradients, maps.Clone(assumed.frozen)
 	}
-	outer, completed := r.recorder, false
-	r.recorder = rec
+	outer, outerForked, completed := r.recorder, r.forked, false
+	r.recorder, r.forked = rec, nil
 	defer func() {
-		r.recorder = outer
+		r.dropForked()
+		r.recorder, r.forked = outer, outerForked
 		for _, b := range rec.buffers {
 			b.recorder = nil
 		}
@@ -224,6 +230,7 @@ func (s *Scope) recordFunction(g *Graph) {
 		rec.digestOutput(i, y)
 	}
 	s.begin("Capture")
+	s.join()
 	if i := slices.IndexFunc(inputs, func(x *Tensor) bool { return x.mem.version > 0 }); i >= 0 {
 		s.fail(ErrCapture, "the graph writes to input %d, which is a copy; return the result as an output", i)
 	}

@@ -60,6 +60,7 @@ func (s *Scope) suits(p *program) bool {
 }
 
 func (s *Scope) replay(g *Graph, p *program, inputs []*Tensor) []*Tensor {
+	s.join()
 	in := s.prepareReplay(g, p)
 	defer in.endBorrowing()
 	outputs := make([]*Tensor, len(in.outputs))

@@ -85,6 +85,8 @@ type run struct {
 	gradientBackups map[*parameter]*Tensor
 	sequence        uint64 // of the last node on the tape
 
+	forked forkedMemory
+
 	recorder *recorder // during Capture
 	traces   []*[]Call // during Trace
 
@@ -141,6 +143,7 @@ func (s *Scope) finish(err error, returned bool) error {
 	} else if late != nil && !errors.Is(err, late) {
 		err = errors.Join(classify("Do", late), err)
 	}
+	r.dropForked()
 	s.failed = err != nil || !returned
 	s.finishGradients(s.failed)
 	for mem := range r.leases {

@@ -110,6 +110,7 @@ func (s *Scope) Wait() {
 	defer s.takeTurn().end()
 	s.begin("Wait")
 	s.notWhileCapturing("nothing runs during capture")
+	s.join()
 	s.check(s.run.sync())
 }
 

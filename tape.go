@@ -263,18 +263,22 @@ func (s *Scope) backward(y, dy *Tensor) {
 		if dy.mem.gradientOf() != nil {
 			dy = s.copyOf(dy, dy.layout.Packed(dy.layout.Type))
 		}
+		hooks := s.beginHooks(root, nodes)
 		if root.node != nil && root.node.grad == nil {
 			root.node.grad = dy.handle(dy.layout) // Its turn is first, so even kept memory needs no copy.
 		} else {
 			s.give(root, dy)
 		}
+		hooks.passed(s, root)
 		for _, n := range nodes {
 			if n.grad != nil {
 				s.differentiate(n)
 			}
 			n.differentiated = true
 			n.spend()
+			hooks.passed(s, n.inputs...)
 		}
+		hooks.end(s)
 	})
 	for _, n := range nodes {
 		inputs := n.inputs

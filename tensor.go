@@ -63,6 +63,21 @@ func (t *Tensor) Device() *Device { return t.mem.device }
 // IsParameter reports whether t came from [Scope.Parameter].
 func (t *Tensor) IsParameter() bool { return t.param != nil }
 
+// IsWritable reports whether t can be a destination. A result of [Scope.Constant] and a broadcast view cannot.
+func (t *Tensor) IsWritable() bool { return !t.mem.readOnly && !t.layout.RepeatsElements() }
+
+// Version returns a number that stays the same only while no operator or replay writes to t's memory, through any view.
+// Inside a capture it follows the recorded writes, and matches no version from outside that capture.
+func (s *Scope) Version(t *Tensor) uint64 {
+	defer s.takeTurn().end()
+	s.begin("Version", t)
+	var capture uint64
+	if rec := s.run.recorder; rec != nil {
+		capture = rec.serial
+	}
+	return digestOf(digestOf(capture, t.mem), t.mem.version)
+}
+
 // String spells the type and the shape, as in "float32[2 3]". For the values, print with %+v; see [Tensor.Format].
 func (t *Tensor) String() string { return t.layout.String() }
 

@@ -18,6 +18,7 @@ func (s *Scope) claimForUpdate(t *Tensor) {
 func (s *Scope) step(name string, updates []hook.Update, parameters []any) {
 	defer s.takeTurn().end()
 	s.begin(name)
+	s.join()
 	operands := make([][]*Tensor, len(updates))
 	for i, u := range updates {
 		for _, t := range append(u.Inputs[:len(u.Inputs):len(u.Inputs)], u.Outputs...) {
@@ -84,6 +85,7 @@ func (s *Scope) copyAll(name string, destinations, sources []*Tensor, gradients 
 	defer s.takeTurn().end()
 	s.begin(name)
 	s.notWhileCapturing("every replay would load the same values again; load them before the capture")
+	s.join()
 	for i, dst := range destinations {
 		s.admit(dst)
 		s.admit(sources[i])

@@ -53,11 +53,15 @@ type Stream interface {
 	Leave()
 	// Upload queues a copy. The caller may reuse src as soon as it returns.
 	Upload(dst Ptr, src []byte) error
-	// Download copies once the work before it is done, and waits for that.
+	// Download copies once the work before it is done, foreign work too, and waits for that.
 	Download(dst []byte, src Ptr) error
 	// Sync waits for all work. It returns the first *op.IndexError that the
 	// device met since the last Sync, and forgets it.
 	Sync() error
+	// Fork starts work on a second stream, after all that both have been given. Its errors are *ForeignError.
+	Fork(Foreign) error
+	// Join makes later work wait for the second stream. Sync does that too.
+	Join() error
 	// Record prepares steps to be run many times on this stream, without
 	// running them. It may keep the slice.
 	Record(steps []Step) (Recording, error)
@@ -94,6 +98,7 @@ type stepwise struct {
 func (r *stepwise) Replay() error {
 	for i := range r.steps {
 		if err := r.steps[i].Plan.Run(r.stream, &r.steps[i].Call); err != nil {
+			_ = r.stream.Join() // Foreign work must not outlast its memory. The first error is the one to report.
 			return err
 		}
 	}

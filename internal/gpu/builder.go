@@ -275,7 +275,7 @@ func (l *launch) queue(s *stream, c *backend.Call) error {
 	}
 	var err error
 	options := &s.launchOptions
-	options.Overlapped, options.Cluster = l.awaits && s.overlapping, l.cluster
+	options.Overlapped, options.Cluster = s.mayOverlap() && l.awaits, l.cluster
 	if options.Overlapped || options.Cluster > 1 {
 		err = l.function.LaunchWith(options, s.handle, &l.blocks, &l.threads, l.sharedBytes, &s.params)
 	} else {

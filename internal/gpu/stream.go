@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"errors"
 	"time"
 	"unsafe"
@@ -21,6 +22,7 @@ type stream struct {
 	report driver.Pinned
 
 	started, ended driver.Event
+	second         secondStream
 
 	// These only shape graphs, and are 0 until one has branches.
 	branches       [branchCount]driver.Stream
@@ -45,6 +47,9 @@ type faultReport struct {
 	index, length    int64
 	nonFiniteEntered int64
 }
+
+// The report's memory ends with a copy of the Fault's flag, which foreign work raises without a report.
+const reportBytes = int(unsafe.Sizeof(faultReport{}))
 
 func (s *stream) faultReport() *faultReport { return (*faultReport)(unsafe.Pointer(&s.report[0])) }
 
@@ -83,7 +88,7 @@ func (s *stream) init() (err error) {
 	if s.fault, err = driver.Alloc(faultBytes); err != nil {
 		return err
 	}
-	if s.report, err = driver.AllocPinned(int(unsafe.Sizeof(faultReport{}))); err != nil {
+	if s.report, err = driver.AllocPinned(reportBytes + faultFlagBytes); err != nil {
 		return err
 	}
 	// The report's memory first carries the Fault's initial value across.
@@ -113,28 +118,44 @@ func (s *stream) Upload(dst backend.Ptr, src []byte) error {
 }
 
 func (s *stream) Download(dst []byte, src backend.Ptr) error {
+	if err := s.Join(); err != nil {
+		return err
+	}
 	return s.staging.download(s.handle, dst, address(src))
 }
 
 func (s *stream) Sync() error {
-	if err := s.handle.Wait(); err != nil {
+	err, flag := s.Join(), s.report[reportBytes:]
+	if s.second.watched != nil {
+		err = errors.Join(err, s.handle.Download(flag, s.fault))
+	}
+	if err := errors.Join(err, s.handle.Wait()); err != nil {
 		return err
 	}
 	s.staging.used = 0
-	report := s.faultReport()
-	if report.kind == 0 {
+	var bad error
+	if flag[0] != 0 {
+		flag[0], bad = 0, s.second.explainFault()
+	}
+	if report := s.faultReport(); report.kind != 0 {
+		bad, report.kind = report.error(), 0
+	}
+	if bad == nil {
 		return nil
 	}
+	if err := s.handle.Fill(s.fault, 0, faultFlagBytes); err != nil {
+		return err
+	}
+	return bad
+}
+
+func (report *faultReport) error() error {
 	bad := faultOverflows[report.kind]
 	if operand, ok := cacheFaults[report.kind]; ok {
 		bad = &op.IndexError{Family: op.FamilyCachedAttention, Operand: operand, Index: report.index, Length: report.length}
 	}
 	if bad == nil {
 		bad = &op.IndexError{Family: faultFamilies[report.kind], Index: report.index, Length: report.length}
-	}
-	report.kind = 0
-	if err := s.handle.Fill(s.fault, 0, faultFlagBytes); err != nil {
-		return err
 	}
 	return bad
 }
@@ -152,6 +173,7 @@ func (s *stream) Time(queue func() error) (time.Duration, error) {
 // Close keeps the stream for reuse, because pinned memory is slow to get, and freeing it waits for the whole GPU.
 func (s *stream) Close() {
 	if err := s.context.Do(s.Sync); err == nil {
+		s.second.watched = nil
 		select {
 		case s.spareStreams <- s:
 			return
@@ -177,6 +199,7 @@ func (s *stream) destroy() {
 			}
 		}
 		destroyEvents(s.started, s.ended, s.forked, s.joined)
+		s.second.destroy()
 		if s.fault != 0 {
 			_ = driver.Free(s.fault)
 		}
@@ -209,13 +232,16 @@ func (s *stream) Record(steps []backend.Step) (backend.Recording, error) {
 			return nil, err
 		}
 	}
-	if err := s.startCuDNN(); err != nil {
+	if err := errors.Join(s.startCuDNN(), s.Join()); err != nil {
 		return nil, err
 	}
 	if err := s.handle.BeginCapture(); err != nil {
 		return nil, err
 	}
-	failed := s.recordSteps(steps)
+	s.second.recorded = []backend.Foreign{}
+	failed := cmp.Or(s.recordSteps(steps), s.Join()) // Even after an error, a capture can only end once the streams have joined.
+	watched := s.second.recorded
+	s.second.recorded = nil
 	graph, err := s.handle.EndCapture()
 	if err != nil {
 		return nil, errors.Join(failed, noteOutOfMemory(err))
@@ -224,6 +250,9 @@ func (s *stream) Record(steps []backend.Step) (backend.Recording, error) {
 	if failed != nil {
 		r.Close()
 		return nil, failed
+	}
+	if len(watched) > 0 {
+		return &watchedRecording{recording: r, watched: watched}, nil
 	}
 	return r, nil
 }

@@ -65,8 +65,11 @@ func SystemMemory() int { return thisSystem().memory }
 // DefaultThreads returns how many threads can run at once: the least of GOMAXPROCS, the
 // processors that the process's affinity allows, and its container's quota, rounded up.
 func DefaultThreads() int {
-	return min(runtime.GOMAXPROCS(0), runtime.NumCPU(), cmp.Or(thisSystem().quota, MaxThreads), MaxThreads)
+	return min(runtime.GOMAXPROCS(0), runtime.NumCPU(), Quota())
 }
+
+// Quota returns how many processors the process's container may use, at most MaxThreads.
+func Quota() int { return min(cmp.Or(thisSystem().quota, MaxThreads), MaxThreads) }
 
 // A system is what the operating system tells of the machine.
 type system struct {

@@ -6,10 +6,12 @@ import (
 	"github.com/tenon/tenon/internal/backend"
 )
 
-// A stream does its work as it is given, so there is never any to wait for.
+// A stream does its work as it is given, so there is only foreign work to wait for.
 type stream struct {
 	workers *workers
 	team    *team // made at the first loop that is shared
+
+	foreignQueue
 
 	entries          int // the calls of Enter that have had no Leave yet
 	nonFiniteEntered bool
@@ -33,15 +35,16 @@ func (s *stream) Leave() {
 	}
 }
 
-func (*stream) Sync() error { return nil }
-func (*stream) Close()      {}
+func (s *stream) Sync() error { return s.Join() }
+func (*stream) Close()        {}
 
 func (*stream) Upload(dst backend.Ptr, src []byte) error {
 	copy(backend.Slice[byte](dst, len(src)), src)
 	return nil
 }
 
-func (*stream) Download(dst []byte, src backend.Ptr) error {
+func (s *stream) Download(dst []byte, src backend.Ptr) error {
+	s.wait()
 	copy(dst, backend.Slice[byte](src, len(dst)))
 	return nil
 }

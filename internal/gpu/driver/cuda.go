@@ -18,6 +18,7 @@ var (
 	cuDeviceGetCount         = cudaProcs.add("cuDeviceGetCount")
 	cuDeviceGet              = cudaProcs.add("cuDeviceGet")
 	cuDeviceGetName          = cudaProcs.add("cuDeviceGetName")
+	cuDeviceGetUUID          = cudaProcs.add("cuDeviceGetUuid_v2")
 	cuDeviceGetAttribute     = cudaProcs.add("cuDeviceGetAttribute")
 	cuDeviceTotalMem         = cudaProcs.add("cuDeviceTotalMem_v2")
 	cuDevicePrimaryCtxRetain = cudaProcs.add("cuDevicePrimaryCtxRetain")
@@ -127,6 +128,17 @@ func DeviceCount() (int, error) {
 		return 0, errors.New("the NVIDIA driver shows no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES")
 	}
 	return int(count), nil
+}
+
+// DeviceUUID returns a name that is the same for one GPU in every process. DeviceCount must have succeeded.
+func DeviceUUID(ordinal int) (string, error) {
+	var device int32
+	var uuid [16]byte
+	err := cuDeviceGet.cuda(uintptr(unsafe.Pointer(&device)), uintptr(ordinal))
+	if err == nil {
+		err = cuDeviceGetUUID.cuda(uintptr(unsafe.Pointer(&uuid)), uintptr(device))
+	}
+	return fmt.Sprintf("%x", uuid), err
 }
 
 // Properties describes a GPU.

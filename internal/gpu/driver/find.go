@@ -74,7 +74,7 @@ func filesIn(root, file string) []string {
 		return []string{file}
 	}
 	var paths []string
-	for _, dir := range []string{".", "lib64", "lib", "targets/*/lib", "cu*/lib", "nvidia/cu*/lib"} {
+	for _, dir := range []string{".", "lib64", "lib", "targets/*/lib", "cu*/lib", "nvidia/cu*/lib", "nccl/lib", "nvidia/nccl/lib"} {
 		for _, path := range under(root, filepath.Join(dir, file)) {
 			if abs, err := filepath.Abs(path); err == nil {
 				paths = append(paths, abs)
@@ -93,6 +93,14 @@ type toolkitLibrary struct {
 	ownVersion int
 	// open prepares a library that has just been loaded, or says why it will not do.
 	open func(handle uintptr, path string) (Library, error)
+}
+
+// Find loads a library of NVIDIA's that another package binds, from the places where those of the toolkit may be.
+// Its file ends in its own version, and wheels has what pip installs for each major version of CUDA.
+func Find(name, file string, version int, wheels map[int]string, bind func(handle uintptr) error) error {
+	open := func(handle uintptr, path string) (Library, error) { return Library{Path: path}, bind(handle) }
+	_, err := toolkitLibrary{name: name, file: file, wheels: wheels, ownVersion: version, open: open}.load()
+	return err
 }
 
 // load opens the first copy that works.

@@ -6,15 +6,16 @@ import (
 )
 
 var (
-	cuStreamCreate      = cudaProcs.add("cuStreamCreate")
-	cuStreamDestroy     = cudaProcs.add("cuStreamDestroy_v2")
-	cuStreamSynchronize = cudaProcs.add("cuStreamSynchronize")
-	cuEventCreate       = cudaProcs.add("cuEventCreate")
-	cuEventDestroy      = cudaProcs.add("cuEventDestroy_v2")
-	cuStreamWaitEvent   = cudaProcs.add("cuStreamWaitEvent")
-	cuEventRecord       = cudaProcs.add("cuEventRecord")
-	cuEventSynchronize  = cudaProcs.add("cuEventSynchronize")
-	cuEventElapsedTime  = cudaProcs.add("cuEventElapsedTime")
+	cuStreamCreate       = cudaProcs.add("cuStreamCreate")
+	cuStreamCreateUrgent = cudaProcs.add("cuStreamCreateWithPriority")
+	cuStreamDestroy      = cudaProcs.add("cuStreamDestroy_v2")
+	cuStreamSynchronize  = cudaProcs.add("cuStreamSynchronize")
+	cuEventCreate        = cudaProcs.add("cuEventCreate")
+	cuEventDestroy       = cudaProcs.add("cuEventDestroy_v2")
+	cuStreamWaitEvent    = cudaProcs.add("cuStreamWaitEvent")
+	cuEventRecord        = cudaProcs.add("cuEventRecord")
+	cuEventSynchronize   = cudaProcs.add("cuEventSynchronize")
+	cuEventElapsedTime   = cudaProcs.add("cuEventElapsedTime")
 )
 
 // A Stream is a queue of work that runs in order.
@@ -24,6 +25,14 @@ type Stream uintptr
 func NewStream() (Stream, error) {
 	var s Stream
 	err := cuStreamCreate.cuda(uintptr(unsafe.Pointer(&s)), streamNonBlocking)
+	return s, err
+}
+
+// NewUrgentStream is NewStream for one whose blocks start before those of other streams that are waiting.
+func NewUrgentStream() (Stream, error) {
+	var s Stream
+	priority := -1
+	err := cuStreamCreateUrgent.cuda(uintptr(unsafe.Pointer(&s)), streamNonBlocking, uintptr(priority))
 	return s, err
 }
 
