@@ -74,11 +74,11 @@ func (o *AdamW) Step(s *tenon.Scope) {
 		o.addFactors(st, decays)
 		factors, scalars := s.Reshape(o.factors, -1), []float64{1 - o.Beta1, 1 - o.Beta2, o.Epsilon}
 		for i, position := range st.positions {
-			inputs := []any{st.gradients[i], o.parameters[position], o.moment(s, meanPrefix, position), o.moment(s, variancePrefix, position)}
+			inputs := []any{o.moment(s, meanPrefix, position), o.moment(s, variancePrefix, position)}
 			for at := position; at < factors.Len(); at += len(o.parameters) {
 				inputs = append(inputs, s.Reshape(s.Slice(factors, 0, at, at+1)))
 			}
-			st.addRule(adamRule, scalars, inputs...)
+			st.addRule(adamRule, scalars, i, inputs...)
 		}
 	})
 }
@@ -102,7 +102,11 @@ func (o *AdamW) addFactors(st *step, groupDecays []float64) {
 	if len(o.groups) > 1 {
 		rates = s.Gather(rates, tenon.FromSlice(s, o.groupOf), 0)
 	}
-	st.add(separateFactors, scalars[:2], []any{o.steps, rates, tenon.FromSlice(s, decays), tenon.FromSlice(s, hasGradient), st.taken()}, outputs...)
+	taken := st.proceeds
+	if taken == nil {
+		taken = st.taken()
+	}
+	st.add(separateFactors, scalars[:2], []any{o.steps, rates, tenon.FromSlice(s, decays), tenon.FromSlice(s, hasGradient), taken}, outputs...)
 }
 
 // Steps waits for the device, and returns how many steps have been taken. Skipped ones do not count.

@@ -42,10 +42,23 @@ func Save(s *tenon.Scope, path string, model any, optimizer Optimizer) error {
 type SaveOptions struct {
 	// Metadata is any UTF-8 text, such as the epoch. [LoadWith] returns it. No key may begin with "tenon.".
 	Metadata map[string]string
+	// WholeMoments has the moments of a sharded optimiser, put together from all its shards, by their names in its State.
+	WholeMoments map[string]tenon.Array
+}
+
+// A Checkpointer is an optimiser that wraps another, and to which [Save] and [Load] hand their calls.
+// Its methods call [SaveWith] and [LoadWith] with the optimiser inside it.
+type Checkpointer interface {
+	Optimizer
+	SaveCheckpoint(s *tenon.Scope, path string, model any, options SaveOptions) error
+	LoadCheckpoint(s *tenon.Scope, path string, model any, options LoadOptions) (LoadReport, error)
 }
 
 // SaveWith is [Save] with options.
 func SaveWith(s *tenon.Scope, path string, model any, optimizer Optimizer, options SaveOptions) (err error) {
+	if wrapper, ok := optimizer.(Checkpointer); ok {
+		return wrapper.SaveCheckpoint(s, path, model, options)
+	}
 	tensors, _ := checkpointTensors("Save", model, optimizer)
 	metadata := map[string]string{versionKey: plainVersion}
 	for key, value := range options.Metadata {
@@ -78,9 +91,30 @@ func SaveWith(s *tenon.Scope, path string, model any, optimizer Optimizer, optio
 		if lost != nil {
 			metadata[versionKey], metadata[lostKey] = gradientsVersion, encodeNames(lost)
 		}
-		err = safetensors.Save(s, path, tensors, metadata)
+		if t := trainerOf(optimizer); t != nil && t.spans != nil {
+			err = t.saveSharded(s, path, tensors, options.WholeMoments, metadata)
+		} else {
+			err = safetensors.Save(s, path, tensors, metadata)
+		}
 	})
 	return err
+}
+
+// saveSharded writes whole moments in place of the optimiser's own parts of them.
+func (t *trainer) saveSharded(s *tenon.Scope, path string, tensors map[string]*tenon.Tensor, whole map[string]tenon.Array, metadata map[string]string) error {
+	arrays := map[string]tenon.Array{}
+	for name, position := range t.Moments() {
+		if whole[name].Type != t.stateType || !slices.Equal(whole[name].Shape, t.parameters[position].Shape()) {
+			return fmt.Errorf("nn: the optimiser is sharded, and has only a part of %q; save with its wrapper, on every rank", name)
+		}
+		arrays[optimizerPrefix+name] = whole[name]
+	}
+	for name, tensor := range tensors {
+		if _, isMoment := arrays[name]; !isMoment {
+			arrays[name] = tenon.ToArray(s, tensor)
+		}
+	}
+	return safetensors.SaveArrays(path, arrays, metadata)
 }
 
 func encodeNames(names []string) string {

@@ -87,7 +87,7 @@ func (st *step) sumOfSquares() *tenon.Tensor {
 	}
 	s, pieces, longest := st.s, map[kind][]any{}, 0
 	for _, g := range st.gradients {
-		flat := flatten(s, g)
+		flat := Flatten(s, g)
 		for start := 0; start < flat.Len(); start += pieceLength {
 			k := kind{min(pieceLength, flat.Len()-start), g.Type()}
 			pieces[k], longest = append(pieces[k], s.Slice(flat, 0, start, start+k.length)), max(longest, k.length)
@@ -105,13 +105,4 @@ func (st *step) sumOfSquares() *tenon.Tensor {
 	}
 	hook.Step(s, st.name, updates, nil)
 	return s.Sum(sums)
-}
-
-// flatten returns a gradient's elements in the order of its memory, which takes no copy.
-func flatten(s *tenon.Scope, g *tenon.Tensor) *tenon.Tensor {
-	strides, order := g.Strides(), []int{0, 1, 2, 3, 4, 5, 6, 7}[:g.Rank()]
-	if slices.SortStableFunc(order, func(a, b int) int { return strides[b] - strides[a] }); !slices.IsSorted(order) {
-		g = s.Permute(g, order...)
-	}
-	return s.Reshape(g, g.Len())
 }

@@ -54,6 +54,9 @@ type LoadReport struct {
 // LoadWith is [Load] with options and a report. Shapes must agree whatever the options are, and a file that fills
 // nothing is an error. After an error about missing or unused names, the report still lists them all.
 func LoadWith(s *tenon.Scope, path string, model any, optimizer Optimizer, options LoadOptions) (LoadReport, error) {
+	if wrapper, ok := optimizer.(Checkpointer); ok {
+		return wrapper.LoadCheckpoint(s, path, model, options)
+	}
 	l := loader{LoadOptions: options, path: path, optimizer: optimizer, withOptimizer: optimizer != nil}
 	if l.withOptimizer && l.renames() {
 		return LoadReport{}, errors.New("nn: with Prefix or Rename, only weights can be loaded; pass a nil optimiser")
@@ -89,6 +92,8 @@ type loader struct {
 	tensors       map[string]*tenon.Tensor
 	optional      map[string]bool
 	report        LoadReport
+
+	moments map[string]momentPlace
 
 	stored       map[string]string // the file's name for each tensor that it offers, by the model's name
 	hasGradients bool              // whether its format has them
@@ -153,7 +158,8 @@ func (l *loader) isTrainingState(stored string) bool {
 
 // makeStoredMoments gives the optimiser each moment that the file has. New moments are zeros, so this changes no step.
 func (l *loader) makeStoredMoments(s *tenon.Scope) {
-	for name, place := range momentsOf(l.optimizer) {
+	l.moments = momentsOf(l.optimizer)
+	for name, place := range l.moments {
 		if _, stored := l.stored[name]; stored {
 			l.tensors[name] = trainerOf(l.optimizer).moment(s, place.prefix, place.position)
 		}
@@ -272,6 +278,9 @@ func (l *loader) read(s *tenon.Scope, prefix string, names []string) (value *ten
 			continue
 		}
 		got, err := l.file.Load(s, stored)
+		if place, isMoment := l.moments[name]; isMoment && err == nil && trainerOf(l.optimizer).spans != nil {
+			return l.ownPart(s, stored, got, place.position)
+		}
 		switch {
 		case err != nil:
 			return nil, err
@@ -284,6 +293,16 @@ func (l *loader) read(s *tenon.Scope, prefix string, names []string) (value *ten
 		}
 	}
 	return value, nil
+}
+
+// ownPart frees a whole moment, and returns the span of it that a sharded optimiser holds.
+func (l *loader) ownPart(s *tenon.Scope, stored string, whole *tenon.Tensor, position int) (*tenon.Tensor, error) {
+	defer whole.Free()
+	t := trainerOf(l.optimizer)
+	if !fits(whole, t.parameters[position]) {
+		return nil, l.misfit("%q is %v there, and its parameter is %v here", stored, whole, t.parameters[position])
+	}
+	return spanOf(s, whole, t.parameters[position], t.spans[position]), nil
 }
 
 func fits(got, want *tenon.Tensor) bool {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -44,6 +45,29 @@ func Parameters(model any) []*tenon.Tensor {
 	return parameters
 }
 
+// ParametersInOrder is [Parameters] in the order in which the model declares them, which is usually that of their use.
+// The entries of a map are in the order of their keys, with numbers compared by value.
+func ParametersInOrder(model any) (parameters []*tenon.Tensor) {
+	seen := map[*tenon.Tensor]bool{}
+	for _, t := range walkModel(model).inOrder {
+		if t.IsParameter() && !seen[t] {
+			parameters, seen[t] = append(parameters, t), true
+		}
+	}
+	return parameters
+}
+
+var digitRuns = regexp.MustCompile(`[0-9]+`)
+
+// sortedNames returns a map's keys in an order that puts "layer.2" before "layer.10".
+func sortedNames[V any](entries map[string]V) []string {
+	padded := map[string]string{}
+	for name := range entries {
+		padded[name] = digitRuns.ReplaceAllStringFunc(name, func(digits string) string { return fmt.Sprintf("%020s", digits) })
+	}
+	return slices.SortedFunc(maps.Keys(entries), func(a, b string) int { return cmp.Or(cmp.Compare(padded[a], padded[b]), cmp.Compare(a, b)) })
+}
+
 func namedParameters(model any) (names []string, parameters []*tenon.Tensor) {
 	tensors, seen := Tensors(model), map[*tenon.Tensor]bool{}
 	for _, name := range slices.Sorted(maps.Keys(tensors)) {
@@ -64,7 +88,7 @@ type walker struct {
 	optional   map[string]bool // by name, as found is
 	onPath     map[visit]bool  // so that a cycle ends
 	inOptional bool            // whether a field on the path is optional
-	added      int             // how often a tensor was found
+	inOrder    []*tenon.Tensor // as often as each was found
 }
 
 // A parameterSource gives its tensors by name.
@@ -89,13 +113,14 @@ func (w *walker) walk(v reflect.Value, path string) {
 		w.onPath[here] = true
 		defer delete(w.onPath, here)
 	}
-	before := w.added
-	if w.walkInside(v, path); w.added > before {
+	before := len(w.inOrder)
+	if w.walkInside(v, path); len(w.inOrder) > before {
 		return
 	}
 	if source := sourceOf(v); source != nil {
-		for name, t := range source.Parameters() {
-			if t != nil {
+		tensors := source.Parameters()
+		for _, name := range sortedNames(tensors) {
+			if t := tensors[name]; t != nil {
 				w.add(join(path, name), t)
 			}
 		}
@@ -142,8 +167,15 @@ func (w *walker) walkInside(v reflect.Value, path string) {
 			w.walk(v.Index(i), join(path, strconv.Itoa(i)))
 		}
 	case reflect.Map:
+		entries := map[string][]reflect.Value{} // Different keys may print alike.
 		for key, value := range v.Seq2() {
-			w.walk(value, join(path, fmt.Sprint(key)))
+			name := fmt.Sprint(key)
+			entries[name] = append(entries[name], value)
+		}
+		for _, name := range sortedNames(entries) {
+			for _, value := range entries[name] {
+				w.walk(value, join(path, name))
+			}
 		}
 	case reflect.Struct:
 		if v.Type().PkgPath() == corePath+"/onnx" { // Its fields hold caches, which are no part of the model.
@@ -165,7 +197,7 @@ func (w *walker) add(name string, t *tenon.Tensor) {
 		fail("Tensors", tenon.ErrArgument, "two tensors of the model are called %q; give one an `nn` tag", name)
 	}
 	w.found[name], w.optional[name] = t, w.inOptional
-	w.added++
+	w.inOrder = append(w.inOrder, t)
 }
 
 // mayHoldTensors skips plain data, and the insides of devices, scopes and graphs.

@@ -35,6 +35,9 @@ type trainer struct {
 	scaler   *LossScaler
 	maxNorm  float64       // or 0, for no clipping
 	norm     *tenon.Tensor // nil until the norm is needed
+
+	used  *tenon.Tensor // nil unless SetUsed has been called
+	spans []Span        // nil unless the optimiser is sharded
 }
 
 func newTrainer(s *tenon.Scope, name string, model any, rate float64, moments ...string) trainer {
@@ -71,7 +74,11 @@ func (t *trainer) SetRate(s *tenon.Scope, rate float64) { t.groups[0].SetRate(s,
 func (t *trainer) moment(s *tenon.Scope, prefix string, position int) *tenon.Tensor {
 	list := t.moments[prefix]
 	if list[position] == nil {
-		list[position] = hook.KeptZeros(s, op.DType(t.stateType), t.parameters[position].Shape()).(*tenon.Tensor)
+		shape := t.parameters[position].Shape()
+		if t.spans != nil {
+			shape = []int{t.spans[position].End - t.spans[position].Start}
+		}
+		list[position] = hook.KeptZeros(s, op.DType(t.stateType), shape).(*tenon.Tensor)
 	}
 	return list[position]
 }
@@ -107,13 +114,18 @@ type step struct {
 	gradients []*tenon.Tensor
 	updates   []hook.Update
 
-	// With clipping or loss scaling, each gradient is multiplied by factor, and nothing changes unless
+	// With clipping, loss scaling or SetUsed, each gradient is multiplied by factor, and nothing changes unless
 	// proceed is 1. Both are scalars of the state's type. Otherwise they are nil.
 	factor, proceed *tenon.Tensor
+	// With SetUsed, proceeds has a proceed for each parameter.
+	proceeds *tenon.Tensor
 }
 
 // step calls update to add the optimiser's own updates, unless no parameter has a gradient.
 func (t *trainer) step(s *tenon.Scope, name string, update func(*step)) {
+	if t.spans != nil && t.used == nil {
+		fail(name, tenon.ErrArgument, "the optimiser is sharded, and would update only its own part; call the Step of its wrapper")
+	}
 	s.Infer(func(s *tenon.Scope) {
 		st := &step{trainer: t, s: s, name: "nn." + name}
 		var stepped []any
@@ -130,6 +142,9 @@ func (t *trainer) step(s *tenon.Scope, name string, update func(*step)) {
 		}
 		if t.maxNorm > 0 || t.scaler != nil {
 			st.measureGradients()
+		}
+		if t.used != nil {
+			st.applyUsed()
 		}
 		update(st)
 		if t.schedule != nil {
@@ -161,11 +176,16 @@ func newRule(inputs int, outputs ...*expr.Expr) rule {
 	return rule{plain, expr.Compile(inputs+2, outputs...)}
 }
 
-// addRule adds the update of one parameter.
-func (st *step) addRule(r rule, scalars []float64, inputs ...any) {
+// addRule adds the update for the step's i-th gradient. The rule's inputs after the gradient and the parameter are given.
+func (st *step) addRule(r rule, scalars []float64, i int, rest ...any) {
+	gradient, parameter := st.operands(i)
+	inputs, proceed := append([]any{gradient, parameter}, rest...), st.proceed
+	if position := st.positions[i]; st.proceeds != nil {
+		proceed = st.s.Reshape(st.s.Slice(st.proceeds, 0, position, position+1))
+	}
 	p, outputs := r.plain, inputs[1:1+len(r.plain.Outputs)]
 	if st.factor != nil {
-		p, inputs = r.controlled, append(inputs, st.factor, st.proceed)
+		p, inputs = r.controlled, append(inputs, st.factor, proceed)
 	}
 	st.add(p, scalars, inputs, outputs...)
 }

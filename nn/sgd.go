@@ -46,11 +46,11 @@ func (o *SGD) Step(s *tenon.Scope) {
 			rates[i] = s.Reshape(s.Slice(all, 0, i, i+1))
 		}
 		for i, position := range st.positions {
-			p, group := o.parameters[position], o.groupOf[position]
+			group := o.groupOf[position]
 			if scalars := []float64{decays[group], o.momentum}; o.momentum == 0 {
-				st.addRule(sgdRule, scalars, st.gradients[i], p, rates[group])
+				st.addRule(sgdRule, scalars, i, rates[group])
 			} else {
-				st.addRule(momentumRule, scalars, st.gradients[i], p, o.moment(s, velocityPrefix, position), rates[group])
+				st.addRule(momentumRule, scalars, i, o.moment(s, velocityPrefix, position), rates[group])
 			}
 		}
 	})
