@@ -15,14 +15,16 @@ type Resource string
 
 // The resources that TENON_REQUIRE can name, separated by commas or spaces.
 const (
-	GPU     Resource = "gpu"     // an NVIDIA GPU and its libraries
-	Data    Resource = "data"    // the folder named by TENON_TESTDATA
-	Headers Resource = "headers" // NVIDIA's headers and NVRTC, which work without a GPU
-	ONNX    Resource = "onnx"    // what the variables TENON_ONNX_* name: node tests, schemas, cases, and a Python with ONNX Runtime
-	Hub     Resource = "hub"     // pretrained models, which are fetched only if TENON_HUB is set
-	PyTorch Resource = "pytorch" // exports with PyTorch's gradients, in the folder named by TENON_ONNX_GRADIENTS
-	Llama   Resource = "llama"   // llama.cpp's vocabularies and chat templates, by way of TENON_LLAMA_MODELS and TENON_CHAT_CASES
-	Text    Resource = "text"    // tokenizers and GGUF files with the results of their Python packages, in the folder named by TENON_TEXT_CASES
+	GPU      Resource = "gpu"      // an NVIDIA GPU and its libraries
+	Data     Resource = "data"     // the folder named by TENON_TESTDATA
+	Headers  Resource = "headers"  // NVIDIA's headers and NVRTC, which work without a GPU
+	ONNX     Resource = "onnx"     // what the variables TENON_ONNX_* name: node tests, schemas, cases, and a Python with ONNX Runtime
+	Hub      Resource = "hub"      // pretrained models, which are fetched only if TENON_HUB is set
+	PyTorch  Resource = "pytorch"  // exports with PyTorch's gradients, in the folder named by TENON_ONNX_GRADIENTS
+	Llama    Resource = "llama"    // llama.cpp's vocabularies and chat templates, by way of TENON_LLAMA_MODELS and TENON_CHAT_CASES
+	MPI      Resource = "mpi"      // an MPI launcher: mpirun, or those that TENON_MPIRUN lists
+	Torchrun Resource = "torchrun" // PyTorch's launcher, in PATH
+	Text     Resource = "text"     // tokenizers and GGUF files with the results of their Python packages, in the folder named by TENON_TEXT_CASES
 )
 
 // Missing ends the test: it fails if r is required, and skips otherwise.
