@@ -1,5 +1,6 @@
 // Digits trains a small convolutional network to read handwritten digits, and
-// then runs its convolutions on 4-bit integers.
+// then runs its convolutions on 4-bit integers. Under a launcher such as mpirun,
+// the ranks share each batch.
 package main
 
 import (
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/dist"
 	"github.com/tenon/tenon/nn"
 )
 
@@ -42,35 +44,39 @@ func (n *network) classify(s *tenon.Scope, x *tenon.Tensor) *tenon.Tensor {
 	return n.FC2.Forward(s, s.Gate(n.FC1.Forward(s, s.Reshape(x, x.Dim(0), -1))))
 }
 
-const batchSize = 64
+const batchSize = 64 // of all ranks together
 
-// train continues from wherever the optimiser stands, and returns how many images it saw.
-func train(s *tenon.Scope, net *network, opt *nn.AdamW, data digits, o options, out io.Writer) (seen int) {
+// train continues after so many steps, and returns how many images all ranks saw.
+func train(s *tenon.Scope, world *dist.World, net *network, opt nn.Optimizer, steps int, data digits, o options, out io.Writer) (seen int, err error) {
 	images, labels := data.images(s), tenon.FromSlice(s, data.labels)
 	count := min(batchSize, len(data.labels))
+	sampler, err := dist.NewSampler(world, len(data.labels), count, dist.SamplerOptions{Seed: o.seed, DropLast: true})
+	if err != nil {
+		return 0, err
+	}
 
-	// One step is recorded once, and then replayed for each batch of indices.
+	// One step is recorded once, and then replayed for this rank's share of each batch.
+	example := sampler.Epoch(0)[0]
 	step := s.Capture(func(s *tenon.Scope, in ...*tenon.Tensor) []*tenon.Tensor {
-		loss := s.CrossEntropy(net.forward(s, s.Gather(images, in[0], 0)), s.Gather(labels, in[0], 0))
+		loss := s.Scale(s.CrossEntropy(net.forward(s, s.Gather(images, in[0], 0)), s.Gather(labels, in[0], 0)), example.Weight)
 		s.Backward(loss)
 		opt.Step(s)
 		return []*tenon.Tensor{loss}
-	}, s.Zeros(tenon.Int64, count))
+	}, tenon.FromSlice(s, example.Indices))
 	defer step.Free()
 
 	batches := len(data.labels) / count
-	for epoch := opt.Steps(s) / batches; epoch < o.epochs; epoch++ {
+	for epoch := steps / batches; epoch < o.epochs; epoch++ {
 		s.Nested(func(s *tenon.Scope) { // Its tensors are freed when the epoch ends.
-			order := tenon.FromSlice(s, rand.New(rand.NewPCG(o.seed, uint64(epoch)+1)).Perm(len(data.labels)))
 			total := s.Zeros(tenon.Float32)
-			for i := range batches {
-				total = s.Add(total, s.Replay(step, s.Slice(order, 0, i*count, (i+1)*count))[0])
+			for _, share := range sampler.Epoch(epoch) {
+				total = s.Add(total, s.Replay(step, tenon.FromSlice(s, share.Indices))[0])
 			}
-			fmt.Fprintf(out, "epoch %2d/%d  loss %.4f\n", epoch+1, o.epochs, s.Item(total)/float64(batches))
+			fmt.Fprintf(out, "epoch %2d/%d  loss %.4f\n", epoch+1, o.epochs, s.Item(world.AllReduce(s, total, dist.Mean))/float64(batches))
 		})
 		seen += batches * count
 	}
-	return seen
+	return seen, nil
 }
 
 type model interface {
@@ -87,28 +93,39 @@ func predict(s *tenon.Scope, net model, images *tenon.Tensor) (guesses []int) {
 	return guesses
 }
 
-func run(ctx context.Context, o options, out io.Writer) error {
+func run(ctx context.Context, o options, out io.Writer) (err error) {
 	training, heldOut, err := loadDigits(o.mnist)
 	if err != nil {
 		return err
 	}
-	dev, err := tenon.Open(o.device)
+	world, err := dist.Init(ctx, dist.Options{Device: o.device})
 	if err != nil {
 		return err
 	}
-	defer func() { _ = dev.Close() }()
+	defer func() { err = cmp.Or(err, world.Close()) }()
+	if world.Rank() > 0 {
+		out = io.Discard
+	}
+	dev := world.Device()
 	fmt.Fprintf(out, "training on %d images, on %s (%s)\n", len(training.labels), dev.Name(), dev.Description())
+	if world.Size() > 1 {
+		fmt.Fprintf(out, "%d ranks, through %s\n", world.Size(), world.Backend())
+	}
 
-	return dev.Do(ctx, func(s *tenon.Scope) error {
+	return world.Do(ctx, func(s *tenon.Scope) error {
 		net := newNetwork(s, rand.New(rand.NewPCG(o.seed, 0)), training.side)
-		opt := nn.NewAdamW(s, net, 1e-3)
+		adam := nn.NewAdamW(s, net, 1e-3)
+		opt := dist.NewDataParallel(s, world, net, adam, dist.ParallelOptions{})
 		if o.resume != "" {
 			if err := nn.Load(s, o.resume, net, opt); err != nil {
 				return err
 			}
 		}
 		start := time.Now()
-		seen := train(s, net, opt, training, o, out)
+		seen, err := train(s, world, net, opt, adam.Steps(s), training, o, out)
+		if err != nil {
+			return err
+		}
 		seconds := time.Since(start).Seconds()
 
 		guesses := predict(s, net, heldOut.images(s))
@@ -119,10 +136,10 @@ func run(ctx context.Context, o options, out io.Writer) error {
 		if o.checkpoint != "" {
 			saveErr = nn.Save(s, o.checkpoint, net, opt)
 		}
-		if o.png != "" {
+		if o.png != "" && world.Rank() == 0 {
 			drawErr = writePicture(o.png, heldOut, guesses)
 		}
-		if err := cmp.Or(saveErr, drawErr); err != nil {
+		if err := cmp.Or(saveErr, drawErr); err != nil || world.Rank() > 0 {
 			return err
 		}
 
@@ -130,7 +147,7 @@ func run(ctx context.Context, o options, out io.Writer) error {
 		if !o.json {
 			return nil
 		}
-		return json.NewEncoder(out).Encode(map[string]any{"accuracy": accuracy, "accuracy_u4": accuracyU4, "seconds": seconds, "device": dev.Name()})
+		return json.NewEncoder(out).Encode(map[string]any{"accuracy": accuracy, "accuracy_u4": accuracyU4, "seconds": seconds, "device": dev.Name(), "ranks": world.Size()})
 	})
 }
 

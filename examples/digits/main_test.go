@@ -16,6 +16,7 @@ import (
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/devicetest"
+	"github.com/tenon/tenon/internal/dist/disttest"
 	"github.com/tenon/tenon/internal/need"
 )
 
@@ -24,6 +25,22 @@ type summary struct {
 	AccuracyU4 float64 `json:"accuracy_u4"`
 	Seconds    float64 `json:"seconds"`
 	Device     string  `json:"device"`
+	Ranks      int     `json:"ranks"`
+}
+
+func TestMain(m *testing.M) { disttest.Main(m, main) }
+
+func TestUnderMPIRun(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "checkpoint")
+	output := disttest.Command(t, 2, "--device", "cpu", "--epochs", "1", "--json", "--checkpoint", path)
+	var two summary
+	if err := json.Unmarshal([]byte(output[strings.LastIndex(output, "\n{")+1:]), &two); err != nil || two.Ranks != 2 || strings.Count(output, "epoch  1/1") != 1 {
+		t.Fatalf("got the error %v for:\n%s", err, output)
+	}
+	one := runOn(t, devicetest.Open(t, "cpu"), "--epochs", "1", "--resume", path)
+	if one.Ranks != 1 || one.Accuracy != two.Accuracy || two.Accuracy < 0.3 {
+		t.Errorf("two ranks gave %+v, and one process gave %+v from their checkpoint", two, one)
+	}
 }
 
 func try(t *testing.T, args ...string) (last summary, err error) {

@@ -23,7 +23,7 @@ func parseOptions(flags *flag.FlagSet, args []string) (o options, err error) {
 	flags.StringVar(&o.checkpoint, "checkpoint", "", "write the weights and the optimiser's state to this safetensors `file`")
 	flags.StringVar(&o.resume, "resume", "", "continue from this checkpoint `file`")
 	flags.StringVar(&o.png, "png", "", "draw held-out digits with their predictions to this `file`")
-	flags.BoolVar(&o.json, "json", false, "end with a line of JSON: accuracy, accuracy_u4, seconds and device")
+	flags.BoolVar(&o.json, "json", false, "end with a line of JSON: accuracy, accuracy_u4, seconds, device and ranks")
 	if err := flags.Parse(args); err != nil {
 		return o, err
 	}

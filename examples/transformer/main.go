@@ -1,8 +1,10 @@
 // Transformer trains a small character-level model on a text file, and writes
-// some text in its manner. On a GPU it computes in bfloat16.
+// some text in its manner. On a GPU it computes in bfloat16. Under a launcher
+// such as mpirun, the ranks share each batch.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -15,6 +17,7 @@ import (
 	"time"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/dist"
 	"github.com/tenon/tenon/nn"
 )
 
@@ -29,7 +32,7 @@ type options struct {
 func parseOptions(flags *flag.FlagSet, args []string) (o options, err error) {
 	flags.StringVar(&o.device, "device", "auto", "auto, cpu, cuda or cuda:N")
 	flags.IntVar(&o.steps, "steps", 1000, "steps of training")
-	flags.IntVar(&o.batch, "batch", 32, "windows of text in a step")
+	flags.IntVar(&o.batch, "batch", 32, "windows of text in a step, on all ranks together")
 	flags.IntVar(&o.context, "context", 64, "characters in a window")
 	flags.IntVar(&o.layers, "layers", 3, "blocks of attention and two layers")
 	flags.IntVar(&o.width, "width", 128, "features of a character")
@@ -63,28 +66,30 @@ func newOptimizer(s *tenon.Scope, m *model, steps int) *nn.AdamW {
 	return opt
 }
 
-func train(s *tenon.Scope, m *model, random *rand.Rand, codes []int, o options, out io.Writer) {
+func train(s *tenon.Scope, world *dist.World, m *model, random *rand.Rand, codes []int, o options, out io.Writer) {
 	const stepsPerReport = 100
-	step := m.captureStep(s, newOptimizer(s, m, o.steps), tenon.FromSlice(s, codes), o.batch)
+	opt := dist.NewDataParallel(s, world, m, newOptimizer(s, m, o.steps), dist.ParallelOptions{})
+	starts := make([]int, o.batch)
+	share := world.Deal(starts) // Its indices are this rank's part of the slice.
+	step := m.captureStep(s, opt, tenon.FromSlice(s, codes), len(share.Indices), share.Weight)
 	defer step.Free()
 	for done := 0; done < o.steps; done += stepsPerReport {
 		s.Nested(func(s *tenon.Scope) {
 			count, start := min(stepsPerReport, o.steps-done), time.Now()
-			starts := make([]int, count*o.batch)
-			for i := range starts {
-				starts[i] = random.IntN(len(codes) - o.context)
+			total := s.Zeros(tenon.Float32)
+			for range count {
+				for i := range starts {
+					starts[i] = random.IntN(len(codes) - o.context)
+				}
+				total = s.Add(total, s.Replay(step, tenon.FromSlice(s, share.Indices, -1, 1))[0])
 			}
-			all, total := tenon.FromSlice(s, starts, -1, 1), s.Zeros(tenon.Float32)
-			for i := range count {
-				total = s.Add(total, s.Replay(step, s.Slice(all, 0, i*o.batch, (i+1)*o.batch))[0])
-			}
-			loss := s.Item(total) / float64(count)
-			fmt.Fprintf(out, "step %5d  loss %.4f  %.0f characters/s\n", done+count, loss, float64(len(starts)*o.context)/time.Since(start).Seconds())
+			loss := s.Item(world.AllReduce(s, total, dist.Mean)) / float64(count)
+			fmt.Fprintf(out, "step %5d  loss %.4f  %.0f characters/s\n", done+count, loss, float64(count*o.batch*o.context)/time.Since(start).Seconds())
 		})
 	}
 }
 
-func run(ctx context.Context, o options, out io.Writer) error {
+func run(ctx context.Context, o options, out io.Writer) (err error) {
 	alphabet, codes, err := readText(o.path)
 	if err != nil {
 		return err
@@ -92,22 +97,31 @@ func run(ctx context.Context, o options, out io.Writer) error {
 	if len(codes) <= o.context {
 		return fmt.Errorf("%s has %d characters, but a --context of %d needs more", o.path, len(codes), o.context)
 	}
-	dev, err := tenon.Open(o.device)
+	world, err := dist.Init(ctx, dist.Options{Device: o.device})
 	if err != nil {
 		return err
 	}
-	defer func() { _ = dev.Close() }()
+	defer func() { err = cmp.Or(err, world.Close()) }()
+	if world.Rank() > 0 {
+		out = io.Discard
+	}
+	dev := world.Device()
 	compute := tenon.BFloat16
 	if o.vocabulary = len(alphabet); dev.Name() == "cpu" {
 		compute = tenon.Float32
 	}
 	fmt.Fprintf(out, "%d characters of %d kinds, in %v on %s (%s)\n", len(codes), len(alphabet), compute, dev.Name(), dev.Description())
+	if world.Size() > 1 {
+		fmt.Fprintf(out, "%d ranks, through %s\n", world.Size(), world.Backend())
+	}
 
-	return dev.Do(ctx, func(s *tenon.Scope) error {
+	return world.Do(ctx, func(s *tenon.Scope) error {
 		random := rand.New(rand.NewPCG(o.seed, 0))
 		m := newModel(s, random, o.size, compute)
 		m.recompute = o.recompute
-		train(s, m, random, codes, o, out)
+		if train(s, world, m, random, codes, o, out); world.Rank() > 0 {
+			return nil
+		}
 		var written []rune
 		for _, code := range m.continuation(s, random, codes[:o.context], o.sample) {
 			written = append(written, alphabet[code])

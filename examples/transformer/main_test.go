@@ -7,11 +7,13 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/tenon/tenon"
 	dt "github.com/tenon/tenon/internal/devicetest"
+	"github.com/tenon/tenon/internal/dist/disttest"
 	"github.com/tenon/tenon/nn"
 	"github.com/tenon/tenon/safetensors"
 )
@@ -41,7 +43,7 @@ func matchesPyTorch(t *testing.T, recompute bool) {
 			t.Fatal(err)
 		}
 		starts, losses := load("starts"), dt.Values(s, load("losses"))
-		step := m.captureStep(s, nn.NewAdamW(s, m, 1e-2), load("text"), starts.Dim(1))
+		step := m.captureStep(s, nn.NewAdamW(s, m, 1e-2), load("text"), starts.Dim(1), 1)
 		defer step.Free()
 		for i, want := range losses {
 			if got := s.Item(s.Replay(step, s.Reshape(s.Slice(starts, 0, i, i+1), -1, 1))[0]); !(math.Abs(got-want) <= 1e-5*want) {
@@ -64,6 +66,21 @@ func try(t *testing.T, content string, args ...string) (string, error) {
 		err = run(t.Context(), o, &out)
 	}
 	return out.String(), err
+}
+
+func TestMain(m *testing.M) { disttest.Main(m, main) }
+
+func TestRanksWithUnequalSharesMatchOneProcess(t *testing.T) {
+	text, path := strings.Repeat("to and fro\n", 20), filepath.Join(t.TempDir(), "text")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	args := []string{"--device", "cpu", "--layers", "1", "--width", "16", "--context", "8", "--batch", "5", "--steps", "20", "--sample", "0"}
+	losses := regexp.MustCompile(`loss \S+`)
+	two := losses.FindAllString(disttest.Command(t, 2, append(args, path)...), -1)
+	if one, err := try(t, text, args...); err != nil || len(two) != 1 || two[0] != losses.FindString(one) {
+		t.Errorf("two ranks printed %q, and one process %q (%v)", two, one, err)
+	}
 }
 
 func TestItLearnsToRepeatALine(t *testing.T) {

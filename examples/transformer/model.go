@@ -64,8 +64,8 @@ func (m *model) logits(s *tenon.Scope, text *tenon.Tensor) *tenon.Tensor {
 	return s.Cast(s.Reshape(m.linear(s, m.Head, m.Last.Forward(s, x)), -1, m.vocabulary), tenon.Float32)
 }
 
-// captureStep records one step of training. A replay takes where each of a batch's windows starts in the text, as [Batch, 1].
-func (m *model) captureStep(s *tenon.Scope, opt nn.Optimizer, text *tenon.Tensor, batch int) *tenon.Graph {
+// captureStep records one step of training, whose loss has a weight. A replay takes where each of a batch's windows starts in the text, as [Batch, 1].
+func (m *model) captureStep(s *tenon.Scope, opt nn.Optimizer, text *tenon.Tensor, batch int, weight float64) *tenon.Graph {
 	offsets := make([]int, m.context)
 	for i := range offsets {
 		offsets[i] = i
@@ -74,7 +74,7 @@ func (m *model) captureStep(s *tenon.Scope, opt nn.Optimizer, text *tenon.Tensor
 	return s.Capture(func(s *tenon.Scope, starts ...*tenon.Tensor) []*tenon.Tensor {
 		places := s.Add(starts[0], window)
 		next := s.Gather(text, s.Reshape(s.AddScalar(places, 1), -1), 0)
-		loss := s.CrossEntropy(m.logits(s, s.Gather(text, places, 0)), next)
+		loss := s.Scale(s.CrossEntropy(m.logits(s, s.Gather(text, places, 0)), next), weight)
 		s.Backward(loss)
 		opt.Step(s)
 		return []*tenon.Tensor{loss}
