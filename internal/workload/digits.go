@@ -79,9 +79,10 @@ func (d digitsTraining) prepare(src *source) *Trial {
 	}
 	net := d.network(src)
 	opt := nn.NewAdamW(s, net, learningRate)
+	wrapped := src.wrap(net, opt)
 	step := s.Capture(func(s *tenon.Scope, in ...*tenon.Tensor) []*tenon.Tensor {
 		loss := net.backward(s, s.Gather(images, in[0], 0), s.Gather(labels, in[0], 0))
-		opt.Step(s)
+		wrapped.Step(s)
 		return []*tenon.Tensor{loss}
 	}, batches[0])
 

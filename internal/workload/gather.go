@@ -103,7 +103,7 @@ func (g gatherGrad) prepare(src *source) *Trial {
 		return nil
 	}
 	t.check = func(s *tenon.Scope, a *Accuracy) {
-		t.sample(s, 2)
+		t.Sample(s, 2)
 		passes := 1.0
 		if g.Accumulate {
 			passes = 2

@@ -21,7 +21,7 @@ const (
 // Measure warms up, takes samples for about the given time, and returns the
 // median seconds of one run. A sample is many runs and then one wait.
 func (t *Trial) Measure(s *tenon.Scope, length time.Duration) float64 {
-	return measure(length, t.mostRuns, func(runs int) time.Duration { return t.sample(s, runs) }) / float64(max(t.repeats, 1))
+	return measure(length, t.mostRuns, func(runs int) time.Duration { return t.Sample(s, runs) }) / float64(max(t.repeats, 1))
 }
 
 // MeasureCalls is [Trial.Measure] for a function that waits for its own work, on so many goroutines at once.
@@ -84,7 +84,8 @@ func measure(length time.Duration, mostRuns int, sample func(runs int) time.Dura
 	return (samples[(len(samples)-1)/2] + samples[len(samples)/2]) / 2
 }
 
-func (t *Trial) sample(s *tenon.Scope, runs int) (took time.Duration) {
+// Sample returns the time of so many runs and one wait.
+func (t *Trial) Sample(s *tenon.Scope, runs int) (took time.Duration) {
 	s.Nested(func(s *tenon.Scope) {
 		if t.ahead != nil {
 			t.ahead(s, runs)

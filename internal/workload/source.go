@@ -4,10 +4,12 @@ import (
 	"math/rand/v2"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/nn"
 )
 
 // A source makes a workload's random operands, the same on every run.
 type source struct {
+	wrap  func(model any, optimizer nn.Optimizer) nn.Optimizer
 	scope *tenon.Scope
 	state *tenon.Tensor
 	host  *rand.Rand

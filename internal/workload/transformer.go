@@ -85,9 +85,10 @@ func (t transformerTraining) prepare(src *source) *Trial {
 	text, targets := tenon.FromSlice(s, codes[:len(codes)/2], t.Batch, t.Tokens), tenon.FromSlice(s, codes[len(codes)/2:])
 	m := t.model(src)
 	opt := nn.NewAdamW(s, m, learningRate)
+	wrapped := src.wrap(m, opt)
 	step := s.Capture(func(s *tenon.Scope, _ ...*tenon.Tensor) []*tenon.Tensor {
 		loss := t.backward(s, m, t.Type.DType, text, targets)
-		opt.Step(s)
+		wrapped.Step(s)
 		return []*tenon.Tensor{loss}
 	})
 	run := func(s *tenon.Scope, _ int) *tenon.Tensor { return s.Replay(step)[0] }

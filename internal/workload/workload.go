@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/tenon/tenon"
+	"github.com/tenon/tenon/nn"
 )
 
 // A Workload is one row of the benchmarks.
@@ -65,7 +66,13 @@ func rotate(s *tenon.Scope, sets int, work func(s *tenon.Scope, set int) *tenon.
 
 // Prepare makes the operands in s.
 func (w Workload) Prepare(s *tenon.Scope) *Trial {
+	return w.PrepareWrapped(s, func(_ any, optimizer nn.Optimizer) nn.Optimizer { return optimizer })
+}
+
+// PrepareWrapped is Prepare in which train-mnist and train-transformer take their steps through a wrapper round the optimiser.
+func (w Workload) PrepareWrapped(s *tenon.Scope, wrap func(model any, optimizer nn.Optimizer) nn.Optimizer) *Trial {
 	src := newSource(s)
+	src.wrap = wrap
 	t := w.Problem.prepare(src)
 	t.kept = src.kept
 	return t
