@@ -61,6 +61,32 @@ func TestEveryKindOfWorkIsRightAndRuns(t *testing.T) {
 	})
 }
 
+// These are large enough for plans to cut them in the ways that only many threads call for.
+func TestWorkIsRightOnManyThreads(t *testing.T) {
+	dev, err := tenon.Open("cpu", tenon.WithThreads(64))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = dev.Close() }()
+	for _, problem := range []Problem{
+		product{M: 130, N: 700, K: 390, Type: f32, TransposeB: true, Constant: true},
+		product{M: 1, N: 1000, K: 300, Type: f32, Constant: true},
+		product{M: 3, N: 600, K: 2100, Type: f32},
+		sameSize(f32, 1, 128, 136, 13, 3, 0),
+		convGradients(sameSize(f32, 6, 24, 40, 15, 3, 0)),
+		attention{Batch: 1, Heads: 3, Tokens: 150, Dim: 32, Type: f32},
+		gatherGrad{gather{Outer: 1, Length: 1001, Block: 40, Count: 5000, Skewed: true}, true},
+		digitsTraining{Images: 40, Batch: 20, Side: 28},
+		encoder{1, 100, 1, 192, 3, 50, f32},
+	} {
+		devicetest.Do(t, dev, func(s *tenon.Scope) {
+			if fault := (Workload{Problem: problem}).Prepare(s).Check(s).Fault; fault != nil {
+				t.Errorf("%v: %v", problem, fault)
+			}
+		})
+	}
+}
+
 func TestWrongResultsAreFound(t *testing.T) {
 	want := slices.Repeat([]float64{1, -1}, 1<<15)
 	cases := map[string]struct {

@@ -106,8 +106,8 @@ func newProblem[T float](m *host.Machine, d op.Attention, onTiles bool) problem[
 // chooseBlockLength takes shorter blocks, which are less efficient, where whole ones would leave threads idle.
 func chooseBlockLength(d *op.Attention, threads, lanes int) int {
 	const overhead = 10 // Reading a block's keys and values takes as long as so many queries.
-	time := func(length int) int {
-		return op.CeilDiv(d.Batch*d.Heads*op.CeilDiv(d.Queries, length), threads) * (min(length, d.Queries) + overhead)
+	time := func(length int) float64 {
+		return host.Rounds(d.Batch*d.Heads*op.CeilDiv(d.Queries, length), threads) * float64(min(length, d.Queries)+overhead)
 	}
 	best := blockQueries
 	for length := blockQueries / 2; length >= max(lanes, 16); length /= 2 {

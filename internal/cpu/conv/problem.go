@@ -1,6 +1,7 @@
 package conv
 
 import (
+	"cmp"
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -83,7 +84,7 @@ func (p *problem) filterAt(channel int) int {
 	return channel/p.groupWidth()*(p.OutChannels/p.Groups)*p.FilterStrides[0] + channel%p.groupWidth()*p.targetStride
 }
 
-// cutPanels makes panels as wide as a kernel takes, or up to widest bytes if that is more.
+// cutPanels makes panels of up to widest bytes, or with 0 as wide as a kernel takes.
 func (p *problem) cutPanels(widest int) {
 	p.panels = nil
 	run := p.groupWidth() // of channels, that no panel crosses
@@ -92,7 +93,7 @@ func (p *problem) cutPanels(widest int) {
 	}
 	p.kernels = chooseKernels(p.isa, p.Type.Wide(), run)
 	p.kernel, p.lanes = p.kernels.multiply, p.kernels.vectorBytes/p.sumSize
-	vectors := evenPart(op.CeilDiv(run, p.lanes), max(p.kernels.maxVectors, widest/p.kernels.vectorBytes))
+	vectors := evenPart(op.CeilDiv(run, p.lanes), cmp.Or(widest/p.kernels.vectorBytes, p.kernels.maxVectors))
 	if p.lanewise {
 		p.kernel = p.kernels.lanewise
 	}

@@ -1,6 +1,9 @@
 package conv
 
-import "github.com/tenon/tenon/internal/op"
+import (
+	"github.com/tenon/tenon/internal/cpu/host"
+	"github.com/tenon/tenon/internal/op"
+)
 
 // An extent counts or indexes images, rows and columns.
 type extent [3]int
@@ -87,7 +90,7 @@ func (p *problem) newSchedule(grid extent, most int, model costModel) (best sche
 			if s.parts > 1 {
 				task += points * model.perSeam
 			}
-			if cost := float64(op.CeilDiv(s.tasks(), p.threads)) * task; least == 0 || cost < least {
+			if cost := host.Rounds(s.tasks(), p.threads) * task; least == 0 || cost < least {
 				best, least = s, cost
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -39,7 +40,11 @@ func planWinograd(side int) func(*machine, op.Conv) (*backend.Plan, error) {
 		if d.Compact {
 			return nil, backend.Refuse("would go beyond the device's limit for Winograd's filters")
 		}
-		w := newWinograd(newProblem(m, d, false), side)
+		p := newProblem(m, d, false)
+		if p.lacksPanels() {
+			p.cutPanels(2 * p.kernels.vectorBytes)
+		}
+		w := newWinograd(p, side)
 		if w == nil {
 			return nil, backend.Refuse("has no kernels for a filter of %d at stride %d, in %v on %v", d.Size[0], d.Stride[0], d.Type, m.ISA)
 		}
@@ -53,6 +58,14 @@ func planWinograd(side int) func(*machine, op.Conv) (*backend.Plan, error) {
 		}
 		return plan, nil
 	}
+}
+
+// lacksPanels reports whether several threads would each stream the same panel of a large filter, for only a few cells.
+func (p *problem) lacksPanels() bool {
+	const cellPixels = 16
+	sharers := p.threads / len(p.panels)
+	return p.Pass != op.ConvFilterGrad && p.threads > 2 && sharers > 1 && 2*p.Taps()*p.depth*p.target.channels*p.sumSize > p.cachedFilterBytes &&
+		p.N*p.Out[0]*p.Out[1] < sharers*p.streamingCells*cellPixels
 }
 
 // newWinograd returns nil if there are no kernels for the problem.
@@ -124,7 +137,10 @@ func (w *winograd) cost() float64 {
 		if bytes > 16<<20 { // It comes from memory, not from the last cache.
 			streamCost = 16
 		}
-		cost += float64(streamCost * filter * op.CeilDiv(w.cells.points(), w.streamingCells))
+		// Threads that share a panel each read it, and with few cells they wait for that.
+		const rereadCost = 16
+		readings := op.CeilDiv(w.cells.points(), w.streamingCells)
+		cost += float64(streamCost*filter*readings) + host.Crowding(w.threads)*float64(rereadCost*filter*max(w.threads/len(w.panels)-readings, 0))
 	}
 	if !w.ConstFilter {
 		cost += float64(filterCost * filter)

@@ -34,6 +34,14 @@ func TestEveryWayToShareWork(t *testing.T) {
 	})
 }
 
+func TestSortingInRangesOfKeys(t *testing.T) {
+	m := cputest.Machine(t, cputest.Best(t, Register).ISA, 7, Register)
+	for i, d := range []op.Gather{gather(1, 9, 3, 4000), gather(1, 70001, 2, 4000), gather(3, 50, 2, 1500)} {
+		d.Backward, d.Wrap, d.MatchOuter = true, true, i == 2
+		optest.Check(t, m, optest.Case{Desc: d})
+	}
+}
+
 func TestLargeOutput(t *testing.T) {
 	cputest.SkipIfShort(t)
 	d := gather(1, 1000, 784, elementwise.StreamingBytes/(4*784)+3)

@@ -32,6 +32,7 @@ type sorter[I index] struct {
 	outers, length, count          int
 	chunk, chunks, width, colTiles int
 	tileOuters, ahead              int
+	keyRanges                      int // that are sorted apart
 
 	// Offsets in the workspace, which starts with the entries.
 	spareAt, runningAt, cutAt int
@@ -52,6 +53,12 @@ func planSorted[I index](m *host.Machine, d op.Gather) (*backend.Plan, error) {
 	s.chunks, s.colTiles = op.CeilDiv(s.count, s.chunk), op.CeilDiv(d.Block, s.width)
 	s.tileOuters, s.ahead = max(tileBytes/(s.count*max(rowBytes, cacheLine)), 1), min(op.CeilDiv(prefetchBytes, rowBytes), 12)
 
+	// Each range reads all the indices twice, so only several together are quicker than one.
+	const fewestRanges, mostRanges, leastKeys = 4, 8, 512
+	if s.keyRanges = min(m.Threads, mostRanges, s.count/leastKeys, s.length); s.keyRanges < fewestRanges {
+		s.keyRanges = 1
+	}
+
 	s.spareAt = op.RoundUp(s.count*int(unsafe.Sizeof(entry{})), cacheLine)
 	s.runningAt = 2 * s.spareAt
 	s.cutAt = s.runningAt + m.Threads*s.sumBytes()
@@ -65,12 +72,12 @@ func planSorted[I index](m *host.Machine, d op.Gather) (*backend.Plan, error) {
 	clearTile := func(call *backend.Call, _, _, tile int) {
 		clear(backend.Slice[byte](call.Args[op.GatherData], dataBytes)[tile*tileBytes : min((tile+1)*tileBytes, dataBytes)])
 	}
-	sum, join, tiles := host.Task(s.sumTile), host.Task(s.joinTile), op.CeilDiv(s.outers, s.tileOuters)*s.colTiles*s.chunks
+	sort, sum, join, tiles := host.Task(s.sort), host.Task(s.sumTile), host.Task(s.joinTile), op.CeilDiv(s.outers, s.tileOuters)*s.colTiles*s.chunks
 	return &backend.Plan{Workspace: workspace, Run: func(stream backend.Stream, call *backend.Call) error {
 		if err := s.check(s.indices(call)); err != nil {
 			return err
 		}
-		s.sort(call)
+		host.For(stream, s.keyRanges, sort, call, 0)
 		if !d.Accumulate {
 			host.For(stream, op.CeilDiv(dataBytes, tileBytes), clearTile, call, 0)
 		}
@@ -87,18 +94,27 @@ func (s *sorter[I]) entries(call *backend.Call) []entry {
 	return backend.Slice[entry](call.Workspace, s.count)
 }
 
-// sort fills the entries by a radix sort, which keeps equal indices in order.
-func (s *sorter[I]) sort(call *backend.Call) {
-	keyBits := bits.Len(uint(s.length))
-	passes := op.CeilDiv(keyBits, min(bits.Len(uint(s.count))+2, mostSortBits))
+// sort fills the entries of one range of keys by a radix sort, which keeps equal indices in order.
+func (s *sorter[I]) sort(call *backend.Call, _, _, keyRange int) {
+	width := op.CeilDiv(s.length, s.keyRanges)
+	low, first, end := keyRange*width, 0, s.count
+	if s.keyRanges > 1 {
+		first, end = s.countBelow(call, low, low+width)
+	}
+	keyBits := bits.Len(uint(width))
+	passes := op.CeilDiv(keyBits, min(bits.Len(uint(end-first))+2, mostSortBits))
 	digitBits := op.CeilDiv(keyBits, passes)
-	src, dst := s.entries(call), backend.Slice[entry](call.Workspace.Add(s.spareAt), s.count)
+	src, dst := s.entries(call)[first:end], backend.Slice[entry](call.Workspace.Add(s.spareAt), s.count)[first:end]
 	if passes%2 == 1 {
 		src, dst = dst, src
 	}
-	for outer := range s.count / s.Count {
-		for at, i := range s.list(call, outer) {
-			src[outer*s.Count+at] = entry{outer*s.Length + position(i, s.wrap), outer*s.Count + at}
+	// An entry of another range is overwritten by the next, which saves a branch that could not be predicted.
+	for outer, filled := 0, 0; filled < len(src); outer++ {
+		list := s.list(call, outer)
+		for at := 0; at < len(list) && filled < len(src); at++ {
+			key := outer*s.Length + position(list[at], s.wrap)
+			src[filled] = entry{key, outer*s.Count + at}
+			filled += below(key, low+width) - below(key, low)
 		}
 	}
 	var table [1 << mostSortBits]int
@@ -107,18 +123,32 @@ func (s *sorter[I]) sort(call *backend.Call) {
 		shift, start := uint(pass*digitBits)%64, 0
 		clear(starts)
 		for _, e := range src {
-			starts[e.to>>shift&mask]++
+			starts[(e.to-low)>>shift&mask]++
 		}
 		for digit, n := range starts {
 			starts[digit], start = start, start+n
 		}
 		for _, e := range src {
-			dst[starts[e.to>>shift&mask]] = e
-			starts[e.to>>shift&mask]++
+			dst[starts[(e.to-low)>>shift&mask]] = e
+			starts[(e.to-low)>>shift&mask]++
 		}
 		src, dst = dst, src
 	}
 }
+
+// countBelow returns how many keys are less than each of two bounds.
+func (s *sorter[I]) countBelow(call *backend.Call, low, high int) (belowLow, belowHigh int) {
+	for outer := range s.count / s.Count {
+		for _, i := range s.list(call, outer) {
+			key := outer*s.Length + position(i, s.wrap)
+			belowLow, belowHigh = belowLow+below(key, low), belowHigh+below(key, high)
+		}
+	}
+	return belowLow, belowHigh
+}
+
+// below is 1 if a is less than b, and else 0. Neither is negative.
+func below(a, b int) int { return int(uint(a-b) >> (bits.UintSize - 1)) }
 
 // A strip is some columns of every block of one outer position.
 type strip struct {

@@ -51,6 +51,17 @@ func (m *Machine) TileSize(units, least, most int) int {
 	return op.CeilDiv(units, max(tiles, min(op.RoundUp(tiles, m.Threads), units/least)))
 }
 
+// Rounds estimates how many tiles' time a loop of equal tiles takes on so many threads. Among many
+// cores, some are slower, as they share a core or a cache with other work, and the rest wait for their last tiles.
+func Rounds(tiles, threads int) float64 {
+	const slowest = 0.35
+	return float64(op.CeilDiv(tiles, threads)) + slowest*Crowding(min(tiles, threads))
+}
+
+// Crowding rises from 0 for one or two threads towards 1 for many. It weighs the costs that only
+// many cores have: uneven speeds, and data that lies in other cores' caches.
+func Crowding(threads int) float64 { return max(1-2/float64(max(threads, 1)), 0) }
+
 // A loop describes one call of For in a word, so that a worker can read it atomically. From the top, it has
 // a serial number, the number of shares less one, and the number of pieces in each. A piece is what a worker claims.
 type loop uint64
@@ -124,7 +135,7 @@ func (t *team) run(tiles int, task Task, call *backend.Call, phase int) {
 	lastEnded := t.idleSince.Swap(inLoop)
 	t.task, t.call, t.phase, t.tiles = task, call, phase, tiles
 	t.current.Store(uint64(l))
-	if shares > int(t.wanted.Load()) || shares > int(t.filled.Load()) && t.workers.reviews.due(lastEnded, spinFor) {
+	if shares > int(t.wanted.Load()) || shares > int(t.filled.Load()) && t.workers.reviews.due(lastEnded, longestPause) {
 		t.workers.request(t, shares)
 	}
 	t.seats[0].work(l, nil)
@@ -212,7 +223,7 @@ func (t *team) wait(l loop) {
 		}
 		return left == 0
 	}
-	if t.workers.spinUntil(ended) {
+	if t.spinUntil(ended) {
 		return
 	}
 	t.callerParked.Store(true)

@@ -46,8 +46,8 @@ func TestForRunsEachTileOnceOnAWorkerOfItsOwn(t *testing.T) {
 				for tiles := range 150 {
 					checkLoop(t, s, c.threads, tiles, 0)
 					if tiles%40 == 0 { // The others park, and then the team breaks up.
-						checkLoop(t, s, c.threads, c.threads*mostPieces*tiles/40+3, 2*spinFor)
-						time.Sleep(2 * spinFor)
+						checkLoop(t, s, c.threads, c.threads*mostPieces*tiles/40+3, 2*longestSpin)
+						time.Sleep(2 * longestPause)
 					}
 				}
 			})
@@ -95,7 +95,7 @@ func TestALoopWakesAWorkerForEachTileAndNoMore(t *testing.T) {
 			t.Errorf("%d workers were started for %d tiles", started, tiles)
 		}
 		m.workers.mu.Unlock()
-		time.Sleep(3 * spinFor)
+		time.Sleep(3 * longestPause)
 	}
 }
 

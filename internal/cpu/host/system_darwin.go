@@ -9,3 +9,5 @@ func readSystem() system {
 }
 
 func preferHugePages([]byte) {}
+
+func yieldThread() {}

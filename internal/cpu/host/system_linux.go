@@ -81,3 +81,6 @@ func leastLimit(root fs.FS, file string, parse func(string) int) int {
 
 // preferHugePages saves TLB misses, and most of the page faults on first use.
 func preferHugePages(memory []byte) { _ = unix.Madvise(memory, unix.MADV_HUGEPAGE) }
+
+// yieldThread lets the system run another thread on this core, if one is waiting.
+func yieldThread() { unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }

@@ -16,3 +16,5 @@ func readSystem() system {
 }
 
 func preferHugePages([]byte) {}
+
+func yieldThread() {}

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"runtime"
 	"slices"
 	"sync"
@@ -9,23 +10,26 @@ import (
 )
 
 const (
-	// spinFor bridges the gap between one operator and the next. Waking a team that has parked takes about as long.
-	// A caller that has run no loop for so long no longer counts as using a core.
-	spinFor = 300 * time.Microsecond
+	// A team is at work until its caller has run no loop for longestPause. Until then, its workers poll for up to
+	// longestSpin before they sleep. Waking a team takes 300 µs in a virtual machine, and upsets it for milliseconds.
+	longestPause = time.Millisecond
+	longestSpin  = 5 * time.Millisecond
+	// After briefWait, a worker that polls offers its core to other threads.
+	briefWait = 30 * time.Microsecond
 	// yieldEvery is how often some worker lets other goroutines run, while the teams take every processor.
-	yieldEvery = 200 * time.Microsecond
+	yieldEvery = 50 * time.Microsecond
 	// wakeAtOnce is how many sleeping members each working one wakes.
-	wakeAtOnce = 2
+	wakeAtOnce = 4
 )
 
 // workers lends a machine's goroutines to the teams that are at work. Callers and workers together
 // are at most threads, unless the callers alone are more, and the teams get equal parts.
 type workers struct {
-	threads int
-	crowded atomic.Bool // the teams take every processor that Go has
-	yields  timer
-	reviews timer // of the shares, for a team that has fewer workers than it could use
-	_       [apart]byte
+	threads         int
+	spareProcessors atomic.Int64 // GOMAXPROCS, less what the teams take
+	yields          timer
+	reviews         timer // of the shares, for a team that has fewer workers than it could use
+	_               [apart]byte
 
 	mu      sync.Mutex
 	teams   []*team
@@ -71,7 +75,7 @@ func (w *workers) retire(me *worker, s *seat, last loop) {
 
 // rebalance shares the workers out anew. The lock is held.
 func (w *workers) rebalance() {
-	longAgo := now() - int64(spinFor)
+	longAgo := now() - int64(longestPause)
 	w.teams = slices.DeleteFunc(w.teams, func(t *team) bool { return w.disband(t, longAgo) })
 	for _, t := range w.teams {
 		t.allowed = 0
@@ -91,7 +95,7 @@ func (w *workers) rebalance() {
 	for _, t := range w.teams {
 		w.grow(t, t.allowed)
 	}
-	w.crowded.Store(w.threads-spare >= runtime.GOMAXPROCS(0))
+	w.spareProcessors.Store(int64(runtime.GOMAXPROCS(0) - (w.threads - spare)))
 }
 
 // disband takes a team's workers if it has run no loop since the given time, and reports whether it did.
@@ -180,7 +184,7 @@ func (w *workers) serve(me *worker, s *seat) {
 		if l := s.next(last); l != last {
 			last = l
 			s.work(l, me)
-		} else if !w.spinUntil(func() bool { return s.next(last) != last || me.seat.Load() != s }) {
+		} else if !s.team.spinUntil(func() bool { return s.next(last) != last || me.seat.Load() != s }) {
 			w.retire(me, s, last)
 		}
 	}
@@ -194,28 +198,33 @@ func (s *seat) next(last loop) loop {
 	return last
 }
 
-// spinUntil polls for about spinFor at most, and reports whether the wait is over.
-func (w *workers) spinUntil(over func() bool) bool {
-	for deadline := int64(0); ; {
+// spinUntil polls for as long as the team is at work, and for longestSpin at most, or only briefly
+// if the teams have more threads than Go has processors. It reports whether the wait is over.
+func (t *team) spinUntil(over func() bool) bool {
+	for start := int64(0); ; {
 		for range 64 {
 			if over() {
 				return true
 			}
 			relax()
 		}
-		if deadline == 0 {
-			deadline = now() + int64(spinFor)
-		} else if now() > deadline {
+		at := now()
+		switch start = cmp.Or(start, at); {
+		case at-start < int64(briefWait):
+			t.workers.yieldIfCrowded()
+		case at-start > int64(longestSpin) || t.idleSince.Load() < at-int64(longestPause) || t.workers.spareProcessors.Load() < 0:
 			return false
+		default:
+			t.workers.yieldIfCrowded()
+			yieldThread() // The thread that it waits for may need this core.
 		}
-		w.yieldIfCrowded()
 	}
 }
 
 // yieldIfCrowded lets a waiting goroutine, such as a new caller, have a processor. Workers yield one
 // at a time: two that did so at once could swap their cores, and lose their caches.
 func (w *workers) yieldIfCrowded() {
-	if w.crowded.Load() && w.yields.due(now(), yieldEvery) {
+	if w.spareProcessors.Load() <= 0 && w.yields.due(now(), yieldEvery) {
 		runtime.Gosched()
 	}
 }

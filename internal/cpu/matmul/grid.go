@@ -3,6 +3,7 @@ package matmul
 import (
 	"math"
 
+	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -101,7 +102,7 @@ func (g *grid) cellTicks(c costs) float64 {
 
 // ticks estimates the time that the whole grid takes.
 func (g *grid) ticks(c costs, threads int) float64 {
-	t := float64(op.CeilDiv(g.cells(), threads)) * g.cellTicks(c)
+	t := host.Rounds(g.cells(), threads) * g.cellTicks(c)
 	if threads > 1 {
 		t += float64(shareTicks + memberTicks*max(min(g.cells(), threads)-2, 0))
 	}

@@ -31,7 +31,9 @@ type streamedPanels struct {
 
 func planPanelRows(x *product, slices, threads int) (*plan, error) {
 	k := x.kernels
-	p := &plan{product: x, grid: x.newGrid(slices, mostPanelRows, panelStreams*k.tileCols())}
+	// A cell has several panels, which stream side by side, unless that would leave threads idle.
+	streams := min(max(x.matrices()*slices*x.n/k.tileCols()/threads, 1), panelStreams)
+	p := &plan{product: x, grid: x.newGrid(slices, mostPanelRows, streams*k.tileCols())}
 	switch longest := k.depth * k.group * mostChunks; {
 	case k.panelRows == nil:
 		return nil, backend.Refuse("has no kernel for %v on this processor", x.a.dtype)

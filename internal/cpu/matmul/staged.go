@@ -2,6 +2,7 @@ package matmul
 
 import (
 	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -15,12 +16,15 @@ type staged struct {
 
 func (p *plan) stage() {
 	const pieceCols, pieceSums = 2048, 8192
+	const remoteTicks = 32 // for a vector of sums that another core wrote
 	k := p.kernels
 	s := &staged{rowBytes: op.RoundUp(p.n*k.word, k.vectorBytes)}
 	s.offset = p.shared.take(p.batches * p.slices.parts * p.m * s.rowBytes)
 	s.grid = grid{batches: p.batches, slices: newAxis(0, 1, 1), cols: newAxis(p.n, cacheLine, 1).cutTo(pieceCols)}
 	s.rows = newAxis(p.m, k.tileRows(), 1).cutTo(pieceSums / p.slices.parts / s.cols.longest())
-	ticks := cellTicks + 3*p.slices.parts*s.rows.longest()*op.CeilDiv(s.cols.longest(), k.lanes())
+	s.cols = s.cols.cut(s.cols.parts * op.CeilDiv(p.machineThreads, s.cells()))
+	vectorTicks := 3 + int(remoteTicks*host.Crowding(p.machineThreads))
+	ticks := cellTicks + vectorTicks*p.slices.parts*s.rows.longest()*op.CeilDiv(s.cols.longest(), k.lanes())
 	s.cellsPerTask = min(op.CeilDiv(taskTicks, ticks), s.cells())
 	s.tasks = op.CeilDiv(s.cells(), s.cellsPerTask)
 	p.ticks += float64(op.CeilDiv(s.tasks, p.machineThreads) * s.cellsPerTask * ticks)

@@ -150,10 +150,11 @@ func planBlocks(x *product, a feed, slices, threads int) *plan {
 	return p
 }
 
-// refineRows cuts each part of the rows into pieces of at least the given height.
+// refineRows cuts each part of the rows into pieces of about the given height, or less on many threads.
 func (p *plan) refineRows(c costs, rows int) {
 	if p.threads > 1 {
-		pieces := min(p.rows.longest()/rows, int(p.cellTicks(c))/(8*taskTicks))
+		finer := 1 + p.threads/8 // The more cores, the likelier that one is slow.
+		pieces := min(p.rows.longest()*min(finer, 3)/rows, int(p.cellTicks(c))*min(finer, 2)/(8*taskTicks))
 		p.rows = p.rows.cut(p.rows.parts * max(pieces, 1))
 	}
 }
