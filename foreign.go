@@ -21,7 +21,7 @@ type Foreign struct {
 	Run func(q Queue, buffers []Buffer) error
 	// Status, which may be nil, lets work on a GPU fail after Run has returned. It is called with false before each replay
 	// that has the work, which does not start if it returns an error. It is called with true to explain a raised [Queue.Fault].
-	// With a Status, the host runs at most two replays ahead of the GPU.
+	// With a Status, the host runs at most 16 forks, or two replays, ahead of the GPU.
 	Status func(faulted bool) error
 }
 

@@ -19,6 +19,7 @@ func (p *DataParallel) SaveCheckpoint(s *tenon.Scope, path string, model any, op
 	}
 	s.Infer(func(s *tenon.Scope) {
 		w, pending := p.world, 0.0
+		w.meet(s, "Save", "nn.Save, which all ranks must call")
 		if slices.ContainsFunc(p.parameters, func(parameter *tenon.Tensor) bool { return s.Grad(parameter) != nil }) {
 			pending = 1
 		}
@@ -41,6 +42,7 @@ func (p *DataParallel) LoadCheckpoint(s *tenon.Scope, path string, model any, op
 		return nn.LoadWith(s, path, model, p.optimizer, options)
 	}
 	w := p.world
+	w.meet(s, "Load", "nn.Load, which all ranks must call")
 	description, err := describeFile(path)
 	if err := w.shareError(s, err); err != nil {
 		return nn.LoadReport{}, err

@@ -80,7 +80,7 @@ func (w *World) Broadcast(s *tenon.Scope, x *tenon.Tensor, root int) *tenon.Tens
 // Barrier returns once all ranks have called it and their devices have done their earlier work.
 // In a graph, it is the work after it that waits.
 func (w *World) Barrier(s *tenon.Scope) {
-	w.start(s, "Barrier", collective.Call{Header: collective.NewHeader("barrier", "Barrier", 0)})
+	w.meet(s, "Barrier", "Barrier")
 	if s.Join(); !s.Capturing() {
 		s.Wait()
 	}

@@ -119,7 +119,8 @@ func disagree(call func(s *tenon.Scope, w *dist.World) *tenon.Tensor, phrases ..
 	}
 }
 
-// lose returns a scenario in which rank 1 does something else, while rank 0 replays many steps and then saves over a checkpoint.
+// lose returns a scenario in which rank 1 does something else, while rank 0 takes many steps and then saves
+// over a checkpoint. The steps are replays, except beside a rank that hangs.
 func lose(other func(*testing.T, job), kind error, phrases ...string) func(*testing.T, *dist.World) {
 	return func(t *testing.T, w *dist.World) {
 		j, path := newJob(t, w), sharedPath("last.safetensors")
@@ -135,7 +136,12 @@ func lose(other func(*testing.T, job), kind error, phrases ...string) func(*test
 		start := time.Now()
 		err := try(t, w, func(s *tenon.Scope) {
 			for range 200 {
-				j.replay(s, 1)
+				if os.Getenv(scenarioVariable) != "hang" {
+					j.replay(s, 1)
+					continue
+				}
+				j.backward(s, s.Zeros(tenon.Int64, 4), s.Full(tenon.Float32, 1), false)
+				j.optimizer.Step(s)
 			}
 		})
 		t.Logf("after %v: %v", time.Since(start), err)

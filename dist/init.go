@@ -83,8 +83,9 @@ type member struct {
 type joiner struct {
 	Options
 	*World
-	ordinal int       // of the GPU
-	mpi     *mpi.Comm // or nil, if the ranks meet without it
+	ordinal   int       // of the GPU
+	mpi       *mpi.Comm // or nil, if the ranks meet without it
+	whyNotGPU error     // if "auto" took the CPU
 }
 
 func (j *joiner) join(ctx context.Context) (err error) {
@@ -135,7 +136,7 @@ func (j *joiner) introduce() (own member, err error) {
 	}
 	if j.device, err = tenon.Open(name, j.DeviceOptions...); err != nil {
 		if j.Options.Device == "auto" && errors.Is(err, tenon.ErrDevice) {
-			err = nil
+			j.whyNotGPU, err = err, nil
 		}
 		return own, err
 	}
@@ -169,6 +170,7 @@ func (j *joiner) meet(ctx context.Context, own member) ([]member, error) {
 		err = fmt.Errorf("%s started %d ranks, but MASTER_ADDR and MASTER_PORT are not both set; set them to the host of rank 0 and a free port there", p.Launcher, p.Size)
 	default:
 		err = fmt.Errorf("%s started %d ranks on the CPU, and those communicate through MPI; start them with mpirun, or with srun --mpi=pmix or --mpi=pmi2", p.Launcher, p.Size)
+		err = errors.Join(err, j.whyNotGPU)
 	}
 	members := make([]member, len(records))
 	for i := 0; i < len(records) && err == nil; i++ {

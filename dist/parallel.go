@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"weak"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/dist/collective"
@@ -81,6 +82,7 @@ func NewDataParallel(s *tenon.Scope, w *World, model any, optimizer nn.Optimizer
 	if w.transport == nil {
 		return p
 	}
+	w.meet(s, name, name)
 	if err := w.compareLines(s, p.describe(options)); err != nil {
 		fail(name, tenon.ErrForeign, "%w", err)
 	}
@@ -193,8 +195,8 @@ func (p *DataParallel) takeOver(s *tenon.Scope, bucketBytes int) {
 		_, found := positions[t]
 		return found
 	}
-	for _, earlier := range p.world.wrappers {
-		if !earlier.superseded && slices.ContainsFunc(earlier.parameters, isOurs) {
+	for _, wrapper := range p.world.wrappers {
+		if earlier := wrapper.Value(); earlier != nil && !earlier.superseded && slices.ContainsFunc(earlier.parameters, isOurs) {
 			earlier.unhook()
 			earlier.superseded = true
 		}
@@ -206,7 +208,7 @@ func (p *DataParallel) takeOver(s *tenon.Scope, bucketBytes int) {
 	}
 	p.bucketBytes, p.used = bucketBytes, s.Keep(s.Full(tenon.Float32, 1, len(p.parameters)))
 	p.unhook = s.HookGradients(p.parameters, tenon.GradientHook{Begin: p.beginPass, Complete: p.completeGradient, End: p.endPass})
-	p.world.wrappers = append(p.world.wrappers, p)
+	p.world.wrappers = append(p.world.wrappers, weak.Make(p))
 }
 
 // NoSync calls fn, in which Backward only adds to this rank's own gradients. The next Backward outside it,

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"weak"
 
 	"github.com/tenon/tenon"
 	"github.com/tenon/tenon/internal/dist/collective"
@@ -21,7 +22,7 @@ type World struct {
 
 	// Every collective writes to turn, so that a second Do that calls one at the same time gets ErrBusy.
 	turn     *tenon.Tensor
-	wrappers []*DataParallel
+	wrappers []weak.Pointer[DataParallel] // Their parameters keep them alive.
 	// outOfStep is set when this rank's weights may differ from the others'.
 	outOfStep atomic.Bool
 	closed    atomic.Bool
@@ -69,7 +70,7 @@ func (w *World) Do(ctx context.Context, fn func(*tenon.Scope) error) error {
 		if err := fn(s); err != nil || w.transport == nil {
 			return err
 		}
-		w.start(s, "World.Do", collective.Call{Header: collective.NewHeader("end", "the end of a Do", 0)})
+		w.meet(s, "World.Do", "the end of a Do")
 		s.Wait()
 		return nil
 	})
@@ -124,6 +125,11 @@ func (w *World) start(s *tenon.Scope, name string, call collective.Call, tensors
 	case w.transport != nil:
 		w.fork(s, name, call, tensors)
 	}
+}
+
+// meet begins a call that has no data, and that matches only those with the same text.
+func (w *World) meet(s *tenon.Scope, name, text string) {
+	w.start(s, name, collective.Call{Header: collective.NewHeader(text, text, 0)})
 }
 
 func (w *World) fork(s *tenon.Scope, name string, call collective.Call, tensors []*tenon.Tensor) {

@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -16,8 +17,9 @@ type secondStream struct {
 
 	// watched has, by name, the work that may have raised the fault flag. Only its Status is kept.
 	watched map[string]backend.Foreign
-	// recorded collects such work while a graph is recorded.
+	// recorded collects such work while a graph is recorded, and is nil otherwise.
 	recorded []backend.Foreign
+	ahead    [mostForksAhead]driver.Event
 }
 
 func (s *stream) Fork(work backend.Foreign) (err error) {
@@ -35,16 +37,21 @@ func (s *stream) Fork(work backend.Foreign) (err error) {
 		return err
 	}
 	second.pending = true
-	if work.Status != nil {
-		if second.watched == nil {
-			second.watched = map[string]backend.Foreign{}
-		}
-		watched := backend.Foreign{Name: work.Name, Status: work.Status}
-		if second.watched[work.Name] = watched; second.recorded != nil {
-			second.recorded = append(second.recorded, watched)
-		}
+	run := func() error {
+		return work.Failed(work.Run(backend.Queue{Stream: uintptr(second.handle), Fault: s.fault}))
 	}
-	return work.Failed(work.Run(backend.Queue{Stream: uintptr(second.handle), Fault: s.fault}))
+	if work.Status == nil {
+		return run()
+	}
+	if second.watched == nil {
+		second.watched = map[string]backend.Foreign{}
+	}
+	watched := backend.Foreign{Name: work.Name, Status: work.Status}
+	if second.watched[work.Name] = watched; second.recorded == nil {
+		return throttle(second.ahead[:]).pass(second.handle, run)
+	}
+	second.recorded = append(second.recorded, watched)
+	return run()
 }
 
 func (s *stream) Join() error {
@@ -82,38 +89,54 @@ func (second *secondStream) destroy() {
 		_ = second.handle.Destroy()
 	}
 	destroyEvents(second.event)
+	destroyEvents(second.ahead[:]...)
 }
 
-// A watchedRecording is a graph with foreign work that can fail while it runs. The host stays at most
-// two replays ahead of the GPU, so that little work is queued for a library that has already failed.
-type watchedRecording struct {
-	*recording
-	watched []backend.Foreign
-	ended   [2]driver.Event // of the last two replays, the earlier first
-}
+// A throttle keeps the host from running far ahead of the GPU with work that has a Status. Little is then queued
+// for a library that has failed, and the host waits for a stalled one here and not inside one of its calls.
+type throttle []driver.Event // that end the last pieces of work, the earliest first; 0 until they are needed
 
-func (r *watchedRecording) Replay() (err error) {
-	if r.ended[0] == 0 {
-		if r.ended[0], err = driver.NewEvent(false); err != nil {
+// How many forks, or replays with forks, may be unfinished.
+const mostForksAhead, mostReplaysAhead = 16, 2
+
+// pass waits until the earliest piece has ended, and calls queue to put the next on a stream.
+func (t throttle) pass(stream driver.Stream, queue func() error) (err error) {
+	if t[0] == 0 {
+		if t[0], err = driver.NewEvent(false); err != nil {
 			return noteOutOfMemory(err)
 		}
 	}
-	if err := r.ended[0].Wait(); err != nil {
+	earliest := t[0]
+	if err := earliest.Wait(); err != nil {
 		return err
 	}
-	for _, work := range r.watched {
-		if err := work.Status(false); err != nil {
-			return work.Failed(err)
+	copy(t, t[1:])
+	t[len(t)-1] = earliest
+	return cmp.Or(queue(), earliest.Record(stream))
+}
+
+// A watchedRecording is a graph with foreign work that can fail while it runs.
+type watchedRecording struct {
+	*recording
+	watched []backend.Foreign
+	ahead   [mostReplaysAhead]driver.Event
+}
+
+func (r *watchedRecording) Replay() error {
+	return throttle(r.ahead[:]).pass(r.stream, func() error {
+		for _, work := range r.watched {
+			if err := work.Status(false); err != nil {
+				return work.Failed(err)
+			}
 		}
-	}
-	r.ended[0], r.ended[1] = r.ended[1], r.ended[0]
-	return errors.Join(r.recording.Replay(), r.ended[1].Record(r.stream))
+		return r.recording.Replay()
+	})
 }
 
 func (r *watchedRecording) Close() {
 	r.recording.Close()
 	_ = r.context.Do(func() error { // It fails only once the context is lost.
-		destroyEvents(r.ended[:]...)
+		destroyEvents(r.ahead[:]...)
 		return nil
 	})
 }
