@@ -94,7 +94,7 @@ func testErrorOnOneRank(t *testing.T, w *dist.World) {
 	})
 }
 
-// shortTimeout returns a timeout for two ranks. That also bounds Init, so it first waits until both have started their devices.
+// shortTimeout returns a timeout for two ranks, unless the environment has one. That also bounds Init, so it first waits until both have started their devices.
 func shortTimeout(t *testing.T, device string) time.Duration {
 	devicetest.Open(t, device)
 	if err := os.WriteFile(sharedPath(fmt.Sprint("started-", os.Getpid())), nil, 0o600); err != nil {
@@ -103,7 +103,9 @@ func shortTimeout(t *testing.T, device string) time.Duration {
 	for started := []string{}; len(started) < 2; time.Sleep(10 * time.Millisecond) {
 		started, _ = filepath.Glob(sharedPath("started-*"))
 	}
-	if device == "cpu" {
+	if os.Getenv("TENON_DIST_TIMEOUT") != "" {
+		return 0
+	} else if device == "cpu" {
 		return 5 * time.Second
 	}
 	return 12 * time.Second
@@ -188,5 +190,8 @@ var failures = map[string]func(*testing.T, *dist.World){
 		time.Sleep(time.Second) // for rank 0 to report
 		os.Exit(3)
 	}, dist.ErrLost, "no answer within"),
-	"die": lose(func(*testing.T, job) { os.Exit(3) }, dist.ErrLost),
+	"die": lose(func(*testing.T, job) {
+		time.Sleep(time.Second) // for its last data to reach rank 0
+		os.Exit(3)
+	}, dist.ErrLost),
 }
