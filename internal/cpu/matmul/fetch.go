@@ -12,6 +12,9 @@ type fetcher struct {
 // fetchedPerStep is the bytes that a fetcher covers, on average, in a step of a full tile.
 const fetchedPerStep = 32
 
+// roundSteps is how many steps a tile kernel unrolls.
+const roundSteps = 8
+
 func newFetcher(start uintptr, width, stride, rows int) fetcher {
 	if stride <= width {
 		width, rows = (rows-1)*stride+width, 1
@@ -48,6 +51,8 @@ type outlook struct {
 	band fetcher // the first band of A in this pass
 	// from is the row at which to start on b: any sooner, and it would crowd the cache for longer.
 	from int
+	// trickleStep, if not 0, has the kernels prefetch b two vectors at a time. A fetcher's bursts would stall them while B comes from memory.
+	trickleStep int
 }
 
 // foresee assumes that this worker will also get the next cell, as it mostly does.
@@ -77,6 +82,12 @@ func (w *work) foresee(at *pass, packed bool) {
 	default:
 		w.outlook.b = p.columnsOfB(w.call, &next, start, depth).fetcher(k.b.size)
 	}
+	const mostStrips = 24
+	if strips := min(w.rows/t.band, mostStrips); t.source == prepacked && k.trickles && k.group == 1 && t.band == k.tileRows() &&
+		next.cols <= w.cols+k.tileCols() && w.cols >= k.tileCols() && strips*2*k.vectorBytes >= roundSteps*t.panels.step {
+		w.outlook.from, w.outlook.trickleStep = w.rows-strips*t.band, op.CeilDiv(roundSteps*t.panels.step, strips)
+		return
+	}
 	perStrip := fetchedPerStep * k.words(at.depth) * max(w.cols/k.tileCols(), 1)
 	strips := 3*w.outlook.b.rows*w.outlook.b.width/(2*perStrip) + 2
 	w.outlook.from = w.rows - strips*k.tileRows()
@@ -96,6 +107,11 @@ func (w *work) aimFetchers(s *strip, a *block, i int) {
 		s.nextA.at, s.nextA.end, s.nextA.width, s.nextA.stride, s.nextA.rows = f.at+ahead, f.end+ahead, f.width, f.stride, f.rows
 	}
 	if i+t.band > w.outlook.from && w.outlook.b.rows > 0 {
-		s.nextB, w.outlook.b = w.outlook.b, fetcher{}
+		if s.trickleStep = w.outlook.trickleStep; s.trickleStep > 0 {
+			s.trickleFrom = int(w.outlook.b.at - uintptr(s.b))
+		} else {
+			s.nextB = w.outlook.b
+		}
+		w.outlook.b = fetcher{}
 	}
 }

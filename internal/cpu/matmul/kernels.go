@@ -33,6 +33,8 @@ type kernelSet struct {
 type vectorUnit struct {
 	vectorBytes int
 	depth       int         // most words that one run of a kernel adds up; it also bounds the rounding error
+	floatDepth  int         // the same in a blocked product of float32 or float64, if not 0
+	trickles    bool        // whether whole tiles of plain floats trickle
 	blockBytes  int         // of packed B, which should stay in the L2 cache
 	copyPanel   func(*move) // copies rows as wide as a tile, if not nil
 	masks       bool        // whether float32 tiles save and apply ReLU masks
@@ -42,6 +44,23 @@ func (k *kernelSet) lanes() int      { return k.vectorBytes / k.word }
 func (k *kernelSet) tileRows() int   { return len(k.tiles) }
 func (k *kernelSet) tileCols() int   { return len(k.tiles[0]) * k.lanes() }
 func (k *kernelSet) words(n int) int { return op.CeilDiv(n, k.group) }
+
+// blockDepth is the most words in a block of a blocked product.
+func (k *kernelSet) blockDepth() int {
+	if k.readsInPlace() && k.floatDepth > 0 {
+		return k.floatDepth
+	}
+	return k.depth
+}
+
+// stripRows is how many of the rows that are left go into the next strip, or into a band of at most most rows.
+// The last two strips share their rows evenly, as a tile of one or two rows would wait on its own sums.
+func (k *kernelSet) stripRows(left, most int) int {
+	if most == k.tileRows() && left > most && left <= most*3/2 {
+		return op.CeilDiv(left, 2)
+	}
+	return min(left, most)
+}
 
 // readsInPlace reports whether the kernels can read a B of any depth unpacked.
 func (k *kernelSet) readsInPlace() bool { return k.group == 1 && k.b.native }
@@ -77,6 +96,8 @@ type strip struct {
 	// bAhead is how far on in B the kernel prefetches into L1.
 	bAhead       int
 	nextA, nextB fetcher
+	// A kernel that trickles prefetches from so far past its panel of B, and moves on by trickleStep in each round of steps.
+	trickleFrom, trickleStep int
 
 	// The kernel counts tiles down, and moves bOffset and column, in bytes of sums, along.
 	tiles, bOffset, column int

@@ -9,8 +9,8 @@ import (
 
 // Processors with AVX2 alone have 256 or 512 KiB of L2; those with AVX-512, 1 MiB or more.
 var (
-	unitAVX2   = &vectorUnit{vectorBytes: 32, depth: 384, blockBytes: 192 << 10, masks: true, copyPanel: copyPanelAVX2}
-	unitAVX512 = &vectorUnit{vectorBytes: 64, depth: 512, blockBytes: 384 << 10, masks: true, copyPanel: copyPanelAVX512}
+	unitAVX2   = &vectorUnit{vectorBytes: 32, depth: 384, floatDepth: 768, trickles: true, blockBytes: 192 << 10, masks: true, copyPanel: copyPanelAVX2}
+	unitAVX512 = &vectorUnit{vectorBytes: 64, depth: 512, floatDepth: 1024, trickles: true, blockBytes: 384 << 10, masks: true, copyPanel: copyPanelAVX512}
 )
 
 // The formats. A mover's vector is 32 bytes of its output.

@@ -92,7 +92,9 @@ func TestProductsOfManyBlocks(t *testing.T) {
 	for _, isa := range []host.ISA{levels[min(1, len(levels)-1)], levels[len(levels)-1]} {
 		m := newMachine(t, isa, 3)
 		for _, d := range []op.MatMul{
-			shaped(op.Float32, 259, 197, 515, optest.TransposeA),
+			shaped(op.Float32, 259, 99, 1027, optest.TransposeA),
+			shaped(op.Float32, 104, 131, 1031, constant),
+			shaped(op.Float32, 8, 17, blocksPerTotal<<10+3, constant),
 			shaped(op.Float16, 131, 195, 1027, optest.Modes[7].Edit),
 			shaped(op.BFloat16, 259, 67, 1029, optest.TransposeA, constant),
 			shaped(op.Int8, 37, 195, 2051, constant),

@@ -110,7 +110,7 @@ func (k *kernelSet) layPanels(words, n int) panels {
 // keeps the reads to a few long streams.
 const weaveRows = 16
 
-// packPanels packs a block of B, which is at most k.depth words deep.
+// packPanels packs a block of B, which is at most k.blockDepth() words deep.
 func (k *kernelSet) packPanels(to panels, b block, staging unsafe.Pointer) {
 	width, rows := k.tileCols(), b.depth
 	adjacent := b.row == k.b.size && b.lines > 1

@@ -22,7 +22,7 @@ const pieceSide = 256
 // suitsSharing holds where B takes so many blocks that packing A for each costs more than a round of its own.
 func suitsSharing(x *product) bool {
 	k := x.kernels
-	return x.n*min(k.words(x.k), k.depth)*k.word > 2*k.blockBytes
+	return x.n*min(k.words(x.k), k.blockDepth())*k.word > 2*k.blockBytes
 }
 
 // planShared is planBlocked with a sharedA.

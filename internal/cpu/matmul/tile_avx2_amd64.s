@@ -1586,6 +1586,183 @@ edge:
 	JMP          summed
 
 whole:
+	CMPQ CX, $0x04
+	JNE  step
+	SUBQ $0x08, R10
+	JLT  step_rest
+	CMPQ R8, $0x00000040
+	JNE  step_unrolled
+	MOVQ strip_trickleFrom+0(AX), R9
+	ADDQ DX, R9
+
+panel:
+	VMOVUPS      (DX), Y14
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSS (SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS (SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS (SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS (DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          panel_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          panel_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+panel_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+panel_a_done:
+	VMOVUPS      64(DX), Y14
+	VMOVUPS      96(DX), Y13
+	VBROADCASTSS 4(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 4(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 4(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 4(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VMOVUPS      128(DX), Y14
+	VMOVUPS      160(DX), Y13
+	VBROADCASTSS 8(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 8(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 8(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 8(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VMOVUPS      192(DX), Y14
+	VMOVUPS      224(DX), Y13
+	VBROADCASTSS 12(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 12(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 12(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 12(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VMOVUPS      256(DX), Y14
+	VMOVUPS      288(DX), Y13
+	VBROADCASTSS 16(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 16(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 16(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 16(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          panel_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          panel_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+panel_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+panel_b_done:
+	VMOVUPS      320(DX), Y14
+	VMOVUPS      352(DX), Y13
+	VBROADCASTSS 20(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 20(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 20(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 20(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VMOVUPS      384(DX), Y14
+	VMOVUPS      416(DX), Y13
+	VBROADCASTSS 24(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 24(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 24(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 24(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VMOVUPS      448(DX), Y14
+	VMOVUPS      480(DX), Y13
+	VBROADCASTSS 28(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 28(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 28(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 28(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	PREFETCHT1   (R9)
+	ADDQ         strip_trickleStep+0(AX), R9
+	ADDQ         $0x00000200, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
+	JGE          panel
+	MOVQ         strip_bAhead+0(AX), R9
+	JMP          step_rest
+
+step_unrolled:
+step_rest:
+	ADDQ $0x08, R10
+	JEQ  summed
+
 step:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
@@ -2225,6 +2402,207 @@ edge:
 	JMP          summed
 
 whole:
+	CMPQ CX, $0x04
+	JNE  step
+	SUBQ $0x08, R10
+	JLT  step_rest
+	CMPQ R8, $0x00000040
+	JNE  step_unrolled
+	MOVQ strip_trickleFrom+0(AX), R9
+	ADDQ DX, R9
+
+panel:
+	VMOVUPS      (DX), Y14
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSS (SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS (SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS (SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS (DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS (DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          panel_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          panel_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+panel_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+panel_a_done:
+	VMOVUPS      64(DX), Y14
+	VMOVUPS      96(DX), Y13
+	VBROADCASTSS 4(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 4(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 4(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 4(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 4(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VMOVUPS      128(DX), Y14
+	VMOVUPS      160(DX), Y13
+	VBROADCASTSS 8(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 8(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 8(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 8(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 8(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VMOVUPS      192(DX), Y14
+	VMOVUPS      224(DX), Y13
+	VBROADCASTSS 12(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 12(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 12(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 12(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 12(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VMOVUPS      256(DX), Y14
+	VMOVUPS      288(DX), Y13
+	VBROADCASTSS 16(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 16(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 16(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 16(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 16(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          panel_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          panel_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+panel_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+panel_b_done:
+	VMOVUPS      320(DX), Y14
+	VMOVUPS      352(DX), Y13
+	VBROADCASTSS 20(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 20(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 20(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 20(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 20(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VMOVUPS      384(DX), Y14
+	VMOVUPS      416(DX), Y13
+	VBROADCASTSS 24(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 24(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 24(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 24(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 24(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VMOVUPS      448(DX), Y14
+	VMOVUPS      480(DX), Y13
+	VBROADCASTSS 28(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 28(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 28(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 28(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 28(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	PREFETCHT1   (R9)
+	ADDQ         strip_trickleStep+0(AX), R9
+	ADDQ         $0x00000200, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
+	JGE          panel
+	MOVQ         strip_bAhead+0(AX), R9
+	JMP          step_rest
+
+step_unrolled:
+step_rest:
+	ADDQ $0x08, R10
+	JEQ  summed
+
 step:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
@@ -2588,7 +2966,7 @@ past_coldOutput:
 	SUBQ    $0x08, R10
 	JLT     edge_rest
 
-edge_unrolled:
+edge_unrolled_round:
 	VMASKMOVPS   (DX), Y15, Y14
 	VBROADCASTSS (SI), Y13
 	VFMADD231PS  Y14, Y13, Y0
@@ -2605,7 +2983,7 @@ edge_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          edge_a_done
+	JEQ          edge_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -2613,17 +2991,17 @@ edge_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          edge_a_moved
+	JCS          edge_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-edge_a_moved:
+edge_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-edge_a_done:
+edge_unrolled_round_a_done:
 	VMASKMOVPS   (DX), Y15, Y14
 	VBROADCASTSS 4(SI), Y13
 	VFMADD231PS  Y14, Y13, Y0
@@ -2685,7 +3063,7 @@ edge_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          edge_b_done
+	JEQ          edge_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -2693,17 +3071,17 @@ edge_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          edge_b_moved
+	JCS          edge_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-edge_b_moved:
+edge_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-edge_b_done:
+edge_unrolled_round_b_done:
 	VMASKMOVPS   (DX), Y15, Y14
 	VBROADCASTSS 20(SI), Y13
 	VFMADD231PS  Y14, Y13, Y0
@@ -2752,7 +3130,7 @@ edge_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          edge_unrolled
+	JGE          edge_unrolled_round
 
 edge_rest:
 	ADDQ $0x08, R10
@@ -2786,7 +3164,7 @@ whole:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSS (SI), Y13
 	VFMADD231PS  Y14, Y13, Y0
@@ -2803,7 +3181,7 @@ step_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -2811,17 +3189,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSS 4(SI), Y13
 	VFMADD231PS  Y14, Y13, Y0
@@ -2883,7 +3261,7 @@ step_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -2891,17 +3269,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSS 20(SI), Y13
 	VFMADD231PS  Y14, Y13, Y0
@@ -2950,7 +3328,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -3273,7 +3651,7 @@ past_coldOutput:
 	SUBQ    $0x08, R10
 	JLT     edge_rest
 
-edge_unrolled:
+edge_unrolled_round:
 	VMOVUPS      (DX), Y14
 	VMASKMOVPS   32(DX), Y15, Y13
 	VBROADCASTSS (SI), Y12
@@ -3297,7 +3675,7 @@ edge_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          edge_a_done
+	JEQ          edge_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -3305,17 +3683,17 @@ edge_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          edge_a_moved
+	JCS          edge_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-edge_a_moved:
+edge_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-edge_a_done:
+edge_unrolled_round_a_done:
 	VMOVUPS      (DX), Y14
 	VMASKMOVPS   32(DX), Y15, Y13
 	VBROADCASTSS 4(SI), Y12
@@ -3405,7 +3783,7 @@ edge_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          edge_b_done
+	JEQ          edge_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -3413,17 +3791,17 @@ edge_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          edge_b_moved
+	JCS          edge_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-edge_b_moved:
+edge_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-edge_b_done:
+edge_unrolled_round_b_done:
 	VMOVUPS      (DX), Y14
 	VMASKMOVPS   32(DX), Y15, Y13
 	VBROADCASTSS 20(SI), Y12
@@ -3493,7 +3871,7 @@ edge_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          edge_unrolled
+	JGE          edge_unrolled_round
 
 edge_rest:
 	ADDQ $0x08, R10
@@ -3533,8 +3911,224 @@ whole:
 	JNE  step
 	SUBQ $0x08, R10
 	JLT  step_rest
+	CMPQ R8, $0x00000040
+	JNE  step_unrolled
+	MOVQ strip_trickleFrom+0(AX), R9
+	ADDQ DX, R9
+
+panel:
+	VMOVUPS      (DX), Y14
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSS (SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS (SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS (SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS (DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS (DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS (DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          panel_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          panel_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+panel_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+panel_a_done:
+	VMOVUPS      64(DX), Y14
+	VMOVUPS      96(DX), Y13
+	VBROADCASTSS 4(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 4(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 4(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 4(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 4(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 4(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	VMOVUPS      128(DX), Y14
+	VMOVUPS      160(DX), Y13
+	VBROADCASTSS 8(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 8(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 8(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 8(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 8(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 8(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	VMOVUPS      192(DX), Y14
+	VMOVUPS      224(DX), Y13
+	VBROADCASTSS 12(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 12(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 12(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 12(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 12(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 12(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	VMOVUPS      256(DX), Y14
+	VMOVUPS      288(DX), Y13
+	VBROADCASTSS 16(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 16(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 16(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 16(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 16(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 16(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          panel_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          panel_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+panel_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+panel_b_done:
+	VMOVUPS      320(DX), Y14
+	VMOVUPS      352(DX), Y13
+	VBROADCASTSS 20(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 20(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 20(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 20(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 20(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 20(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	VMOVUPS      384(DX), Y14
+	VMOVUPS      416(DX), Y13
+	VBROADCASTSS 24(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 24(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 24(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 24(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 24(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 24(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	VMOVUPS      448(DX), Y14
+	VMOVUPS      480(DX), Y13
+	VBROADCASTSS 28(SI), Y12
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y13, Y12, Y1
+	VBROADCASTSS 28(SI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y13, Y12, Y3
+	VBROADCASTSS 28(SI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y13, Y12, Y5
+	VBROADCASTSS 28(DI), Y12
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y13, Y12, Y7
+	VBROADCASTSS 28(DI)(BX*1), Y12
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y13, Y12, Y9
+	VBROADCASTSS 28(DI)(BX*2), Y12
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y13, Y12, Y11
+	PREFETCHT1   (R9)
+	ADDQ         strip_trickleStep+0(AX), R9
+	ADDQ         $0x00000200, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
+	JGE          panel
+	MOVQ         strip_bAhead+0(AX), R9
+	JMP          step_rest
 
 step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSS (SI), Y12
@@ -3558,7 +4152,7 @@ step_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -3566,17 +4160,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSS 4(SI), Y12
@@ -3666,7 +4260,7 @@ step_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -3674,17 +4268,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSS 20(SI), Y12
@@ -3754,7 +4348,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -5397,6 +5991,183 @@ edge:
 	JMP          summed
 
 whole:
+	CMPQ CX, $0x08
+	JNE  step
+	SUBQ $0x08, R10
+	JLT  step_rest
+	CMPQ R8, $0x00000040
+	JNE  step_unrolled
+	MOVQ strip_trickleFrom+0(AX), R9
+	ADDQ DX, R9
+
+panel:
+	VMOVUPS      (DX), Y14
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSD (SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD (SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD (SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD (DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          panel_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          panel_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+panel_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+panel_a_done:
+	VMOVUPS      64(DX), Y14
+	VMOVUPS      96(DX), Y13
+	VBROADCASTSD 8(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 8(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 8(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 8(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VMOVUPS      128(DX), Y14
+	VMOVUPS      160(DX), Y13
+	VBROADCASTSD 16(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 16(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 16(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 16(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VMOVUPS      192(DX), Y14
+	VMOVUPS      224(DX), Y13
+	VBROADCASTSD 24(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 24(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 24(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 24(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VMOVUPS      256(DX), Y14
+	VMOVUPS      288(DX), Y13
+	VBROADCASTSD 32(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 32(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 32(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 32(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          panel_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          panel_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+panel_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+panel_b_done:
+	VMOVUPS      320(DX), Y14
+	VMOVUPS      352(DX), Y13
+	VBROADCASTSD 40(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 40(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 40(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 40(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VMOVUPS      384(DX), Y14
+	VMOVUPS      416(DX), Y13
+	VBROADCASTSD 48(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 48(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 48(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 48(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VMOVUPS      448(DX), Y14
+	VMOVUPS      480(DX), Y13
+	VBROADCASTSD 56(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 56(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 56(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 56(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	PREFETCHT1   (R9)
+	ADDQ         strip_trickleStep+0(AX), R9
+	ADDQ         $0x00000200, DX
+	ADDQ         $0x40, SI
+	ADDQ         $0x40, DI
+	SUBQ         $0x08, R10
+	JGE          panel
+	MOVQ         strip_bAhead+0(AX), R9
+	JMP          step_rest
+
+step_unrolled:
+step_rest:
+	ADDQ $0x08, R10
+	JEQ  summed
+
 step:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
@@ -5893,6 +6664,207 @@ edge:
 	JMP          summed
 
 whole:
+	CMPQ CX, $0x08
+	JNE  step
+	SUBQ $0x08, R10
+	JLT  step_rest
+	CMPQ R8, $0x00000040
+	JNE  step_unrolled
+	MOVQ strip_trickleFrom+0(AX), R9
+	ADDQ DX, R9
+
+panel:
+	VMOVUPS      (DX), Y14
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSD (SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD (SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD (SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD (DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD (DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          panel_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          panel_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+panel_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+panel_a_done:
+	VMOVUPS      64(DX), Y14
+	VMOVUPS      96(DX), Y13
+	VBROADCASTSD 8(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 8(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 8(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 8(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 8(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VMOVUPS      128(DX), Y14
+	VMOVUPS      160(DX), Y13
+	VBROADCASTSD 16(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 16(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 16(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 16(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 16(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VMOVUPS      192(DX), Y14
+	VMOVUPS      224(DX), Y13
+	VBROADCASTSD 24(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 24(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 24(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 24(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 24(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VMOVUPS      256(DX), Y14
+	VMOVUPS      288(DX), Y13
+	VBROADCASTSD 32(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 32(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 32(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 32(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 32(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          panel_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          panel_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+panel_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+panel_b_done:
+	VMOVUPS      320(DX), Y14
+	VMOVUPS      352(DX), Y13
+	VBROADCASTSD 40(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 40(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 40(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 40(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 40(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VMOVUPS      384(DX), Y14
+	VMOVUPS      416(DX), Y13
+	VBROADCASTSD 48(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 48(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 48(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 48(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 48(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VMOVUPS      448(DX), Y14
+	VMOVUPS      480(DX), Y13
+	VBROADCASTSD 56(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 56(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 56(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 56(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 56(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	PREFETCHT1   (R9)
+	ADDQ         strip_trickleStep+0(AX), R9
+	ADDQ         $0x00000200, DX
+	ADDQ         $0x40, SI
+	ADDQ         $0x40, DI
+	SUBQ         $0x08, R10
+	JGE          panel
+	MOVQ         strip_bAhead+0(AX), R9
+	JMP          step_rest
+
+step_unrolled:
+step_rest:
+	ADDQ $0x08, R10
+	JEQ  summed
+
 step:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
@@ -6159,7 +7131,7 @@ past_coldOutput:
 	SUBQ    $0x08, R10
 	JLT     edge_rest
 
-edge_unrolled:
+edge_unrolled_round:
 	VMASKMOVPS   (DX), Y15, Y14
 	VBROADCASTSD (SI), Y13
 	VFMADD231PD  Y14, Y13, Y0
@@ -6176,7 +7148,7 @@ edge_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          edge_a_done
+	JEQ          edge_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -6184,17 +7156,17 @@ edge_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          edge_a_moved
+	JCS          edge_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-edge_a_moved:
+edge_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-edge_a_done:
+edge_unrolled_round_a_done:
 	VMASKMOVPS   (DX), Y15, Y14
 	VBROADCASTSD 8(SI), Y13
 	VFMADD231PD  Y14, Y13, Y0
@@ -6256,7 +7228,7 @@ edge_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          edge_b_done
+	JEQ          edge_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -6264,17 +7236,17 @@ edge_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          edge_b_moved
+	JCS          edge_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-edge_b_moved:
+edge_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-edge_b_done:
+edge_unrolled_round_b_done:
 	VMASKMOVPS   (DX), Y15, Y14
 	VBROADCASTSD 40(SI), Y13
 	VFMADD231PD  Y14, Y13, Y0
@@ -6323,7 +7295,7 @@ edge_b_done:
 	ADDQ         $0x40, SI
 	ADDQ         $0x40, DI
 	SUBQ         $0x08, R10
-	JGE          edge_unrolled
+	JGE          edge_unrolled_round
 
 edge_rest:
 	ADDQ $0x08, R10
@@ -6357,7 +7329,7 @@ whole:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSD (SI), Y13
 	VFMADD231PD  Y14, Y13, Y0
@@ -6374,7 +7346,7 @@ step_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -6382,17 +7354,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSD 8(SI), Y13
 	VFMADD231PD  Y14, Y13, Y0
@@ -6454,7 +7426,7 @@ step_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -6462,17 +7434,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Y14
 	VBROADCASTSD 40(SI), Y13
 	VFMADD231PD  Y14, Y13, Y0
@@ -6521,7 +7493,7 @@ step_b_done:
 	ADDQ         $0x40, SI
 	ADDQ         $0x40, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -6773,7 +7745,7 @@ past_coldOutput:
 	SUBQ    $0x08, R10
 	JLT     edge_rest
 
-edge_unrolled:
+edge_unrolled_round:
 	VMOVUPS      (DX), Y14
 	VMASKMOVPS   32(DX), Y15, Y13
 	VBROADCASTSD (SI), Y12
@@ -6797,7 +7769,7 @@ edge_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          edge_a_done
+	JEQ          edge_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -6805,17 +7777,17 @@ edge_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          edge_a_moved
+	JCS          edge_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-edge_a_moved:
+edge_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-edge_a_done:
+edge_unrolled_round_a_done:
 	VMOVUPS      (DX), Y14
 	VMASKMOVPS   32(DX), Y15, Y13
 	VBROADCASTSD 8(SI), Y12
@@ -6905,7 +7877,7 @@ edge_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          edge_b_done
+	JEQ          edge_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -6913,17 +7885,17 @@ edge_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          edge_b_moved
+	JCS          edge_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-edge_b_moved:
+edge_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-edge_b_done:
+edge_unrolled_round_b_done:
 	VMOVUPS      (DX), Y14
 	VMASKMOVPS   32(DX), Y15, Y13
 	VBROADCASTSD 40(SI), Y12
@@ -6993,7 +7965,7 @@ edge_b_done:
 	ADDQ         $0x40, SI
 	ADDQ         $0x40, DI
 	SUBQ         $0x08, R10
-	JGE          edge_unrolled
+	JGE          edge_unrolled_round
 
 edge_rest:
 	ADDQ $0x08, R10
@@ -7033,8 +8005,224 @@ whole:
 	JNE  step
 	SUBQ $0x08, R10
 	JLT  step_rest
+	CMPQ R8, $0x00000040
+	JNE  step_unrolled
+	MOVQ strip_trickleFrom+0(AX), R9
+	ADDQ DX, R9
+
+panel:
+	VMOVUPS      (DX), Y14
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSD (SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD (SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD (SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD (DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD (DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD (DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          panel_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          panel_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+panel_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+panel_a_done:
+	VMOVUPS      64(DX), Y14
+	VMOVUPS      96(DX), Y13
+	VBROADCASTSD 8(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 8(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 8(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 8(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 8(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 8(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	VMOVUPS      128(DX), Y14
+	VMOVUPS      160(DX), Y13
+	VBROADCASTSD 16(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 16(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 16(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 16(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 16(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 16(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	VMOVUPS      192(DX), Y14
+	VMOVUPS      224(DX), Y13
+	VBROADCASTSD 24(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 24(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 24(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 24(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 24(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 24(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	VMOVUPS      256(DX), Y14
+	VMOVUPS      288(DX), Y13
+	VBROADCASTSD 32(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 32(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 32(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 32(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 32(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 32(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          panel_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          panel_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+panel_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+panel_b_done:
+	VMOVUPS      320(DX), Y14
+	VMOVUPS      352(DX), Y13
+	VBROADCASTSD 40(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 40(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 40(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 40(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 40(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 40(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	VMOVUPS      384(DX), Y14
+	VMOVUPS      416(DX), Y13
+	VBROADCASTSD 48(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 48(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 48(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 48(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 48(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 48(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	VMOVUPS      448(DX), Y14
+	VMOVUPS      480(DX), Y13
+	VBROADCASTSD 56(SI), Y12
+	VFMADD231PD  Y14, Y12, Y0
+	VFMADD231PD  Y13, Y12, Y1
+	VBROADCASTSD 56(SI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y2
+	VFMADD231PD  Y13, Y12, Y3
+	VBROADCASTSD 56(SI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y4
+	VFMADD231PD  Y13, Y12, Y5
+	VBROADCASTSD 56(DI), Y12
+	VFMADD231PD  Y14, Y12, Y6
+	VFMADD231PD  Y13, Y12, Y7
+	VBROADCASTSD 56(DI)(BX*1), Y12
+	VFMADD231PD  Y14, Y12, Y8
+	VFMADD231PD  Y13, Y12, Y9
+	VBROADCASTSD 56(DI)(BX*2), Y12
+	VFMADD231PD  Y14, Y12, Y10
+	VFMADD231PD  Y13, Y12, Y11
+	PREFETCHT1   (R9)
+	ADDQ         strip_trickleStep+0(AX), R9
+	ADDQ         $0x00000200, DX
+	ADDQ         $0x40, SI
+	ADDQ         $0x40, DI
+	SUBQ         $0x08, R10
+	JGE          panel
+	MOVQ         strip_bAhead+0(AX), R9
+	JMP          step_rest
 
 step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSD (SI), Y12
@@ -7058,7 +8246,7 @@ step_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -7066,17 +8254,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSD 8(SI), Y12
@@ -7166,7 +8354,7 @@ step_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -7174,17 +8362,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSD 40(SI), Y12
@@ -7254,7 +8442,7 @@ step_b_done:
 	ADDQ         $0x40, SI
 	ADDQ         $0x40, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -9258,7 +10446,7 @@ past_coldOutput:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Y14
 	VPBROADCASTD (SI), Y13
 	VPMADDWD     Y14, Y13, Y15
@@ -9281,7 +10469,7 @@ step_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -9289,17 +10477,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Y14
 	VPBROADCASTD 4(SI), Y13
 	VPMADDWD     Y14, Y13, Y15
@@ -9385,7 +10573,7 @@ step_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -9393,17 +10581,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Y14
 	VPBROADCASTD 20(SI), Y13
 	VPMADDWD     Y14, Y13, Y15
@@ -9470,7 +10658,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -9713,7 +10901,7 @@ past_coldOutput:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VPBROADCASTD (SI), Y12
@@ -9749,7 +10937,7 @@ step_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -9757,17 +10945,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VPBROADCASTD 4(SI), Y12
@@ -9905,7 +11093,7 @@ step_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -9913,17 +11101,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Y14
 	VMOVUPS      32(DX), Y13
 	VPBROADCASTD 20(SI), Y12
@@ -10029,7 +11217,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10

@@ -3644,6 +3644,264 @@ edge:
 	JMP          summed
 
 whole:
+	CMPQ CX, $0x04
+	JNE  step
+	SUBQ $0x08, R10
+	JLT  step_rest
+	CMPQ R8, $0x00000100
+	JNE  step_unrolled
+	MOVQ strip_trickleFrom+0(AX), R9
+	ADDQ DX, R9
+
+panel:
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS (SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS (SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS (SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS (DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          panel_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          panel_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+panel_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+panel_a_done:
+	VMOVUPS      256(DX), Z30
+	VMOVUPS      320(DX), Z29
+	VMOVUPS      384(DX), Z28
+	VMOVUPS      448(DX), Z27
+	VBROADCASTSS 4(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 4(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 4(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 4(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VMOVUPS      512(DX), Z30
+	VMOVUPS      576(DX), Z29
+	VMOVUPS      640(DX), Z28
+	VMOVUPS      704(DX), Z27
+	VBROADCASTSS 8(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 8(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 8(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 8(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	PREFETCHT1   64(R9)
+	VMOVUPS      768(DX), Z30
+	VMOVUPS      832(DX), Z29
+	VMOVUPS      896(DX), Z28
+	VMOVUPS      960(DX), Z27
+	VBROADCASTSS 12(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 12(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 12(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 12(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VMOVUPS      1024(DX), Z30
+	VMOVUPS      1088(DX), Z29
+	VMOVUPS      1152(DX), Z28
+	VMOVUPS      1216(DX), Z27
+	VBROADCASTSS 16(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 16(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 16(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 16(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          panel_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          panel_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+panel_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+panel_b_done:
+	VMOVUPS      1280(DX), Z30
+	VMOVUPS      1344(DX), Z29
+	VMOVUPS      1408(DX), Z28
+	VMOVUPS      1472(DX), Z27
+	VBROADCASTSS 20(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 20(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 20(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 20(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VMOVUPS      1536(DX), Z30
+	VMOVUPS      1600(DX), Z29
+	VMOVUPS      1664(DX), Z28
+	VMOVUPS      1728(DX), Z27
+	VBROADCASTSS 24(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 24(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 24(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 24(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VMOVUPS      1792(DX), Z30
+	VMOVUPS      1856(DX), Z29
+	VMOVUPS      1920(DX), Z28
+	VMOVUPS      1984(DX), Z27
+	VBROADCASTSS 28(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 28(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 28(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 28(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	PREFETCHT1   (R9)
+	ADDQ         strip_trickleStep+0(AX), R9
+	ADDQ         $0x00000800, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
+	JGE          panel
+	MOVQ         strip_bAhead+0(AX), R9
+	JMP          step_rest
+
+step_unrolled:
+step_rest:
+	ADDQ $0x08, R10
+	JEQ  summed
+
 step:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
@@ -5102,6 +5360,304 @@ edge:
 	JMP          summed
 
 whole:
+	CMPQ CX, $0x04
+	JNE  step
+	SUBQ $0x08, R10
+	JLT  step_rest
+	CMPQ R8, $0x00000100
+	JNE  step_unrolled
+	MOVQ strip_trickleFrom+0(AX), R9
+	ADDQ DX, R9
+
+panel:
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS (SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS (SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS (SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS (DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS (DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          panel_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          panel_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+panel_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+panel_a_done:
+	VMOVUPS      256(DX), Z30
+	VMOVUPS      320(DX), Z29
+	VMOVUPS      384(DX), Z28
+	VMOVUPS      448(DX), Z27
+	VBROADCASTSS 4(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 4(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 4(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 4(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 4(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	VMOVUPS      512(DX), Z30
+	VMOVUPS      576(DX), Z29
+	VMOVUPS      640(DX), Z28
+	VMOVUPS      704(DX), Z27
+	VBROADCASTSS 8(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 8(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 8(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 8(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 8(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	PREFETCHT1   64(R9)
+	VMOVUPS      768(DX), Z30
+	VMOVUPS      832(DX), Z29
+	VMOVUPS      896(DX), Z28
+	VMOVUPS      960(DX), Z27
+	VBROADCASTSS 12(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 12(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 12(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 12(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 12(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	VMOVUPS      1024(DX), Z30
+	VMOVUPS      1088(DX), Z29
+	VMOVUPS      1152(DX), Z28
+	VMOVUPS      1216(DX), Z27
+	VBROADCASTSS 16(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 16(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 16(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 16(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 16(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          panel_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          panel_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+panel_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+panel_b_done:
+	VMOVUPS      1280(DX), Z30
+	VMOVUPS      1344(DX), Z29
+	VMOVUPS      1408(DX), Z28
+	VMOVUPS      1472(DX), Z27
+	VBROADCASTSS 20(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 20(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 20(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 20(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 20(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	VMOVUPS      1536(DX), Z30
+	VMOVUPS      1600(DX), Z29
+	VMOVUPS      1664(DX), Z28
+	VMOVUPS      1728(DX), Z27
+	VBROADCASTSS 24(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 24(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 24(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 24(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 24(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	VMOVUPS      1792(DX), Z30
+	VMOVUPS      1856(DX), Z29
+	VMOVUPS      1920(DX), Z28
+	VMOVUPS      1984(DX), Z27
+	VBROADCASTSS 28(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 28(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 28(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 28(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 28(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	PREFETCHT1   (R9)
+	ADDQ         strip_trickleStep+0(AX), R9
+	ADDQ         $0x00000800, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
+	JGE          panel
+	MOVQ         strip_bAhead+0(AX), R9
+	JMP          step_rest
+
+step_unrolled:
+step_rest:
+	ADDQ $0x08, R10
+	JEQ  summed
+
 step:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
@@ -5535,7 +6091,7 @@ past_coldOutput:
 	SUBQ     $0x08, R10
 	JLT      edge_rest
 
-edge_unrolled:
+edge_unrolled_round:
 	VMOVUPS.Z    (DX), K1, Z30
 	VBROADCASTSS (SI), Z29
 	VFMADD231PS  Z30, Z29, Z0
@@ -5552,7 +6108,7 @@ edge_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          edge_a_done
+	JEQ          edge_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -5560,17 +6116,17 @@ edge_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          edge_a_moved
+	JCS          edge_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-edge_a_moved:
+edge_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-edge_a_done:
+edge_unrolled_round_a_done:
 	VMOVUPS.Z    (DX), K1, Z30
 	VBROADCASTSS 4(SI), Z29
 	VFMADD231PS  Z30, Z29, Z0
@@ -5632,7 +6188,7 @@ edge_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          edge_b_done
+	JEQ          edge_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -5640,17 +6196,17 @@ edge_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          edge_b_moved
+	JCS          edge_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-edge_b_moved:
+edge_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-edge_b_done:
+edge_unrolled_round_b_done:
 	VMOVUPS.Z    (DX), K1, Z30
 	VBROADCASTSS 20(SI), Z29
 	VFMADD231PS  Z30, Z29, Z0
@@ -5699,7 +6255,7 @@ edge_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          edge_unrolled
+	JGE          edge_unrolled_round
 
 edge_rest:
 	ADDQ $0x08, R10
@@ -5733,7 +6289,7 @@ whole:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS (SI), Z29
 	VFMADD231PS  Z30, Z29, Z0
@@ -5750,7 +6306,7 @@ step_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -5758,17 +6314,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS 4(SI), Z29
 	VFMADD231PS  Z30, Z29, Z0
@@ -5830,7 +6386,7 @@ step_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -5838,17 +6394,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS 20(SI), Z29
 	VFMADD231PS  Z30, Z29, Z0
@@ -5897,7 +6453,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -6186,7 +6742,7 @@ past_coldOutput:
 	SUBQ     $0x08, R10
 	JLT      edge_rest
 
-edge_unrolled:
+edge_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS.Z    64(DX), K1, Z29
 	VBROADCASTSS (SI), Z28
@@ -6211,7 +6767,7 @@ edge_unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          edge_a_done
+	JEQ          edge_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -6219,17 +6775,17 @@ edge_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          edge_a_moved
+	JCS          edge_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-edge_a_moved:
+edge_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-edge_a_done:
+edge_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS.Z    64(DX), K1, Z29
 	VBROADCASTSS 4(SI), Z28
@@ -6323,7 +6879,7 @@ edge_a_done:
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          edge_b_done
+	JEQ          edge_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -6331,17 +6887,17 @@ edge_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          edge_b_moved
+	JCS          edge_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-edge_b_moved:
+edge_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-edge_b_done:
+edge_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS.Z    64(DX), K1, Z29
 	VBROADCASTSS 20(SI), Z28
@@ -6414,7 +6970,7 @@ edge_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          edge_unrolled
+	JGE          edge_unrolled_round
 
 edge_rest:
 	ADDQ $0x08, R10
@@ -6456,7 +7012,7 @@ whole:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS (SI), Z28
@@ -6481,7 +7037,7 @@ step_unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -6489,17 +7045,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS 4(SI), Z28
@@ -6593,7 +7149,7 @@ step_a_done:
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -6601,17 +7157,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS 20(SI), Z28
@@ -6684,7 +7240,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -7059,7 +7615,7 @@ past_coldOutput:
 	SUBQ     $0x08, R10
 	JLT      edge_rest
 
-edge_unrolled:
+edge_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS.Z    128(DX), K1, Z28
@@ -7092,7 +7648,7 @@ edge_unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          edge_a_done
+	JEQ          edge_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -7100,17 +7656,17 @@ edge_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          edge_a_moved
+	JCS          edge_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-edge_a_moved:
+edge_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-edge_a_done:
+edge_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS.Z    128(DX), K1, Z28
@@ -7236,7 +7792,7 @@ edge_a_done:
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          edge_b_done
+	JEQ          edge_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -7244,17 +7800,17 @@ edge_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          edge_b_moved
+	JCS          edge_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-edge_b_moved:
+edge_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-edge_b_done:
+edge_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS.Z    128(DX), K1, Z28
@@ -7351,7 +7907,7 @@ edge_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          edge_unrolled
+	JGE          edge_unrolled_round
 
 edge_rest:
 	ADDQ $0x08, R10
@@ -7401,7 +7957,7 @@ whole:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -7434,7 +7990,7 @@ step_unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -7442,17 +7998,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -7578,7 +8134,7 @@ step_a_done:
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -7586,17 +8142,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -7693,7 +8249,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -8154,7 +8710,7 @@ past_coldOutput:
 	SUBQ     $0x08, R10
 	JLT      edge_rest
 
-edge_unrolled:
+edge_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -8195,7 +8751,7 @@ edge_unrolled:
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          edge_a_done
+	JEQ          edge_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -8203,17 +8759,17 @@ edge_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          edge_a_moved
+	JCS          edge_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-edge_a_moved:
+edge_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-edge_a_done:
+edge_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -8371,7 +8927,7 @@ edge_a_done:
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          edge_b_done
+	JEQ          edge_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -8379,17 +8935,17 @@ edge_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          edge_b_moved
+	JCS          edge_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-edge_b_moved:
+edge_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-edge_b_done:
+edge_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -8510,7 +9066,7 @@ edge_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          edge_unrolled
+	JGE          edge_unrolled_round
 
 edge_rest:
 	ADDQ $0x08, R10
@@ -8567,8 +9123,337 @@ whole:
 	JNE  step
 	SUBQ $0x08, R10
 	JLT  step_rest
+	CMPQ R8, $0x00000100
+	JNE  step_unrolled
+	MOVQ strip_trickleFrom+0(AX), R9
+	ADDQ DX, R9
+
+panel:
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS (SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS (SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS (SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS (DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS (DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	VBROADCASTSS (DI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z20
+	VFMADD231PS  Z29, Z26, Z21
+	VFMADD231PS  Z28, Z26, Z22
+	VFMADD231PS  Z27, Z26, Z23
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          panel_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          panel_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+panel_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+panel_a_done:
+	VMOVUPS      256(DX), Z30
+	VMOVUPS      320(DX), Z29
+	VMOVUPS      384(DX), Z28
+	VMOVUPS      448(DX), Z27
+	VBROADCASTSS 4(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 4(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 4(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 4(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 4(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	VBROADCASTSS 4(DI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z20
+	VFMADD231PS  Z29, Z26, Z21
+	VFMADD231PS  Z28, Z26, Z22
+	VFMADD231PS  Z27, Z26, Z23
+	VMOVUPS      512(DX), Z30
+	VMOVUPS      576(DX), Z29
+	VMOVUPS      640(DX), Z28
+	VMOVUPS      704(DX), Z27
+	VBROADCASTSS 8(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 8(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 8(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 8(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 8(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	VBROADCASTSS 8(DI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z20
+	VFMADD231PS  Z29, Z26, Z21
+	VFMADD231PS  Z28, Z26, Z22
+	VFMADD231PS  Z27, Z26, Z23
+	PREFETCHT1   64(R9)
+	VMOVUPS      768(DX), Z30
+	VMOVUPS      832(DX), Z29
+	VMOVUPS      896(DX), Z28
+	VMOVUPS      960(DX), Z27
+	VBROADCASTSS 12(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 12(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 12(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 12(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 12(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	VBROADCASTSS 12(DI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z20
+	VFMADD231PS  Z29, Z26, Z21
+	VFMADD231PS  Z28, Z26, Z22
+	VFMADD231PS  Z27, Z26, Z23
+	VMOVUPS      1024(DX), Z30
+	VMOVUPS      1088(DX), Z29
+	VMOVUPS      1152(DX), Z28
+	VMOVUPS      1216(DX), Z27
+	VBROADCASTSS 16(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 16(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 16(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 16(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 16(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	VBROADCASTSS 16(DI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z20
+	VFMADD231PS  Z29, Z26, Z21
+	VFMADD231PS  Z28, Z26, Z22
+	VFMADD231PS  Z27, Z26, Z23
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          panel_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          panel_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+panel_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+panel_b_done:
+	VMOVUPS      1280(DX), Z30
+	VMOVUPS      1344(DX), Z29
+	VMOVUPS      1408(DX), Z28
+	VMOVUPS      1472(DX), Z27
+	VBROADCASTSS 20(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 20(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 20(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 20(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 20(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	VBROADCASTSS 20(DI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z20
+	VFMADD231PS  Z29, Z26, Z21
+	VFMADD231PS  Z28, Z26, Z22
+	VFMADD231PS  Z27, Z26, Z23
+	VMOVUPS      1536(DX), Z30
+	VMOVUPS      1600(DX), Z29
+	VMOVUPS      1664(DX), Z28
+	VMOVUPS      1728(DX), Z27
+	VBROADCASTSS 24(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 24(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 24(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 24(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 24(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	VBROADCASTSS 24(DI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z20
+	VFMADD231PS  Z29, Z26, Z21
+	VFMADD231PS  Z28, Z26, Z22
+	VFMADD231PS  Z27, Z26, Z23
+	VMOVUPS      1792(DX), Z30
+	VMOVUPS      1856(DX), Z29
+	VMOVUPS      1920(DX), Z28
+	VMOVUPS      1984(DX), Z27
+	VBROADCASTSS 28(SI), Z26
+	VFMADD231PS  Z30, Z26, Z0
+	VFMADD231PS  Z29, Z26, Z1
+	VFMADD231PS  Z28, Z26, Z2
+	VFMADD231PS  Z27, Z26, Z3
+	VBROADCASTSS 28(SI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z4
+	VFMADD231PS  Z29, Z26, Z5
+	VFMADD231PS  Z28, Z26, Z6
+	VFMADD231PS  Z27, Z26, Z7
+	VBROADCASTSS 28(SI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z29, Z26, Z9
+	VFMADD231PS  Z28, Z26, Z10
+	VFMADD231PS  Z27, Z26, Z11
+	VBROADCASTSS 28(DI), Z26
+	VFMADD231PS  Z30, Z26, Z12
+	VFMADD231PS  Z29, Z26, Z13
+	VFMADD231PS  Z28, Z26, Z14
+	VFMADD231PS  Z27, Z26, Z15
+	VBROADCASTSS 28(DI)(BX*1), Z26
+	VFMADD231PS  Z30, Z26, Z16
+	VFMADD231PS  Z29, Z26, Z17
+	VFMADD231PS  Z28, Z26, Z18
+	VFMADD231PS  Z27, Z26, Z19
+	VBROADCASTSS 28(DI)(BX*2), Z26
+	VFMADD231PS  Z30, Z26, Z20
+	VFMADD231PS  Z29, Z26, Z21
+	VFMADD231PS  Z28, Z26, Z22
+	VFMADD231PS  Z27, Z26, Z23
+	PREFETCHT1   (R9)
+	ADDQ         strip_trickleStep+0(AX), R9
+	ADDQ         $0x00000800, DX
+	ADDQ         $0x20, SI
+	ADDQ         $0x20, DI
+	SUBQ         $0x08, R10
+	JGE          panel
+	MOVQ         strip_bAhead+0(AX), R9
+	JMP          step_rest
 
 step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -8609,7 +9494,7 @@ step_unrolled:
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -8617,17 +9502,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -8785,7 +9670,7 @@ step_a_done:
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -8793,17 +9678,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -8924,7 +9809,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -12400,6 +13285,264 @@ edge:
 	JMP          summed
 
 whole:
+	CMPQ CX, $0x08
+	JNE  step
+	SUBQ $0x08, R10
+	JLT  step_rest
+	CMPQ R8, $0x00000100
+	JNE  step_unrolled
+	MOVQ strip_trickleFrom+0(AX), R9
+	ADDQ DX, R9
+
+panel:
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSD (SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD (SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD (SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD (DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          panel_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          panel_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+panel_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+panel_a_done:
+	VMOVUPS      256(DX), Z30
+	VMOVUPS      320(DX), Z29
+	VMOVUPS      384(DX), Z28
+	VMOVUPS      448(DX), Z27
+	VBROADCASTSD 8(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 8(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 8(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 8(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VMOVUPS      512(DX), Z30
+	VMOVUPS      576(DX), Z29
+	VMOVUPS      640(DX), Z28
+	VMOVUPS      704(DX), Z27
+	VBROADCASTSD 16(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 16(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 16(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 16(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	PREFETCHT1   64(R9)
+	VMOVUPS      768(DX), Z30
+	VMOVUPS      832(DX), Z29
+	VMOVUPS      896(DX), Z28
+	VMOVUPS      960(DX), Z27
+	VBROADCASTSD 24(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 24(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 24(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 24(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VMOVUPS      1024(DX), Z30
+	VMOVUPS      1088(DX), Z29
+	VMOVUPS      1152(DX), Z28
+	VMOVUPS      1216(DX), Z27
+	VBROADCASTSD 32(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 32(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 32(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 32(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          panel_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          panel_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+panel_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+panel_b_done:
+	VMOVUPS      1280(DX), Z30
+	VMOVUPS      1344(DX), Z29
+	VMOVUPS      1408(DX), Z28
+	VMOVUPS      1472(DX), Z27
+	VBROADCASTSD 40(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 40(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 40(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 40(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VMOVUPS      1536(DX), Z30
+	VMOVUPS      1600(DX), Z29
+	VMOVUPS      1664(DX), Z28
+	VMOVUPS      1728(DX), Z27
+	VBROADCASTSD 48(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 48(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 48(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 48(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VMOVUPS      1792(DX), Z30
+	VMOVUPS      1856(DX), Z29
+	VMOVUPS      1920(DX), Z28
+	VMOVUPS      1984(DX), Z27
+	VBROADCASTSD 56(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 56(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 56(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 56(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	PREFETCHT1   (R9)
+	ADDQ         strip_trickleStep+0(AX), R9
+	ADDQ         $0x00000800, DX
+	ADDQ         $0x40, SI
+	ADDQ         $0x40, DI
+	SUBQ         $0x08, R10
+	JGE          panel
+	MOVQ         strip_bAhead+0(AX), R9
+	JMP          step_rest
+
+step_unrolled:
+step_rest:
+	ADDQ $0x08, R10
+	JEQ  summed
+
 step:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
@@ -13580,6 +14723,304 @@ edge:
 	JMP          summed
 
 whole:
+	CMPQ CX, $0x08
+	JNE  step
+	SUBQ $0x08, R10
+	JLT  step_rest
+	CMPQ R8, $0x00000100
+	JNE  step_unrolled
+	MOVQ strip_trickleFrom+0(AX), R9
+	ADDQ DX, R9
+
+panel:
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSD (SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD (SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD (SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD (DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD (DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          panel_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          panel_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+panel_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+panel_a_done:
+	VMOVUPS      256(DX), Z30
+	VMOVUPS      320(DX), Z29
+	VMOVUPS      384(DX), Z28
+	VMOVUPS      448(DX), Z27
+	VBROADCASTSD 8(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 8(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 8(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 8(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 8(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	VMOVUPS      512(DX), Z30
+	VMOVUPS      576(DX), Z29
+	VMOVUPS      640(DX), Z28
+	VMOVUPS      704(DX), Z27
+	VBROADCASTSD 16(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 16(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 16(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 16(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 16(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	PREFETCHT1   64(R9)
+	VMOVUPS      768(DX), Z30
+	VMOVUPS      832(DX), Z29
+	VMOVUPS      896(DX), Z28
+	VMOVUPS      960(DX), Z27
+	VBROADCASTSD 24(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 24(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 24(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 24(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 24(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	VMOVUPS      1024(DX), Z30
+	VMOVUPS      1088(DX), Z29
+	VMOVUPS      1152(DX), Z28
+	VMOVUPS      1216(DX), Z27
+	VBROADCASTSD 32(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 32(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 32(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 32(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 32(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          panel_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          panel_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+panel_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+panel_b_done:
+	VMOVUPS      1280(DX), Z30
+	VMOVUPS      1344(DX), Z29
+	VMOVUPS      1408(DX), Z28
+	VMOVUPS      1472(DX), Z27
+	VBROADCASTSD 40(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 40(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 40(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 40(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 40(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	VMOVUPS      1536(DX), Z30
+	VMOVUPS      1600(DX), Z29
+	VMOVUPS      1664(DX), Z28
+	VMOVUPS      1728(DX), Z27
+	VBROADCASTSD 48(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 48(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 48(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 48(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 48(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	VMOVUPS      1792(DX), Z30
+	VMOVUPS      1856(DX), Z29
+	VMOVUPS      1920(DX), Z28
+	VMOVUPS      1984(DX), Z27
+	VBROADCASTSD 56(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 56(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 56(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 56(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 56(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	PREFETCHT1   (R9)
+	ADDQ         strip_trickleStep+0(AX), R9
+	ADDQ         $0x00000800, DX
+	ADDQ         $0x40, SI
+	ADDQ         $0x40, DI
+	SUBQ         $0x08, R10
+	JGE          panel
+	MOVQ         strip_bAhead+0(AX), R9
+	JMP          step_rest
+
+step_unrolled:
+step_rest:
+	ADDQ $0x08, R10
+	JEQ  summed
+
 step:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
@@ -13909,7 +15350,7 @@ past_coldOutput:
 	SUBQ     $0x08, R10
 	JLT      edge_rest
 
-edge_unrolled:
+edge_unrolled_round:
 	VMOVUPS.Z    (DX), K1, Z30
 	VBROADCASTSD (SI), Z29
 	VFMADD231PD  Z30, Z29, Z0
@@ -13926,7 +15367,7 @@ edge_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          edge_a_done
+	JEQ          edge_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -13934,17 +15375,17 @@ edge_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          edge_a_moved
+	JCS          edge_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-edge_a_moved:
+edge_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-edge_a_done:
+edge_unrolled_round_a_done:
 	VMOVUPS.Z    (DX), K1, Z30
 	VBROADCASTSD 8(SI), Z29
 	VFMADD231PD  Z30, Z29, Z0
@@ -14006,7 +15447,7 @@ edge_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          edge_b_done
+	JEQ          edge_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -14014,17 +15455,17 @@ edge_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          edge_b_moved
+	JCS          edge_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-edge_b_moved:
+edge_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-edge_b_done:
+edge_unrolled_round_b_done:
 	VMOVUPS.Z    (DX), K1, Z30
 	VBROADCASTSD 40(SI), Z29
 	VFMADD231PD  Z30, Z29, Z0
@@ -14073,7 +15514,7 @@ edge_b_done:
 	ADDQ         $0x40, SI
 	ADDQ         $0x40, DI
 	SUBQ         $0x08, R10
-	JGE          edge_unrolled
+	JGE          edge_unrolled_round
 
 edge_rest:
 	ADDQ $0x08, R10
@@ -14107,7 +15548,7 @@ whole:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSD (SI), Z29
 	VFMADD231PD  Z30, Z29, Z0
@@ -14124,7 +15565,7 @@ step_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -14132,17 +15573,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSD 8(SI), Z29
 	VFMADD231PD  Z30, Z29, Z0
@@ -14204,7 +15645,7 @@ step_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -14212,17 +15653,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSD 40(SI), Z29
 	VFMADD231PD  Z30, Z29, Z0
@@ -14271,7 +15712,7 @@ step_b_done:
 	ADDQ         $0x40, SI
 	ADDQ         $0x40, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -14510,7 +15951,7 @@ past_coldOutput:
 	SUBQ     $0x08, R10
 	JLT      edge_rest
 
-edge_unrolled:
+edge_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS.Z    64(DX), K1, Z29
 	VBROADCASTSD (SI), Z28
@@ -14535,7 +15976,7 @@ edge_unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          edge_a_done
+	JEQ          edge_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -14543,17 +15984,17 @@ edge_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          edge_a_moved
+	JCS          edge_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-edge_a_moved:
+edge_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-edge_a_done:
+edge_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS.Z    64(DX), K1, Z29
 	VBROADCASTSD 8(SI), Z28
@@ -14647,7 +16088,7 @@ edge_a_done:
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          edge_b_done
+	JEQ          edge_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -14655,17 +16096,17 @@ edge_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          edge_b_moved
+	JCS          edge_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-edge_b_moved:
+edge_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-edge_b_done:
+edge_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS.Z    64(DX), K1, Z29
 	VBROADCASTSD 40(SI), Z28
@@ -14738,7 +16179,7 @@ edge_b_done:
 	ADDQ         $0x40, SI
 	ADDQ         $0x40, DI
 	SUBQ         $0x08, R10
-	JGE          edge_unrolled
+	JGE          edge_unrolled_round
 
 edge_rest:
 	ADDQ $0x08, R10
@@ -14780,7 +16221,7 @@ whole:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSD (SI), Z28
@@ -14805,7 +16246,7 @@ step_unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -14813,17 +16254,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSD 8(SI), Z28
@@ -14917,7 +16358,7 @@ step_a_done:
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -14925,17 +16366,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSD 40(SI), Z28
@@ -15008,7 +16449,7 @@ step_b_done:
 	ADDQ         $0x40, SI
 	ADDQ         $0x40, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -15309,7 +16750,7 @@ past_coldOutput:
 	SUBQ     $0x08, R10
 	JLT      edge_rest
 
-edge_unrolled:
+edge_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS.Z    128(DX), K1, Z28
@@ -15342,7 +16783,7 @@ edge_unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          edge_a_done
+	JEQ          edge_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -15350,17 +16791,17 @@ edge_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          edge_a_moved
+	JCS          edge_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-edge_a_moved:
+edge_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-edge_a_done:
+edge_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS.Z    128(DX), K1, Z28
@@ -15486,7 +16927,7 @@ edge_a_done:
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          edge_b_done
+	JEQ          edge_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -15494,17 +16935,17 @@ edge_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          edge_b_moved
+	JCS          edge_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-edge_b_moved:
+edge_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-edge_b_done:
+edge_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS.Z    128(DX), K1, Z28
@@ -15601,7 +17042,7 @@ edge_b_done:
 	ADDQ         $0x40, SI
 	ADDQ         $0x40, DI
 	SUBQ         $0x08, R10
-	JGE          edge_unrolled
+	JGE          edge_unrolled_round
 
 edge_rest:
 	ADDQ $0x08, R10
@@ -15651,7 +17092,7 @@ whole:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -15684,7 +17125,7 @@ step_unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -15692,17 +17133,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -15828,7 +17269,7 @@ step_a_done:
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -15836,17 +17277,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -15943,7 +17384,7 @@ step_b_done:
 	ADDQ         $0x40, SI
 	ADDQ         $0x40, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -16306,7 +17747,7 @@ past_coldOutput:
 	SUBQ     $0x08, R10
 	JLT      edge_rest
 
-edge_unrolled:
+edge_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -16347,7 +17788,7 @@ edge_unrolled:
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          edge_a_done
+	JEQ          edge_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -16355,17 +17796,17 @@ edge_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          edge_a_moved
+	JCS          edge_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-edge_a_moved:
+edge_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-edge_a_done:
+edge_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -16523,7 +17964,7 @@ edge_a_done:
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          edge_b_done
+	JEQ          edge_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -16531,17 +17972,17 @@ edge_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          edge_b_moved
+	JCS          edge_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-edge_b_moved:
+edge_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-edge_b_done:
+edge_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -16662,7 +18103,7 @@ edge_b_done:
 	ADDQ         $0x40, SI
 	ADDQ         $0x40, DI
 	SUBQ         $0x08, R10
-	JGE          edge_unrolled
+	JGE          edge_unrolled_round
 
 edge_rest:
 	ADDQ $0x08, R10
@@ -16719,8 +18160,337 @@ whole:
 	JNE  step
 	SUBQ $0x08, R10
 	JLT  step_rest
+	CMPQ R8, $0x00000100
+	JNE  step_unrolled
+	MOVQ strip_trickleFrom+0(AX), R9
+	ADDQ DX, R9
+
+panel:
+	VMOVUPS      (DX), Z30
+	VMOVUPS      64(DX), Z29
+	VMOVUPS      128(DX), Z28
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSD (SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD (SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD (SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD (DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD (DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	VBROADCASTSD (DI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z20
+	VFMADD231PD  Z29, Z26, Z21
+	VFMADD231PD  Z28, Z26, Z22
+	VFMADD231PD  Z27, Z26, Z23
+	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
+	JEQ          panel_a_done
+	MOVQ         strip_nextA+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
+	JCS          panel_a_moved
+	MOVQ         strip_nextA+fetcher_end+0(AX), R11
+	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
+	SUBQ         strip_nextA+fetcher_width+0(AX), R11
+	DECQ         strip_nextA+fetcher_rows+0(AX)
+
+panel_a_moved:
+	MOVQ R11, strip_nextA+fetcher_at+0(AX)
+
+panel_a_done:
+	VMOVUPS      256(DX), Z30
+	VMOVUPS      320(DX), Z29
+	VMOVUPS      384(DX), Z28
+	VMOVUPS      448(DX), Z27
+	VBROADCASTSD 8(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 8(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 8(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 8(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 8(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	VBROADCASTSD 8(DI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z20
+	VFMADD231PD  Z29, Z26, Z21
+	VFMADD231PD  Z28, Z26, Z22
+	VFMADD231PD  Z27, Z26, Z23
+	VMOVUPS      512(DX), Z30
+	VMOVUPS      576(DX), Z29
+	VMOVUPS      640(DX), Z28
+	VMOVUPS      704(DX), Z27
+	VBROADCASTSD 16(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 16(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 16(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 16(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 16(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	VBROADCASTSD 16(DI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z20
+	VFMADD231PD  Z29, Z26, Z21
+	VFMADD231PD  Z28, Z26, Z22
+	VFMADD231PD  Z27, Z26, Z23
+	PREFETCHT1   64(R9)
+	VMOVUPS      768(DX), Z30
+	VMOVUPS      832(DX), Z29
+	VMOVUPS      896(DX), Z28
+	VMOVUPS      960(DX), Z27
+	VBROADCASTSD 24(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 24(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 24(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 24(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 24(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	VBROADCASTSD 24(DI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z20
+	VFMADD231PD  Z29, Z26, Z21
+	VFMADD231PD  Z28, Z26, Z22
+	VFMADD231PD  Z27, Z26, Z23
+	VMOVUPS      1024(DX), Z30
+	VMOVUPS      1088(DX), Z29
+	VMOVUPS      1152(DX), Z28
+	VMOVUPS      1216(DX), Z27
+	VBROADCASTSD 32(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 32(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 32(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 32(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 32(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	VBROADCASTSD 32(DI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z20
+	VFMADD231PD  Z29, Z26, Z21
+	VFMADD231PD  Z28, Z26, Z22
+	VFMADD231PD  Z27, Z26, Z23
+	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
+	JEQ          panel_b_done
+	MOVQ         strip_nextB+fetcher_at+0(AX), R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	PREFETCHT1   128(R11)
+	PREFETCHT1   192(R11)
+	ADDQ         $0x00000100, R11
+	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
+	JCS          panel_b_moved
+	MOVQ         strip_nextB+fetcher_end+0(AX), R11
+	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
+	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
+	SUBQ         strip_nextB+fetcher_width+0(AX), R11
+	DECQ         strip_nextB+fetcher_rows+0(AX)
+
+panel_b_moved:
+	MOVQ R11, strip_nextB+fetcher_at+0(AX)
+
+panel_b_done:
+	VMOVUPS      1280(DX), Z30
+	VMOVUPS      1344(DX), Z29
+	VMOVUPS      1408(DX), Z28
+	VMOVUPS      1472(DX), Z27
+	VBROADCASTSD 40(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 40(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 40(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 40(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 40(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	VBROADCASTSD 40(DI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z20
+	VFMADD231PD  Z29, Z26, Z21
+	VFMADD231PD  Z28, Z26, Z22
+	VFMADD231PD  Z27, Z26, Z23
+	VMOVUPS      1536(DX), Z30
+	VMOVUPS      1600(DX), Z29
+	VMOVUPS      1664(DX), Z28
+	VMOVUPS      1728(DX), Z27
+	VBROADCASTSD 48(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 48(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 48(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 48(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 48(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	VBROADCASTSD 48(DI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z20
+	VFMADD231PD  Z29, Z26, Z21
+	VFMADD231PD  Z28, Z26, Z22
+	VFMADD231PD  Z27, Z26, Z23
+	VMOVUPS      1792(DX), Z30
+	VMOVUPS      1856(DX), Z29
+	VMOVUPS      1920(DX), Z28
+	VMOVUPS      1984(DX), Z27
+	VBROADCASTSD 56(SI), Z26
+	VFMADD231PD  Z30, Z26, Z0
+	VFMADD231PD  Z29, Z26, Z1
+	VFMADD231PD  Z28, Z26, Z2
+	VFMADD231PD  Z27, Z26, Z3
+	VBROADCASTSD 56(SI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z4
+	VFMADD231PD  Z29, Z26, Z5
+	VFMADD231PD  Z28, Z26, Z6
+	VFMADD231PD  Z27, Z26, Z7
+	VBROADCASTSD 56(SI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z8
+	VFMADD231PD  Z29, Z26, Z9
+	VFMADD231PD  Z28, Z26, Z10
+	VFMADD231PD  Z27, Z26, Z11
+	VBROADCASTSD 56(DI), Z26
+	VFMADD231PD  Z30, Z26, Z12
+	VFMADD231PD  Z29, Z26, Z13
+	VFMADD231PD  Z28, Z26, Z14
+	VFMADD231PD  Z27, Z26, Z15
+	VBROADCASTSD 56(DI)(BX*1), Z26
+	VFMADD231PD  Z30, Z26, Z16
+	VFMADD231PD  Z29, Z26, Z17
+	VFMADD231PD  Z28, Z26, Z18
+	VFMADD231PD  Z27, Z26, Z19
+	VBROADCASTSD 56(DI)(BX*2), Z26
+	VFMADD231PD  Z30, Z26, Z20
+	VFMADD231PD  Z29, Z26, Z21
+	VFMADD231PD  Z28, Z26, Z22
+	VFMADD231PD  Z27, Z26, Z23
+	PREFETCHT1   (R9)
+	ADDQ         strip_trickleStep+0(AX), R9
+	ADDQ         $0x00000800, DX
+	ADDQ         $0x40, SI
+	ADDQ         $0x40, DI
+	SUBQ         $0x08, R10
+	JGE          panel
+	MOVQ         strip_bAhead+0(AX), R9
+	JMP          step_rest
 
 step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -16761,7 +18531,7 @@ step_unrolled:
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -16769,17 +18539,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -16937,7 +18707,7 @@ step_a_done:
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -16945,17 +18715,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -17076,7 +18846,7 @@ step_b_done:
 	ADDQ         $0x40, SI
 	ADDQ         $0x40, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -21236,7 +23006,7 @@ past_coldOutput:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD (SI), Z29
 	VPMADDWD     Z30, Z29, Z31
@@ -21259,7 +23029,7 @@ step_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -21267,17 +23037,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD 4(SI), Z29
 	VPMADDWD     Z30, Z29, Z31
@@ -21363,7 +23133,7 @@ step_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -21371,17 +23141,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD 20(SI), Z29
 	VPMADDWD     Z30, Z29, Z31
@@ -21448,7 +23218,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -21677,7 +23447,7 @@ past_coldOutput:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD (SI), Z28
@@ -21714,7 +23484,7 @@ step_unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -21722,17 +23492,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD 4(SI), Z28
@@ -21874,7 +23644,7 @@ step_a_done:
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -21882,17 +23652,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD 20(SI), Z28
@@ -22001,7 +23771,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -22292,7 +24062,7 @@ past_coldOutput:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -22343,7 +24113,7 @@ step_unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -22351,17 +24121,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -22559,7 +24329,7 @@ step_a_done:
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -22567,17 +24337,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -22728,7 +24498,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -23081,7 +24851,7 @@ past_coldOutput:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -23146,7 +24916,7 @@ step_unrolled:
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -23154,17 +24924,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -23418,7 +25188,7 @@ step_a_done:
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -23426,17 +25196,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -23629,7 +25399,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -27954,7 +29724,7 @@ past_coldOutput:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD (SI), Z29
 	VPDPBUSD     Z30, Z29, Z0
@@ -27971,7 +29741,7 @@ step_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -27979,17 +29749,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD 4(SI), Z29
 	VPDPBUSD     Z30, Z29, Z0
@@ -28051,7 +29821,7 @@ step_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -28059,17 +29829,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VPBROADCASTD 20(SI), Z29
 	VPDPBUSD     Z30, Z29, Z0
@@ -28118,7 +29888,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -28354,7 +30124,7 @@ past_coldOutput:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD (SI), Z28
@@ -28379,7 +30149,7 @@ step_unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -28387,17 +30157,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD 4(SI), Z28
@@ -28491,7 +30261,7 @@ step_a_done:
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -28499,17 +30269,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VPBROADCASTD 20(SI), Z28
@@ -28582,7 +30352,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -28881,7 +30651,7 @@ past_coldOutput:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -28914,7 +30684,7 @@ step_unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -28922,17 +30692,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -29058,7 +30828,7 @@ step_a_done:
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -29066,17 +30836,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -29173,7 +30943,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -29535,7 +31305,7 @@ past_coldOutput:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -29576,7 +31346,7 @@ step_unrolled:
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -29584,17 +31354,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -29752,7 +31522,7 @@ step_a_done:
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -29760,17 +31530,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -29891,7 +31661,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -35148,7 +36918,7 @@ past_coldOutput:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS (SI), Z29
 	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z29, Z0
@@ -35165,7 +36935,7 @@ step_unrolled:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -35173,17 +36943,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS 4(SI), Z29
 	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z29, Z0
@@ -35245,7 +37015,7 @@ step_a_done:
 	PREFETCHT0   (DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -35253,17 +37023,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VBROADCASTSS 20(SI), Z29
 	BYTE $0x62; BYTE $0x92; BYTE $0x16; BYTE $0x40; BYTE $0x52; BYTE $0xc6 // VDPBF16PS Z30, Z29, Z0
@@ -35312,7 +37082,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -35596,7 +37366,7 @@ past_coldOutput:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS (SI), Z28
@@ -35621,7 +37391,7 @@ step_unrolled:
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -35629,17 +37399,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS 4(SI), Z28
@@ -35733,7 +37503,7 @@ step_a_done:
 	PREFETCHT0   64(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -35741,17 +37511,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VBROADCASTSS 20(SI), Z28
@@ -35824,7 +37594,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -36194,7 +37964,7 @@ past_coldOutput:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -36227,7 +37997,7 @@ step_unrolled:
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -36235,17 +38005,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -36371,7 +38141,7 @@ step_a_done:
 	PREFETCHT0   128(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -36379,17 +38149,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -36486,7 +38256,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10
@@ -36942,7 +38712,7 @@ past_coldOutput:
 	SUBQ $0x08, R10
 	JLT  step_rest
 
-step_unrolled:
+step_unrolled_round:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -36983,7 +38753,7 @@ step_unrolled:
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextA+fetcher_rows+0(AX), $0x00
-	JEQ          step_a_done
+	JEQ          step_unrolled_round_a_done
 	MOVQ         strip_nextA+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -36991,17 +38761,17 @@ step_unrolled:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextA+fetcher_end+0(AX)
-	JCS          step_a_moved
+	JCS          step_unrolled_round_a_moved
 	MOVQ         strip_nextA+fetcher_end+0(AX), R11
 	ADDQ         strip_nextA+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextA+fetcher_end+0(AX)
 	SUBQ         strip_nextA+fetcher_width+0(AX), R11
 	DECQ         strip_nextA+fetcher_rows+0(AX)
 
-step_a_moved:
+step_unrolled_round_a_moved:
 	MOVQ R11, strip_nextA+fetcher_at+0(AX)
 
-step_a_done:
+step_unrolled_round_a_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -37159,7 +38929,7 @@ step_a_done:
 	PREFETCHT0   192(DX)(R9*1)
 	ADDQ         R8, DX
 	CMPQ         strip_nextB+fetcher_rows+0(AX), $0x00
-	JEQ          step_b_done
+	JEQ          step_unrolled_round_b_done
 	MOVQ         strip_nextB+fetcher_at+0(AX), R11
 	PREFETCHT1   (R11)
 	PREFETCHT1   64(R11)
@@ -37167,17 +38937,17 @@ step_a_done:
 	PREFETCHT1   192(R11)
 	ADDQ         $0x00000100, R11
 	CMPQ         R11, strip_nextB+fetcher_end+0(AX)
-	JCS          step_b_moved
+	JCS          step_unrolled_round_b_moved
 	MOVQ         strip_nextB+fetcher_end+0(AX), R11
 	ADDQ         strip_nextB+fetcher_stride+0(AX), R11
 	MOVQ         R11, strip_nextB+fetcher_end+0(AX)
 	SUBQ         strip_nextB+fetcher_width+0(AX), R11
 	DECQ         strip_nextB+fetcher_rows+0(AX)
 
-step_b_moved:
+step_unrolled_round_b_moved:
 	MOVQ R11, strip_nextB+fetcher_at+0(AX)
 
-step_b_done:
+step_unrolled_round_b_done:
 	VMOVUPS      (DX), Z30
 	VMOVUPS      64(DX), Z29
 	VMOVUPS      128(DX), Z28
@@ -37298,7 +39068,7 @@ step_b_done:
 	ADDQ         $0x20, SI
 	ADDQ         $0x20, DI
 	SUBQ         $0x08, R10
-	JGE          step_unrolled
+	JGE          step_unrolled_round
 
 step_rest:
 	ADDQ $0x08, R10

@@ -96,17 +96,19 @@ func (w *work) multiplyBlock(s *strip, at *pass, b panels) {
 	if t.fetches {
 		w.outlook.band = block{a.view, t.band, a.depth}.fetcher(p.sizeInA())
 	}
+	s.trickleFrom, s.trickleStep = 0, 0
 	var words block // A copy of a struct would wait for the last strip's stores, so it is changed in place.
-	for i := 0; i < w.rows; i += t.band {
+	for i := 0; i < w.rows; i += words.lines {
 		if t.fetches {
 			w.aimFetchers(s, &a, i)
 		}
-		if words.lines = min(t.band, w.rows-i); t.feed == asItIs {
+		if words.lines = k.stripRows(w.rows-i, t.band); t.feed == asItIs {
 			words.p, words.row, words.col = unsafe.Add(a.p, i*a.row), a.row, a.col*k.group
 		} else {
 			words.view = w.packBand(block{a.from(i, 0), words.lines, at.depth}, s.steps)
 		}
 		w.runStrips(s, at, &words, i, cols)
+		s.trickleFrom += s.trickleStep * (s.steps / roundSteps)
 	}
 }
 
@@ -130,10 +132,10 @@ func (w *work) packBand(a block, words int) view {
 func (w *work) runStrips(s *strip, at *pass, a *block, first int, cols span) {
 	p, t, k := w.plan, w.plan.tiled, w.plan.kernels
 	s.aRow, s.aStep = a.row, a.col
-	height := k.tileRows()
-	for line := 0; line < a.lines; line += height {
-		i, rows := first+line, min(height, a.lines-line)
+	for line := 0; line < a.lines; {
+		i, rows := first+line, k.stripRows(a.lines-line, k.tileRows())
 		s.a, s.flags = unsafe.Add(a.p, line*a.row), 0
+		line += rows
 		if s.offsets != nil {
 			s.flags = removeOffset
 		}

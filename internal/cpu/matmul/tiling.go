@@ -122,7 +122,7 @@ func planBlocks(x *product, a feed, slices, threads int) *plan {
 	if x.canPrepack() {
 		from = prepacked
 	}
-	p := newTiled(x, from, a, slices, k.depth)
+	p := newTiled(x, from, a, slices, k.blockDepth())
 	t := p.tiled
 	const mostCols, mostRows, keptBlocks = 1024, 1024, 8
 	p.cols = p.cols.cutTo(min(k.blockBytes/(k.words(t.depth)*k.word), mostCols))

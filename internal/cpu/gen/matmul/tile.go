@@ -99,13 +99,34 @@ func (t tile) prefetchOutput() {
 // unrolledLoop needs adjacent words in A, and leaves the last steps to the loop at label. It alone runs the fetchers.
 func (t tile) unrolledLoop(label string, ragged bool) {
 	unrolled, rest := label+"_unrolled", label+"_rest"
+	// Strips of four or five rows come only at the end of a block, and so get only the commonest loop.
+	takesPanels, takesAny := t.rows >= 4 && t.vectors == t.tileVectors && t.math.plain && !ragged, t.rows == tileRows
+	if !takesPanels && !takesAny {
+		return
+	}
 	t.CMPQ(aStep, U8(t.math.size))
 	t.JNE(LabelRef(label))
 	t.SUBQ(U8(unrolling), steps)
 	t.JLT(LabelRef(rest))
-	t.Label(unrolled)
+	if takesPanels {
+		t.CMPQ(bStep, U32(t.vectors*t.bytes))
+		t.JNE(LabelRef(unrolled))
+		t.panelLoop()
+		t.JMP(LabelRef(rest))
+	}
+	if t.Label(unrolled); takesAny {
+		t.rounds(unrolled+"_round", func(i int) { t.step(i*t.math.size, ragged) })
+	}
+	t.Label(rest)
+	t.ADDQ(U8(unrolling), steps)
+	t.JEQ(LabelRef("summed"))
+}
+
+// rounds is a loop of unrolled steps, with the fetchers between them.
+func (t tile) rounds(label string, step func(i int)) {
+	t.Label(label)
 	for i := range unrolling {
-		t.step(i*t.math.size, ragged)
+		step(i)
 		switch i {
 		case 0:
 			t.fetch("nextA", label+"_a")
@@ -116,10 +137,27 @@ func (t tile) unrolledLoop(label string, ragged bool) {
 	t.ADDQ(U8(unrolling*t.math.size), a0)
 	t.ADDQ(U8(unrolling*t.math.size), a3)
 	t.SUBQ(U8(unrolling), steps)
-	t.JGE(LabelRef(unrolled))
-	t.Label(rest)
-	t.ADDQ(U8(unrolling), steps)
-	t.JEQ(LabelRef("summed"))
+	t.JGE(LabelRef(label))
+}
+
+// panelLoop is for a panel of B with no gaps, which the processor streams into L1 by itself. It needs few instructions
+// besides the arithmetic, and prefetches two vectors of the next block in each round.
+func (t tile) panelLoop() {
+	width, ahead := t.vectors*t.bytes, bAhead
+	t.MOVQ(t.field("trickleFrom"), ahead)
+	t.ADDQ(b, ahead)
+	t.rounds("panel", func(i int) {
+		t.multiply(i*t.math.size, i*width, false)
+		if i == 2 && t.unit == avx512 {
+			t.PREFETCHT1(Mem{Base: ahead, Disp: 64})
+		}
+		if i == unrolling-1 {
+			t.PREFETCHT1(Mem{Base: ahead})
+			t.ADDQ(t.field("trickleStep"), ahead)
+			t.ADDQ(U32(unrolling*width), b)
+		}
+	})
+	t.MOVQ(t.field("bAhead"), bAhead)
 }
 
 // fetch moves a fetcher on by a few cache lines.
@@ -145,9 +183,7 @@ func (t tile) fetch(fetcher, label string) {
 }
 
 func (t tile) loop(label string, ragged bool) {
-	if t.rows == tileRows {
-		t.unrolledLoop(label, ragged)
-	}
+	t.unrolledLoop(label, ragged)
 	t.Label(label)
 	t.step(0, ragged)
 	t.ADDQ(aStep, a0)
@@ -158,11 +194,20 @@ func (t tile) loop(label string, ragged bool) {
 	t.JNE(LabelRef(label))
 }
 
-// step multiplies a column of A by a row of B.
+// step multiplies, and moves on to the next row of B.
 func (t tile) step(aOffset int, ragged bool) {
+	t.multiply(aOffset, 0, ragged)
+	for line := 0; line < t.vectors*t.bytes; line += 64 {
+		t.PREFETCHT0(Mem{Base: b, Index: bAhead, Scale: 1, Disp: line})
+	}
+	t.ADDQ(bStep, b)
+}
+
+// multiply adds the product of a column of A and a row of B to the sums.
+func (t tile) multiply(aOffset, bOffset int, ragged bool) {
 	bVector := func(i int) Physical { return t.spare(1 + i) }
 	for i := range t.vectors {
-		if from := (Mem{Base: b, Disp: i * t.bytes}); ragged && i == t.vectors-1 {
+		if from := (Mem{Base: b, Disp: bOffset + i*t.bytes}); ragged && i == t.vectors-1 {
 			t.loadMasked(from, bVector(i))
 		} else {
 			t.load(from, bVector(i))
@@ -175,10 +220,6 @@ func (t tile) step(aOffset int, ragged bool) {
 			t.math.multiply(t.generator, word, bVector(i), t.sum(row, i))
 		}
 	}
-	for line := 0; line < t.vectors*t.bytes; line += 64 {
-		t.PREFETCHT0(Mem{Base: b, Index: bAhead, Scale: 1, Disp: line})
-	}
-	t.ADDQ(bStep, b)
 }
 
 // loadEdge prepares the mask for the last vector of each row. It counts in
