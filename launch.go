@@ -51,7 +51,7 @@ func (s *Scope) launchPlan(plan *backend.Plan, a *arguments, scalars []float64, 
 // launchChecked runs or records a plan that cannot race with the second stream.
 func (s *Scope) launchChecked(plan *backend.Plan, a *arguments, scalars []float64, describe func() Call) {
 	r := s.run
-	if r.forwardPass != nil {
+	if r.launchHeld(); r.forwardPass != nil {
 		s.followLaunch(plan, a, scalars, describe())
 	}
 	for i, t := range a.tensors[:a.count] {

@@ -10,7 +10,7 @@ const poolOptions = optStride | optPadding | optDilation | optCeilMode | optAlgo
 // x has a float type or, without dilation, [Uint8] or [Int8].
 func (s *Scope) MaxPool2D(x *Tensor, height, width int, options ...Option) *Tensor {
 	defer s.takeTurn().end()
-	m := s.begin("MaxPool2D", x)
+	m := s.beginMaxPool(x)
 	return s.end(m, s.pool(x, false, [2]int{height, width}, s.readOptions(options, poolOptions)))
 }
 
@@ -35,6 +35,11 @@ func (s *Scope) pool(x *Tensor, average bool, size [2]int, o *settings) *Tensor 
 	s.fitWindow(&d.Window, o.has(optCeilMode))
 	if s.validate(d); d.PoolsBytes() && !s.run.device.info.Host {
 		return s.Cast(s.pool(s.Cast(x, Float16), false, size, o), x.Type())
+	}
+	if x.mem.deferred != nil {
+		if y := s.poolCodes(x, &d, o.algorithm); y != nil {
+			return y
+		}
 	}
 	x = s.channelsLast(x)
 	y := s.empty(op.ChannelsLast(d.Type, d.N, d.Channels, d.Out[0], d.Out[1]))

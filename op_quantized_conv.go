@@ -2,7 +2,6 @@ package tenon
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/op"
@@ -26,7 +25,11 @@ import (
 // [ReLU] and [Algorithm]. A filter whose Data is kept is packed only once.
 func (s *Scope) QuantizedConv2D(x, w Quantized, bias *Tensor, result Quantization, options ...Option) Quantized {
 	defer s.takeTurn().end()
-	m := s.begin("QuantizedConv2D", x.Data, w.Data)
+	s.checkTurn("QuantizedConv2D")
+	if s.run.held.convolves() {
+		s.run.finishHeld()
+	}
+	m := s.beginJoining("QuantizedConv2D", x.Data, w.Data)
 	s.optional(bias)
 	o := s.readOptions(options, convOptions&^optExpression)
 	d := s.describeQuantizedConv(&x, &w, o)
@@ -61,8 +64,9 @@ func (s *Scope) QuantizedConv2D(x, w Quantized, bias *Tensor, result Quantizatio
 	a.set(op.QuantizedY, y.Data, true)
 	a.set(op.QuantizedBias, bias, false)
 	a.set(op.QuantizedMultiplier, s.placeMultipliers(multipliers, filter, d.ConstFilter), false)
-	d.Misaligned = s.misaligned(&a)
-	launch(s, &d, op.FamilyQuantizedConv, &a, float64(residualScale))
+	if d.Misaligned = s.misaligned(&a); !s.holdConv(&d, &a, float64(residualScale)) {
+		launch(s, &d, op.FamilyQuantizedConv, &a, float64(residualScale))
+	}
 	s.end(m, y.Data)
 	return y
 }
@@ -100,10 +104,9 @@ func (s *Scope) needPerTensor(role string, q *Quantization) {
 }
 
 // scaleResult gives sums their scales, or returns the factor that turns each
-// channel's sums into the result's steps.
+// channel's sums into the result's steps. The next call overwrites those.
 func (s *Scope) scaleResult(y *Quantization, x, w *Quantized, shape [4]int) (multipliers []float32) {
-	factors := func(count int, divisor float32) []float32 {
-		values := make([]float32, count)
+	factors := func(values []float32, divisor float32) []float32 {
 		for i := range values {
 			if values[i] = x.Scales[0] * w.Scales[min(i, len(w.Scales)-1)] / divisor; !isScale(values[i]) {
 				s.fail(ErrArgument, "the input's scale times the filter's, over the result's, is %v: beyond float32", values[i])
@@ -114,12 +117,13 @@ func (s *Scope) scaleResult(y *Quantization, x, w *Quantized, shape [4]int) (mul
 	if y.Code != CodeInt32 {
 		s.needPerTensor("result", y)
 		s.checkQuantization("result", y, shape)
-		return factors(shape[1], y.Scales[0])
+		s.run.multipliers = slices.Grow(s.run.multipliers[:0], shape[1])
+		return factors(s.run.multipliers[:shape[1]], y.Scales[0])
 	}
 	if len(y.Scales)+len(y.Zeros) > 0 {
 		s.fail(ErrArgument, "a result of CodeInt32 takes no Scales or Zeros: its scales are the input's times the filter's")
 	}
-	y.Scales, y.Axis = factors(len(w.Scales), 1), 1
+	y.Scales, y.Axis = factors(make([]float32, len(w.Scales)), 1), 1
 	return nil
 }
 
@@ -176,51 +180,54 @@ func (s *Scope) findResidual(options []Option, y *Quantized, shape [4]int) (r *Q
 // emptySums replaces a problem whose sums have no terms with one whose terms are all 0.
 func (s *Scope) emptySums(d *op.QuantizedConv) (x, w *Tensor) {
 	s.validate(*d)
-	ones := [2]int{1, 1}
 	d.InChannels, d.Groups, d.XZero = 1, 1, 0
-	d.Window = op.Window{In: d.Out, Out: d.Out, Size: ones, Stride: ones, Dilation: ones}
+	d.Window = op.PixelWindow(d.Out)
 	return s.full(d.X.Blocked(d.N, 1, d.Out[0], d.Out[1]), 0), s.full(d.W.Blocked(d.OutChannels, 1, 1, 1), 0)
 }
 
-// A constant filter keeps its first few sets of multipliers among its packed
-// copies, so that a call uploads nothing. Scales that change with every call go past that.
-const (
-	multipliersFormat   = "multipliers "
-	mostKeptMultipliers = 4
-)
+// keptMultipliers are one set of a constant filter's, with their copy on the device.
+type keptMultipliers struct {
+	values []float32
+	block  backend.Block
+}
 
+// placeMultipliers returns the multipliers on the device. A constant filter keeps its
+// first few sets, so that a call uploads nothing. Scales that change with every call go past that.
 func (s *Scope) placeMultipliers(multipliers []float32, filter *Tensor, constant bool) *Tensor {
 	if multipliers == nil {
 		return nil
 	}
-	data := backend.Bytes(multipliers)
-	packing := backend.Packing{
-		Format: multipliersFormat + string(data), Bytes: len(data),
-		Run: func(stream backend.Stream, packed, _ backend.Ptr) error { return stream.Upload(packed, data) },
+	ptr, kept := backend.Ptr{}, false
+	if constant {
+		ptr, kept = s.keepMultipliers(multipliers, filter.mem.shared.holding)
 	}
-	if !constant || !mayKeepMultipliers(filter, packing.Format) {
-		return s.uploadFloats(multipliers, len(multipliers))
+	if !kept {
+		return s.uploadFloats(slices.Clone(multipliers), len(multipliers))
 	}
 	// The memory is the filter's, which the Do or the graph that launches it holds.
 	borrowed := s.newStorage()
-	borrowed.ptr, borrowed.wrapped = s.packed(filter, &packing), true
+	borrowed.ptr, borrowed.wrapped = ptr, true
 	return s.own(&Tensor{layout: op.Dense(op.Float32, len(multipliers)), mem: borrowed})
 }
 
-func mayKeepMultipliers(filter *Tensor, format string) bool {
-	h := filter.mem.shared.holding
+func (s *Scope) keepMultipliers(multipliers []float32, h *holding) (ptr backend.Ptr, kept bool) {
+	const mostSets = 4
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	kept := 0
-	for key := range h.packed {
-		if key.offset != filter.offset || !strings.HasPrefix(key.format, multipliersFormat) {
-			continue
-		}
-		if kept++; key.format == format {
-			return true
+	for _, set := range h.multipliers {
+		if slices.Equal(set.values, multipliers) {
+			return set.block.Ptr, true
 		}
 	}
-	return kept < mostKeptMultipliers
+	if len(h.multipliers) >= mostSets*max(len(h.packedViews), 1) { // A storage may hold several filters.
+		return ptr, false
+	}
+	h.multipliers = append(h.multipliers, keptMultipliers{block: s.block(4 * len(multipliers))})
+	set, values := &h.multipliers[len(h.multipliers)-1], slices.Clone(multipliers)
+	s.check(s.run.stream.Upload(set.block.Ptr, backend.Bytes(values)))
+	s.check(s.run.sync()) // Other streams may read it from now on.
+	set.values = values
+	return set.block.Ptr, true
 }
 
 func (s *Scope) uploadFloats(values []float32, shape ...int) *Tensor {

@@ -16,10 +16,13 @@ func (s *Scope) Quantize(x *Tensor, q Quantization) Quantized {
 	s.needFloat(x)
 	shape := [4]int(x.layout.Dims())
 	s.checkQuantization("result", &q, shape)
-	if s.hasNibbleKernels(&q, x.layout.Type, shape) {
+	if recodesInOnePass(&q, x.layout.Type, shape) {
 		y := Quantized{s.empty(blockedLayout(q.Code, shape)), shape[1], q}
-		s.runNibbles(s.channelsLast(x), y, true)
-		return Quantized{s.end(m, s.markCodes(y.Data)), shape[1], q}
+		if c := s.newRecoding(s.channelsLast(x), &y, true); !s.holdQuantize(c) {
+			s.launchRecoding(&c)
+		}
+		s.end(m, s.markCodes(y.Data))
+		return y
 	}
 
 	padded := shape
@@ -41,32 +44,61 @@ func (s *Scope) Quantize(x *Tensor, q Quantization) Quantized {
 // result is channels-last in memory.
 func (s *Scope) Dequantize(x Quantized, t DType) *Tensor {
 	defer s.takeTurn().end()
-	m := s.begin("Dequantize", x.Data)
+	s.checkTurn("Dequantize")
+	if !s.run.held.makes(x.Data, op.Code(x.Code), x.Channels) {
+		s.run.finishHeld()
+	}
+	m := s.beginJoining("Dequantize", x.Data)
 	shape := s.checkQuantized("input", &x)
 	if !t.IsFloat() {
 		s.fail(ErrType, "the result must have a float type, not %v", t)
 	}
 	y := s.empty(op.ChannelsLast(op.DType(t), shape[0], shape[1], shape[2], shape[3]))
-	if s.hasNibbleKernels(&x.Quantization, op.DType(t), shape) {
-		x.Data = s.contiguous(x.Data)
-		s.runNibbles(y, x, false)
+	if recodesInOnePass(&x.Quantization, op.DType(t), shape) {
+		x.Data = s.conformAligned(x.Data, blockedLayout(x.Code, shape))
+		if c := s.newRecoding(y, &x, false); !s.deferDequantize(c) {
+			s.launchRecoding(&c)
+		}
 		return s.end(m, y)
 	}
 	s.runAffine(&dequantizePrograms, &x.Quantization, s.firstChannels(s.fromBlocks(x.Data, x.Code), shape[1]), y)
 	return s.end(m, y)
 }
 
-// hasNibbleKernels reports whether a conversion takes one pass. Any other is composed of several.
-func (s *Scope) hasNibbleKernels(q *Quantization, t op.DType, shape [4]int) bool {
-	return s.run.device.info.Host && q.Code == CodeUint4 && !q.perChannel() && t == op.Float32 && op.Product(shape[:]) > 0
+// recodesInOnePass reports whether a conversion has a kernel of its own. Any other is composed of several passes.
+func recodesInOnePass(q *Quantization, t op.DType, shape [4]int) bool {
+	return q.Code != CodeInt32 && !q.perChannel() && t == op.Float32 && op.Product(shape[:]) > 0
 }
 
-func (s *Scope) runNibbles(floats *Tensor, q Quantized, toCodes bool) {
+// conformAligned is conform for an operand that takes no gradient, and that a GPU's kernel reads in whole vectors.
+func (s *Scope) conformAligned(x *Tensor, l op.Layout) *Tensor {
+	if !s.run.device.info.Host && x.offset%op.VectorBytes != 0 {
+		return s.copyOf(x, l)
+	}
+	return s.conform(x, l)
+}
+
+// A recoding is a conversion between floats and codes, ready to launch.
+type recoding struct {
+	desc          op.Recoding
+	floats, codes *Tensor
+	scalars       [2]float64
+}
+
+func (s *Scope) newRecoding(floats *Tensor, q *Quantized, toCodes bool) recoding {
 	shape, a := q.shape(), arguments{}
-	a.set(op.NibblesFloats, floats, !toCodes)
-	a.set(op.NibblesCodes, q.Data, toCodes)
-	d := op.Nibbles{N: shape[0], Channels: shape[1], Pixels: shape[2] * shape[3], ToCodes: toCodes}
-	launch(s, &d, op.FamilyNibbles, &a, float64(q.scale(0)), float64(q.zero(0)))
+	a.set(op.RecodingFloats, floats, false)
+	d := op.Recoding{
+		Code: op.Code(q.Code), N: shape[0], Channels: shape[1], Window: op.PixelWindow([2]int(shape[2:])), ToCodes: toCodes, Misaligned: s.misaligned(&a),
+	}
+	return recoding{d, floats, q.Data, [2]float64{float64(q.scale(0)), float64(q.zero(0))}}
+}
+
+func (s *Scope) launchRecoding(c *recoding) {
+	a := arguments{}
+	a.set(op.RecodingFloats, c.floats, !c.desc.ToCodes)
+	a.set(op.RecodingCodes, c.codes, c.desc.ToCodes)
+	launch(s, &c.desc, op.FamilyRecoding, &a, c.scalars[:]...)
 }
 
 // Adding a rounder to a much smaller number pushes the fraction out of the mantissa.

@@ -10,9 +10,9 @@ import (
 // size may be −1, to be worked out. It is a view where strides allow, and a copy otherwise.
 func (s *Scope) Reshape(x *Tensor, shape ...int) *Tensor {
 	defer s.takeTurn().end()
-	m := s.begin("Reshape", x)
+	m := s.beginReshape(x)
 	l := s.fitShape(x.layout.Type, x.Len(), shape)
-	return s.endView(m, x, s.reshape(x, l.Dims()...))
+	return s.endView(m, x, s.reshape(s.forReshape(x, l.Dims()), l.Dims()...))
 }
 
 // Unsqueeze returns a view of x with a new axis of size 1 at the given place.

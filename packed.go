@@ -17,6 +17,7 @@ type holding struct {
 	packed      map[packedKey]*packedCopy
 	packedViews map[packedView]bool
 	packedBytes int
+	multipliers []keptMultipliers // of a quantised filter
 
 	// unpackings has, by offset, the stretches of one version of the original that packed copies can give back.
 	unpackings        map[int]unpacking
@@ -55,7 +56,10 @@ func (h *holding) free(put func(backend.Block)) {
 	for _, p := range h.packed {
 		put(p.block)
 	}
-	h.block, h.packed, h.packedViews, h.unpackings, h.freed, h.enlarged = backend.Block{}, nil, nil, nil, nil, nil
+	for _, set := range h.multipliers {
+		put(set.block)
+	}
+	h.block, h.packed, h.packedViews, h.multipliers, h.unpackings, h.freed, h.enlarged = backend.Block{}, nil, nil, nil, nil, nil, nil
 }
 
 // packedShare bounds a storage's packed copies, in multiples of its own size.

@@ -138,6 +138,12 @@ func (p *printer) readThrough(r *run) (held bool, err error) {
 			held, err = true, failure
 		}
 	}()
+	if r.recorder == nil { // What a capture holds back has nothing to do with this tensor.
+		r.finishHeld()
+	}
+	if p.mem.deferred != nil {
+		p.mem.deferred.fill(r)
+	}
 	return true, p.download(&Scope{run: r})
 }
 

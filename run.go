@@ -53,7 +53,9 @@ func (d *Device) do(ctx context.Context, taping bool, fn func(*Scope) error) (er
 			panic(recovered)
 		}
 	}()
-	err = fn(s)
+	if err = fn(s); err == nil {
+		s.finishHeld()
+	}
 	returned = true
 	return err
 }
@@ -93,16 +95,19 @@ type run struct {
 	forwardPass  *forwardPass // while the function of a Recompute runs
 	forwardStack callStack    // of the operator whose gradient is being computed, under Policy.FindNaN
 
+	held heldLayer
+
 	// The operator at hand.
 	opName     string
 	opOperands []*Tensor
 	dependence dependence
 
 	// These are reused by each launch, so that it need not allocate.
-	settings settings
-	call     backend.Call
-	args     [op.MaxOperands]backend.Ptr
-	layouts  [op.MaxOperands]op.Layout
+	settings    settings
+	multipliers []float32
+	call        backend.Call
+	args        [op.MaxOperands]backend.Ptr
+	layouts     [op.MaxOperands]op.Layout
 }
 
 func newRun(d *Device, stream backend.Stream) *run {
@@ -137,6 +142,7 @@ func (s *Scope) finish(err error, returned bool) error {
 	r := s.run
 	r.recorder, r.traces, r.dependence, r.abandoned = nil, nil, dependence{}, r.openCalls > 0
 	r.unpin()
+	r.held.drop(r)
 	s.close()
 	if late := r.sync(); late != nil && err == nil {
 		err = classify("Do", late).locate()

@@ -156,6 +156,12 @@ type mark int
 // begin starts an operator. It checks the scope, the context and the operands.
 func (s *Scope) begin(name string, operands ...*Tensor) mark {
 	s.checkTurn(name)
+	s.run.finishHeld()
+	return s.beginJoining(name, operands...)
+}
+
+// beginJoining is begin for an operator that may join the held work; see deferred.go. The caller has checked its turn.
+func (s *Scope) beginJoining(name string, operands ...*Tensor) mark {
 	r := s.run
 	r.opName, r.opOperands, r.dependence = name, append(r.opOperands[:0], operands...), dependence{}
 	if r.isCancelled() {
@@ -198,6 +204,9 @@ func (s *Scope) admit(t *Tensor) {
 		s.fail(ErrMixed, "%v belongs to another Do; use Keep to share a tensor", t)
 	case t.mem.planned != nil && (s.run.recorder == nil || t.mem.planned.recorder != s.run.recorder):
 		s.fail(ErrCapture, "%v was made during a capture, and has no values outside it", t)
+	}
+	if t.mem.deferred != nil {
+		t.mem.deferred.fill(s.run)
 	}
 	if s.run.recorder != nil && t.mem.planned == nil {
 		s.run.share(t.mem) // The graph will keep it, and its first recording must treat it as the later ones do.

@@ -28,6 +28,8 @@ type storage struct {
 	growing      *growingBuffer // set for a result of Append, which has no block of its own
 	prefixLength int            // how much of that buffer it has
 
+	deferred *dequantization // set while the memory waits for a Dequantize, or holds the codes for one
+
 	gap        *gap
 	gapVersion uint64 // of the last write that had a gap
 }
@@ -111,6 +113,9 @@ func (mem *storage) release(r *run) {
 			mem.device.announce(&departure{mem: mem})
 		}
 		return
+	}
+	if mem.deferred != nil {
+		mem.deferred.drop(r)
 	}
 	put := mem.device.pool.Put
 	if r != nil {

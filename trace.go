@@ -38,6 +38,7 @@ func (s *Scope) Trace(fn func()) (calls []Call) {
 	r.traces = append(r.traces, &calls)
 	defer func() { r.traces = slices.DeleteFunc(r.traces, func(trace *[]Call) bool { return trace == &calls }) }()
 	s.yield(fn)
+	r.finishHeld()
 	return calls
 }
 

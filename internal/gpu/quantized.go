@@ -22,12 +22,12 @@ type filterZeros struct {
 
 // eachZeros splits so many output channels, which may include padding, into
 // ranges whose zero points fit among a kernel's arguments.
-func eachZeros(d *op.QuantizedConv, channels int, launch func(filterZeros)) {
+func eachZeros(zeroOf func(channel int) int, channels int, launch func(filterZeros)) {
 	var zeros filterZeros
 	for first := 0; first < channels; first += len(zeros.of) {
 		zeros.first, zeros.count = int32(first), int32(min(channels-first, len(zeros.of)))
 		for i := range int(zeros.count) {
-			zeros.of[i] = int16(d.WZero(first + i))
+			zeros.of[i] = int16(zeroOf(first + i))
 		}
 		launch(zeros)
 	}
@@ -73,7 +73,7 @@ func planPlainQuantized(b *builder, d op.QuantizedConv) error {
 		groupInputs, channelBlocks(d.InChannels), channelBlocks(groupInputs), d.OutChannels, channelBlocks(d.OutChannels), d.BiasStrides,
 		int32(d.X), int32(d.W), int32(d.Y), int32(d.Residual), int32(d.XZero), int32(d.YZero), int32(d.ResidualZero), int32(low), int32(high),
 	}
-	eachZeros(&d, op.RoundUp(d.OutChannels, op.Lanes), func(zeros filterZeros) {
+	eachZeros(d.WZero, op.RoundUp(d.OutChannels, op.Lanes), func(zeros filterZeros) {
 		threads := d.N * d.Out[0] * d.Out[1] * int(zeros.count) / 2
 		b.launch(kernel{file: "quantized_plain.cu", name: "quantized_plain"}, blocksOf(256, threads),
 			quantizedArguments(&d, []any{operand(op.QuantizedW)}, problem, zeros, threads)...)

@@ -13,7 +13,9 @@ import (
 	reference "github.com/tenon/tenon/internal/ref"
 )
 
-func init() { moreCases = append(moreCases, ownQuantizedCases()...) }
+func init() {
+	moreCases = slices.Concat(moreCases, ownQuantizedCases(), ownQuantizedLayerCases())
+}
 
 type quantizedEdit = func(*op.QuantizedConv)
 
@@ -86,6 +88,23 @@ func TestQuantizedConv(t *testing.T) {
 		idle = []string{"wgmma", "wgmma-2"}
 	}
 	optest.Run(t, openGPU(t), op.FamilyQuantizedConv, idle...)
+}
+
+func TestRecoding(t *testing.T) { checkFamily(t, op.FamilyRecoding, nil) }
+func TestQuantizedLayer(t *testing.T) {
+	checkFamily(t, op.FamilyQuantizedLayer, ownQuantizedLayerCases())
+}
+
+// ownQuantizedLayerCases have more images than the chip holds, and more tiles than a block has warps.
+func ownQuantizedLayerCases() (cases []optest.Case) {
+	for _, conv := range []op.QuantizedConv{
+		quantizedLayer(op.CodeUint4, 900, 9, 16, optest.Square(5, 3, 1, 1)), quantizedLayer(op.CodeUint4, 3, 32, 64, optest.Square(17, 3, 1, 1)),
+	} {
+		c := optest.QuantizedCase(conv)
+		c.Desc, c.Scalars = op.QuantizedLayer{Conv: conv, Quantizes: true, Pool: optest.Square(conv.Out[0], 2, 2, 0)}, []float64{1, 0.125, 7, 0.5, 3}
+		cases = append(cases, c)
+	}
+	return cases
 }
 
 // TestQuantizedConvEdges reaches every kernel, and is small enough for compute-sanitizer.

@@ -41,18 +41,24 @@ func asUnsigned(c op.Code, zero int) (unsignedZero, flip uint32) {
 	return uint32(zero), 0
 }
 
+// An inputAxis mirrors quantized.cuh's InputAxis.
+type inputAxis struct{ size, stride, dilation, pad uint32 }
+
+func inputAxes(w *op.Window) (axes [2]inputAxis) {
+	for i := range axes {
+		axes[i] = inputAxis{uint32(w.In[i]), uint32(w.Stride[i]), uint32(w.Dilation[i]), uint32(w.Pad[i])}
+	}
+	return axes
+}
+
 // tileInput mirrors quantized_tile.cuh's Input.
 type tileInput struct {
-	axes                          [2]struct{ size, stride, dilation, pad uint32 }
+	axes                          [2]inputAxis
 	blocks, pixels, padding, flip uint32
 }
 
 func newTileInput(d *op.QuantizedConv) tileInput {
-	in := tileInput{blocks: uint32(channelBlocks(d.InChannels)), pixels: uint32(d.In[0] * d.In[1])}
-	for i := range in.axes {
-		a := &in.axes[i]
-		a.size, a.stride, a.dilation, a.pad = uint32(d.In[i]), uint32(d.Stride[i]), uint32(d.Dilation[i]), uint32(d.Pad[i])
-	}
+	in := tileInput{axes: inputAxes(&d.Window), blocks: uint32(channelBlocks(d.InChannels)), pixels: uint32(d.In[0] * d.In[1])}
 	_, in.flip = asUnsigned(d.X, d.XZero)
 	in.padding = uint32(uint8(d.XZero)) * (math.MaxUint32 / (1<<codeBits(d.X) - 1))
 	return in
@@ -139,26 +145,31 @@ func (f tileFilter) pack(b *builder, d *op.QuantizedConv) []any {
 	termBytes := 8 * channels
 	bytes := termBytes + channels*int(f.steps)*stepRowBytes
 	fill := func(b *builder, packed, original ref) {
-		eachZeros(d, channels, func(zeros filterZeros) {
+		eachZeros(d.WZero, channels, func(zeros filterZeros) {
 			b.launch(kernel{file: "quantized_pack.cu", name: "quantized_pack"}, blocksOf(128, 128*int(zeros.count)),
 				original, packed, packed.plus(termBytes), f, zeros)
 		})
 	}
 	packed := operand(op.QuantizedW)
 	if d.ConstFilter {
-		packer := &builder{device: b.device}
-		fill(packer, operand(0), operand(1))
-		plan, err := b.finishPacker(packer)
-		b.fail(err)
-		b.packing = &backend.Packing{
-			Operand: op.QuantizedW, Format: fmt.Sprintf("quantised tiles %v less %x", f, d.WZeros), Bytes: bytes,
-			Run: func(s backend.Stream, packed, original backend.Ptr) error {
-				return plan.Run(s, &backend.Call{Args: []backend.Ptr{packed, original}})
-			},
-		}
+		b.packOnce(op.QuantizedW, fmt.Sprintf("quantised tiles %v less %x", f, d.WZeros), bytes, fill)
 	} else {
 		packed = b.scratch(bytes)
 		fill(b, packed, operand(op.QuantizedW))
 	}
 	return []any{packed, packed.plus(termBytes)}
+}
+
+// packOnce has a constant operand packed by the steps that fill adds.
+func (b *builder) packOnce(index int, format string, bytes int, fill func(b *builder, packed, original ref)) {
+	packer := &builder{device: b.device}
+	fill(packer, operand(0), operand(1))
+	plan, err := b.finishPacker(packer)
+	b.fail(err)
+	b.packing = &backend.Packing{
+		Operand: index, Format: format, Bytes: bytes,
+		Run: func(s backend.Stream, packed, original backend.Ptr) error {
+			return plan.Run(s, &backend.Call{Args: []backend.Ptr{packed, original}})
+		},
+	}
 }

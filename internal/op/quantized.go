@@ -1,6 +1,7 @@
 package op
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -29,6 +30,9 @@ func (c Code) String() string {
 func (c Code) Range() (low, high int) {
 	return [...]int{CodeInt8: -128, CodeInt32: math.MinInt32}[c], [...]int{0, 15, 255, 127, math.MaxInt32}[c]
 }
+
+// IsNarrow reports whether c is uint4, uint8 or int8.
+func (c Code) IsNarrow() bool { return c >= CodeUint4 && c <= CodeInt8 }
 
 // Lanes is the number of channels that lie together in a blocked tensor.
 const Lanes = 8
@@ -104,11 +108,7 @@ func (d *QuantizedConv) WZero(channel int) int {
 // SafeBias is the largest magnitude of a bias that no sum of a valid descriptor can take out of int32's range.
 func (d *QuantizedConv) SafeBias() int {
 	xReach, _ := reach("input", d.X, d.XZero)
-	wReach := 0
-	for channel := range len(d.WZeros) {
-		r, _ := reach("filter", d.W, d.WZero(channel))
-		wReach = max(wReach, r)
-	}
+	wReach, _ := d.filterReach()
 	return math.MaxInt32 - d.Taps()*d.InChannels/d.Groups*xReach*wReach
 }
 
@@ -134,11 +134,10 @@ func (d QuantizedConv) Operands() []Operand {
 
 // Validate implements Desc.
 func (d QuantizedConv) Validate() error {
-	narrow := func(c Code) bool { return c >= CodeUint4 && c <= CodeInt8 }
 	switch {
-	case !narrow(d.X) || !narrow(d.W):
+	case !d.X.IsNarrow() || !d.W.IsNarrow():
 		return typeErrorf("the input and the filter must be uint4, uint8 or int8, not %v and %v", d.X, d.W)
-	case d.Y == CodeNone || d.Y > CodeInt32 || d.Residual != CodeNone && narrow(d.Residual) != narrow(d.Y):
+	case d.Y == CodeNone || d.Y > CodeInt32 || d.Residual != CodeNone && d.Residual.IsNarrow() != d.Y.IsNarrow():
 		return typeErrorf("a result of %v cannot have a residual of %v", d.Y, d.Residual)
 	case d.Groups < 1 || d.InChannels%d.Groups != 0 || d.OutChannels%d.Groups != 0:
 		return fmt.Errorf("%d input and %d output channels do not divide into %d groups", d.InChannels, d.OutChannels, d.Groups)
@@ -150,19 +149,29 @@ func (d QuantizedConv) Validate() error {
 	xReach, err := reach("input", d.X, d.XZero)
 	_, yErr := reach("result", d.Y, d.YZero)
 	_, residualErr := reach("residual", d.Residual, d.ResidualZero)
-	err, wReach := errors.Join(err, yErr, residualErr), 0
-	for channel := 0; channel < len(d.WZeros) && err == nil; channel++ {
-		var r int
-		r, err = reach("filter", d.W, d.WZero(channel))
-		wReach = max(wReach, r)
-	}
-	if err != nil {
+	wReach, wErr := d.filterReach()
+	if err = errors.Join(err, yErr, residualErr, wErr); err != nil {
 		return err
 	}
 	if terms, most := d.Taps()*d.InChannels/d.Groups, math.MaxInt32/(xReach*wReach); terms > most {
 		return fmt.Errorf("a sum of %d terms could overflow int32; the most is %d", terms, most)
 	}
 	return nil
+}
+
+// filterReach is the greatest reach of any output channel.
+func (d *QuantizedConv) filterReach() (int, error) {
+	least, most := math.MaxInt, math.MinInt
+	for _, zero := range []byte(d.WZeros) {
+		value := int(zero)
+		if d.W == CodeInt8 {
+			value = int(int8(zero))
+		}
+		least, most = min(least, value), max(most, value)
+	}
+	fromLeast, err := reach("filter", d.W, least)
+	fromMost, mostErr := reach("filter", d.W, most)
+	return max(fromLeast, fromMost), cmp.Or(err, mostErr)
 }
 
 // reach returns how far a value can lie from its zero point.

@@ -3,6 +3,7 @@ package optest
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"pgregory.net/rapid"
 
@@ -32,23 +33,77 @@ func QuantizedCase(d op.QuantizedConv) Case {
 
 func init() {
 	suites[op.FamilyQuantizedConv] = suite{chosen: quantizedCases, draw: drawQuantized, draws: 160}
-	suites[op.FamilyNibbles] = suite{chosen: func() []Case {
+	suites[op.FamilyQuantizedLayer] = suite{chosen: quantizedLayerCases, draw: drawQuantizedLayer, draws: 40}
+	suites[op.FamilyRecoding] = suite{chosen: func() []Case {
 		return []Case{{
-			Desc: op.Nibbles{N: 1, Channels: 8, Pixels: 1, ToCodes: true}, Scalars: []float64{2, 3},
-			Inputs: values{op.NibblesFloats: {1, 3, nan, inf, -inf, -5, 23, 40}}, Want: values{op.NibblesCodes: {0x53, 0xf3, 0x10, 0xff}},
+			Desc: op.Recoding{Code: op.CodeUint4, N: 1, Channels: 8, Window: Square(1, 1, 1, 0), ToCodes: true}, Scalars: []float64{2, 3},
+			Inputs: values{op.RecodingFloats: {1, 3, nan, inf, -inf, -5, 23, 40}}, Want: values{op.RecodingCodes: {0x53, 0xf3, 0x10, 0xff}},
+		}, {
+			Desc: op.Recoding{Code: op.CodeUint4, N: 1, Channels: 2, Window: Square(2, 2, 2, 0)}, Scalars: []float64{2, 3},
+			Inputs: values{op.RecodingCodes: {0x19, 0, 0, 0, 0x20, 0, 0, 0, 0x07, 0, 0, 0, 0x11, 0, 0, 0}}, Want: values{op.RecodingFloats: {12, -2}},
 		}}
-	}, draw: drawNibbles, draws: 40}
+	}, draw: drawRecoding, draws: 90}
 }
 
-func drawNibbles(t *rapid.T) Case {
-	c := Case{
-		Desc:    op.Nibbles{N: between(t, 1, 9), Channels: size(t, 40), Pixels: size(t, 300), ToCodes: oneIn(t, 2)},
-		Scalars: []float64{oneOf(t, 0.5, 0.09375), float64(between(t, 0, 15))},
+// drawRecodingScalars gives a scale that spreads floats from −1 to 1 over most of a code's range, and a zero point.
+func drawRecodingScalars(t *rapid.T, c op.Code) []float64 {
+	low, high := c.Range()
+	return []float64{oneOf(t, 8, 1.5) / float64(high-low+1), float64(between(t, low, high))}
+}
+
+// drawCodePool draws the window of a conversion to floats.
+func drawCodePool(t *rapid.T, in [2]int) op.Window {
+	w := op.PixelWindow(in)
+	if oneIn(t, 3) {
+		return w
 	}
+	for axis := range 2 {
+		w.Size[axis], w.Stride[axis] = between(t, 1, min(in[axis], 4)), between(t, 1, 3)
+		w.Pad[axis], w.PadAfter[axis] = between(t, 0, w.Size[axis]-1), between(t, 0, w.Size[axis]-1)
+	}
+	_ = w.Fit(oneIn(t, 2)) // The window is no larger than the input.
+	return w
+}
+
+func drawRecoding(t *rapid.T) Case {
+	d := op.Recoding{
+		Code: oneOf(t, op.CodeUint4, op.CodeUint4, op.CodeUint8, op.CodeInt8), N: between(t, 1, 9), Channels: oneOf(t, 1, size(t, 40), size(t, 40), size(t, 40)),
+		Window: op.PixelWindow([2]int{size(t, 20), size(t, 30)}), ToCodes: oneIn(t, 2), Misaligned: misaligned(t, 1),
+	}
+	if !d.ToCodes {
+		d.Window = drawCodePool(t, d.In)
+	}
+	c := Case{Desc: d, Scalars: drawRecodingScalars(t, d.Code)}
 	if oneIn(t, 2) {
-		c.Inputs = values{op.NibblesFloats: {0.25, 0.75, -0.25, nan, inf, -inf, 1e30, -7.75, 7.25, 1.25, 3}}
+		c.Inputs = values{op.RecodingFloats: {0.25, 0.75, -0.25, nan, inf, -inf, 1e30, -7.75, 7.25, 1.25, 3}}
 	}
 	return c
+}
+
+// quantizedLayerCases end sums that are at the limits of int32 in floats.
+func quantizedLayerCases() (cases []Case) {
+	for _, c := range quantizedRangeCases() {
+		if conv := c.Desc.(op.QuantizedConv); conv.FitsLayer() {
+			c.Desc, c.Scalars = op.QuantizedLayer{Conv: conv, Pool: op.PixelWindow(conv.Out)}, []float64{1, 1, 0, 0.5, 3}
+			cases = append(cases, c)
+		}
+	}
+	return cases
+}
+
+func drawQuantizedLayer(t *rapid.T) Case {
+	for {
+		c := drawQuantized(t)
+		d := op.QuantizedLayer{Conv: c.Desc.(op.QuantizedConv), Quantizes: !oneIn(t, 4)}
+		if d.Conv.Misaligned = 0; !d.Conv.FitsLayer() {
+			continue
+		}
+		if !d.Quantizes || !oneIn(t, 4) {
+			d.Pool, d.Flattens = drawCodePool(t, d.Conv.Out), oneIn(t, 2)
+		}
+		c.Desc, c.Scalars = d, slices.Concat(c.Scalars, drawRecodingScalars(t, d.Conv.X), drawRecodingScalars(t, d.Conv.Y))
+		return c
+	}
 }
 
 func quantizedCases() []Case {
@@ -78,7 +133,20 @@ func quantizedCases() []Case {
 			QuantizedCase(Quantized(code, 2, 64, 64, Square(18, 3, 1, 1))), QuantizedCase(Quantized(code, 1, 128, 136, Square(7, 5, 1, 2))),
 			QuantizedCase(Quantized(code, 1, 32, 64, Square(13, 7, 1, 3))), QuantizedCase(Quantized(code, 5, 1, 32, Square(28, 3, 1, 1))))
 	}
-	return append(cases, quantizedRangeCases()...)
+	return slices.Concat(cases, smallImageCases(), quantizedRangeCases())
+}
+
+// smallImageCases have many small images, whose padding is the least code.
+func smallImageCases() (cases []Case) {
+	for i, code := range []op.Code{op.CodeUint4, op.CodeUint8, op.CodeInt8} {
+		d := Quantized(code, 53+i, 12, 20+i*26, Square(4-i, 3+i/2*2, 1+i%2, 1+i))
+		d.X, d.W, d.Groups, d.YZero, d.ConstFilter = code, code, 1+i/2, 2, i != 1
+		d.XZero, _ = code.Range()
+		cases = append(cases, QuantizedCase(d))
+		d.BiasStrides[0] = d.OutChannels
+		cases = append(cases, QuantizedCase(d))
+	}
+	return cases
 }
 
 // quantizedRangeCases add to sums of ±32 just as much as int32 holds, and then one more, which is an error.

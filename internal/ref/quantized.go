@@ -36,7 +36,8 @@ func (b blocked) add(n, channel, pixel, v int) {
 
 func init() {
 	define(quantizedConv)
-	defineTotal(nibbles)
+	define(quantizedLayer)
+	defineTotal(recoding)
 }
 
 func quantizedConv(d op.QuantizedConv, args [][]float64, scalars []float64) error {
@@ -84,24 +85,40 @@ func Requantize(d *op.QuantizedConv, sum, residual int, multiplier, residualScal
 	return int(min(max(math.RoundToEven(float64(v))+float64(d.YZero), float64(low)), float64(high)))
 }
 
-func nibbles(d op.Nibbles, args [][]float64, scalars []float64) {
-	floats, codes := args[op.NibblesFloats], blocked{args[op.NibblesCodes], op.CodeUint4, d.Channels, d.Pixels}
-	scale, zero, lanes := scalars[0], scalars[1], op.RoundUp(d.Channels, op.Lanes)
-	if d.ToCodes {
-		clear(codes.values)
-	}
-	for i := range d.N * d.Pixels * lanes {
-		n, pixel, channel, steps := i/lanes/d.Pixels, i/lanes%d.Pixels, i%lanes, 0.0
-		if channel < d.Channels {
-			x := &floats[i/lanes*d.Channels+channel]
-			if !d.ToCodes {
-				*x = (float64(codes.get(n, channel, pixel)) - zero) * scale
-			} else if !math.IsNaN(*x) {
-				steps = math.RoundToEven(float64(float32(*x) / float32(scale)))
-			}
+func recoding(d op.Recoding, args [][]float64, scalars []float64) {
+	floats, codes := args[op.RecodingFloats], blocked{args[op.RecodingCodes], d.Code, d.Channels, d.In[0] * d.In[1]}
+	scale, zero, lanes, pixels := scalars[0], scalars[1], op.RoundUp(d.Channels, op.Lanes), d.Out[0]*d.Out[1]
+	if !d.ToCodes {
+		for i := range floats {
+			floats[i] = math.Inf(-1)
+			eachTap(&d.Window, i/d.Channels%pixels, func(_, source int) {
+				floats[i] = max(floats[i], (float64(codes.get(i/d.Channels/pixels, i%d.Channels, source))-zero)*scale)
+			})
 		}
-		if d.ToCodes {
-			codes.add(n, channel, pixel, int(min(max(steps+zero, 0), 15)))
-		}
+		return
 	}
+	clear(codes.values)
+	low, high := d.Code.Range()
+	for i := range d.N * pixels * lanes {
+		channel, steps := i%lanes, 0.0
+		if at := i/lanes*d.Channels + channel; channel < d.Channels && !math.IsNaN(floats[at]) {
+			steps = math.RoundToEven(float64(float32(floats[at]) / float32(scale)))
+		}
+		codes.add(i/lanes/pixels, channel, i/lanes%pixels, int(min(max(steps+zero, float64(low)), float64(high))))
+	}
+}
+
+func quantizedLayer(d op.QuantizedLayer, args [][]float64, scalars []float64) error {
+	if d.Quantizes {
+		recoding(d.Before(), [][]float64{args[op.LayerInput], args[op.QuantizedX]}, scalars[1:])
+	}
+	err := quantizedConv(d.Conv, args, scalars)
+	if d.Dequantizes() {
+		recoding(d.After(), [][]float64{args[op.LayerOutput], args[op.QuantizedY]}, scalars[3:])
+	}
+	channels, pixels := d.Conv.OutChannels, d.Pool.Out[0]*d.Pool.Out[1]
+	for i := range args[op.LayerDenseOutput] {
+		args[op.LayerDenseOutput][i] = args[op.LayerOutput][(i/pixels/channels*pixels+i%pixels)*channels+i/pixels%channels]
+	}
+	return err
 }

@@ -44,8 +44,10 @@ func scalarCount(d op.Desc) int {
 		program = d.Custom
 	case op.Conv:
 		program = d.Custom
+	case op.IntegerConv:
+		program = d.Finish
 	}
-	const mostWithoutProgram = 3 // attention with dropout
+	const mostWithoutProgram = 5 // a quantised layer
 	if program == nil {
 		return mostWithoutProgram
 	}

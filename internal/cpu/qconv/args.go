@@ -44,10 +44,15 @@ type requantizing struct {
 	residualZero, high, zero, low, flip uint64
 }
 
-// A recoding converts whole blocks between channels-last floats and nibbles.
+// A recoding converts some blocks of adjacent pixels between channels-last floats and codes, which it sees as unsigned.
 type recoding struct {
 	floats, codes          unsafe.Pointer
 	pixels, blocks         int
 	pixelBytes, blockBytes int // of the floats, and of the codes
 	scale, zero            float32
+	flip                   uint64
+	lanes                  *[8]int32 // for a conversion to codes: -1 for each lane that has a float
+	// For a pooling, each pixel of the floats has an even number of taps: distances from codes, in bytes.
+	taps     *int
+	tapPairs int
 }

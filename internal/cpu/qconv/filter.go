@@ -20,6 +20,8 @@ type filter struct {
 	multiply     func(product)
 	// If the input has one channel, a quad holds it for so many adjacent taps. Otherwise this is 1.
 	quadTaps int
+	// tapsFirst puts all of a tap's steps before the next tap's. Otherwise all of a quad's come before the next quad's.
+	tapsFirst bool
 }
 
 func newFilter(d *op.QuantizedConv, k *kernelSet) (best filter) {
@@ -75,12 +77,25 @@ func (p *plan) stepCount() int { return p.quads * p.Size[0] * p.rowSteps() * p.p
 
 func (p *plan) tileBytes() int { return (1 + p.stepCount()) * 4 * p.width }
 
+// step returns the step that has the first part of a quad's tap.
+func (p *plan) step(quad, tap int) int {
+	switch {
+	case p.quadTaps > 1:
+		return (tap/p.Size[1]*p.rowSteps() + tap%p.Size[1]/p.quadTaps) * p.parts
+	case p.tapsFirst:
+		return (tap*p.quads + quad) * p.parts
+	}
+	return (quad*p.Taps() + tap) * p.parts
+}
+
 func (p *plan) stepPlaces() []uint32 {
 	places := make([]uint32, p.stepCount())
-	for i := range places {
-		quad, row, column := i/p.parts/p.rowSteps()/p.Size[0], i/p.parts/p.rowSteps()%p.Size[0], i/p.parts%p.rowSteps()*p.quadTaps
-		pixel := row*p.Dilation[0]*p.columns + column*p.Dilation[1]
-		places[i] = uint32(quad/2*p.blockBytes() + pixel*op.Lanes + quad%2*4)
+	for i := range p.quads * p.Taps() * p.parts {
+		quad, tap := i/p.parts/p.Taps(), i/p.parts%p.Taps()
+		if column := tap % p.Size[1]; column%p.quadTaps == 0 {
+			pixel := tap/p.Size[1]*p.Dilation[0]*p.columns + column*p.Dilation[1]
+			places[p.step(quad, tap)+i%p.parts] = uint32(quad/2*p.blockBytes + pixel*p.depth + quad%2*4)
+		}
 	}
 	return places
 }
@@ -89,8 +104,8 @@ func (p *plan) packing() *backend.Packing {
 	task := func(call *backend.Call, _, _, tile int) { p.pack(call.Args[0], call.Args[1], tile) }
 	packing := &backend.Packing{
 		Operand: op.QuantizedW, Bytes: p.tiles * p.tileBytes(),
-		Format: fmt.Sprintf("%v less %x, of %d inputs in %d groups, in tiles of %d and %d parts up to %d, %d taps a quad",
-			p.W, p.WZeros, p.InChannels, p.Groups, p.width, p.parts, p.limit, p.quadTaps),
+		Format: fmt.Sprintf("%v less %x, of %d inputs in %d groups, in tiles of %d and %d parts up to %d, %d taps a quad, taps first %v",
+			p.W, p.WZeros, p.InChannels, p.Groups, p.width, p.parts, p.limit, p.quadTaps, p.tapsFirst),
 		Run: func(s backend.Stream, packed, original backend.Ptr) error {
 			host.For(s, p.tiles, task, &backend.Call{Args: []backend.Ptr{packed, original}}, 0)
 			return nil
@@ -115,12 +130,11 @@ func (p *plan) pack(packed, original backend.Ptr, tile int) {
 		channel := tile*p.width + lane
 		zero := p.WZero(channel)
 		for input := range depth {
-			from, to, inQuad := p.place(channel, input)
+			from, quad, inQuad := p.place(channel, input)
 			for tap := range taps {
-				w := load(p.W, original, from+tap*op.Lanes) - zero
-				sums[lane] += int32(w)
-				if column := tap % p.Size[1]; p.quadTaps > 1 {
-					to, inQuad = (tap/p.Size[1]*p.rowSteps()+column/p.quadTaps)*p.parts*p.width+lane, column%p.quadTaps
+				w, to := load(p.W, original, from+tap*op.Lanes)-zero, p.step(quad, tap)*p.width+lane
+				if sums[lane] += int32(w); p.quadTaps > 1 {
+					inQuad = tap % p.Size[1] % p.quadTaps
 				}
 				for range p.parts {
 					part := min(max(w, -p.limit), p.limit, math.MaxInt8)
@@ -132,12 +146,12 @@ func (p *plan) pack(packed, original backend.Ptr, tile int) {
 	}
 }
 
-// place returns where the first tap of a weight lies: its lane in the original filter,
-// its quad among the steps of its tile, and its position in that quad.
+// place returns where a weight lies: the lane of its first tap in the original filter,
+// its quad among those that its tile reads, and its position in that quad.
 func (p *plan) place(channel, input int) (original, quad, inQuad int) {
 	read := groupStart(p.QuantizedConv, channel) - p.firstBlock(channel/p.width)*op.Lanes + input
 	original = (channel*op.CeilDiv(p.InChannels/p.Groups, op.Lanes)+input/op.Lanes)*p.Taps()*op.Lanes + input%op.Lanes
-	return original, read/4*p.Taps()*p.parts*p.width + channel%p.width, read % 4
+	return original, read / 4, read % 4
 }
 
 // unpack adds each weight's parts to its zero point.
@@ -145,9 +159,9 @@ func (p *plan) unpack(_ backend.Stream, original, packed backend.Ptr) error {
 	for channel := range p.OutChannels {
 		weights := backend.Slice[[4]int8](packed.Add(channel/p.width*p.tileBytes()+4*p.width), p.stepCount()*p.width)
 		for input := range p.InChannels / p.Groups {
-			to, from, inQuad := p.place(channel, input)
+			to, quad, inQuad := p.place(channel, input)
 			for tap := range p.Taps() {
-				w := p.WZero(channel)
+				w, from := p.WZero(channel), p.step(quad, tap)*p.width+channel%p.width
 				for range p.parts {
 					w, from = w+int(weights[from][inQuad]), from+p.width
 				}

@@ -36,10 +36,22 @@ func requantize4(p requantizing)
 
 func requantize4Residual(p requantizing)
 
+func toCodes4(p recoding)
+
+func eightsToCodes4(p recoding)
+
+func toFloats4(p recoding)
+
+func poolToFloats4(p recoding)
+
 func requantize8(p requantizing)
 
 func requantize8Residual(p requantizing)
 
-func toNibbles(p recoding)
+func toCodes8(p recoding)
 
-func fromNibbles(p recoding)
+func eightsToCodes8(p recoding)
+
+func toFloats8(p recoding)
+
+func poolToFloats8(p recoding)

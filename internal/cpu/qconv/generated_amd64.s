@@ -1664,6 +1664,210 @@ four:
 	VZEROUPPER
 	RET
 
+// func toCodes4(p recoding)
+// Requires: AVX, AVX2
+TEXT ·toCodes4(SB), NOSPLIT, $0-88
+	VBROADCASTSS p_scale+48(FP), Y8
+	VBROADCASTSS p_zero+52(FP), Y9
+	MOVQ         $0x1c1814100c080400, AX
+	VMOVQ        AX, X11
+	VPMOVZXBD    X11, Y11
+	MOVL         $0x0000000f, AX
+	VMOVD        AX, X12
+	VPBROADCASTD X12, Y12
+	VPSLLVD      Y11, Y12, Y12
+	VXORPS       X2, X2, X2
+	MOVL         $0x0000000f, AX
+	VMOVD        AX, X3
+	VPBROADCASTD X3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y9, Y2, Y2
+	VSUBPS       Y9, Y3, Y3
+	VCVTPS2DQ    Y9, Y13
+	MOVQ         p_lanes+64(FP), AX
+	VMOVDQU      (AX), Y5
+	MOVQ         p_floats+0(FP), AX
+	MOVQ         p_codes+8(FP), CX
+	MOVQ         p_blockBytes+40(FP), DX
+	MOVQ         p_pixels+16(FP), BX
+
+pixel:
+	MOVQ AX, SI
+	MOVQ CX, DI
+	MOVQ p_blocks+24(FP), R8
+
+block:
+	VMASKMOVPS   (SI), Y5, Y0
+	VCMPPS       $0x07, Y0, Y0, Y1
+	VANDPS       Y1, Y0, Y0
+	VDIVPS       Y8, Y0, Y0
+	VMAXPS       Y2, Y0, Y0
+	VMINPS       Y3, Y0, Y0
+	VCVTPS2DQ    Y0, Y0
+	VPADDD       Y13, Y0, Y0
+	VPSLLVD      Y11, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPOR         X1, X0, X0
+	VPSHUFD      $0x4e, X0, X1
+	VPOR         X1, X0, X0
+	VPSHUFD      $0xb1, X0, X1
+	VPOR         X1, X0, X0
+	VMOVD        X0, (DI)
+	ADDQ         $0x20, SI
+	ADDQ         DX, DI
+	DECQ         R8
+	JNZ          block
+	ADDQ         p_pixelBytes+32(FP), AX
+	ADDQ         $0x04, CX
+	DECQ         BX
+	JNZ          pixel
+	VZEROUPPER
+	RET
+
+// func eightsToCodes4(p recoding)
+// Requires: AVX, AVX2
+TEXT ·eightsToCodes4(SB), NOSPLIT, $0-88
+	VBROADCASTSS p_scale+48(FP), Y8
+	VBROADCASTSS p_zero+52(FP), Y9
+	MOVQ         $0x1c1814100c080400, AX
+	VMOVQ        AX, X11
+	VPMOVZXBD    X11, Y11
+	MOVL         $0x0000000f, AX
+	VMOVD        AX, X12
+	VPBROADCASTD X12, Y12
+	VPSLLVD      Y11, Y12, Y12
+	VXORPS       X2, X2, X2
+	MOVL         $0x0000000f, AX
+	VMOVD        AX, X3
+	VPBROADCASTD X3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y9, Y2, Y2
+	VSUBPS       Y9, Y3, Y3
+	VCVTPS2DQ    Y9, Y13
+	MOVL         $0x11111111, AX
+	VMOVD        AX, X5
+	VPBROADCASTD X5, Y5
+	VPMULLD      Y13, Y5, Y5
+	VPSLLD       $0x04, Y5, Y5
+	MOVQ         p_floats+0(FP), AX
+	MOVQ         p_codes+8(FP), CX
+	MOVQ         p_blocks+24(FP), DX
+
+eight:
+	VMOVUPS   (AX), Y0
+	VCMPPS    $0x07, Y0, Y0, Y1
+	VANDPS    Y1, Y0, Y0
+	VDIVPS    Y8, Y0, Y0
+	VMAXPS    Y2, Y0, Y0
+	VMINPS    Y3, Y0, Y0
+	VCVTPS2DQ Y0, Y0
+	VPADDD    Y13, Y0, Y0
+	VPXOR     Y5, Y0, Y0
+	VMOVDQU   Y0, (CX)
+	ADDQ      $0x20, AX
+	ADDQ      $0x20, CX
+	DECQ      DX
+	JNZ       eight
+	VZEROUPPER
+	RET
+
+// func toFloats4(p recoding)
+// Requires: AVX, AVX2
+TEXT ·toFloats4(SB), NOSPLIT, $0-88
+	VBROADCASTSS p_scale+48(FP), Y8
+	VBROADCASTSS p_zero+52(FP), Y9
+	MOVQ         $0x1c1814100c080400, AX
+	VMOVQ        AX, X11
+	VPMOVZXBD    X11, Y11
+	MOVL         $0x0000000f, AX
+	VMOVD        AX, X12
+	VPBROADCASTD X12, Y12
+	VPSLLVD      Y11, Y12, Y12
+	MOVQ         p_floats+0(FP), AX
+	MOVQ         p_codes+8(FP), CX
+	MOVQ         p_blockBytes+40(FP), DX
+	MOVQ         p_pixels+16(FP), BX
+
+pixel:
+	MOVQ AX, SI
+	MOVQ CX, DI
+	MOVQ p_blocks+24(FP), R8
+
+block:
+	VPBROADCASTD (DI), Y0
+	VPAND        Y12, Y0, Y0
+	VPSRLVD      Y11, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VSUBPS       Y9, Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VMOVUPS      Y0, (SI)
+	ADDQ         $0x20, SI
+	ADDQ         DX, DI
+	DECQ         R8
+	JNZ          block
+	ADDQ         p_pixelBytes+32(FP), AX
+	ADDQ         $0x04, CX
+	DECQ         BX
+	JNZ          pixel
+	VZEROUPPER
+	RET
+
+// func poolToFloats4(p recoding)
+// Requires: AVX, AVX2
+TEXT ·poolToFloats4(SB), NOSPLIT, $0-88
+	VBROADCASTSS p_scale+48(FP), Y8
+	VBROADCASTSS p_zero+52(FP), Y9
+	MOVQ         $0x1c1814100c080400, AX
+	VMOVQ        AX, X11
+	VPMOVZXBD    X11, Y11
+	MOVL         $0x0000000f, AX
+	VMOVD        AX, X12
+	VPBROADCASTD X12, Y12
+	VPSLLVD      Y11, Y12, Y12
+	MOVQ         p_taps+72(FP), AX
+	MOVQ         p_floats+0(FP), DX
+	MOVQ         p_codes+8(FP), BX
+	MOVQ         p_blockBytes+40(FP), SI
+	MOVQ         p_pixels+16(FP), DI
+
+pixel:
+	MOVQ DX, R8
+	MOVQ BX, R9
+	MOVQ p_blocks+24(FP), R10
+
+block:
+	MOVQ   AX, CX
+	VXORPS X0, X0, X0
+	MOVQ   p_tapPairs+80(FP), R11
+
+pair:
+	MOVQ         (CX), R12
+	VPBROADCASTD (R9)(R12*1), Y1
+	VPAND        Y12, Y1, Y1
+	VPMAXUB      Y1, Y0, Y0
+	MOVQ         8(CX), R12
+	VPBROADCASTD (R9)(R12*1), Y2
+	VPAND        Y12, Y2, Y2
+	VPMAXUB      Y2, Y0, Y0
+	ADDQ         $0x10, CX
+	DECQ         R11
+	JNZ          pair
+	VPSRLVD      Y11, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VSUBPS       Y9, Y0, Y0
+	VMULPS       Y8, Y0, Y0
+	VMOVUPS      Y0, (R8)
+	ADDQ         $0x20, R8
+	ADDQ         SI, R9
+	DECQ         R10
+	JNZ          block
+	ADDQ         p_pixelBytes+32(FP), DX
+	MOVQ         CX, AX
+	DECQ         DI
+	JNZ          pixel
+	VZEROUPPER
+	RET
+
 // func requantize8(p requantizing)
 // Requires: AVX, AVX2
 TEXT ·requantize8(SB), NOSPLIT, $0-96
@@ -1830,21 +2034,22 @@ four:
 	VZEROUPPER
 	RET
 
-// func toNibbles(p recoding)
+// func toCodes8(p recoding)
 // Requires: AVX, AVX2
-TEXT ·toNibbles(SB), NOSPLIT, $0-56
+TEXT ·toCodes8(SB), NOSPLIT, $0-88
 	VBROADCASTSS p_scale+48(FP), Y8
 	VBROADCASTSS p_zero+52(FP), Y9
-	MOVQ         $0x1c1814100c080400, AX
-	VMOVQ        AX, X10
-	VPMOVZXBD    X10, Y10
+	VPBROADCASTD p_flip+56(FP), Y10
 	VXORPS       X2, X2, X2
-	MOVL         $0x41700000, AX
+	MOVL         $0x000000ff, AX
 	VMOVD        AX, X3
 	VPBROADCASTD X3, Y3
+	VCVTDQ2PS    Y3, Y3
 	VSUBPS       Y9, Y2, Y2
 	VSUBPS       Y9, Y3, Y3
-	VCVTPS2DQ    Y9, Y4
+	VCVTPS2DQ    Y9, Y13
+	MOVQ         p_lanes+64(FP), AX
+	VMOVDQU      (AX), Y5
 	MOVQ         p_floats+0(FP), AX
 	MOVQ         p_codes+8(FP), CX
 	MOVQ         p_blockBytes+40(FP), DX
@@ -1856,44 +2061,83 @@ pixel:
 	MOVQ p_blocks+24(FP), R8
 
 block:
-	VMOVUPS      (SI), Y0
+	VMASKMOVPS   (SI), Y5, Y0
 	VCMPPS       $0x07, Y0, Y0, Y1
 	VANDPS       Y1, Y0, Y0
 	VDIVPS       Y8, Y0, Y0
 	VMAXPS       Y2, Y0, Y0
 	VMINPS       Y3, Y0, Y0
 	VCVTPS2DQ    Y0, Y0
-	VPADDD       Y4, Y0, Y0
-	VPSLLVD      Y10, Y0, Y0
+	VPADDD       Y13, Y0, Y0
 	VEXTRACTI128 $0x01, Y0, X1
-	VPOR         X1, X0, X0
-	VPSHUFD      $0x4e, X0, X1
-	VPOR         X1, X0, X0
-	VPSHUFD      $0xb1, X0, X1
-	VPOR         X1, X0, X0
-	VMOVD        X0, (DI)
+	VPACKUSDW    X1, X0, X0
+	VPACKUSWB    X0, X0, X0
+	VPXOR        X10, X0, X0
+	VMOVQ        X0, (DI)
 	ADDQ         $0x20, SI
 	ADDQ         DX, DI
 	DECQ         R8
 	JNZ          block
 	ADDQ         p_pixelBytes+32(FP), AX
-	ADDQ         $0x04, CX
+	ADDQ         $0x08, CX
 	DECQ         BX
 	JNZ          pixel
 	VZEROUPPER
 	RET
 
-// func fromNibbles(p recoding)
+// func eightsToCodes8(p recoding)
 // Requires: AVX, AVX2
-TEXT ·fromNibbles(SB), NOSPLIT, $0-56
+TEXT ·eightsToCodes8(SB), NOSPLIT, $0-88
 	VBROADCASTSS p_scale+48(FP), Y8
 	VBROADCASTSS p_zero+52(FP), Y9
-	MOVQ         $0x1c1814100c080400, AX
-	VMOVQ        AX, X10
-	VPMOVZXBD    X10, Y10
-	MOVL         $0x0000000f, AX
-	VMOVD        AX, X2
-	VPBROADCASTD X2, Y2
+	VPBROADCASTD p_flip+56(FP), Y10
+	VXORPS       X2, X2, X2
+	MOVL         $0x000000ff, AX
+	VMOVD        AX, X3
+	VPBROADCASTD X3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y9, Y2, Y2
+	VSUBPS       Y9, Y3, Y3
+	VCVTPS2DQ    Y9, Y13
+	MOVL         $0x01010101, AX
+	VMOVD        AX, X5
+	VPBROADCASTD X5, Y5
+	VPMULLD      Y13, Y5, Y5
+	VPSLLQ       $0x08, Y5, Y5
+	VPXOR        Y10, Y5, Y5
+	MOVQ         p_floats+0(FP), AX
+	MOVQ         p_codes+8(FP), CX
+	MOVQ         p_blocks+24(FP), DX
+
+eight:
+	VMOVUPS      (AX), Y0
+	VCMPPS       $0x07, Y0, Y0, Y1
+	VANDPS       Y1, Y0, Y0
+	VDIVPS       Y8, Y0, Y0
+	VMAXPS       Y2, Y0, Y0
+	VMINPS       Y3, Y0, Y0
+	VCVTPS2DQ    Y0, Y0
+	VPADDD       Y13, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPMOVZXDQ    X0, Y0
+	VPMOVZXDQ    X1, Y1
+	VPXOR        Y5, Y0, Y0
+	VMOVDQU      Y0, (CX)
+	VPXOR        Y5, Y1, Y1
+	VMOVDQU      Y1, 32(CX)
+	ADDQ         $0x20, AX
+	ADDQ         $0x40, CX
+	DECQ         DX
+	JNZ          eight
+	VZEROUPPER
+	RET
+
+// func toFloats8(p recoding)
+// Requires: AVX, AVX2
+TEXT ·toFloats8(SB), NOSPLIT, $0-88
+	VBROADCASTSS p_scale+48(FP), Y8
+	VBROADCASTSS p_zero+52(FP), Y9
+	VPBROADCASTD p_flip+56(FP), Y10
 	MOVQ         p_floats+0(FP), AX
 	MOVQ         p_codes+8(FP), CX
 	MOVQ         p_blockBytes+40(FP), DX
@@ -1905,20 +2149,70 @@ pixel:
 	MOVQ p_blocks+24(FP), R8
 
 block:
-	VPBROADCASTD (DI), Y0
-	VPSRLVD      Y10, Y0, Y0
-	VPAND        Y2, Y0, Y0
-	VCVTDQ2PS    Y0, Y0
-	VSUBPS       Y9, Y0, Y0
-	VMULPS       Y8, Y0, Y0
-	VMOVUPS      Y0, (SI)
-	ADDQ         $0x20, SI
-	ADDQ         DX, DI
-	DECQ         R8
-	JNZ          block
-	ADDQ         p_pixelBytes+32(FP), AX
-	ADDQ         $0x04, CX
-	DECQ         BX
-	JNZ          pixel
+	VMOVQ     (DI), X0
+	VPXOR     Y10, Y0, Y0
+	VPMOVZXBD X0, Y0
+	VCVTDQ2PS Y0, Y0
+	VSUBPS    Y9, Y0, Y0
+	VMULPS    Y8, Y0, Y0
+	VMOVUPS   Y0, (SI)
+	ADDQ      $0x20, SI
+	ADDQ      DX, DI
+	DECQ      R8
+	JNZ       block
+	ADDQ      p_pixelBytes+32(FP), AX
+	ADDQ      $0x08, CX
+	DECQ      BX
+	JNZ       pixel
+	VZEROUPPER
+	RET
+
+// func poolToFloats8(p recoding)
+// Requires: AVX, AVX2
+TEXT ·poolToFloats8(SB), NOSPLIT, $0-88
+	VBROADCASTSS p_scale+48(FP), Y8
+	VBROADCASTSS p_zero+52(FP), Y9
+	VPBROADCASTD p_flip+56(FP), Y10
+	MOVQ         p_taps+72(FP), AX
+	MOVQ         p_floats+0(FP), DX
+	MOVQ         p_codes+8(FP), BX
+	MOVQ         p_blockBytes+40(FP), SI
+	MOVQ         p_pixels+16(FP), DI
+
+pixel:
+	MOVQ DX, R8
+	MOVQ BX, R9
+	MOVQ p_blocks+24(FP), R10
+
+block:
+	MOVQ   AX, CX
+	VXORPS X0, X0, X0
+	MOVQ   p_tapPairs+80(FP), R11
+
+pair:
+	MOVQ      (CX), R12
+	VMOVQ     (R9)(R12*1), X1
+	VPXOR     Y10, Y1, Y1
+	VPMAXUB   Y1, Y0, Y0
+	MOVQ      8(CX), R12
+	VMOVQ     (R9)(R12*1), X2
+	VPXOR     Y10, Y2, Y2
+	VPMAXUB   Y2, Y0, Y0
+	ADDQ      $0x10, CX
+	DECQ      R11
+	JNZ       pair
+	VPMOVZXBD X0, Y0
+	VCVTDQ2PS Y0, Y0
+	VSUBPS    Y9, Y0, Y0
+	VMULPS    Y8, Y0, Y0
+	VMOVUPS   Y0, (R8)
+	ADDQ      $0x20, R8
+	ADDQ      SI, R9
+	DECQ      R10
+	JNZ       block
+	ADDQ      p_pixelBytes+32(FP), DX
+	MOVQ      CX, AX
+	DECQ      DI
+	JNZ       pixel
 	VZEROUPPER
 	RET

@@ -18,6 +18,18 @@ func requantize4(x requantizing)
 
 func requantize4Residual(x requantizing)
 
+func toCodes4(x recoding)
+
+func toFloats4(x recoding)
+
+func poolToFloats4(x recoding)
+
 func requantize8(x requantizing)
 
 func requantize8Residual(x requantizing)
+
+func toCodes8(x recoding)
+
+func toFloats8(x recoding)
+
+func poolToFloats8(x recoding)

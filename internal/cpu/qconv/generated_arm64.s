@@ -566,6 +566,151 @@ l2:
 	BNE l1
 	RET
 
+TEXT ·toCodes4(SB), NOSPLIT, $0-recoding__size
+	MOVD $x+0(FP), R0
+	MOVWU recoding_scale(R0), R3
+	WORD $0x4e040c68 // dup v8.4s, w3
+	MOVWU recoding_zero(R0), R3
+	WORD $0x4e040c69 // dup v9.4s, w3
+	WORD $0x4f00e5ea // movi v10.16b, #15
+	WORD $0x4e21a92b // fcvtns v11.4s, v9.4s
+	WORD $0x4e4b196b // uzp1 v11.8h, v11.8h, v11.8h
+	MOVD recoding_floats(R0), R3
+	MOVD recoding_codes(R0), R4
+	MOVD recoding_pixels(R0), R5
+l1:
+	MOVD R3, R1
+	MOVD R4, R2
+	MOVD recoding_blocks(R0), R6
+l2:
+	WORD $0x3cc10420 // ldr q0, [x1], #16
+	WORD $0x6e28fc00 // fdiv v0.4s, v0.4s, v8.4s
+	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
+	WORD $0x3cc10421 // ldr q1, [x1], #16
+	WORD $0x6e28fc21 // fdiv v1.4s, v1.4s, v8.4s
+	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
+	WORD $0x0e614800 // sqxtn v0.4h, v0.4s
+	WORD $0x4e614820 // sqxtn2 v0.8h, v1.4s
+	WORD $0x4e6b0c00 // sqadd v0.8h, v0.8h, v11.8h
+	WORD $0x2e212800 // sqxtun v0.8b, v0.8h
+	WORD $0x6e2a3401 // cmhi v1.16b, v0.16b, v10.16b
+	WORD $0x4ea11c00 // orr v0.16b, v0.16b, v1.16b
+	WORD $0x4e2a1c00 // and v0.16b, v0.16b, v10.16b
+	WORD $0x6f1c1400 // usra v0.8h, v0.8h, #4
+	WORD $0x0e212800 // xtn v0.8b, v0.8h
+	WORD $0xbd000040 // str s0, [x2, #0]
+	MOVD recoding_blockBytes(R0), R27
+	ADD R27, R2, R2
+	SUBS $1, R6
+	BNE l2
+	MOVD recoding_pixelBytes(R0), R27
+	ADD R27, R3, R3
+	ADD $4, R4
+	SUBS $1, R5
+	BNE l1
+	RET
+
+TEXT ·toFloats4(SB), NOSPLIT, $0-recoding__size
+	MOVD $x+0(FP), R0
+	MOVWU recoding_scale(R0), R3
+	WORD $0x4e040c68 // dup v8.4s, w3
+	MOVWU recoding_zero(R0), R3
+	WORD $0x4e040c69 // dup v9.4s, w3
+	WORD $0x4f00e5ea // movi v10.16b, #15
+	MOVD recoding_floats(R0), R3
+	MOVD recoding_codes(R0), R4
+	MOVD recoding_pixels(R0), R5
+l1:
+	MOVD R3, R1
+	MOVD R4, R2
+	MOVD recoding_blocks(R0), R6
+l2:
+	WORD $0xbd400040 // ldr s0, [x2, #0]
+	WORD $0x6f0c0402 // ushr v2.16b, v0.16b, #4
+	WORD $0x4e2a1c00 // and v0.16b, v0.16b, v10.16b
+	WORD $0x4e023800 // zip1 v0.16b, v0.16b, v2.16b
+	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
+	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
+	WORD $0x2f10a421 // uxtl v1.4s, v1.4h
+	WORD $0x2f10a400 // uxtl v0.4s, v0.4h
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4ea9d400 // fsub v0.4s, v0.4s, v9.4s
+	WORD $0x6e28dc00 // fmul v0.4s, v0.4s, v8.4s
+	WORD $0x3c810420 // str q0, [x1], #16
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x6e28dc21 // fmul v1.4s, v1.4s, v8.4s
+	WORD $0x3c810421 // str q1, [x1], #16
+	MOVD recoding_blockBytes(R0), R27
+	ADD R27, R2, R2
+	SUBS $1, R6
+	BNE l2
+	MOVD recoding_pixelBytes(R0), R27
+	ADD R27, R3, R3
+	ADD $4, R4
+	SUBS $1, R5
+	BNE l1
+	RET
+
+TEXT ·poolToFloats4(SB), NOSPLIT, $0-recoding__size
+	MOVD $x+0(FP), R0
+	MOVWU recoding_scale(R0), R3
+	WORD $0x4e040c68 // dup v8.4s, w3
+	MOVWU recoding_zero(R0), R3
+	WORD $0x4e040c69 // dup v9.4s, w3
+	WORD $0x4f00e5ea // movi v10.16b, #15
+	MOVD recoding_taps(R0), R7
+	MOVD recoding_floats(R0), R3
+	MOVD recoding_codes(R0), R4
+	MOVD recoding_pixels(R0), R5
+l1:
+	MOVD R3, R1
+	MOVD R4, R2
+	MOVD recoding_blocks(R0), R6
+l2:
+	MOVD R7, R8
+	WORD $0x4f00e400 // movi v0.16b, #0
+	MOVD recoding_tapPairs(R0), R9
+l3:
+	MOVD.P 8(R8), R10
+	ADD R2, R10, R10
+	WORD $0xbd400141 // ldr s1, [x10, #0]
+	WORD $0x6f0c0422 // ushr v2.16b, v1.16b, #4
+	WORD $0x4e2a1c21 // and v1.16b, v1.16b, v10.16b
+	WORD $0x4e023821 // zip1 v1.16b, v1.16b, v2.16b
+	WORD $0x6e216400 // umax v0.16b, v0.16b, v1.16b
+	MOVD.P 8(R8), R10
+	ADD R2, R10, R10
+	WORD $0xbd400141 // ldr s1, [x10, #0]
+	WORD $0x6f0c0422 // ushr v2.16b, v1.16b, #4
+	WORD $0x4e2a1c21 // and v1.16b, v1.16b, v10.16b
+	WORD $0x4e023821 // zip1 v1.16b, v1.16b, v2.16b
+	WORD $0x6e216400 // umax v0.16b, v0.16b, v1.16b
+	SUBS $1, R9
+	BNE l3
+	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
+	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
+	WORD $0x2f10a421 // uxtl v1.4s, v1.4h
+	WORD $0x2f10a400 // uxtl v0.4s, v0.4h
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4ea9d400 // fsub v0.4s, v0.4s, v9.4s
+	WORD $0x6e28dc00 // fmul v0.4s, v0.4s, v8.4s
+	WORD $0x3c810420 // str q0, [x1], #16
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x6e28dc21 // fmul v1.4s, v1.4s, v8.4s
+	WORD $0x3c810421 // str q1, [x1], #16
+	MOVD recoding_blockBytes(R0), R27
+	ADD R27, R2, R2
+	SUBS $1, R6
+	BNE l2
+	MOVD recoding_pixelBytes(R0), R27
+	ADD R27, R3, R3
+	MOVD R8, R7
+	SUBS $1, R5
+	BNE l1
+	RET
+
 TEXT ·requantize8(SB), NOSPLIT, $0-requantizing__size
 	MOVD $x+0(FP), R0
 	MOVD requantizing_residualZero(R0), R17
@@ -728,6 +873,144 @@ l2:
 	ADD $192, R2
 	MOVD requantizing_yBlock(R0), R27
 	ADD R27, R4, R4
+	SUBS $1, R5
+	BNE l1
+	RET
+
+TEXT ·toCodes8(SB), NOSPLIT, $0-recoding__size
+	MOVD $x+0(FP), R0
+	MOVWU recoding_scale(R0), R3
+	WORD $0x4e040c68 // dup v8.4s, w3
+	MOVWU recoding_zero(R0), R3
+	WORD $0x4e040c69 // dup v9.4s, w3
+	MOVD recoding_flip(R0), R17
+	WORD $0x4e040e2a // dup v10.4s, w17
+	WORD $0x4e21a92b // fcvtns v11.4s, v9.4s
+	WORD $0x4e4b196b // uzp1 v11.8h, v11.8h, v11.8h
+	MOVD recoding_floats(R0), R3
+	MOVD recoding_codes(R0), R4
+	MOVD recoding_pixels(R0), R5
+l1:
+	MOVD R3, R1
+	MOVD R4, R2
+	MOVD recoding_blocks(R0), R6
+l2:
+	WORD $0x3cc10420 // ldr q0, [x1], #16
+	WORD $0x6e28fc00 // fdiv v0.4s, v0.4s, v8.4s
+	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
+	WORD $0x3cc10421 // ldr q1, [x1], #16
+	WORD $0x6e28fc21 // fdiv v1.4s, v1.4s, v8.4s
+	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
+	WORD $0x0e614800 // sqxtn v0.4h, v0.4s
+	WORD $0x4e614820 // sqxtn2 v0.8h, v1.4s
+	WORD $0x4e6b0c00 // sqadd v0.8h, v0.8h, v11.8h
+	WORD $0x2e212800 // sqxtun v0.8b, v0.8h
+	WORD $0x6e2a1c00 // eor v0.16b, v0.16b, v10.16b
+	WORD $0xfd000040 // str d0, [x2, #0]
+	MOVD recoding_blockBytes(R0), R27
+	ADD R27, R2, R2
+	SUBS $1, R6
+	BNE l2
+	MOVD recoding_pixelBytes(R0), R27
+	ADD R27, R3, R3
+	ADD $8, R4
+	SUBS $1, R5
+	BNE l1
+	RET
+
+TEXT ·toFloats8(SB), NOSPLIT, $0-recoding__size
+	MOVD $x+0(FP), R0
+	MOVWU recoding_scale(R0), R3
+	WORD $0x4e040c68 // dup v8.4s, w3
+	MOVWU recoding_zero(R0), R3
+	WORD $0x4e040c69 // dup v9.4s, w3
+	MOVD recoding_flip(R0), R17
+	WORD $0x4e040e2a // dup v10.4s, w17
+	MOVD recoding_floats(R0), R3
+	MOVD recoding_codes(R0), R4
+	MOVD recoding_pixels(R0), R5
+l1:
+	MOVD R3, R1
+	MOVD R4, R2
+	MOVD recoding_blocks(R0), R6
+l2:
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0x6e2a1c00 // eor v0.16b, v0.16b, v10.16b
+	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
+	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
+	WORD $0x2f10a421 // uxtl v1.4s, v1.4h
+	WORD $0x2f10a400 // uxtl v0.4s, v0.4h
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4ea9d400 // fsub v0.4s, v0.4s, v9.4s
+	WORD $0x6e28dc00 // fmul v0.4s, v0.4s, v8.4s
+	WORD $0x3c810420 // str q0, [x1], #16
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x6e28dc21 // fmul v1.4s, v1.4s, v8.4s
+	WORD $0x3c810421 // str q1, [x1], #16
+	MOVD recoding_blockBytes(R0), R27
+	ADD R27, R2, R2
+	SUBS $1, R6
+	BNE l2
+	MOVD recoding_pixelBytes(R0), R27
+	ADD R27, R3, R3
+	ADD $8, R4
+	SUBS $1, R5
+	BNE l1
+	RET
+
+TEXT ·poolToFloats8(SB), NOSPLIT, $0-recoding__size
+	MOVD $x+0(FP), R0
+	MOVWU recoding_scale(R0), R3
+	WORD $0x4e040c68 // dup v8.4s, w3
+	MOVWU recoding_zero(R0), R3
+	WORD $0x4e040c69 // dup v9.4s, w3
+	MOVD recoding_flip(R0), R17
+	WORD $0x4e040e2a // dup v10.4s, w17
+	MOVD recoding_taps(R0), R7
+	MOVD recoding_floats(R0), R3
+	MOVD recoding_codes(R0), R4
+	MOVD recoding_pixels(R0), R5
+l1:
+	MOVD R3, R1
+	MOVD R4, R2
+	MOVD recoding_blocks(R0), R6
+l2:
+	MOVD R7, R8
+	WORD $0x4f00e400 // movi v0.16b, #0
+	MOVD recoding_tapPairs(R0), R9
+l3:
+	MOVD.P 8(R8), R10
+	ADD R2, R10, R10
+	WORD $0xfd400141 // ldr d1, [x10, #0]
+	WORD $0x6e2a1c21 // eor v1.16b, v1.16b, v10.16b
+	WORD $0x6e216400 // umax v0.16b, v0.16b, v1.16b
+	MOVD.P 8(R8), R10
+	ADD R2, R10, R10
+	WORD $0xfd400141 // ldr d1, [x10, #0]
+	WORD $0x6e2a1c21 // eor v1.16b, v1.16b, v10.16b
+	WORD $0x6e216400 // umax v0.16b, v0.16b, v1.16b
+	SUBS $1, R9
+	BNE l3
+	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
+	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
+	WORD $0x2f10a421 // uxtl v1.4s, v1.4h
+	WORD $0x2f10a400 // uxtl v0.4s, v0.4h
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4ea9d400 // fsub v0.4s, v0.4s, v9.4s
+	WORD $0x6e28dc00 // fmul v0.4s, v0.4s, v8.4s
+	WORD $0x3c810420 // str q0, [x1], #16
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x6e28dc21 // fmul v1.4s, v1.4s, v8.4s
+	WORD $0x3c810421 // str q1, [x1], #16
+	MOVD recoding_blockBytes(R0), R27
+	ADD R27, R2, R2
+	SUBS $1, R6
+	BNE l2
+	MOVD recoding_pixelBytes(R0), R27
+	ADD R27, R3, R3
+	MOVD R8, R7
 	SUBS $1, R5
 	BNE l1
 	RET

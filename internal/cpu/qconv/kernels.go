@@ -16,8 +16,12 @@ type kernelSet struct {
 
 	widenNibbles, widenBytes func(widening)
 	// requantize is for 4 and 8 bits, without and with a residual. It may be empty.
-	requantize             [2][2]func(requantizing)
-	toNibbles, fromNibbles func(recoding) // may be nil
+	requantize [2][2]func(requantizing)
+	// These are for 4 and 8 bits, and may be empty.
+	toCodes, toFloats, poolToFloats [2]func(recoding)
+	// eightsToCodes are for a lone channel, whose pixels they take in eights.
+	eightsToCodes [2]func(recoding)
+	masksLoads    bool // toCodes also takes a block that is not full
 }
 
 var portableKernels = kernelSet{lanes: op.Lanes, products: []func(product){multiplyPortably}, widenNibbles: spreadNibbles, widenBytes: flipBytes}
@@ -59,6 +63,17 @@ func flipBytes(p widening) {
 		src, dst := p.row(i, op.Lanes)
 		for j, code := range src {
 			dst[j] = code ^ byte(p.flip)
+		}
+	}
+}
+
+// takeFirstLanes is widen for a patch that has only the first channel.
+func (u *unsigned) takeFirstLanes(p *widening) {
+	step, mask, flip := u.pixelBytes, byte(1<<u.pixelBytes-1), byte(p.flip) // A block has as many bytes as each of its codes has bits.
+	for i := range p.rows {
+		src, dst := unsafe.Add(p.src, i*(p.pixels*step+p.srcSkip)), unsafe.Slice((*byte)(unsafe.Add(p.dst, i*p.dstRow)), p.pixels)
+		for j := range dst {
+			dst[j] = *(*byte)(unsafe.Add(src, j*step))&mask ^ flip
 		}
 	}
 }

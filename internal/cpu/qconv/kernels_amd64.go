@@ -6,7 +6,9 @@ import "github.com/tenon/tenon/internal/cpu/host"
 
 func chooseKernels(isa host.ISA) kernelSet {
 	k := kernelSet{
-		lanes: 16, saturates: isa < host.AVX512VNNI, widenNibbles: widenNibbles, widenBytes: widenBytes, toNibbles: toNibbles, fromNibbles: fromNibbles,
+		lanes: 16, saturates: isa < host.AVX512VNNI, widenNibbles: widenNibbles, widenBytes: widenBytes,
+		toCodes: [2]func(recoding){toCodes4, toCodes8}, toFloats: [2]func(recoding){toFloats4, toFloats8}, poolToFloats: [2]func(recoding){poolToFloats4, poolToFloats8},
+		eightsToCodes: [2]func(recoding){eightsToCodes4, eightsToCodes8}, masksLoads: true,
 		requantize: [2][2]func(requantizing){{requantize4, requantize4Residual}, {requantize8, requantize8Residual}},
 	}
 	switch isa {

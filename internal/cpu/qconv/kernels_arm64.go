@@ -8,6 +8,7 @@ func chooseKernels(isa host.ISA) kernelSet {
 	k := kernelSet{
 		lanes: 8, signed: true, widenNibbles: widenNibbles, widenBytes: widenBytes,
 		requantize: [2][2]func(requantizing){{requantize4, requantize4Residual}, {requantize8, requantize8Residual}},
+		toCodes:    [2]func(recoding){toCodes4, toCodes8}, toFloats: [2]func(recoding){toFloats4, toFloats8}, poolToFloats: [2]func(recoding){poolToFloats4, poolToFloats8},
 	}
 	switch isa {
 	case host.Generic:

@@ -3,7 +3,8 @@
 // A task widens the rows of an image that its pixels read into a patch of
 // bytes, unsigned except on Arm, padded with the zero point (patch.go). A kernel
 // multiplies that by a tile of the filter in signed bytes (filter.go), and the sums
-// are finished while they are in the first cache (output.go).
+// are finished while they are in the first cache (output.go). Many small images
+// go through the same steps a pixel at a time (stacks.go).
 package qconv
 
 import (
@@ -15,11 +16,12 @@ import (
 // Register adds the algorithms to a machine.
 func Register(m *host.Machine) {
 	m.Register(op.FamilyQuantizedConv, algorithms(m)...)
-	m.Register(op.FamilyNibbles, backend.For("blocks", func(d op.Nibbles) (*backend.Plan, error) { return planNibbles(chooseKernels(m.ISA), d), nil }))
+	m.Register(op.FamilyRecoding, backend.For("blocks", func(d op.Recoding) (*backend.Plan, error) { return planRecoding(m, d), nil }))
 }
 
 func algorithms(m *host.Machine) []backend.Algorithm {
 	return []backend.Algorithm{
+		backend.For("stacks", func(d op.QuantizedConv) (*backend.Plan, error) { return planStacks(m, &d) }),
 		backend.For("patches", func(d op.QuantizedConv) (*backend.Plan, error) { return planPatches(m, &d) }),
 		backend.For("direct", planDirect),
 	}
@@ -56,17 +58,25 @@ const (
 	mostPatchBytes = 64 << 20
 )
 
+func newPlan(m *host.Machine, d *op.QuantizedConv) plan {
+	k := chooseKernels(m.ISA)
+	return plan{QuantizedConv: d, kernels: k, filter: newFilter(d, &k), output: newOutput(d, &k)}
+}
+
 func planPatches(m *host.Machine, d *op.QuantizedConv) (*backend.Plan, error) {
-	p := &plan{QuantizedConv: d, kernels: chooseKernels(m.ISA)}
-	if least := newPatch(d, max(d.Out[1], bandUnit)); float64(least.rows)*float64(least.columns)*float64(least.inputBlocks*op.Lanes) > mostPatchBytes {
+	if patchSize(d, max(d.Out[1], bandUnit)) > mostPatchBytes {
 		return nil, backend.Refuse("needs the rows under a window to take at most %s", backend.FormatBytes(mostPatchBytes))
 	}
-	p.filter, p.output = newFilter(d, &p.kernels), newOutput(d, &p.kernels)
+	p := newPlan(m, d)
 	p.cut(m.Threads)
-	p.steps = p.stepPlaces()
+	return p.build(m, op.CeilDiv(d.N, p.images)*p.bands*p.shares, p.compute), nil
+}
 
-	built, pack, compute := &backend.Plan{}, host.Task(p.packTask), host.Task(p.compute)
-	if d.ConstFilter {
+// build lays out the workspace, and returns a plan that runs so many tasks.
+func (p *plan) build(m *host.Machine, tasks int, compute host.Task) *backend.Plan {
+	p.steps = p.stepPlaces()
+	built, pack := &backend.Plan{}, host.Task(p.packTask)
+	if p.ConstFilter {
 		built.Packing = p.packing()
 	} else {
 		p.scratchStart = p.tiles * p.tileBytes()
@@ -75,14 +85,23 @@ func planPatches(m *host.Machine, d *op.QuantizedConv) (*backend.Plan, error) {
 	p.overflow = overflowFlag(op.RoundUp(p.scratchStart+m.Threads*p.scratchBytes, cacheLine))
 	built.Workspace = int(p.overflow) + cacheLine
 	built.Run = func(s backend.Stream, call *backend.Call) error {
-		if !d.ConstFilter {
+		if !p.ConstFilter {
 			host.For(s, p.tiles, pack, call, 0)
 		}
 		p.overflow.in(call).Store(false)
-		host.For(s, op.CeilDiv(d.N, p.images)*p.bands*p.shares, compute, call, 0)
+		host.For(s, tasks, compute, call, 0)
 		return p.overflow.err(call)
 	}
-	return built, nil
+	return built
+}
+
+// memory returns a worker's own memory, and the packed filter.
+func (p *plan) memory(call *backend.Call, worker int) (own *scratch, patches, packed backend.Ptr) {
+	start, packed := call.Workspace.Add(p.scratchStart+worker*p.scratchBytes), call.Workspace
+	if p.ConstFilter {
+		packed = call.Args[op.QuantizedW]
+	}
+	return (*scratch)(start.Host()), start.Add(scratchBytes), packed
 }
 
 // cut makes enough tasks to share out evenly, with patches that stay in the second cache.
@@ -105,8 +124,9 @@ func (p *plan) cut(threads int) {
 	p.shareTiles = op.CeilDiv(p.tiles, op.CeilDiv(wanted, p.N*p.bands))
 	p.shares, p.images = op.CeilDiv(p.tiles, p.shareTiles), 1
 	if p.bands == 1 { // Small images share the work of starting a tile, and fill each other's groups.
-		const mostPixels, firstCacheBytes = 16 * chunkPixels, 16 << 10
+		const mostPixels, firstCacheBytes = 1536, 20 << 10
 		p.images = max(min(p.N/wanted, mostPixels/pixels, firstCacheBytes/p.patchBytes()), 1)
+		p.images = op.CeilDiv(p.N, min(op.RoundUp(op.CeilDiv(p.N, p.images), threads), p.N)) // Each thread gets as many tasks.
 	}
 }
 
@@ -115,24 +135,18 @@ func (p *plan) compute(call *backend.Call, _, worker, task int) {
 	firstPixel := task / p.shares % p.bands * p.bandPixels
 	endTile, pixels := min(firstTile+p.shareTiles, p.tiles), min(p.bandPixels, p.Out[0]*p.Out[1]-firstPixel)
 
-	memory, packed := call.Workspace.Add(p.scratchStart+worker*p.scratchBytes), call.Workspace
-	if p.ConstFilter {
-		packed = call.Args[op.QuantizedW]
-	}
-	own, bytes := (*scratch)(memory.Host()), memory.Add(scratchBytes)
+	own, bytes, packed := p.memory(call, worker)
 	images := min(p.images, p.N-image)
 	places := backend.Slice[uint32](bytes.Add(p.images*p.patchBytes()), images*pixels+groupPixels-1)
 	p.placePixels(places, firstPixel, pixels, images)
 	firstRow, lastRow, firstBlock, endBlock := firstPixel/p.Out[1], (firstPixel+pixels-1)/p.Out[1], p.firstBlock(firstTile), p.firstBlock(endTile-1)+p.blocks
-	for i := range images {
-		p.fillPatch(call, bytes.Add(i*p.patchBytes()), image+i, firstRow, lastRow, firstBlock, endBlock)
-	}
+	p.fillPatches(call, bytes, image, images, firstRow, lastRow, firstBlock, endBlock)
 
 	for tile := firstTile; tile < endTile; tile++ {
 		weights := packed.Add(tile * p.tileBytes())
 		biasLater := p.startTile(call, own, tile, backend.Slice[int32](weights, p.width))
 		args := product{
-			patch: bytes.Add(p.firstBlock(tile) * p.blockBytes()).Host(), weights: weights.Add(4 * p.width).Host(),
+			patch: bytes.Add(p.firstBlock(tile) * p.blockBytes).Host(), weights: weights.Add(4 * p.width).Host(),
 			steps: &p.steps[0], lastStep: &p.steps[len(p.steps)-1], start: &own.start[0], sums: &own.sums[0][0][0],
 		}
 		c := chunk{image: image, block: tile * p.width / op.Lanes, pixel: firstPixel}

@@ -13,11 +13,11 @@ import (
 func TestSharedCases(t *testing.T) {
 	for _, isa := range cputest.Levels() {
 		t.Run(isa.String(), func(t *testing.T) {
-			// Only the first algorithm depends on the instruction set.
+			// The last algorithm is the same for every instruction set, and the first needs vector instructions.
 			cputest.Run(t, cputest.Machine(t, isa, 1+slices.Index(host.Supported(), isa), func(m *host.Machine) {
-				m.Register(op.FamilyQuantizedConv, algorithms(m)[:2-min(isa, 1)]...)
+				m.Register(op.FamilyQuantizedConv, algorithms(m)[1-min(isa, 1):3-min(isa, 1)]...)
 			}), op.FamilyQuantizedConv)
-			cputest.Run(t, cputest.Machine(t, isa, 2, Register), op.FamilyNibbles)
+			cputest.Run(t, cputest.Machine(t, isa, 2, Register), op.FamilyRecoding)
 		})
 	}
 }

@@ -25,6 +25,9 @@ INLINE bool add_wraps(int& sum, int term) {
     return ((before ^ sum) & (term ^ sum)) < 0;
 }
 
+// An InputAxis says that tap t of output o reads o * stride + t * dilation - pad, which wraps in the padding.
+struct InputAxis { u32 size, stride, dilation, pad; };
+
 // A Reach finds the input blocks that a tile of output channels reads. A tile
 // may span groups, and its packed filter then adds nothing for the others' channels.
 struct Reach {

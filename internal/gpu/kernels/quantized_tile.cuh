@@ -11,9 +11,6 @@
 // A Block is the 8 channels of an input pixel.
 typedef Vec<u32, X_BITS / 4> Block;
 
-// An InputAxis says that tap t of output o reads o * stride + t * dilation - pad, which wraps in the padding.
-struct InputAxis { u32 size, stride, dilation, pad; };
-
 struct Input {
     InputAxis y, x;
     u32 blocks, pixels;

@@ -31,9 +31,11 @@ func main() {
 	for _, bits := range []int{4, 8} {
 		requantize(fmt.Sprint("requantize", bits), bits, false)
 		requantize(fmt.Sprint("requantize", bits, "Residual"), bits, true)
+		toCodes(bits)
+		eightsToCodes(bits)
+		toFloats(bits)
+		poolToFloats(bits)
 	}
-	toNibbles()
-	fromNibbles()
 	Generate()
 	writeNEON("../../qconv")
 }

@@ -16,6 +16,7 @@ func writeNEON(folder string) {
 	for _, bits := range []int{4, 8} {
 		f.Kernel(fmt.Sprint("requantize", bits), "requantizing", func() { neonRequantize(f, bits, false) })
 		f.Kernel(fmt.Sprint("requantize", bits, "Residual"), "requantizing", func() { neonRequantize(f, bits, true) })
+		writeNEONRecoding(f, bits)
 	}
 	f.Save(folder)
 }
