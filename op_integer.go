@@ -3,6 +3,7 @@ package tenon
 import (
 	"cmp"
 	"slices"
+	"unique"
 
 	"github.com/tenon/tenon/internal/hook"
 	"github.com/tenon/tenon/internal/op"
@@ -30,9 +31,9 @@ const integerOptions = optActivation | optExpression | optAlgorithm
 // It takes [Stride], [Padding], [Dilation], [Groups], and an [Activation] or an expression of package fuse. The result has
 // the type that the expression ends in, or else is float32. So an expression can round to bytes for the next layer.
 //
-// On the CPU it is one pass if w's Data is kept and no gradient is wanted; only that pass takes [Algorithm]. It includes an expression
-// that has at most one other tensor, of the result's shape, if that and the result are float32, uint8 or int8. Otherwise, and
-// on a GPU, it is composed of [Scope.QuantizedConv2D] and elementwise passes, which is slower. x and w get no gradient.
+// It is one pass if w's Data is kept and no gradient is wanted; only that pass takes [Algorithm]. It includes an expression
+// that has at most one other tensor, of the result's shape, if that and the result are float32, uint8 or int8. Otherwise
+// it is composed of [Scope.QuantizedConv2D] and elementwise passes, which is slower. x and w get no gradient.
 func (s *Scope) IntegerConv2D(x, w Integers, scale, bias *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("IntegerConv2D", x.Data, w.Data, scale)
@@ -100,7 +101,7 @@ func (s *Scope) runIntegerLayer(l *integerLayer, o *settings) *Tensor {
 	switch whole, fuses := s.withIntegerFinish(d, l, finish); {
 	case op.Product(l.shape) == 0:
 		return s.empty(l.layout(finish.result, l.shape))
-	case !s.run.device.info.Host || l.x.Data.Len() == 0 || !s.isConstant(l.w.Data, false) || s.tracks(l.scale, l.bias) || d.Validate() != nil:
+	case l.x.Data.Len() == 0 || !s.isConstant(l.w.Data, false) || s.tracks(l.scale, l.bias) || d.Validate() != nil:
 		y = s.integerLayerInSteps(l)
 	case fuses:
 		return s.launchIntegerLayer(l, &whole, finish, o.algorithm)
@@ -129,14 +130,14 @@ func (s *Scope) withIntegerFinish(d op.IntegerConv, l *integerLayer, e epilogue)
 
 func (s *Scope) launchIntegerLayer(l *integerLayer, d *op.IntegerConv, e epilogue, algorithm string) *Tensor {
 	y, a := s.empty(l.layout(d.Y, l.shape)), arguments{algorithm: algorithm}
-	a.set(op.IntegerX, s.conform(l.x.Data, l.layout(d.X, l.x.Data.layout.Dims())), false)
+	a.set(op.IntegerX, s.conformAligned(l.x.Data, l.layout(d.X, l.x.Data.layout.Dims())), false)
 	a.set(op.IntegerW, l.w.Data, false)
 	a.set(op.IntegerY, y, true)
 	a.set(op.IntegerZero, l.x.Zero, false)
 	a.set(op.IntegerScale, s.contiguous(l.scale), false)
 	a.set(op.IntegerBias, s.plain(l.bias, d.Bias, d.OutChannels), false)
 	for _, other := range e.operands {
-		a.set(op.IntegerOther, s.conform(other, l.layout(d.Other, l.shape)), false)
+		a.set(op.IntegerOther, s.conformAligned(other, l.layout(d.Other, l.shape)), false)
 	}
 	var scalars []float64
 	if e.Expression != nil {
@@ -215,7 +216,7 @@ func zeroBytes(zeros []int) string {
 	if slices.Min(bytes) == slices.Max(bytes) {
 		bytes = bytes[:1]
 	}
-	return string(bytes)
+	return unique.Make(string(bytes)).Value() // The plan cache is quickest when equal strings share their bytes.
 }
 
 // integerLayerInSteps composes the layer, without its expression, of other operators, which put it on the tape.

@@ -16,10 +16,10 @@ func (s *Scope) DynamicQuantize(x *Tensor) (codes Integers, scale *Tensor) {
 	if x.Type() != Float32 {
 		s.fail(ErrType, "the input must be float32, not %v", x.Type())
 	}
-	if !s.run.device.info.Host || x.Len() == 0 || s.tracks(x) {
+	if x.Len() == 0 || s.tracks(x) {
 		codes, scale = s.dynamicQuantizeInSteps(x)
 	} else {
-		x = s.conform(x, x.layout.Packed(op.Float32))
+		x = s.conformAligned(x, x.layout.Packed(op.Float32))
 		codes, scale = Integers{Data: s.empty(x.layout.Packed(op.Uint8)), Zero: s.empty(op.Dense(op.Uint8))}, s.empty(op.Dense(op.Float32))
 		var a arguments
 		a.set(op.DynamicX, x, false)

@@ -119,7 +119,7 @@ func TestQuantizedLayersFuseAndKeepTheirNumbers(t *testing.T) {
 						families[call.Family]++
 					}
 				}
-				if families["conv"] > 0 || dev.Name() == "cpu" && families["integer-conv"] != c.kernels {
+				if families["conv"] > 0 || families["integer-conv"] != c.kernels {
 					t.Errorf("it launched %v, but should have %d integer kernels", families, c.kernels)
 				}
 			})

@@ -135,6 +135,8 @@ func (d IntegerConv) Validate() error {
 		return fmt.Errorf("a sum of more than %d terms could overflow int32", MostIntegerTerms)
 	case d.Groups > 1 && !d.IsDepthwise() && !d.IsCentred():
 		return errors.New("a filter in groups must be depthwise, or have its zero point in the middle of its range")
+	case max(d.N*d.In[0]*d.In[1], d.N*d.Out[0]*d.Out[1], 32*d.OutChannels) > math.MaxInt32:
+		return errors.New("there must be fewer than 2³¹ pixels, and 2²⁶ output channels")
 	case columns*float64(d.Reach(0))*float64(d.InChannels) > mostRowBytes:
 		return errors.New("the rows under a window must take at most 16 MiB")
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/tenon/tenon/internal/op"
 )
 
-// An integerLayer is a pending convolution or product of bytes with constant weights, on the CPU. It takes in the cast, the
+// An integerLayer is a pending convolution or product of bytes with constant weights. It takes in the cast, the
 // scale and the bias that follow it, and then a formula, which may round to bytes again. So no floats are stored between layers.
 type integerLayer struct {
 	name         string
@@ -39,7 +39,7 @@ func (c *call) newIntegerLayer(x, xZero, w, wZero *value, shape []int, win *wind
 	isByte := func(v *value) bool { return v.dtype == tenon.Uint8 || v.dtype == tenon.Int8 }
 	channels, reason := p.channels(), ""
 	switch {
-	case c.hosted || c.device.Name() != "cpu" || product(shape) == 0 || x.len() == 0:
+	case c.hosted || product(shape) == 0 || x.len() == 0:
 		return nil
 	case !isByte(x) || !isByte(w):
 		reason = "its codes are not bytes"

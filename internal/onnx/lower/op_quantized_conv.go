@@ -97,7 +97,7 @@ func (c *call) quantizedConv(x, w, bias *value) *value {
 	return y
 }
 
-// blockedConv is quantizedConv for a GPU, and for what the CPU's fused kernel does not take.
+// blockedConv is quantizedConv for what the fused kernel does not take.
 func (c *call) blockedConv(x, w, bias *value) *value {
 	if bias == nil {
 		return c.integerConv(x, w, nil)
