@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/tenon/tenon"
@@ -45,17 +46,34 @@ func (n *quantizedNetwork) forward(s *tenon.Scope, x *tenon.Tensor) *tenon.Tenso
 
 // compare prints the two forms of the network side by side, and returns the accuracy of the 4-bit one.
 func compare(s *tenon.Scope, net *quantizedNetwork, data digits, out io.Writer) float64 {
-	row := func(name string, m model, bytes int) float64 {
-		images := data.images(s)
-		accuracy := data.accuracy(predict(s, m, images)) // This also compiles kernels and packs weights.
-		start := time.Now()
-		predict(s, m, images)
-		fmt.Fprintf(out, "%-12s %8.2f%% %8.1f kB %10.0f\n", name, 100*accuracy, float64(bytes)/1000, float64(len(data.labels))/time.Since(start).Seconds())
-		return accuracy
+	images := data.images(s)
+	// The first passes also compile kernels and pack weights.
+	accuracy, accuracyU4 := data.accuracy(predict(s, net.network, images)), data.accuracy(predict(s, net, images))
+	seconds := medianSeconds(s, images, net.network, net)
+	row := func(name string, accuracy float64, bytes int, seconds float64) {
+		fmt.Fprintf(out, "%-12s %8.2f%% %8.1f kB %10.0f\n", name, 100*accuracy, float64(bytes)/1000, float64(len(data.labels))/seconds)
 	}
 	fmt.Fprintf(out, "\n%-12s %9s %11s %10s\n", "convolutions", "accuracy", "size", "images/s")
-	row("float32", net.network, floatBytes(net.Conv1)+floatBytes(net.Conv2))
-	return row("uint4", net, quantizedBytes(net.conv1)+quantizedBytes(net.conv2))
+	row("float32", accuracy, floatBytes(net.Conv1)+floatBytes(net.Conv2), seconds[0])
+	row("uint4", accuracyU4, quantizedBytes(net.conv1)+quantizedBytes(net.conv2), seconds[1])
+	return accuracyU4
+}
+
+// medianSeconds times the models in turn, for a tenth of a second. One pass can be too short to time well.
+func medianSeconds(s *tenon.Scope, images *tenon.Tensor, models ...model) (medians []float64) {
+	times := make([][]float64, len(models))
+	for begun := time.Now(); len(times[0]) == 0 || time.Since(begun) < time.Second/10; {
+		for i, m := range models {
+			start := time.Now()
+			predict(s, m, images)
+			times[i] = append(times[i], time.Since(start).Seconds())
+		}
+	}
+	for _, all := range times {
+		slices.Sort(all)
+		medians = append(medians, all[len(all)/2])
+	}
+	return medians
 }
 
 func floatBytes(l *nn.Conv2D) int { return 4 * (l.Weight.Len() + l.Bias.Len()) }
