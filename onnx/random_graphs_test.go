@@ -115,7 +115,7 @@ func (r *trial) either(name string, a, b known) known {
 func (r *trial) draw() known {
 	t := anyOf(r, floatTypes...)
 	return anyOf(r, r.chain, r.chain, r.web, r.product, r.product, r.convolution, r.projections,
-		r.activation, r.layerNorm, r.batchNorm, r.attention, r.attention, r.attention, r.rmsNorm, r.rotation, r.gatedProduct)(t)
+		r.activation, r.layerNorm, r.batchNorm, r.attention, r.attention, r.attention, r.rmsNorm, r.rotation, r.gatedProduct, r.spreadMask)(t)
 }
 
 func (r *trial) chain(t tenon.DType) known {
@@ -278,7 +278,10 @@ func (r *trial) projections(t tenon.DType) known {
 	var heads []known
 	for range 2 + r.IntN(2) {
 		width := anyOf(r, 8, 16)
-		y := r.either("Add", r.op("MatMul", nil, x, r.constant(r.fill(t, []int{3, width}, r.small))), r.constant(r.fill(t, []int{width}, r.small)))
+		y := r.op("MatMul", nil, x, r.constant(r.fill(t, []int{3, width}, r.small)))
+		if r.chance(0.7) {
+			y = r.either("Add", y, r.constant(r.fill(t, []int{width}, r.small)))
+		}
 		shape := tenon.NewArray(slices.Concat(x.Shape[:len(x.Shape)-1], []int{width / 4, 4}))
 		heads = append(heads, r.op("Reshape", attributes{"allowzero": 1}, y, r.constant(shape)))
 	}

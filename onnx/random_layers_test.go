@@ -96,6 +96,17 @@ func (r *trial) rotation(t tenon.DType) known {
 		r.either("Add", r.either("Mul", second, cos), r.either("Mul", first, anyOf(r, sin, sin, sin, cos))))
 }
 
+// spreadMask draws a mask that is computed from operands which repeat themselves, or nearly do.
+func (r *trial) spreadMask(t tenon.DType) known {
+	shape, trueShare := r.shape(1+r.IntN(3)), anyOf(r, 1, 1, 0.9, 0)
+	flags := func(share float64) tenon.Array {
+		return r.fill(tenon.Bool, r.broadcasting(shape), func() float64 { return map[bool]float64{true: 1}[r.chance(share)] })
+	}
+	seen := r.either("And", r.op("Expand", nil, r.input(flags(0.5)), r.list(shape...)), r.constant(flags(trueShare)))
+	hidden := r.op("Expand", nil, r.operand(r.fill(t, r.broadcasting(shape), r.awkward)), r.list(shape...))
+	return r.steps(r.op("Where", nil, seen, r.number(t, 0), hidden), r.IntN(3))
+}
+
 // gatedProduct draws a product or a convolution that meets another tensor of its shape, which may be a product too.
 func (r *trial) gatedProduct(t tenon.DType) known {
 	var y, other known

@@ -208,17 +208,22 @@ func (f *formula) compute(c *call, v *value) *tensor {
 		}
 		return c.Reshape(p.finish(c, tail), v.shape...)
 	}
-	args, watched := make([]any, len(s.leaves)), c.isNarrowed(v.dtype)
+	operands, watched := make([]*tensor, len(s.leaves)), c.isNarrowed(v.dtype)
 	for i, leaf := range s.leaves {
-		args[i], watched = c.tensor(leaf), watched || c.isNarrowed(leaf.dtype)
+		operands[i], watched = c.tensor(leaf), watched || c.isNarrowed(leaf.dtype)
 	}
 	watched = watched && c.Half == tenon.Float16 // Bfloat16 has the range of float32.
 	if x := c.tensor(s.leaves[0]); f.text == "$1" && f.nodes == 1 && !watched && c.Tracks(x) {
 		return c.Cast(x, v.dtype) // Its gradient takes one pass less than a kernel's.
 	}
-	kernel := c.kernel(fmt.Sprintf("%s%v(%s)", s.text.String(), v.dtype, last), len(args))
+	kernel := c.kernel(fmt.Sprintf("%s%v(%s)", s.text.String(), v.dtype, last), len(operands))
 	if watched {
 		kernel = kernel.WithOverflowCheck()
 	}
-	return c.Reshape(kernel.Apply(c.Scope, args...), v.shape...)
+	cut := c.withoutRepeats(operands, v.shape)
+	y := kernel.Apply(c.Scope, table(c, len(operands), func(i int) any { return operands[i] })...)
+	if cut {
+		return c.Broadcast(y, v.shape...)
+	}
+	return c.Reshape(y, v.shape...)
 }

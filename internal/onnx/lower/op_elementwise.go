@@ -57,7 +57,8 @@ func init() {
 			return c.unary(f.spell(c.float))
 		})
 	}
-	for name, text := range map[string]string{"And": "$1 && $2", "Or": "$1 || $2", "Xor": "$1 != $2"} {
+	defineValue("And", and)
+	for name, text := range map[string]string{"Or": "$1 || $2", "Xor": "$1 != $2"} {
 		defineValue(name, func(c *call) *value { return c.formula(tenon.Bool, text, c.input(0), c.input(1)) })
 	}
 	defineComparison("Equal", "$1 == $2", (*tenon.Scope).Equal)

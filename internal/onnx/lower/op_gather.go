@@ -72,6 +72,9 @@ func gatherND(c *call) *tensor {
 		c.fail("indices of the shape %v do not fit data of %v", indices.Shape(), shape)
 	}
 	flat := c.Reshape(x, slices.Concat(shape[:batch], []int{product(shape[batch : batch+depth])}, shape[batch+depth:])...)
+	if known := c.input(1); known.array != nil && depth > 1 {
+		return c.Gather(flat, c.Reshape(c.knownPositions(c.ints(1), shape[batch:batch+depth]), lists...), batch, tenon.MatchOuter())
+	}
 	return c.Gather(flat, c.flatPositions(indices, shape[batch:batch+depth]), batch, tenon.MatchOuter(), tenon.WrapNegative())
 }
 
@@ -87,4 +90,14 @@ func (c *call) flatPositions(indices *tensor, shape []int) *tensor {
 		positions = c.Add(c.Scale(positions, float64(length)), at)
 	}
 	return positions
+}
+
+// knownPositions is flatPositions for coordinates that the host knows, and gives a vector. It saves several launches.
+func (c *call) knownPositions(coordinates, shape []int) *tensor {
+	return tabled(c, len(coordinates)/len(shape), func(i int) (position int) {
+		for axis, length := range shape {
+			position = position*length + c.index(coordinates[i*len(shape)+axis], length)
+		}
+		return position
+	})
 }

@@ -42,7 +42,7 @@ func init() {
 		}
 		return c.moved(c.input(0), func(x *tensor) *tensor { return c.Permute(x, order...) })
 	})
-	define("Expand", func(c *call) *tensor { return c.Broadcast(c.x(0), c.broadcast(c.input(0).shape, c.ints(1))...) })
+	define("Expand", expand)
 	markSizedBy("Expand", 1)
 	define("Tile", tile)
 	defineValue("Concat", func(c *call) *value { return c.join(table(c, len(c.in), c.input), c.integer("axis")) })

@@ -75,7 +75,11 @@ type halver struct {
 	counts valueSet
 	// parameters has the parameters and their views. Like constants, they are narrowed for a node that runs in half precision anyway.
 	parameters valueSet
-	constants  map[*ir.Constant]*ir.Value // in float16, or nil for one that does not fit
+	// viewed has, for each view of a constant, that constant. If float16 holds it, the view is treated as a parameter's is.
+	viewed map[*ir.Value]*ir.Value
+	// cast has the float32 values that an earlier node reads in float16. A sum with one of those, such as a residual, may do so too.
+	cast      valueSet
+	constants map[*ir.Constant]*ir.Value // in float16, or nil for one that does not fit
 }
 
 // useHalf runs the pass if it is asked for. A model that has float16 of its own has chosen its types, and is left as it is.
@@ -84,7 +88,11 @@ func useHalf(e *editor) {
 		e.Half = 0
 		e.outcome.decline("", "the model has half-precision values of its own")
 	} else if e.Half != 0 {
-		(&halver{e, neededNodes(e.graph), valueSet{}, valueSet{}, valueSet{}, map[*ir.Constant]*ir.Value{}}).convert(e.graph)
+		h := &halver{
+			editor: e, needed: neededNodes(e.graph), narrowed: valueSet{}, counts: valueSet{}, parameters: valueSet{},
+			viewed: map[*ir.Value]*ir.Value{}, cast: valueSet{}, constants: map[*ir.Constant]*ir.Value{},
+		}
+		h.convert(e.graph)
 	}
 }
 
@@ -131,7 +139,7 @@ func (h *halver) convert(g *ir.Graph) {
 			case v.Constant != nil:
 				n.Inputs[i] = h.halfConstant(v)
 			default:
-				n.Inputs[i] = shared(n, ir.ToHalf, v)
+				n.Inputs[i], h.cast[v] = shared(n, ir.ToHalf, v), h.cast[v] || h.needed[n] && v.Graph == g
 			}
 		}
 		for i, v := range n.Outputs {
@@ -140,6 +148,7 @@ func (h *halver) convert(g *ir.Graph) {
 		}
 		g.Nodes = append(g.Nodes, n)
 		h.followParameter(g, n)
+		h.followConstant(n)
 	}
 	for i, p := range g.Outputs {
 		if h.narrowed[p.Value] {
@@ -150,6 +159,22 @@ func (h *halver) convert(g *ir.Graph) {
 
 func (h *halver) isParameter(v *ir.Value) bool {
 	return v != nil && (v.Parameter != nil || h.parameters[v])
+}
+
+// followConstant marks the views of a constant.
+func (h *halver) followConstant(n *ir.Node) {
+	if n.Custom || !views[n.Op] || h.narrowed[firstOutput(n)] {
+		return
+	} else if x := n.Inputs[0]; x.Constant != nil {
+		h.viewed[firstOutput(n)] = x
+	} else if h.viewed[x] != nil {
+		h.viewed[firstOutput(n)] = h.viewed[x]
+	}
+}
+
+// mayFollow reports whether a node may read a float32 value in float16, given that it has another input which is narrowed.
+func (h *halver) mayFollow(n *ir.Node, v *ir.Value) bool {
+	return n.Op == "Add" && h.cast[v] || (n.Op == "Add" || n.Op == "Concat") && h.viewed[v] != nil && h.halfConstant(h.viewed[v]) != nil
 }
 
 // followParameter marks the views of a parameter. From a trained embedding table, it narrows the rows that are picked, which is less work than narrowing the table.
@@ -206,10 +231,11 @@ func (h *halver) roleOf(n *ir.Node) (role halfRole, inHalf bool) {
 	inHalf = role.leads || n.Op == "Gather" && isEmbedding(n.Inputs[0].Constant)
 	for i, v := range n.Inputs {
 		if v != nil && role.narrows(i) && v.Constant == nil && !h.isParameter(v) {
-			if h.counts[v] || !h.narrowed[v] && !role.leads {
+			leads := h.narrowed[v] || role.leads
+			if h.counts[v] || !leads && !h.mayFollow(n, v) {
 				return role, false
 			}
-			inHalf = true
+			inHalf = inHalf || leads
 		}
 	}
 	for i, v := range n.Inputs {

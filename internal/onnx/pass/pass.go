@@ -27,9 +27,10 @@ var passes = []struct {
 	{"fuse log-softmax", fuseLogSoftmax},
 	{"fold batch norm", foldBatchNorm},
 	{"fold channel scale", foldChannelScales},
+	{"mark attention scores", markScores},
+	{"delay query scale", delayQueryScales},
 	{"merge projections", mergeProjections},
 	{"merge block products", mergeBlockProducts},
-	{"mark attention scores", markScores},
 	{"use half precision", useHalf},
 }
 
@@ -82,25 +83,42 @@ type editor struct {
 	graph   *ir.Graph
 	outcome *Outcome // of the pass that is running
 
-	readers      map[*ir.Value]int // how many inputs of nodes each value was, before any rewrite
-	sensitive    valueSet          // see findSensitive
-	maskedScores valueSet          // see markScores
-	hasHalf      bool
+	readers map[*ir.Value]int // how many inputs of nodes each value was, at the last countReaders
+	// elementReaders is the same without the nodes that are needless or read only a shape, and with the graphs' outputs.
+	elementReaders map[*ir.Value]int
+	sensitive      valueSet // see findSensitive
+	maskedScores   valueSet // see markScores
+	hasHalf        bool
+}
+
+func (e *editor) countReaders() {
+	e.readers, e.elementReaders = map[*ir.Value]int{}, map[*ir.Value]int{}
+	read, needed := outputsOf(e.graph), neededNodes(e.graph)
+	e.graph.Walk(func(_ *ir.Graph, n *ir.Node) {
+		for _, v := range n.Inputs {
+			e.readers[v]++
+		}
+		if needed[n] && !n.ReadsOnlyShape() {
+			read = append(read, n.Inputs...)
+		}
+		for _, body := range n.Bodies {
+			read = append(read, outputsOf(body)...)
+		}
+	})
+	for _, v := range read {
+		e.elementReaders[v]++
+	}
 }
 
 // Run returns a rewritten copy of a checked graph, which takes the given inputs. Any other input keeps its stored value.
 func Run(checked *ir.Graph, inputs []ir.Port, config Config) (_ Result, err error) {
-	e := &editor{Config: config, outcome: &Outcome{Name: "fold constants"}, readers: map[*ir.Value]int{}, maskedScores: valueSet{}}
+	e := &editor{Config: config, outcome: &Outcome{Name: "fold constants"}, maskedScores: valueSet{}}
 	if e.graph, err = (&folder{e, map[*ir.Value]*ir.Value{}, map[*ir.Value]*deferredNode{}}).copyGraph(checked, inputs); err != nil {
 		return Result{}, err
 	}
 	outcomes := []Outcome{*e.outcome}
 	e.sensitive = findSensitive(e.graph)
-	e.graph.Walk(func(_ *ir.Graph, n *ir.Node) {
-		for _, v := range n.Inputs {
-			e.readers[v]++
-		}
-	})
+	e.countReaders()
 	for _, p := range passes {
 		e.outcome = &Outcome{Name: p.name}
 		p.run(e)

@@ -1,6 +1,8 @@
 package pass
 
 import (
+	"bytes"
+	"cmp"
 	"slices"
 
 	"github.com/tenon/tenon"
@@ -9,8 +11,21 @@ import (
 
 // A projection is a linear layer whose result is cut into heads, as attention's queries, keys and values are.
 type projection struct {
-	product, sum  *ir.Node
+	product, sum  *ir.Node // The sum is nil if there is no bias.
 	weights, bias *ir.Constant
+}
+
+func (p projection) last() *ir.Node { return cmp.Or(p.sum, p.product) }
+
+// projectionIn returns the projection that a node cuts into heads, if it does.
+func projectionIn(n *ir.Node) (p projection, x *ir.Value, ok bool) {
+	product := of("MatMul", "x", "weights")
+	if m, ok := of("Reshape", of("Add", product, "bias")).match(n); ok {
+		return projection{m.nodes[2], m.nodes[1], m.values["weights"].Constant, m.values["bias"].Constant}, m.values["x"], true
+	} else if m, ok := of("Reshape", product).match(n); ok && m.values["weights"].Constant != nil {
+		return projection{product: m.nodes[1], weights: m.values["weights"].Constant}, m.values["x"], true
+	}
+	return projection{}, nil, false
 }
 
 // mergeProjections gives the projections of one value a single product, and a slice of its result each. That saves launches.
@@ -24,16 +39,15 @@ func mergeProjections(e *editor) {
 	var keys []key
 	groups := map[key][]projection{}
 	e.graph.Walk(func(g *ir.Graph, n *ir.Node) {
-		m, ok := of("Reshape", of("Add", of("MatMul", "x", "weights"), "bias")).match(n)
+		p, x, ok := projectionIn(n)
 		if !ok {
 			return
 		}
-		p := projection{m.nodes[2], m.nodes[1], m.values["weights"].Constant, m.values["bias"].Constant}
 		if reason := e.whyNotMergeable(g, p); reason != "" {
 			e.outcome.decline(p.product.Name, reason)
 			return
 		}
-		k := key{g, m.values["x"], p.weights.Type, p.weights.Shape[0]}
+		k := key{g, x, p.weights.Type, p.weights.Shape[0]}
 		if groups[k] = append(groups[k], p); len(groups[k]) == 2 {
 			keys = append(keys, k)
 		}
@@ -52,18 +66,18 @@ func mergeProjections(e *editor) {
 // whyNotMergeable returns "" if a projection in g may be merged with others.
 func (e *editor) whyNotMergeable(g *ir.Graph, p projection) string {
 	const mostWeights = 1 << 20
-	shared := func(v *ir.Value) bool { return e.readers[v] != 1 || v.Constant == nil && v.Graph != g }
+	shared := func(v *ir.Value) bool { return e.elementReaders[v] != 1 || v.Constant == nil && v.Graph != g }
 	switch w := p.weights; {
-	case w == nil || p.bias == nil:
+	case w == nil || p.sum != nil && p.bias == nil:
 		return "its weights or its bias are not constant"
 	case len(w.Shape) != 2 || w.Len() == 0 || w.Shape[1]%8 != 0 || !w.Type.IsFloat():
 		return "its weights are not a matrix of floats whose width is a multiple of 8"
 	case w.Len() > mostWeights:
 		return "its weights are so large that a launch costs little beside them"
-	case p.bias.Type != w.Type || !slices.Equal(p.bias.Shape, w.Shape[1:]):
+	case p.sum != nil && (p.bias.Type != w.Type || !slices.Equal(p.bias.Shape, w.Shape[1:])):
 		return "its bias is not a vector that fits the weights"
 	}
-	for _, v := range []*ir.Value{p.product.Inputs[1], p.product.Outputs[0], p.sum.Outputs[0]} {
+	for _, v := range []*ir.Value{p.product.Inputs[1], p.product.Outputs[0], p.last().Outputs[0]} {
 		if shared(v) {
 			return "another node reads its weights or its result"
 		} else if e.sensitive[v] {
@@ -88,21 +102,23 @@ func insertBefore(g *ir.Graph, before map[*ir.Node][]*ir.Node, inserted map[*ir.
 	g.Nodes = nodes
 }
 
-// merge returns the product and the sum for all the projections, and turns their own sums into slices of that.
+// merge returns the product for all the projections, and their sum if any has a bias. It turns their own last nodes into slices of that.
 func merge(g *ir.Graph, all []projection) []*ir.Node {
-	rows := all[0].weights.Shape[0]
-	weights, bias := tenon.Array{Type: all[0].weights.Type}, tenon.Array{Type: all[0].bias.Type}
+	t := all[0].weights.Type
+	bias := tenon.Array{Type: t}
+	negativeZero := append(make([]byte, t.Size()-1), 0x80) // Adding it changes no number.
+	var firstSum *ir.Node
+	var matrices []*ir.Constant
 	for _, p := range all {
-		bias.Data = append(bias.Data, p.bias.Data...)
-	}
-	weights.Data = make([]byte, 0, rows*len(bias.Data))
-	for row := range rows {
-		for _, p := range all {
-			weights.Data = append(weights.Data, p.weights.Data[row*len(p.bias.Data):][:len(p.bias.Data)]...)
+		matrices = append(matrices, p.weights)
+		if firstSum = cmp.Or(firstSum, p.sum); p.sum != nil {
+			bias.Data = append(bias.Data, p.bias.Data...)
+		} else {
+			bias.Data = append(bias.Data, bytes.Repeat(negativeZero, p.weights.Shape[1])...)
 		}
 	}
-	columns := len(bias.Data) / bias.Type.Size()
-	weights.Shape, bias.Shape = []int{rows, columns}, []int{columns}
+	weights := sideBySide(matrices...)
+	bias.Shape = weights.Shape[1:]
 
 	like := func(old *ir.Node, inputs ...*ir.Value) *ir.Node {
 		n := *old
@@ -110,16 +126,35 @@ func merge(g *ir.Graph, all []projection) []*ir.Node {
 		setOutput(g, &n)
 		return &n
 	}
-	product := like(all[0].product, all[0].product.Inputs[0], newConstant(weights))
-	sum := like(all[0].sum, product.Outputs[0], newConstant(bias))
+	nodes := []*ir.Node{like(all[0].product, all[0].product.Inputs[0], newConstant(weights))}
+	if firstSum != nil {
+		nodes = append(nodes, like(firstSum, nodes[0].Outputs[0], newConstant(bias)))
+	}
 
 	const boundsAreInputs = 10 // the opset from which Slice's are
 	number, start := func(n int) *ir.Value { return newConstant(tenon.NewArray([]int{n})) }, 0
 	for _, p := range all {
-		end := start + p.bias.Len()
-		p.sum.Opset = boundsAreInputs
-		become(p.sum, "Slice", nil, sum.Outputs[0], number(start), number(end), number(-1))
+		end := start + p.weights.Shape[1]
+		p.last().Opset, p.last().Variant = boundsAreInputs, ir.Usual
+		become(p.last(), "Slice", nil, nodes[len(nodes)-1].Outputs[0], number(start), number(end), number(-1))
 		start = end
 	}
-	return []*ir.Node{product, sum}
+	return nodes
+}
+
+// sideBySide joins matrices of one type and height.
+func sideBySide(matrices ...*ir.Constant) tenon.Array {
+	rows, columns := matrices[0].Shape[0], 0
+	for _, m := range matrices {
+		columns += m.Shape[1]
+	}
+	joined := tenon.Array{Type: matrices[0].Type, Shape: []int{rows, columns}}
+	joined.Data = make([]byte, 0, rows*columns*joined.Type.Size())
+	for row := range rows {
+		for _, m := range matrices {
+			rowBytes := m.Shape[1] * m.Type.Size()
+			joined.Data = append(joined.Data, m.Data[row*rowBytes:][:rowBytes]...)
+		}
+	}
+	return joined
 }
