@@ -63,6 +63,23 @@ func TestIntegerLayersMatchFloats(t *testing.T) {
 	})
 }
 
+func TestIntegerFiltersKeepToTheWinogradLimit(t *testing.T) {
+	for _, limit := range []int{1 << 20, 0} {
+		dt.Do(t, dt.Open(t, "cpu", tenon.WithWinogradLimit(limit), tenon.WithThreads(1)), func(s *tenon.Scope) {
+			x, w := randomCodes(s, tenon.Uint8, 1, 64, 24, 24), s.Keep(randomCodes(s, tenon.Int8, 64, 64, 3, 3))
+			defer w.Free()
+			calls := s.Trace(func() {
+				s.IntegerConv2D(tenon.Integers{Data: x}, tenon.Integers{Data: w}, s.Full(tenon.Float32, 1), nil, tenon.Padding(1))
+			})
+			if used := calls[len(calls)-1].Algorithm == "winograd"; limit > 0 && !used {
+				t.Skip("this processor has no use for Winograd")
+			} else if limit == 0 && used {
+				t.Error("a filter has Winograd's form under a limit of 0")
+			}
+		})
+	}
+}
+
 func TestMaxPoolTakesBytes(t *testing.T) {
 	dt.EachScope(t, func(t *testing.T, s *tenon.Scope) {
 		for _, dtype := range []tenon.DType{tenon.Uint8, tenon.Int8} {

@@ -107,7 +107,11 @@ func integerCases() (cases []Case) {
 			cases = append(cases, c)
 		}
 	}
-	return append(cases, IntegerCase(Integer(1, 3, 24, 1, Square(70, 7, 2, 3)), 60, 50), IntegerCase(Integer(1, 136, 136, 136, Square(40, 3, 1, 1)), 60, 50))
+	wild := IntegerCase(Integer(1, 16, 24, 1, Square(3, 1, 1, 0)), 60, 60)
+	d := wild.Desc.(op.IntegerConv)
+	d.Finish, d.Y, d.ScaleStride, d.Bias = expr.Compile(1, quantize(expr.Input(0), op.Int8, 37)), op.Int8, 1, op.Float32
+	wild.Name, wild.Desc, wild.Inputs[op.IntegerScale] = "scales that are 0 or not finite", d, []float64{1. / 64, 0, nan, inf, -inf}
+	return append(cases, wild, IntegerCase(Integer(1, 3, 24, 1, Square(70, 7, 2, 3)), 60, 50), IntegerCase(Integer(1, 136, 136, 136, Square(40, 3, 1, 1)), 60, 50))
 }
 
 // toByte rounds a value plus the other operand down to a number that both kinds of byte hold.

@@ -75,6 +75,14 @@ type converting struct {
 	vectors  int // of 16 bytes
 }
 
+// A gathering copies up to 64 channels of each pixel into 64 bytes.
+type gathering struct {
+	from, to       unsafe.Pointer
+	stride, pixels int
+	mask           uint64 // a bit for each channel
+	flip           uint32 // the bits to change in each four bytes
+}
+
 // A rounding finishes a block of sums as bytes. The kernel reports false, and writes nothing, if a scale or a bias is not finite.
 type rounding struct {
 	sums, y, other   unsafe.Pointer

@@ -25,6 +25,12 @@ func (p *plan) cut(threads int) {
 	}
 }
 
+// isShared reports whether the work is worth waking other threads for.
+func (p *plan) isShared(threads int) bool {
+	const leastWork = 1 << 16
+	return threads > 1 && op.RoundUp(p.N*p.Out[0]*p.Out[1], groupPixels)*p.OutChannels*(p.stepCount+8) >= leastWork
+}
+
 // busiestCycles estimates the time of the worker with the most tasks. Workers that share a band each fill its
 // patch, and those that share a panel each fetch its weights, which goes on beside the products.
 func (p *plan) busiestCycles(bandRows, threads int) float64 {

@@ -2,6 +2,7 @@ package integer
 
 import (
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -42,7 +43,7 @@ type tileHeader struct {
 func (p *plan) newFilter() filter {
 	const bestPanel = 64
 	f, lanes := filter{multipliers: p.kernels.products, stretchTaps: 1, stretchSteps: 1}, p.kernels.lanes
-	if p.depthwise {
+	if p.floats {
 		f.multipliers = p.kernels.depthwise
 	}
 	vectors, most := op.CeilDiv(p.OutChannels, lanes), len(f.multipliers)
@@ -50,6 +51,9 @@ func (p *plan) newFilter() filter {
 		most = min(most, op.CeilDiv(p.OutChannels/p.Groups, lanes))
 	}
 	f.width = op.CeilDiv(vectors, op.CeilDiv(vectors, most)) * lanes
+	if p.depthwise && !p.floats {
+		f.multipliers, f.width = slices.Repeat([]multiplier{*p.kernels.picking}, pickedChannels/lanes), pickedChannels
+	}
 	f.tiles, f.panelTiles = op.CeilDiv(p.OutChannels, f.width), bestPanel/f.width
 	if f.panels = op.CeilDiv(f.tiles, f.panelTiles); f.panels > 1 && (f.tiles-(f.panels-2)*f.panelTiles)*f.width <= panelChannels {
 		f.panels--
@@ -137,21 +141,9 @@ func (p *plan) packing() *backend.Packing {
 		Format: fmt.Sprintf("steps of %v at %v in %d groups, %d by %d in tiles of %d bytes", p.W, p.FilterStrides, p.Groups, p.stretchSteps, p.width, p.tileBytes),
 	}
 	if p.depthwise {
-		packing.Run, packing.Unpack, packing.Format = p.packFloats, nil, fmt.Sprintf("%s less %x", packing.Format, p.WZeros)
+		packing.Run, packing.Unpack, packing.Format = p.packDepthwise, nil, fmt.Sprintf("%s less %x, floats %v", packing.Format, p.WZeros, p.floats)
 	}
 	return packing
-}
-
-func (p *plan) packFloats(_ backend.Stream, packed, original backend.Ptr) error {
-	clear(backend.Slice[byte](packed, cacheLine+p.tiles*p.tileBytes))
-	for channel := range p.OutChannels {
-		weights, s := backend.Slice[float32](p.tile(packed, channel/p.width).weightsAt(), p.stepCount*p.width), p.FilterStrides
-		for tap := range p.Taps() {
-			w := p.W.Load(original.Add(channel*s[0] + tap/p.Size[1]*s[2] + tap%p.Size[1]*s[3]).Host())
-			weights[tap*p.width+channel%p.width] = float32(w) - float32(p.WZero(channel))
-		}
-	}
-	return nil
 }
 
 func (p *plan) pack(s backend.Stream, packed, original backend.Ptr) error {

@@ -84,6 +84,16 @@ func multiplyVNNIx2x4(p product)
 
 func multiplyAVX512x2x4(p product)
 
+func multiplyVNNIx4x3(p product)
+
+func multiplyVNNIx4x4(p product)
+
+func pickVNNIx6x4(p product)
+
+func pickVNNIx2x4(p product)
+
+func gatherChannels(p gathering)
+
 func correctAVX2(p correction)
 
 func correctAVX512(p correction)

@@ -3,6 +3,7 @@
 // A task copies the rows of an image that a band of pixels reads into a padded patch (patch.go). Kernels multiply that
 // by tiles of the packed filter (filter.go), and the epilogue finishes the sums while they are in the first cache.
 // Before VNNI, x86 multiplies bytes only into sums that saturate; saturation.go and outliers.go keep that from happening.
+// winograd.go has a faster algorithm for 3×3 filters, and dynamic.go rounds floats to bytes by their own range.
 package integer
 
 import (
@@ -16,11 +17,11 @@ import (
 // Register adds the algorithms to a machine.
 func Register(m *host.Machine) {
 	m.Register(op.FamilyDynamicQuantize, backend.For("tiles", func(d op.DynamicQuantize) (*backend.Plan, error) { return planDynamic(m, d), nil }))
-	if m.ISA >= host.AVX2 {
-		m.Register(op.FamilyIntegerConv, backend.For("winograd", func(d op.IntegerConv) (*backend.Plan, error) { return planWinograd(m, d) }))
-	}
 	if m.Tiles {
 		m.Register(op.FamilyIntegerConv, backend.For("amx", func(d op.IntegerConv) (*backend.Plan, error) { return planAMX(m, d) }))
+	}
+	if m.ISA >= host.AVX2 {
+		m.Register(op.FamilyIntegerConv, backend.For("winograd", func(d op.IntegerConv) (*backend.Plan, error) { return planWinograd(m, d) }))
 	}
 	m.Register(op.FamilyIntegerConv, backend.For("panels", func(d op.IntegerConv) (*backend.Plan, error) { return newPlan(m, d).build(m.Threads), nil }))
 }
@@ -30,6 +31,8 @@ type plan struct {
 	op.IntegerConv
 	kernels   kernelSet
 	depthwise bool
+	inPlace   bool // A band of the input serves as its own patch.
+	floats    bool // The patch and the sums are float32.
 	filter
 	patch
 	totals          *totals // nil if the filter's zero points need no work
@@ -50,14 +53,16 @@ type scratch struct {
 
 func newPlan(m *host.Machine, d op.IntegerConv) *plan {
 	p := &plan{IntegerConv: asColumn(d), kernels: chooseKernels(m.ISA), depthwise: d.IsDepthwise()}
+	p.floats = p.depthwise && !picksBytes(&d, &p.kernels)
 	p.filter = p.newFilter()
 	p.cut(m.Threads)
 	p.preparePatch(m.ISA)
 	if !p.depthwise && !d.IsCentred() {
 		p.totals = p.newTotals()
 	}
+	p.inPlace = p.readsInPlace()
 	sums := op.Int32
-	if p.depthwise {
+	if p.floats {
 		sums = op.Float32
 	}
 	p.epilogue = NewEpilogue(m.ISA, d, sums)
@@ -90,12 +95,6 @@ func asColumn(d op.IntegerConv) op.IntegerConv {
 
 func (p *plan) bandPixels() int { return p.bandRows * p.Out[1] }
 
-// isShared reports whether the work is worth waking other threads for.
-func (p *plan) isShared(threads int) bool {
-	const leastWork = 1 << 16
-	return threads > 1 && op.RoundUp(p.N*p.Out[0]*p.Out[1], groupPixels)*p.OutChannels*(p.stepCount+8) >= leastWork
-}
-
 func (p *plan) build(threads int) *backend.Plan {
 	if !p.isShared(threads) {
 		threads = 1
@@ -110,7 +109,7 @@ type job struct {
 	*plan
 	*scratch
 	call                    *backend.Call
-	memory, packed          backend.Ptr
+	patch, memory, packed   backend.Ptr
 	image, firstRow, pixels int
 	firstTile, endTile      int
 	zero                    int // the input's, as the patch has it
@@ -127,18 +126,7 @@ func (p *plan) compute(call *backend.Call, _, worker, task int) {
 	if j.firstTile, j.endTile = panel*p.panelTiles, (panel+1)*p.panelTiles; panel == p.panels-1 {
 		j.endTile = p.tiles
 	}
-	if p.depthwise {
-		j.fillFloats()
-	} else if isNewBand(j.memory, band) {
-		if j.fillBytes(); p.totals != nil {
-			j.findTotals()
-		}
-		if j.narrow {
-			j.dense = !j.listOutliers()
-		} else if j.widened {
-			j.widenPatch()
-		}
-	}
+	j.prepareInputs(band)
 	j.startSums()
 	j.aheadStep = min(op.CeilDiv(4*p.width, op.CeilDiv(j.pixels, groupPixels)), cacheLine)
 	for chunk := range j.chunks() {
@@ -150,6 +138,27 @@ func (p *plan) compute(call *backend.Call, _, worker, task int) {
 			j.restoreOutliers(chunk)
 		}
 		j.finishChunk(at, count)
+	}
+}
+
+// prepareInputs makes the patch hold the job's inputs, in the form that its kernels take.
+func (j *job) prepareInputs(band int) {
+	switch j.patch = j.memory.Add(j.patchAt); {
+	case j.floats:
+		j.fillFloats()
+	case j.depthwise:
+		j.fillPicked()
+	case j.inPlace && (j.pixels%2 == 0 || j.firstRow+j.pixels < j.Out[0]): // The kernels round their pixels up to an even number.
+		j.patch = j.call.Args[op.IntegerX].Add(j.firstRow * j.InChannels)
+	case isNewBand(j.memory, band):
+		if j.fillBytes(); j.totals != nil {
+			j.findTotals()
+		}
+		if j.narrow {
+			j.dense = !j.listOutliers()
+		} else if j.widened {
+			j.widenPatch()
+		}
 	}
 }
 
@@ -172,15 +181,11 @@ func (j *job) channels() (first, count int) {
 
 // startSums gives each channel the share of its sum that is the same for every pixel.
 func (j *job) startSums() {
-	if j.depthwise {
-		clear(j.start[:])
-		return
-	}
 	zero, floor := int32(j.zero), int32(0)
 	if j.narrow && !j.dense {
 		floor = int32(j.floor())
 	}
-	if zero == 0 && floor == 0 {
+	if j.floats || zero == 0 && floor == 0 {
 		clear(j.start[:])
 		return
 	}
@@ -196,7 +201,7 @@ func (j *job) startSums() {
 func (j *job) multiplyTile(index, at, count int) {
 	t, column, vectors := j.tile(j.packed, index), (index-j.firstTile)*j.width, j.vectorsOf(index)
 	args := product{
-		patch: j.memory.Add(j.patchAt + j.firstInput(index)).Host(), steps: &j.steps[0], lastStep: &j.steps[len(j.steps)-1],
+		patch: j.patch.Add(j.firstInput(index)).Host(), steps: &j.steps[0], lastStep: &j.steps[len(j.steps)-1],
 		weights: t.weightsAt().Host(), pitch: 4 * j.width, start: &j.start[column], run: 4 * int(t.header().run),
 		aheadStep: j.aheadStep,
 	}
@@ -206,7 +211,7 @@ func (j *job) multiplyTile(index, at, count int) {
 		kernels = j.kernels.shortRuns[run-1]
 	}
 	switch {
-	case j.depthwise:
+	case j.floats:
 		args.patch = j.memory.Add(j.patchAt + 4*column).Host()
 	case j.widened:
 		args.patch, kernels = j.memory.Add(j.lowAt+2*j.firstInput(index)).Host(), j.kernels.words
@@ -230,7 +235,10 @@ func (j *job) multiply(m multiplier, args *product, at, count, column int) {
 		args.places, args.groups, args.sums = &j.places[at], whole/m.pixels, &j.sums[0][column]
 		m.group(*args)
 	}
-	if whole < count {
+	if count-whole > fewPixels && m.more != nil {
+		args.places, args.groups, args.sums = &j.places[at+whole], 1, &j.sums[whole][column]
+		m.more(*args)
+	} else if whole < count {
 		args.places, args.groups, args.sums = &j.places[at+whole], op.CeilDiv(count-whole, fewPixels), &j.sums[whole][column]
 		m.few(*args)
 	}

@@ -2,10 +2,10 @@ package integer
 
 import "unsafe"
 
-// A multiplier has a kernel for groups of so many pixels, and one for fewPixels.
+// A multiplier has a kernel for groups of so many pixels, one for fewPixels, and perhaps one for twice as many as that.
 type multiplier struct {
-	pixels     int
-	group, few func(product)
+	pixels           int
+	group, few, more func(product)
 }
 
 // A kernelSet serves one instruction set.
@@ -16,6 +16,10 @@ type kernelSet struct {
 	signed              bool // The products read the patch as int8.
 	flip                func(converting)
 	shift               func(shifting)
+
+	// These may be set, for a depthwise filter whose patch is bytes.
+	picking *multiplier
+	gather  func(gathering)
 
 	// These are set where the products saturate.
 	correct func(correction)
@@ -62,7 +66,7 @@ func portable[Sums, Inputs, Weights any](add func(*Sums, *Inputs, *Weights)) []m
 			}
 		}
 	}
-	return []multiplier{{groupPixels, kernel(groupPixels), kernel(fewPixels)}}
+	return []multiplier{{groupPixels, kernel(groupPixels), kernel(fewPixels), nil}}
 }
 
 func flipPortably(p converting) {

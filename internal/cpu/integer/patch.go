@@ -6,12 +6,11 @@ import (
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/cpu/elementwise"
 	"github.com/tenon/tenon/internal/cpu/host"
-	"github.com/tenon/tenon/internal/expr"
 	"github.com/tenon/tenon/internal/op"
 )
 
 // A patch is [rows][columns][channels], and starts in the padding. It has bytes of the sign that the kernels take.
-// For a depthwise filter it has only a panel's channels, as float32 less the zero point.
+// A depthwise filter has another kind; see depthwise.go.
 type patch struct {
 	patchBytes int
 	places     []uint32 // of the window of each pixel of a band, and some more that repeat the first
@@ -23,15 +22,15 @@ type patch struct {
 func (p *plan) columns() int { return (p.Out[1]-1)*p.Stride[1] + p.Reach(1) }
 
 func (p *plan) pixelBytes() int {
-	if p.depthwise {
+	if p.floats {
 		return 4 * op.RoundUp(max(min(p.panelTiles*p.width, p.OutChannels), p.OutChannels-(p.panels-1)*p.panelTiles*p.width), p.kernels.lanes)
+	} else if p.depthwise {
+		return pickedChannels
 	}
 	return p.InChannels
 }
 
 func (p *plan) rowBytes() int { return p.columns() * p.pixelBytes() }
-
-var lessZero = expr.Compile(2, expr.Input(0).Sub(expr.Input(1)))
 
 func (p *plan) preparePatch(isa host.ISA) {
 	const overread = 3 // A step may end past its last channel, where its weights are 0.
@@ -46,14 +45,20 @@ func (p *plan) preparePatch(isa host.ISA) {
 	for i := range p.Taps() / p.stretchTaps * p.stretchSteps {
 		p.steps[i] = uint32(int(p.tapPixels[i/p.stretchSteps*p.stretchTaps])*p.pixelBytes() + i%p.stretchSteps*4)
 	}
-	if p.depthwise {
+	if p.floats {
 		p.widen = elementwise.Compile(isa, elementwise.Spec{
 			Program: lessZero, Compute: op.Float32, Types: [op.MaxOperands]op.DType{p.X, op.Float32, op.Float32}, Cols: [op.MaxOperands]int{1, 0, 1},
 		})
 	}
 }
 
-func (p *plan) flips() bool { return !p.depthwise && p.kernels.signed != (p.X == op.Int8) }
+func (p *plan) flips() bool { return !p.floats && p.kernels.signed != (p.X == op.Int8) }
+
+// readsInPlace reports whether a patch would only be a copy of some rows of a matrix.
+func (p *plan) readsInPlace() bool {
+	isMatrix := p.N == 1 && p.Out[1] == 1 && p.In == p.Out && p.Taps() == 1 && p.Stride[0] == 1 && p.Pad == [2]int{} && p.Groups == 1
+	return isMatrix && p.InChannels%4 == 0 && !p.flips() && p.totals == nil && !p.kernels.saturates()
+}
 
 // zeroPoint returns the input's.
 func zeroPoint(d *op.IntegerConv, call *backend.Call) int {
@@ -128,19 +133,4 @@ func (j *job) fillBytes() {
 
 func (j *job) widenPatch() {
 	j.kernels.widen(converting{j.memory.Add(j.patchAt).Host(), j.memory.Add(j.lowAt).Host(), op.CeilDiv(j.patchRows()*j.rowBytes(), 16)})
-}
-
-func (j *job) fillFloats() {
-	first, channels := j.channels()
-	zero := (*float32)(unsafe.Pointer(&j.start))
-	*zero = float32(j.zero)
-	b := elementwise.Block{Cols: channels}
-	b.Ptr[1], b.RowBytes[0], b.RowBytes[2] = unsafe.Pointer(zero), j.InChannels, j.pixelBytes()
-	j.fill(0, func(to []byte, pixel, pixels int) {
-		if channels%j.kernels.lanes != 0 { // Denormal numbers in the spare lanes would slow the kernel down.
-			clear(to)
-		}
-		b.Rows, b.Ptr[0], b.Ptr[2] = pixels, j.call.Args[op.IntegerX].Add(pixel*j.InChannels+first).Host(), unsafe.Pointer(&to[0])
-		j.widen.Run(&b)
-	})
 }

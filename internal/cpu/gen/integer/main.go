@@ -38,6 +38,11 @@ func main() {
 			}
 		}
 	}
+	for vectors := 3; vectors <= 4; vectors++ {
+		wide := newBlock(avx512, 2*fewPixels, vectors)
+		wide.inRegisters("multiplyVNNI", wide.dotStep)
+	}
+	writePicking()
 	newBlock(avx2, groupPixels, 1).correct("correctAVX2")
 	newBlock(avx512, groupPixels, 1).correct("correctAVX512")
 	flipBytes()
@@ -58,6 +63,7 @@ type block struct {
 	windows []Register // of each pixel
 	step    Register   // the offset in them
 	resumes bool       // Without a start, it adds to the sums.
+	reorder func()     // If not nil, it comes before the sums are stored.
 	widened bool       // The patch has two bytes for each that the places count.
 }
 
@@ -167,6 +173,9 @@ func (b *block) inRegisters(name string, step func()) {
 		step()
 		CMPQ(steps, vec.Arg("lastStep"))
 		JLS(LabelRef("step"))
+		if b.reorder != nil {
+			b.reorder()
+		}
 		b.each(func(sum Register, stored Mem, _ int) { b.Move(sum, stored) })
 	})
 }

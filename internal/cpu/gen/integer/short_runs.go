@@ -53,6 +53,9 @@ func (b *block) twoSteps(joined bool) func() {
 		LEAQ(Mem{Base: weights, Index: pitch, Scale: 2}, weights)
 		ADDQ(U8(8), steps)
 		b.prefetch()
+		if len(b.windows) == fewPixels { // This kernel may be the only one to run, and takes two steps.
+			b.prefetch()
+		}
 	}
 }
 
