@@ -107,10 +107,15 @@ func (p *DataParallel) noteUsed(s *tenon.Scope) {
 		}
 	}
 	if allUsed {
-		s.Copy(p.used, s.Full(tenon.Float32, 1))
+		p.resetUsed(s)
 	} else {
 		s.Copy(p.used, s.Add(s.Mul(p.used, tenon.FromSlice(s, kept)), tenon.FromSlice(s, set)))
 	}
+}
+
+// resetUsed makes any gradient count, also one that comes from no Backward.
+func (p *DataParallel) resetUsed(s *tenon.Scope) {
+	s.Infer(func(s *tenon.Scope) { s.Copy(p.used, s.Full(tenon.Float32, 1)) })
 }
 
 // versions returns that of each gradient, or 0 where there is none.

@@ -59,7 +59,7 @@ func (p *DataParallel) LoadCheckpoint(s *tenon.Scope, path string, model any, op
 		return report, err
 	}
 	p.separateSeeds(s)
-	s.Infer(func(s *tenon.Scope) { s.Copy(p.used, s.Full(tenon.Float32, 1)) })
+	p.resetUsed(s)
 	return report, nil
 }
 

@@ -62,6 +62,37 @@ func testCheckpoints(t *testing.T, w *dist.World) {
 	})
 }
 
+// testShardedLayouts saves and loads the moments of a transposed half-precision parameter, which are made only once they are sharded.
+func testShardedLayouts(t *testing.T, w *dist.World) {
+	do(t, w, func(s *tenon.Scope) {
+		path, slopes := sharedPath("layouts.safetensors"), s.Cast(tenon.FromSlice(s, valuesOf(0, 300), 20, 15), tenon.BFloat16)
+		start := func(sharded bool) (*tenon.Tensor, nn.Optimizer) {
+			p := s.Parameter(s.Transpose(s.Zeros(tenon.BFloat16, 15, 20), 0, 1))
+			s.Freeze(p)
+			sgd := nn.NewSGD(s, p, 1, 0.5)
+			if s.Unfreeze(p); sharded {
+				return p, dist.NewDataParallel(s, w, p, sgd, dist.ParallelOptions{Shard: true})
+			}
+			return p, sgd
+		}
+		p, optimizer := start(true)
+		s.AddGrad(p, slopes)
+		optimizer.Step(s)
+		if err := nn.Save(s, path, p, optimizer); err != nil {
+			t.Fatal(err)
+		}
+		for _, sharded := range []bool{false, true} {
+			p, optimizer := start(sharded)
+			if err := nn.Load(s, path, p, optimizer); err != nil {
+				t.Fatal(err)
+			}
+			s.AddGrad(p, s.Zeros(tenon.BFloat16))
+			optimizer.Step(s)
+			devicetest.Equal(t, s, p, devicetest.Values(s, s.Scale(slopes, -1.5))...)
+		}
+	})
+}
+
 // testOldCheckpoints resumes with sharded state from a file of the first release.
 func testOldCheckpoints(t *testing.T, w *dist.World) {
 	const path = "../nn/testdata/checkpoint-1-adamw.safetensors"

@@ -27,7 +27,7 @@ var together = []struct {
 }{
 	{"collectives", testCollectives}, {"large", testLargeTensors}, {"misuse", testMisuse}, {"signals", testSignals},
 	{"match", testMatchesOneProcess}, {"half", testHalfGradients}, {"state", testStatisticsAndSeeds}, {"custom", testCustomOptimizer},
-	{"checkpoint", testCheckpoints}, {"old", testOldCheckpoints}, {"model", testOtherModel}, {"skip", testErrorOnOneRank},
+	{"checkpoint", testCheckpoints}, {"layouts", testShardedLayouts}, {"old", testOldCheckpoints}, {"model", testOtherModel}, {"skip", testErrorOnOneRank},
 }
 
 func TestRank(t *testing.T) {

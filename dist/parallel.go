@@ -241,6 +241,7 @@ func (p *DataParallel) Step(s *tenon.Scope) {
 		finished := s.Capturing() // A capture changes no weight.
 		defer func() { p.world.outOfStep.CompareAndSwap(false, !finished) }()
 		p.optimizer.Step(s)
+		p.resetUsed(s)
 		p.shareWeights(s)
 		p.overwrite(s, "the broadcast of the running statistics", p.statistics...)
 		s.Join()

@@ -321,6 +321,9 @@ func testCustomOptimizer(t *testing.T, w *dist.World) {
 		}
 		optimizer.Step(s)
 		devicetest.Equal(t, s, s.Stack(model, 0), 3, 8)
+		s.AddGrad(model[1], s.Full(tenon.Float32, 2))
+		optimizer.Step(s)
+		devicetest.Equal(t, s, s.Stack(model, 0), 3, 2)
 		if w.Size() > 1 {
 			defer func() { devicetest.Mentions(t, recover().(error), "taken over") }()
 			first.Step(s)
