@@ -15,7 +15,7 @@ import (
 // far as the peak, and shrinks what it has summed when the peak rises.
 type forward[T float] struct {
 	problem[T]
-	tileBlocks int
+	tileBlocks, threads int
 	// lowest is where the peaks start. As it is finite, a hidden score weighs 0, and not NaN.
 	lowest []T
 
@@ -28,6 +28,7 @@ type forward[T float] struct {
 
 func planForward[T float](m *host.Machine, d op.Attention, onTiles bool) *backend.Plan {
 	f := &forward[T]{problem: newProblem[T](m, headsAsQueries(d), onTiles)}
+	f.threads = m.Threads
 	f.dropout.rowLength = d.Keys // headsAsQueries leaves out the keys that no query sees.
 	lowest := -math.MaxFloat32
 	if d.Type == op.Float64 {
@@ -191,6 +192,8 @@ func (f *forward[T]) zeroWeights(b *block[T], lane, keys int) {
 }
 
 func (f *forward[T]) finish(b *block[T]) {
+	out := b.own(op.AttentionOut, f.Out)
+	host.WillWrite(f.threads, out.First, b.count, out.Step, f.ValueDim*f.Type.Size())
 	// The lse takes the place of the old peak, and the total is inverted in place.
 	peak, total, lse := b.at(f.peak, 0), b.at(f.total, 0), b.at(f.oldPeak, 0)
 	f.conclude.Run(1, b.count, peak, total, lse, total)
@@ -200,5 +203,5 @@ func (f *forward[T]) finish(b *block[T]) {
 	if f.SaveCorrection {
 		f.correct.Run(1, b.count, lse, peak, total, rowwise.Of(b.ownValues(op.AttentionCorrection), 0))
 	}
-	f.write.Run(b.count, f.ValueDim, b.at(f.outRows, 0), rowwise.Of(b.lanesOf(f.total), 1), b.own(op.AttentionOut, f.Out))
+	f.write.Run(b.count, f.ValueDim, b.at(f.outRows, 0), rowwise.Of(b.lanesOf(f.total), 1), out)
 }

@@ -50,6 +50,9 @@ func (p *problem) newPackedFilter(format string, bytes, tasks int, part func(tas
 // pack is a task. For a constant filter, the call's workspace is the packed form.
 func (f *packedFilter) pack(call *backend.Call, _, _, task int) {
 	part, packed := f.part(task), f.memory.at(call, 0)
+	for _, m := range part.moves {
+		host.WillWrite(f.threads, unsafe.Add(packed, part.packed+m.row), 1, 0, f.pitch)
+	}
 	part.gatherRows(unsafe.Add(packed, part.packed), unsafe.Add(call.Args[op.ConvW].Host(), part.original), part.panel, part.moves)
 	if f.finishPart != nil {
 		f.finishPart(packed, task)

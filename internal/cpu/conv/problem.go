@@ -1,7 +1,6 @@
 package conv
 
 import (
-	"cmp"
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
@@ -84,7 +83,7 @@ func (p *problem) filterAt(channel int) int {
 	return channel/p.groupWidth()*(p.OutChannels/p.Groups)*p.FilterStrides[0] + channel%p.groupWidth()*p.targetStride
 }
 
-// cutPanels makes panels of up to widest bytes, or with 0 as wide as a kernel takes.
+// cutPanels makes panels as wide as a kernel takes, or up to widest bytes if that is more.
 func (p *problem) cutPanels(widest int) {
 	p.panels = nil
 	run := p.groupWidth() // of channels, that no panel crosses
@@ -93,7 +92,7 @@ func (p *problem) cutPanels(widest int) {
 	}
 	p.kernels = chooseKernels(p.isa, p.Type.Wide(), run)
 	p.kernel, p.lanes = p.kernels.multiply, p.kernels.vectorBytes/p.sumSize
-	vectors := evenPart(op.CeilDiv(run, p.lanes), cmp.Or(widest/p.kernels.vectorBytes, p.kernels.maxVectors))
+	vectors := evenPart(op.CeilDiv(run, p.lanes), max(p.kernels.maxVectors, widest/p.kernels.vectorBytes))
 	if p.lanewise {
 		p.kernel = p.kernels.lanewise
 	}

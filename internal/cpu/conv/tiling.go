@@ -80,6 +80,7 @@ type costModel struct {
 // newSchedule returns the quickest schedule whose tiles have at most most points.
 func (p *problem) newSchedule(grid extent, most int, model costModel) (best schedule) {
 	var least float64
+	model.perPoint *= 1 + 3*host.Crowding(p.threads) // Another core has probably written the source.
 	for limit := max(min(most, grid.points()), 1); limit >= 1; limit = min(limit-1, limit*7/8) {
 		t := newTiling(grid, limit)
 		points := float64(t.tile.points())

@@ -40,11 +40,7 @@ func planWinograd(side int) func(*machine, op.Conv) (*backend.Plan, error) {
 		if d.Compact {
 			return nil, backend.Refuse("would go beyond the device's limit for Winograd's filters")
 		}
-		p := newProblem(m, d, false)
-		if p.lacksPanels() {
-			p.cutPanels(2 * p.kernels.vectorBytes)
-		}
-		w := newWinograd(p, side)
+		w := newWinograd(newProblem(m, d, false), side)
 		if w == nil {
 			return nil, backend.Refuse("has no kernels for a filter of %d at stride %d, in %v on %v", d.Size[0], d.Stride[0], d.Type, m.ISA)
 		}
@@ -58,14 +54,6 @@ func planWinograd(side int) func(*machine, op.Conv) (*backend.Plan, error) {
 		}
 		return plan, nil
 	}
-}
-
-// lacksPanels reports whether several threads would each stream the same panel of a large filter, for only a few cells.
-func (p *problem) lacksPanels() bool {
-	const cellPixels = 16
-	sharers := p.threads / len(p.panels)
-	return p.Pass != op.ConvFilterGrad && p.threads > 2 && sharers > 1 && 2*p.Taps()*p.depth*p.target.channels*p.sumSize > p.cachedFilterBytes &&
-		p.N*p.Out[0]*p.Out[1] < sharers*p.streamingCells*cellPixels
 }
 
 // newWinograd returns nil if there are no kernels for the problem.

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/cpu/host"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -29,8 +30,11 @@ type blockGauge struct {
 
 func (wp *winogradPass) newFilter() *winogradFilter {
 	channelBytes, blockDepth := wp.summed()*wp.pitch, op.CeilDiv(8, wp.summed())
-	f := &winogradFilter{plane: spreadPitch(wp.depth * channelBytes), tapPlanes: wp.taps * wp.taps, blocks: op.CeilDiv(wp.depth, blockDepth)}
 	sets := wp.rounds() * len(wp.panels)
+	if !wp.ConstFilter { // It is packed in each call, by as many threads as can be.
+		blockDepth = min(blockDepth, max(sets*wp.depth/wp.threads, 2))
+	}
+	f := &winogradFilter{plane: spreadPitch(wp.depth * channelBytes), tapPlanes: wp.taps * wp.taps, blocks: op.CeilDiv(wp.depth, blockDepth)}
 	f.transformedBytes = sets * wp.planes() * f.plane
 	f.tapStart, f.setPlanes = f.transformedBytes+sets*f.blocks*int(unsafe.Sizeof(blockGauge{})), wp.planes()
 	bytes := f.tapStart
@@ -71,9 +75,11 @@ func (wp *winogradPass) newFilter() *winogradFilter {
 		g := wp.newGauge(&block.peak, rows*wp.pitch/wp.sumSize)
 		g.rows, g.pixels, g.src, g.srcStep, g.magnitudes = 1, f.tapPlanes, taps, f.plane, unsafe.Pointer(&block.taps)
 		wp.measure(g)
+		planes := unsafe.Add(taps, set*wp.planes()*f.plane-f.tapsAt(set))
+		host.WillWrite(wp.threads, planes, wp.planes(), f.plane, rows*wp.pitch)
 		wp.transforms.filter(transform{
 			vectors: rows * wp.panels[0].vectors, src: taps, srcRow: wp.taps * f.plane, srcCol: f.plane,
-			dst: unsafe.Add(taps, set*wp.planes()*f.plane-f.tapsAt(set)), dstRow: wp.span * f.plane, dstCol: f.plane,
+			dst: planes, dstRow: wp.span * f.plane, dstCol: f.plane,
 		})
 	}
 	return f

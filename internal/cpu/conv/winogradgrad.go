@@ -39,7 +39,7 @@ func planWinogradGrad(w *winograd) *backend.Plan {
 
 func newWinogradGrad(w *winograd) *winogradGrad {
 	// A job transforms all of x for its one panel, so narrow vectors take several kernels' worth.
-	w.cutPanels(max(w.winogradGradPitch, w.kernels.maxVectors*w.kernels.vectorBytes))
+	w.cutPanels(w.winogradGradPitch)
 	blockDepth := evenPart(op.CeilDiv(w.depth, w.lanes), w.winogradGradDepth/w.sourceSpacing/w.lanes) * w.lanes
 	g := &winogradGrad{winograd: w, jobs: w.newPartials(w.cells, w.winogradGradCells, blockDepth)}
 	t, cell, channels := &g.jobs.tiling, newReach(w.side, w.side, 1, 0), min(blockDepth, w.depth)

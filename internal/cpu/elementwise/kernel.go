@@ -37,6 +37,8 @@ type Spec struct {
 	Prefetch op.OperandSet
 	// ReadAhead prefetches each dense input that many bytes on, for inputs that are not in the cache.
 	ReadAhead int
+	// WriteAhead does what host.WillWrite does, for each dense output and that many bytes on.
+	WriteAhead int
 }
 
 const (

@@ -22,6 +22,9 @@ func lower(isa host.ISA, s *Spec) *jit.Loop {
 		if s.ReadAhead > 0 && i < s.Program.Inputs && s.Program.Reads(i) && s.Cols[i] == 1 && s.Types[i] != op.Bit {
 			l.Operands[i].Prefetch, l.Operands[i].Ahead = true, s.ReadAhead
 		}
+		if s.WriteAhead > 0 && i >= s.Program.Inputs && s.Cols[i] == 1 && s.Types[i] != op.Bit {
+			l.Operands[i].Prefetch, l.Operands[i].ForWriting, l.Operands[i].Ahead = true, true, s.WriteAhead
+		}
 	}
 	constant := func(v float64) vector.Value {
 		if s.Compute.IsFloat() {

@@ -42,6 +42,8 @@ const (
 	largeElements     = 4 << 20
 	largeTileElements = 128 << 10
 	readAhead         = 1536
+	// Smaller outputs may lie in other cores' caches, and are claimed so many bytes ahead.
+	writeAhead = 1024
 	// leastPeeledCols makes the partial cache lines at the ends of a streamed row rare.
 	leastPeeledCols = 512
 )
@@ -89,6 +91,8 @@ func newMapPlan(m *host.Machine, isa host.ISA, d *op.Map) *mapPlan {
 	elements := m.TileSize(d.Len(), leastTileElements, tileElements)
 	if d.Len() >= largeElements && !transposes {
 		elements, spec.ReadAhead = min(d.Len()/256, largeTileElements), readAhead
+	} else if host.Crowding(m.Threads) > 0 && d.Len() > tileElements && p.writesLongRuns(d) {
+		spec.WriteAhead = writeAhead
 	}
 	p.kernel = Compile(isa, spec)
 	if p.joiner = newJoiner(p); p.joiner == nil && p.mayStream(d) {
@@ -105,6 +109,13 @@ func newMapPlan(m *host.Machine, isa host.ISA, d *op.Map) *mapPlan {
 	p.tilePlanes = op.CeilDiv(elements, p.tileCols*p.tileRows)
 	p.rowTiles, p.colTiles = op.CeilDiv(p.rows.length, p.tileRows), op.CeilDiv(p.cols.length, p.tileCols)
 	return p
+}
+
+// writesLongRuns reports whether the memory just past a row of the first output is mostly the output's too.
+func (p *mapPlan) writesLongRuns(d *op.Map) bool {
+	output := d.Program.Inputs
+	rowBytes := p.cols.length * d.Types[output].Size()
+	return rowBytes >= 4*writeAhead || rowBytes == p.rows.bytes[output]
 }
 
 // chooseRows picks the axis along which a transposed operand is dense, if there

@@ -22,8 +22,8 @@ const (
 // A copier runs the forward pass. A tile is a range of the output's blocks, or a piece of one.
 type copier[I index] struct {
 	problem[I]
-	blockBytes, tileBlocks, pieces int
-	vectors, streaming             bool
+	blockBytes, tileBlocks, pieces, threads int
+	vectors, streaming                      bool
 }
 
 func planCopy[I index](m *host.Machine, d op.Gather) (*backend.Plan, error) {
@@ -37,6 +37,9 @@ func planCopy[I index](m *host.Machine, d op.Gather) (*backend.Plan, error) {
 	c.tileBlocks = min(op.CeilDiv(bytes, min(c.blockBytes, tileBytes)), tileIndices)
 	if c.tileBlocks > abreast {
 		c.tileBlocks = op.RoundUp(c.tileBlocks, abreast)
+	}
+	if outBytes <= m.Threads*tileBytes { // A larger output will have left the cores' caches.
+		c.threads = m.Threads
 	}
 	c.vectors = m.ISA >= host.AVX2
 	c.streaming = outBytes >= elementwise.StreamingBytes && c.blockBytes%cacheLine == 0
@@ -57,6 +60,7 @@ func (c *copier[I]) runTile(call *backend.Call, _, _, tile int) {
 		list := c.list(call, outer)[i:min(c.Count, i+end-at)]
 		out := call.Args[op.GatherOut].Add(at*c.blockBytes + offset).Host()
 		data := call.Args[op.GatherData].Add(outer*c.Length*c.blockBytes + offset).Host()
+		host.WillWrite(c.threads, out, 1, 0, len(list)*min(tileBytes, c.blockBytes-offset))
 		c.warm(data, c.blockBytes, len(list))
 		if !c.copyList(out, data, list, min(tileBytes, c.blockBytes-offset)) {
 			atomic.StoreUint32(badIndexSeen(call), 1)

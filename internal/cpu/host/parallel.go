@@ -4,6 +4,7 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/op"
@@ -54,13 +55,22 @@ func (m *Machine) TileSize(units, least, most int) int {
 // Rounds estimates how many tiles' time a loop of equal tiles takes on so many threads. Among many
 // cores, some are slower, as they share a core or a cache with other work, and the rest wait for their last tiles.
 func Rounds(tiles, threads int) float64 {
-	const slowest = 0.35
+	const slowest = 0.5
 	return float64(op.CeilDiv(tiles, threads)) + slowest*Crowding(min(tiles, threads))
 }
 
 // Crowding rises from 0 for one or two threads towards 1 for many. It weighs the costs that only
 // many cores have: uneven speeds, and data that lies in other cores' caches.
 func Crowding(threads int) float64 { return max(1-2/float64(max(threads, 1)), 0) }
+
+// WillWrite is a hint that a tile is about to write some rows, which are step bytes apart. Other cores may have
+// read them, and a store then waits while its cache line is taken from those, one line after another. This takes
+// many lines at once. On one or two threads it does nothing.
+func WillWrite(threads int, first unsafe.Pointer, rows, step, bytes int) {
+	if threads > 2 {
+		prefetchForWriting(uintptr(first), rows, step, bytes)
+	}
+}
 
 // A loop describes one call of For in a word, so that a worker can read it atomically. From the top, it has
 // a serial number, the number of shares less one, and the number of pieces in each. A piece is what a worker claims.

@@ -12,7 +12,7 @@ func (a *arm) prefetch(i int, at column) {
 	if o.Ahead == 0 {
 		name = "prfm second" // It is for a later call, so the second cache will do.
 	}
-	if offset := at.vectors * a.lanes() * o.Type.Size(); offset%cacheLine == 0 {
+	if offset := at.vectors * a.lanes() * o.Type.Size(); offset%cacheLine == 0 && !o.ForWriting {
 		a.do(name, armPointers[i], min(offset+o.Ahead, farthest)&^7)
 	}
 }

@@ -34,8 +34,9 @@ type Operand struct {
 	Type   op.DType
 	Single bool
 	// Prefetch draws into the cache the memory that is Ahead bytes further on.
-	Prefetch bool
-	Ahead    int
+	// With ForWriting, it also takes that memory from the other cores' caches.
+	Prefetch, ForWriting bool
+	Ahead                int
 }
 
 // An Output is a value to store, after all of an element's loads.

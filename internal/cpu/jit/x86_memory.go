@@ -30,6 +30,8 @@ func (x *x86) prefetch(i int, at column) {
 		line, name := x.address(i, at), "prefetcht0"
 		if line.offset += o.Ahead; o.Ahead == 0 {
 			name = "prefetcht1" // It is for a later call, so the second cache will do.
+		} else if o.ForWriting {
+			name = "prefetchw"
 		}
 		x.general(name, line, 0)
 	}

@@ -166,5 +166,6 @@ var generalOpcodes = map[string]generalOpcode{
 	"shl":         {64, []byte{0xC1}, 4, 1},
 	"shr":         {64, []byte{0xC1}, 5, 1},
 	"prefetcht1":  {32, []byte{0x0F, 0x18}, 2, 0},
+	"prefetchw":   {32, []byte{0x0F, 0x0D}, 1, 0},
 	"prefetcht0":  {32, []byte{0x0F, 0x18}, 1, 0},
 }

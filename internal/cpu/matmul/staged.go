@@ -16,7 +16,7 @@ type staged struct {
 
 func (p *plan) stage() {
 	const pieceCols, pieceSums = 2048, 8192
-	const remoteTicks = 32 // for a vector of sums that another core wrote
+	const remoteTicks = 64 // for passing a vector of sums from one core to another
 	k := p.kernels
 	s := &staged{rowBytes: op.RoundUp(p.n*k.word, k.vectorBytes)}
 	s.offset = p.shared.take(p.batches * p.slices.parts * p.m * s.rowBytes)

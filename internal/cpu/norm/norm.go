@@ -36,7 +36,7 @@ const (
 type plan[T float32 | float64] struct {
 	op.Norm
 	kernels
-	groupRows, tileRows, tiles int
+	groupRows, tileRows, tiles, threads int
 }
 
 // statistics has an entry for each row of a group.
@@ -51,7 +51,7 @@ type statistics[T float32 | float64] struct {
 }
 
 func newPlan[T float32 | float64](m *host.Machine, d op.Norm) *backend.Plan {
-	p := &plan[T]{Norm: d, kernels: compile(m.ISA, &d), groupRows: min(max(groupElements/d.Length, 1), mostGroupRows)}
+	p := &plan[T]{Norm: d, kernels: compile(m.ISA, &d), threads: m.Threads, groupRows: min(max(groupElements/d.Length, 1), mostGroupRows)}
 	p.tileRows = m.TileSize(d.Rows, op.CeilDiv(groupElements, d.Length), op.CeilDiv(tileElements, d.Length))
 	if p.sumsColumns() { // Each tile has sums of its own, so tiles are few.
 		p.tileRows = min(max(p.tileRows, op.CeilDiv(tileElements/2, d.Length), op.CeilDiv(d.Rows, 4*m.Threads)), mostTileRows)
@@ -96,6 +96,10 @@ func (p *plan[T]) rows(call *backend.Call, _, _, tile int) {
 	weight, centre, scale, shift := p.vector(call, p.Weight, op.NormWeight, 0), perRow(&st.centre), perRow(&st.scale), perRow(&st.shift)
 	for row, end := tile*p.tileRows, min((tile+1)*p.tileRows, p.Rows); row < end; row += p.groupRows {
 		n := min(p.groupRows, end-row)
+		if !p.Backward {
+			y := p.at(call, op.NormY, row, 0)
+			host.WillWrite(p.threads, y.First, 1, 0, min(n*y.Step, tileElements))
+		}
 		p.measure(call, &st, row, n)
 		x, y, next := p.at(call, op.NormX, row, 0), p.at(call, op.NormY, row, 0), min(row+n, p.Rows-n)
 		nextX, nextY := p.at(call, op.NormX, next, 0), p.at(call, op.NormY, next, 0)

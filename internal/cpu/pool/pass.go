@@ -19,12 +19,13 @@ type pass struct {
 	sweep    *sweep.Sweep
 	kernel   func(strip)
 	src, dst buffer
+	threads  int
 	// A large window's channels are cut into blocks. The last takes the remainder too, so each fills a vector.
 	blocks, blockChannels int
 }
 
 func newPass(m *host.Machine, d *op.Pool, kernel func(strip), src, dst buffer, rows, cols sweep.Axis) stage {
-	p := &pass{Pool: d, kernel: kernel, src: src, dst: dst}
+	p := &pass{Pool: d, kernel: kernel, src: src, dst: dst, threads: m.Threads}
 	p.blockChannels = min(op.RoundUp(op.CeilDiv(taskElements, rows.MostTaps()*cols.MostTaps()), 64), d.Channels)
 	p.blocks, p.sweep = d.Channels/p.blockChannels, sweep.New(m, d.N, rows, cols, max(taskElements/p.blockChannels, 1), 1)
 	return stage{p.sweep.Tasks() * p.blocks, p.run}
@@ -49,6 +50,7 @@ func (p *pass) run(call *backend.Call, _, _, task int) {
 	p.sweep.Each(task/p.blocks, func(from, to int, row, col *sweep.Run) {
 		from, to = from*p.Channels+first, to*p.Channels+first
 		s.pixels, s.dst = col.Count, unsafe.Add(dst, to*size)
+		host.WillWrite(p.threads, s.dst, s.pixels, s.dstStep*size, channels*size)
 		if p.Argmax && !p.Backward {
 			s.argmax = unsafe.Add(call.Args[op.PoolArgmax].Host(), to*argmaxSize)
 		}

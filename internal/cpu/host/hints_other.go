@@ -3,3 +3,5 @@
 package host
 
 func relax() {}
+
+func prefetchForWriting(uintptr, int, int, int) {}
