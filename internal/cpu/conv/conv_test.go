@@ -16,7 +16,7 @@ import (
 var passes = []op.ConvPass{op.ConvForward, op.ConvInputGrad, op.ConvFilterGrad}
 
 func algorithmNames() (names []string) {
-	for _, algorithm := range new(machine).algorithms() {
+	for _, algorithm := range (&machine{Machine: host.New(host.Generic, 1)}).algorithms() {
 		names = append(names, algorithm.Name)
 	}
 	return names
@@ -25,7 +25,8 @@ func algorithmNames() (names []string) {
 // only registers a single algorithm, which is then never reluctant.
 func only(name string) func(*host.Machine) {
 	return func(m *host.Machine) {
-		algorithm := (&machine{m, serverBlocking}).algorithms()[slices.Index(algorithmNames(), name)]
+		all := (&machine{m, serverBlocking}).algorithms()
+		algorithm := all[slices.IndexFunc(all, func(a backend.Algorithm) bool { return a.Name == name })]
 		m.Register(op.FamilyConv, backend.For(name, func(d op.Conv) (*backend.Plan, error) {
 			plan, err := algorithm.Plan(d)
 			if err == nil {
