@@ -88,6 +88,22 @@ func (g *quantizedGraph) dynamic(x string) string {
 	return g.op("Add", nil, scaled(g.op("Add", nil, conv, g.Constant(randomIntegers[int32](g, 1, 3, 1)))), y)
 }
 
+// projections has three layers on one rounding, with a scale and a zero point for each tensor or for each column.
+func (g *quantizedGraph) projections(x string) string {
+	g.Node("DynamicQuantizeLinear", nil, []string{g.Op("Reshape", nil, x, g.Ints(2, 3, -1))}, "codes", "scale", "zero")
+	var heads []string
+	for i, width := range []int{16, 8, 24} {
+		zero, scales := g.Constant(onnxbuild.Scalar(int8(i))), []string{"scale", g.number(float32(1+i) / 64)}
+		if i == 1 {
+			zero, scales = g.Constant(randomIntegers[int8](g, width)), []string{g.Constant(randomIntegers[float32](g, width)), "scale"}
+		}
+		sums := g.op("MatMulInteger", nil, "codes", g.Constant(randomIntegers[int8](g, 100, width)), "zero", zero)
+		y := g.op("Mul", nil, g.op("Cast", attributes{"to": onnxbuild.Code(tenon.Float32)}, sums), g.op("Mul", nil, scales...))
+		heads = append(heads, g.op("Reshape", nil, g.op("Add", nil, g.Constant(randomIntegers[float32](g, width)), y), g.Ints(2, 3, -1, 4)))
+	}
+	return g.op("Concat", attributes{"axis": 2}, heads...)
+}
+
 func quantizedModel(t *testing.T, dev *tenon.Device, apart bool, layers func(*quantizedGraph, string) string) (*onnx.Model, map[string]tenon.Array) {
 	g := &quantizedGraph{random: rand.New(rand.NewPCG(3, 4)), apart: apart}
 	g.Output("y", layers(g, g.Input("x", tenon.Float32, 2, 3, 10, 10)), tenon.Float32)
@@ -102,7 +118,7 @@ func TestQuantizedLayersFuseAndKeepTheirNumbers(t *testing.T) {
 	for name, c := range map[string]struct {
 		layers  func(*quantizedGraph, string) string
 		kernels int
-	}{"vision": {(*quantizedGraph).vision, 6}, "dynamic": {(*quantizedGraph).dynamic, 2}} {
+	}{"vision": {(*quantizedGraph).vision, 6}, "dynamic": {(*quantizedGraph).dynamic, 2}, "projections": {(*quantizedGraph).projections, 1}} {
 		t.Run(name, func(t *testing.T) {
 			plain, inputs := quantizedModel(t, devicetest.Open(t, "cpu"), true, c.layers)
 			want := must(plain.Run(t.Context(), inputs))(t)["y"]

@@ -30,6 +30,7 @@ var passes = []struct {
 	{"mark attention scores", markScores},
 	{"delay query scale", delayQueryScales},
 	{"merge projections", mergeProjections},
+	{"merge integer projections", mergeIntegerProjections},
 	{"merge block products", mergeBlockProducts},
 	{"use half precision", useHalf},
 }

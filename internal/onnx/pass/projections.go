@@ -28,6 +28,11 @@ func projectionIn(n *ir.Node) (p projection, x *ir.Value, ok bool) {
 	return projection{}, nil, false
 }
 
+const (
+	mostMergedWeights = 1 << 20
+	tooLargeToMerge   = "its weights are so large that a launch costs little beside them"
+)
+
 // mergeProjections gives the projections of one value a single product, and a slice of its result each. That saves launches.
 func mergeProjections(e *editor) {
 	type key struct {
@@ -65,20 +70,23 @@ func mergeProjections(e *editor) {
 
 // whyNotMergeable returns "" if a projection in g may be merged with others.
 func (e *editor) whyNotMergeable(g *ir.Graph, p projection) string {
-	const mostWeights = 1 << 20
-	shared := func(v *ir.Value) bool { return e.elementReaders[v] != 1 || v.Constant == nil && v.Graph != g }
 	switch w := p.weights; {
 	case w == nil || p.sum != nil && p.bias == nil:
 		return "its weights or its bias are not constant"
 	case len(w.Shape) != 2 || w.Len() == 0 || w.Shape[1]%8 != 0 || !w.Type.IsFloat():
 		return "its weights are not a matrix of floats whose width is a multiple of 8"
-	case w.Len() > mostWeights:
-		return "its weights are so large that a launch costs little beside them"
+	case w.Len() > mostMergedWeights:
+		return tooLargeToMerge
 	case p.sum != nil && (p.bias.Type != w.Type || !slices.Equal(p.bias.Shape, w.Shape[1:])):
 		return "its bias is not a vector that fits the weights"
 	}
-	for _, v := range []*ir.Value{p.product.Inputs[1], p.product.Outputs[0], p.last().Outputs[0]} {
-		if shared(v) {
+	return e.whyNotPrivate(g, p.product.Inputs[1], p.product.Outputs[0], p.last().Outputs[0])
+}
+
+// whyNotPrivate returns "" if each of a projection's values has one reader, is a constant or belongs to g, and is not sensitive.
+func (e *editor) whyNotPrivate(g *ir.Graph, values ...*ir.Value) string {
+	for _, v := range values {
+		if e.elementReaders[v] != 1 || v.Constant == nil && v.Graph != g {
 			return "another node reads its weights or its result"
 		} else if e.sensitive[v] {
 			return roundingMatters
@@ -109,8 +117,9 @@ func merge(g *ir.Graph, all []projection) []*ir.Node {
 	negativeZero := append(make([]byte, t.Size()-1), 0x80) // Adding it changes no number.
 	var firstSum *ir.Node
 	var matrices []*ir.Constant
+	var lasts []*ir.Node
 	for _, p := range all {
-		matrices = append(matrices, p.weights)
+		matrices, lasts = append(matrices, p.weights), append(lasts, p.last())
 		if firstSum = cmp.Or(firstSum, p.sum); p.sum != nil {
 			bias.Data = append(bias.Data, p.bias.Data...)
 		} else {
@@ -120,26 +129,32 @@ func merge(g *ir.Graph, all []projection) []*ir.Node {
 	weights := sideBySide(matrices...)
 	bias.Shape = weights.Shape[1:]
 
-	like := func(old *ir.Node, inputs ...*ir.Value) *ir.Node {
-		n := *old
-		n.Inputs = inputs
-		setOutput(g, &n)
-		return &n
-	}
-	nodes := []*ir.Node{like(all[0].product, all[0].product.Inputs[0], newConstant(weights))}
+	nodes := []*ir.Node{copyNode(g, all[0].product, all[0].product.Inputs[0], newConstant(weights))}
 	if firstSum != nil {
-		nodes = append(nodes, like(firstSum, nodes[0].Outputs[0], newConstant(bias)))
+		nodes = append(nodes, copyNode(g, firstSum, nodes[0].Outputs[0], newConstant(bias)))
 	}
+	becomeSlices(lasts, nodes[len(nodes)-1].Outputs[0], matrices)
+	return nodes
+}
 
+// copyNode returns a new node of g that is like an old one, with other inputs.
+func copyNode(g *ir.Graph, old *ir.Node, inputs ...*ir.Value) *ir.Node {
+	n := *old
+	n.Inputs = inputs
+	setOutput(g, &n)
+	return &n
+}
+
+// becomeSlices turns nodes into consecutive slices of a value's last axis, each as wide as its matrix.
+func becomeSlices(nodes []*ir.Node, whole *ir.Value, matrices []*ir.Constant) {
 	const boundsAreInputs = 10 // the opset from which Slice's are
 	number, start := func(n int) *ir.Value { return newConstant(tenon.NewArray([]int{n})) }, 0
-	for _, p := range all {
-		end := start + p.weights.Shape[1]
-		p.last().Opset, p.last().Variant = boundsAreInputs, ir.Usual
-		become(p.last(), "Slice", nil, nodes[len(nodes)-1].Outputs[0], number(start), number(end), number(-1))
+	for i, n := range nodes {
+		end := start + matrices[i].Shape[1]
+		n.Opset, n.Variant = boundsAreInputs, ir.Usual
+		become(n, "Slice", nil, whole, number(start), number(end), number(-1))
 		start = end
 	}
-	return nodes
 }
 
 // sideBySide joins matrices of one type and height.
