@@ -72,7 +72,7 @@ func ownCrossEntropyCases() []optest.Case {
 	)
 }
 
-func TestPool(t *testing.T)         { checkFamily(t, op.FamilyPool, ownPoolCases()) }
+func TestPool(t *testing.T)         { checkFamily(t, op.FamilyPool, ownPoolCases(), "half-max") }
 func TestReduce(t *testing.T)       { checkFamily(t, op.FamilyReduce, ownReduceCases()) }
 func TestSoftmax(t *testing.T)      { checkFamily(t, op.FamilySoftmax, ownSoftmaxCases()) }
 func TestCrossEntropy(t *testing.T) { checkFamily(t, op.FamilyCrossEntropy, ownCrossEntropyCases()) }

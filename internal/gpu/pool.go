@@ -1,11 +1,15 @@
 package gpu
 
 import (
+	"math"
+
 	"github.com/tenon/tenon/internal/backend"
 	"github.com/tenon/tenon/internal/op"
 )
 
-func init() { register(algorithm("tiles", planTiledPoolGrad), algorithm("direct", planDirectPool)) }
+func init() {
+	register(algorithm("tiles", planTiledPoolGrad), algorithm("half-max", planHalfMaxPool), algorithm("direct", planDirectPool))
+}
 
 // poolShape mirrors pool.cu's Shape.
 type poolShape struct {
@@ -33,6 +37,37 @@ func planDirectPool(b *builder, d op.Pool) error {
 	} else {
 		b.launchPool(&d, "pool", d.Out)
 	}
+	return nil
+}
+
+// poolAxis mirrors pool_max.cu's Axis.
+type poolAxis struct {
+	positions                           divisor
+	extent, size, stride, pad, dilation int32
+}
+
+func planHalfMaxPool(b *builder, d op.Pool) error {
+	const vec, threads = op.VectorBytes / 2, 256
+	switch {
+	case b.Arch < 80:
+		return backend.Refuse("needs sm_80")
+	case d.Average || d.Backward || d.Argmax:
+		return backend.Refuse("needs a forward maximum with no argmax")
+	case !d.Type.IsHalf() || d.Channels%vec != 0 || d.Misaligned != 0:
+		return backend.Refuse("needs aligned images of a half type, with a multiple of %d channels", vec)
+	}
+	var axes [2]poolAxis
+	vectors := d.Channels / vec
+	count, largest := d.N*d.Out[0]*d.Out[1]*vectors, d.N*d.In[0]*d.In[1]*vectors
+	for i := range axes {
+		axes[i] = poolAxis{newDivisor(d.Out[i]), int32(d.In[i]), int32(d.Size[i]), int32(d.Stride[i]), int32(d.Pad[i]), int32(d.Dilation[i])}
+		largest = max(largest, d.Pad[i]+d.Reach(i)+d.Out[i]*d.Stride[i])
+	}
+	if max(count, largest) > math.MaxInt32-threads {
+		return backend.Refuse("needs images of under 2³¹ vectors")
+	}
+	b.launch(kernel{"pool_max.cu", "pool_max", defines{"T": d.Type}}, blocksOf(threads, count),
+		operand(op.PoolX), operand(op.PoolY), axes[0], axes[1], newDivisor(vectors), count)
 	return nil
 }
 

@@ -117,9 +117,10 @@ template <int N> struct Place {
     }
 };
 
-KERNEL(THREADS) reduce(const T* __restrict__ x, void* y, State* partials, Sweep s) {
+KERNEL(THREADS) reduce(const T* x, void* y, State* partials, Sweep s) {
     constexpr int VEC = ALONG * ACROSS;
     Place<ACROSS> p(s);
+    await_earlier_kernels();
     x += p.outer * s.length * s.inner + p.column;
     int step = ALONG << s.lane_bits;
     for (i64 at = p.first + p.lane * ALONG; at < p.end; at += BATCH * step) {
@@ -141,8 +142,9 @@ KERNEL(THREADS) reduce(const T* __restrict__ x, void* y, State* partials, Sweep 
     p.conclude(s, y, partials);
 }
 
-KERNEL(THREADS) reduce_splits(const State* __restrict__ partials, void* y, Sweep s) {
+KERNEL(THREADS) reduce_splits(const State* partials, void* y, Sweep s) {
     Place<1> p(s);
+    await_earlier_kernels();
     partials += p.outer * s.length * s.inner + p.column;
 #pragma unroll 4
     for (i64 at = p.lane; at < p.end; at += 1 << s.lane_bits) p.states[0].merge(partials[at * s.inner], s.kind);

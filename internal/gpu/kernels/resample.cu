@@ -33,8 +33,8 @@ struct Place {
 
 typedef Word<WORD_BYTES> W;
 
-KERNEL(256) resample_copies(const W* __restrict__ x, W* y, const i64* __restrict__ row_sources,
-                            const i64* __restrict__ column_sources, Shape s) {
+KERNEL(256) resample_copies(const W* x, W* y, const i64* row_sources, const i64* column_sources, Shape s) {
+    await_earlier_kernels();
     Place p(s);
     if (p.planes <= 0) return;
     x += p.input + (row_sources[p.row] * s.columns.in + column_sources[p.column]) * s.vectors.size;
@@ -57,9 +57,10 @@ struct Tap {
     bool exists;
 };
 
-KERNEL(256) resample(const T* __restrict__ x, T* y, const i64* __restrict__ row_sources, const i64* __restrict__ column_sources,
-                     const i64* __restrict__ row_starts, const i64* __restrict__ column_starts, const F* __restrict__ row_weights,
-                     const F* __restrict__ column_weights, Shape s) {
+KERNEL(256) resample(const T* x, T* y, const i64* row_sources, const i64* column_sources,
+                     const i64* row_starts, const i64* column_starts, const F* row_weights,
+                     const F* column_weights, Shape s) {
+    await_earlier_kernels();
     Place p(s);
     if (p.planes <= 0) return;
     i64 first_row = row_starts[p.row], row_end = min(row_starts[p.row + 1], first_row + s.rows.most_taps);

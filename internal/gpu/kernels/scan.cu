@@ -129,9 +129,18 @@ template <bool WRITES, class E> INLINE void walk(E* x, E* y, const Total* starts
     if (!WRITES && exists && lane == 0) totals[own] = carried;
 }
 
-KERNEL(THREADS) scan_totals(T* x, Total* totals, Sweep s) { walk<false, T>(x, nullptr, nullptr, totals, s); }
+KERNEL(THREADS) scan_totals(T* x, Total* totals, Sweep s) {
+    await_earlier_kernels();
+    walk<false, T>(x, nullptr, nullptr, totals, s);
+}
 
 // scan_starts turns the totals of the splits into the value that each starts from.
-KERNEL(THREADS) scan_starts(Total* totals, Sweep s) { walk<true, Total>(totals, totals, nullptr, nullptr, s); }
+KERNEL(THREADS) scan_starts(Total* totals, Sweep s) {
+    await_earlier_kernels();
+    walk<true, Total>(totals, totals, nullptr, nullptr, s);
+}
 
-KERNEL(THREADS) scan(T* x, T* y, const Total* starts, Sweep s) { walk<true, T>(x, y, starts, nullptr, s); }
+KERNEL(THREADS) scan(T* x, T* y, const Total* starts, Sweep s) {
+    await_earlier_kernels();
+    walk<true, T>(x, y, starts, nullptr, s);
+}
