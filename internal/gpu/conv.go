@@ -12,6 +12,7 @@ func init() {
 	register(
 		algorithm("depthwise-window", expressionAfter(planWindowConv)),
 		algorithm("depthwise", expressionAfter(planDepthwiseConv)),
+		algorithm("resident", planResidentConv),
 		algorithm("pointwise", planPointwiseConv),
 		algorithm("shallow", expressionAfter(planShallowConv)),
 		algorithm("winograd-4x4", expressionAfter(planWinogradConv)),

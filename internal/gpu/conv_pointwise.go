@@ -29,13 +29,13 @@ func planPointwiseConv(b *builder, d op.Conv) error {
 	}
 	p.Normalize()
 	err := ltChoice{}.plan(b, p)
-	b.reluctant, b.passes = b.passes > 1 || b.Arch == 90 && d.Type.IsHalf() && wgmmaConvPays(&p), 0
+	b.reluctant, b.passes = b.passes > 1 || b.Arch == 90 && d.Type.IsHalf() && wgmmaConvPays(&p, d.ConstFilter), 0
 	return err
 }
 
 // wgmmaConvPays reports whether our own kernel is the quicker. It hides a residual behind its product,
-// and given tiles enough, all the rest of the epilogue.
-func wgmmaConvPays(p *product) bool {
+// and given tiles enough, all the rest of the epilogue. It also fetches constant weights while the kernel ahead runs.
+func wgmmaConvPays(p *product, constant bool) bool {
 	const fullTile, manyTiles = 64, 1 << 21
-	return (p.N|p.K)%8 == 0 && min(p.N, p.K) >= fullTile && (p.HasResidual || p.M*p.N >= manyTiles)
+	return (p.N|p.K)%8 == 0 && min(p.N, p.K) >= fullTile && (p.HasResidual || constant || p.M*p.N >= manyTiles)
 }

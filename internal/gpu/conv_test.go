@@ -53,7 +53,7 @@ func TestConv(t *testing.T) {
 		idle = []string{"cudnn", "cudnn-any", "cudnn-2", "cudnn-3"}
 	}
 	if openGPU(t).Arch != 90 {
-		idle = append(idle, "wgmma", "wgmma-2")
+		idle = append(idle, "wgmma", "wgmma-2", "resident")
 	}
 	if _, err := driver.LoadLt(); err != nil {
 		idle = append(idle, "pointwise", "winograd-4x4")

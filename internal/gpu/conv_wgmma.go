@@ -23,7 +23,7 @@ type patchProblem struct {
 	tiles, boxImages, slices, channels, firstTap int32
 	patchBytes, patchRoom, pitch, boxBytes       int32
 	patchSlots, weightSlots, resultSlots         int32
-	side                                         int32
+	side, constantFilter                         int32
 	least                                        float32
 }
 
@@ -120,10 +120,8 @@ func (c *paddedConv) patchProblem(p *convPhase, t *patchTiling) patchProblem {
 		patchBytes: int32(t.patchBytes()), patchRoom: int32(t.patchRoom()), pitch: int32(t.pitch()),
 		boxBytes:   int32(t.box[0] * t.box[1] * t.images * 128),
 		patchSlots: int32(t.patchSlots), weightSlots: int32(t.weightSlots), resultSlots: int32(t.resultSlots),
-		side: cFlag(c.HasResidual) + cFlag(c.AddsResidual()) + 3*cFlag(c.Accumulate), least: float32(math.Inf(-1)),
-	}
-	if c.Activation == op.ReLU {
-		problem.least = 0
+		side: cFlag(c.HasResidual) + cFlag(c.AddsResidual()) + 3*cFlag(c.Accumulate), least: leastResult(c.Epilogue),
+		constantFilter: cFlag(c.ConstFilter),
 	}
 	for i, w := range p.axes {
 		a := patchAxis{
@@ -138,15 +136,26 @@ func (c *paddedConv) patchProblem(p *convPhase, t *patchTiling) patchProblem {
 	return problem
 }
 
-func (c *paddedConv) launchPatches(p *convPhase, t *patchTiling, to ref) {
-	activation := ""
-	if c.Activation > op.ReLU {
-		activation = programCode(c.Activation.Program(), op.Float32, true)
-	} else if c.Custom != nil {
-		activation = programCode(c.Custom, op.Float32, true)
+// activationCode spells an epilogue's activation or expression for half results. ReLU is left to leastResult, so that it compiles nothing.
+func activationCode(e op.Epilogue) string {
+	if e.Activation > op.ReLU {
+		return programCode(e.Activation.Program(), op.Float32, true)
+	} else if e.Custom != nil {
+		return programCode(e.Custom, op.Float32, true)
 	}
+	return ""
+}
+
+func leastResult(e op.Epilogue) float32 {
+	if e.Activation == op.ReLU {
+		return 0
+	}
+	return float32(math.Inf(-1))
+}
+
+func (c *paddedConv) launchPatches(p *convPhase, t *patchTiling, to ref) {
 	k := kernel{"conv_wgmma.cu", "conv_wgmma", defines{
-		"ELEMENT": c.Type, "COMPUTE": op.Float32, "ACTIVATION": activation, "BACKWARD": c.Pass == op.ConvInputGrad,
+		"ELEMENT": c.Type, "COMPUTE": op.Float32, "ACTIVATION": activationCode(c.Epilogue), "BACKWARD": c.Pass == op.ConvInputGrad,
 		"BANDS": t.bands, "PIXELS": t.pixels, "TERMS": t.terms, "WGMMA": wgmmaInstruction(c.Type, t.pixels, c.Pass == op.ConvForward, true),
 	}}
 	source, filter, result := c.patchMaps(p, t)

@@ -81,7 +81,40 @@ func convCases() []Case {
 			cases = append(cases, Case{Desc: d})
 		}
 	}
-	return slices.Concat(cases, convRangeCases(), convOutlierCases())
+	return slices.Concat(cases, convRangeCases(), convOutlierCases(), inferenceCases())
+}
+
+// inferenceCases are small layers of a half type with constant filters, as mobile networks and a batch of one image have them.
+func inferenceCases() (cases []Case) {
+	uneven := fit(op.Window{In: [2]int{13, 21}, Size: [2]int{2, 3}, Stride: [2]int{2, 1}, Dilation: [2]int{3, 2}, Pad: [2]int{2, 0}, PadAfter: [2]int{1, 3}}, false)
+	for i, d := range []op.Conv{
+		Convolution(op.ConvForward, op.Float16, 2, 3, 16, 1, Square(21, 3, 2, 1)),
+		Convolution(op.ConvForward, op.Float16, 2, 3, 16, 1, Square(22, 3, 2, 1)),
+		Convolution(op.ConvForward, op.Float16, 1, 5, 24, 1, Square(12, 3, 2, 0)),
+		Convolution(op.ConvForward, op.Float16, 1, 3, 64, 1, Square(30, 7, 2, 3)),
+		Convolution(op.ConvForward, op.Float16, 2, 24, 72, 1, Square(13, 1, 1, 0)),
+		Convolution(op.ConvForward, op.Float16, 1, 184, 40, 1, Square(7, 1, 1, 0)),
+		Convolution(op.ConvForward, op.Float16, 3, 960, 24, 1, Square(1, 1, 1, 0)),
+		Convolution(op.ConvForward, op.Float16, 1, 256, 136, 1, Square(7, 3, 1, 1)),
+		Convolution(op.ConvForward, op.Float16, 1, 64, 96, 1, Square(13, 1, 2, 0)),
+		Convolution(op.ConvForward, op.Float16, 2, 48, 80, 2, uneven),
+		Convolution(op.ConvForward, op.BFloat16, 2, 64, 48, 2, Square(9, 3, 1, 1)),
+		Convolution(op.ConvForward, op.Float16, 1, 10, 16, 2, uneven),
+		Convolution(op.ConvForward, op.Float16, 2, 3, 40, 1, Square(48, 16, 16, 0)),
+		Convolution(op.ConvForward, op.Float16, 2, 72, 72, 72, Square(13, 3, 1, 1)),
+		Convolution(op.ConvForward, op.Float16, 1, 40, 40, 40, Square(15, 5, 2, 2)),
+	} {
+		d.ConstFilter, d.HasBias, d.HasResidual = true, i%4 != 2, i%2 == 1
+		if d.Activation = []op.Activation{op.ReLU, op.Identity, op.ReLU, op.SiLU, op.Identity}[i%5]; i%5 == 4 {
+			d.Custom = Expressions[i%2]
+		}
+		c, last := Case{Desc: d, Scalars: EpilogueScalars}, d.Operands()[op.ConvX].Len()-1
+		cases = append(cases, c, c.With("the ends", Outlier{op.ConvX, []int{0, last}, []float64{nan, -inf}[i%2]}))
+		if d.InChannels < 8 { // A load of two terms may bring a channel of the pixel beside the window.
+			cases = append(cases, c.With("a few pixels", Outlier{op.ConvX, []int{2, 7, last - 7, last - 2*d.In[1] - 3}, nan}))
+		}
+	}
+	return cases
 }
 
 // quarter is an expression that brings a sum back into float16's range.
@@ -163,6 +196,8 @@ func poolCases() []Case {
 		{Name: "ceil mode", Desc: maximum(1, 1, line(3, 2, 2, 1, true)), Inputs: values{op.PoolX: {1, 2, 3}}, Want: values{op.PoolY: {1, 3}}},
 		{Name: "ties and NaN", Desc: maximum(1, 35, Square(6, 2, 2, 0)), Inputs: values{op.PoolX: {1, 1, nan, 1, -inf, -inf, 0, -inf, -inf, -inf, -inf}}},
 		{Name: "all -Inf", Desc: maximum(1, 35, Square(4, 3, 2, 1)), Inputs: values{op.PoolX: {-inf}}},
+		{Desc: op.Pool{Type: op.Float16, N: 2, Channels: 24, Window: Square(15, 3, 2, 1)}, Inputs: values{op.PoolX: {1, -2, 3, -inf, 0.5, -1, 7}}},
+		Case{Desc: op.Pool{Type: op.BFloat16, N: 2, Channels: 16, Window: Square(9, 5, 1, 2)}}.With("one element", Outlier{op.PoolX, []int{40}, nan}),
 		{Desc: afterReLU}, {Desc: backward}, {Desc: maximum(2, 5, Square(17, 17, 1, 0))},
 		{Desc: op.Pool{Type: op.Float32, N: 2, Channels: 300, Window: Square(7, 7, 1, 0), Average: true}},
 	}

@@ -8,6 +8,7 @@
 // Blocks persist. Three threads feed patches, weights and room for results, and
 // two warpgroups take alternate tiles, so that one's epilogue hides behind the other's product.
 #include "hopper.cuh"
+#include "overlap.cuh"
 #include "program.cuh"
 
 typedef ELEMENT E;
@@ -33,7 +34,7 @@ struct Problem {
     u32 tiles, box_images, slices, channels, first_tap;
     u32 patch_bytes, patch_room, pitch, box_bytes;  // pitch is from 8 pixels to the next 8
     u32 patch_slots, weight_slots, result_slots;
-    int side;
+    int side, constant_filter;
     float least;  // of a result: 0 for ReLU
 };
 
@@ -301,7 +302,8 @@ conv_wgmma(const __grid_constant__ TensorMap source, const __grid_constant__ Ten
         asm volatile("prefetch.tensormap [%0];" ::"l"(threadIdx.x == 2 * GROUP ? &source : threadIdx.x == 2 * GROUP + 32 ? &filter : &result));
     }
     __syncthreads();
-    await_earlier_kernels();
+    if (!p.constant_filter || threadIdx.x / 32 != 2 * GROUP / 32 + 1) await_earlier_results();  // Constant weights are fetched meanwhile.
+    release_later_kernels();
 
     const u32 group = __shfl_sync(~0u, threadIdx.x / GROUP, 0);
     if (group < 2) consume(patches, weights, results, result, bias, {0, first, second, third}, p, group);

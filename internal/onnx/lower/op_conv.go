@@ -56,8 +56,19 @@ type convolver = func(s *tenon.Scope, x, w, bias *tensor, options ...tenon.Optio
 
 func (c *call) pendingConv(shape []int, convolve convolver, options []tenon.Option) *value {
 	return &value{dtype: c.input(0).dtype, shape: shape, pending: &contraction{
-		name: c.op, a: c.materialized(c.input(0)), b: c.materialized(c.input(1)), bias: c.materialized(c.optional(2)), biasAxis: 1, convolve: convolve, options: options,
+		name: c.op, a: c.channelsLast(c.input(0)), b: c.materialized(c.input(1)), bias: c.materialized(c.optional(2)), biasAxis: 1, convolve: convolve, options: options,
 	}}
+}
+
+// channelsLast computes a convolution's input if it is pending. A formula is written in the layout that the convolution reads, which saves a copy.
+func (c *call) channelsLast(x *value) *value {
+	if f, ok := pendingAs[*formula](x); ok && f.product == nil && c.device.Name() != "cpu" {
+		// A result lies as its first argument does, even one that is not read.
+		rank := len(x.shape)
+		layout := c.Permute(c.Empty(x.dtype, slices.Concat(x.shape[:1], x.shape[2:], x.shape[1:2])...), slices.Concat([]int{0, rank - 1}, span(1, rank-1))...)
+		x = c.formula(x.dtype, "$2", computed(layout), x)
+	}
+	return c.materialized(x)
 }
 
 // biasVector returns the bias in the input's type, or nil.
