@@ -91,5 +91,11 @@ func init() {
 		},
 		"group norm":    func(s *scope, x ...*tensor) *tensor { return s.GroupNorm(s.ChannelsLast(x[0]), 2, x[1], x[2], 1e-5) },
 		"instance norm": func(s *scope, x ...*tensor) *tensor { return s.GroupNorm(x[0], 3, nil, nil, 1e-5) },
+		"squeeze excite": func(s *scope, x ...*tensor) *tensor {
+			return s.SqueezeExcite(x[0], tenon.Excitation{Squeeze: x[1], SqueezeBias: x[2], Excite: x[3], ExciteBias: x[4], Activation: tenon.SiLU})
+		},
+		"squeeze excite hard": func(s *scope, x ...*tensor) *tensor {
+			return s.SqueezeExcite(x[0], tenon.Excitation{Squeeze: x[1], Excite: x[2], Activation: tenon.ReLU, HardSlope: 2, HardOffset: 0.5})
+		},
 	})
 }

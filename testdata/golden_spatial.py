@@ -54,6 +54,14 @@ CASES: Cases = {
     "avg pool3d": ([VOLUME], lambda x: F.avg_pool3d(x, (3, 2, 2), (1, 1, 2), 1, count_include_pad=False)),
     "group norm": ([(2, 6, 2, 3), (6,), (6,)], lambda x, w, b: F.group_norm(x, 2, w, b)),
     "instance norm": ([(2, 3, 5)], lambda x: F.group_norm(x, 3)),
+    "squeeze excite": (
+        [(2, 4, 2, 3), (3, 4), (3,), (4, 3), (4,)],
+        lambda x, a, b, c, d: x * F.linear(F.silu(F.linear(x.mean((2, 3)), a, b)), c, d).sigmoid()[..., None, None],
+    ),
+    "squeeze excite hard": (
+        [(2, 8, 1, 2), (3, 8), (8, 3)],
+        lambda x, a, c: x * (2 * F.linear(F.linear(x.mean((2, 3)), a).relu(), c) + 0.5).clamp(0, 1)[..., None, None],
+    ),
 }
 
 if __name__ == "__main__":

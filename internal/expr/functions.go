@@ -46,7 +46,7 @@ var functions = sync.OnceValue(func() map[string]Function {
 		"rsqrt": ofOne(func(x *Expr) *Expr { return one.Div(x.Then(OpSqrt)) }),
 		"log2":  ofOne(func(x *Expr) *Expr { return x.Then(OpLog).Div(Const(math.Ln2)) }),
 		"log10": ofOne(func(x *Expr) *Expr { return x.Then(OpLog).Div(Const(math.Ln10)) }),
-		"clamp": {Arity: 3, Build: func(x ...*Expr) *Expr { return clamp(x[0], x[1], x[2]) }},
+		"clamp": {Arity: 3, Build: func(x ...*Expr) *Expr { return Clamp(x[0], x[1], x[2]) }},
 	}
 	spelledOtherwise := []Op{OpAdd, OpSub, OpMul, OpRoundedMul, OpDiv, OpLess, OpLessEqual, OpEqual, OpSelect, OpPow}
 	for op := OpConst + 1; op < opEnd; op++ {
@@ -103,8 +103,8 @@ func softplus(x *Expr) *Expr {
 	return Apply(OpMax, x, zero).Add(x.Then(OpAbs).Then(OpNeg).Then(OpExp).Then(OpLog1p))
 }
 
-// clamp gives x the whole gradient on a bound, where max and min would split it.
-func clamp(x, low, high *Expr) *Expr {
+// Clamp limits x to a range. It gives x the whole gradient on a bound, where max and min would split it.
+func Clamp(x, low, high *Expr) *Expr {
 	x = Select(Apply(OpLessEqual, low, x), x, Apply(OpMax, x, low))
 	return Select(Apply(OpLessEqual, x, high), x, Apply(OpMin, x, high))
 }

@@ -43,7 +43,7 @@ func planAll(t *testing.T, d *device, problem op.Desc) {
 			t.Errorf("sm_%d, %v, %s: %v", d.Arch, problem, a.Name, err)
 		}
 	}
-	if !taken {
+	if composed := problem.Family() == op.FamilyExcite && d.Arch != 90; !taken && !composed {
 		t.Errorf("sm_%d: no %s algorithm takes %v", d.Arch, problem.Family(), problem)
 	}
 }

@@ -19,6 +19,10 @@ const (
 // With x it gives x·cos + Concat(−second, first)·sin, and without it Concat(first·cos − second·sin, second·cos + first·sin).
 const Rotation = "Rotation"
 
+// SqueezeExcite is a squeeze-and-excitation block. Its inputs are x, and the filter and the bias, which may be absent, of each of two 1×1
+// convolutions. Its attribute "activation" is a [tenon.Activation], and "alpha" and "beta" are a HardSigmoid's, or 0 for a Sigmoid.
+const SqueezeExcite = "SqueezeExcite"
+
 // A Variant selects one of several ways to compute an operator.
 type Variant int
 

@@ -81,6 +81,8 @@ func (p *Program) operatorOf(n *ir.Node) operator {
 		o.compute = func(c *call) []*value { return allComputed(c.RMSNorm(c.x(0), nil, c.epsilon())) }
 	case n.Op == ir.Rotation:
 		o.compute = func(c *call) []*value { return []*value{rotation(c)} }
+	case n.Op == ir.SqueezeExcite:
+		o.compute = squeezeExcite
 	case o.compute == nil:
 		return halfOperators[n.Op]
 	}

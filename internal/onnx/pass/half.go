@@ -33,6 +33,7 @@ var halfRoles = func() map[string]halfRole {
 		"Attention": {true, []int{0, 1, 2, 4, 5}}, "Where": {data: []int{1, 2}}, "Pad": {data: []int{0, 2}}, "RotaryEmbedding": {data: []int{0, 1, 2}},
 	}
 	roles["GroupedMatMul"] = halfRole{true, []int{0, 1, 3}}
+	roles[ir.SqueezeExcite] = halfRole{leads: true}
 	roles[ir.Rotation] = halfRole{data: []int{0, 1, 4}}
 	const ms = "com.microsoft."
 	roles[ms+"Attention"], roles[ms+"MultiHeadAttention"] = halfRole{true, []int{0, 1, 2, 4}}, halfRole{true, []int{0, 1, 2, 3, 6, 7}}
@@ -217,6 +218,9 @@ func (h *halver) noteCounts(n *ir.Node) {
 // roleOf reports whether a node runs in float16.
 func (h *halver) roleOf(n *ir.Node) (role halfRole, inHalf bool) {
 	role, ok := halfRoles[n.Op]
+	if n.Op == "ReduceMean" && !n.Custom && isMeanOfPixels(n) {
+		role, ok = halfRoles["GlobalAveragePool"]
+	}
 	switch {
 	case !ok || n.Custom || !slices.ContainsFunc(n.Outputs, mayBeFloat32) || slices.ContainsFunc(n.Outputs, func(v *ir.Value) bool { return h.sensitive[v] }),
 		n.Op == "Mul" && n.Inputs[0] == n.Inputs[1],                                       // A square overflows from 256 on.

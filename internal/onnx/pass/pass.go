@@ -27,6 +27,7 @@ var passes = []struct {
 	{"fuse log-softmax", fuseLogSoftmax},
 	{"fold batch norm", foldBatchNorm},
 	{"fold channel scale", foldChannelScales},
+	{"fuse squeeze-and-excitation", fuseExcitations},
 	{"mark attention scores", markScores},
 	{"delay query scale", delayQueryScales},
 	{"merge projections", mergeProjections},
