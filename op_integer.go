@@ -143,7 +143,7 @@ func (s *Scope) launchIntegerLayer(l *integerLayer, d *op.IntegerConv, e epilogu
 	if e.Expression != nil {
 		scalars = e.Scalars
 	}
-	if d.Size == [2]int{3, 3} {
+	if d.Size == [2]int{3, 3} && s.run.device.info.Host {
 		plan, err := tune.Lookup(s.run.device.planner, d, s.policy.request(op.FamilyIntegerConv, algorithm))
 		d.Compact = err == nil && plan.Packing != nil && plan.Packing.Enlarges && !s.mayEnlarge(l.w.Data, plan.Packing)
 	}

@@ -24,9 +24,10 @@ func (r *ramp) isConstant() bool { return r.weights == [2]float64{} && r.isLine(
 
 // scaled returns r · factor + term, or nil unless the factor is positive.
 func (r *ramp) scaled(factor, term float64) *ramp {
-	const most = 1e20 // No float32 computed from such numbers and bytes overflows.
+	const most = 1e20            // No float32 computed from such numbers and bytes overflows.
+	const mostConstant = 1 << 16 // A program may add a larger one to round a value, which folding would undo.
 	s := &ramp{[2]float64{r.weights[0] * factor, r.weights[1] * factor}, r.constant*factor + term, r.low*factor + term, r.high*factor + term}
-	if factor > 1/most && max(s.weights[0], s.weights[1], math.Abs(s.constant)) < most {
+	if factor > 1/most && max(s.weights[0], s.weights[1]) < most && math.Abs(s.constant) < mostConstant {
 		return s
 	}
 	return nil
@@ -145,7 +146,7 @@ func afterFirstByte(p *expr.Program) (first *roundedRamp, rest *expr.Program) {
 			nodes[at] = expr.Apply(in.Op, []*expr.Expr{nodes[in.Args[0]], nodes[in.Args[1]], nodes[in.Args[2]]}[:in.Op.Row().Arity]...)
 		}
 	}
-	if rest = p.Manner.Compile(unrounded+1, nodes[p.Outputs[0]]); first == nil || rest.Reads(unrounded) {
+	if rest = p.Compile(unrounded+1, nodes[p.Outputs[0]]); first == nil || rest.Reads(unrounded) {
 		return nil, nil
 	}
 	return first, rest
