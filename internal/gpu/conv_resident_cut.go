@@ -129,9 +129,10 @@ func (c *residentConv) pays(cut residentCut) bool {
 	if tilings := padded.patchTilings(&phase); len(tilings) > 0 {
 		rival = min(rival, tilings[0].time())
 	}
-	// Their estimates are for a launch by itself. In a chain of layers they do better with whole tiles of channels, and worse without.
-	if (c.InChannels/c.Groups|c.OutChannels/c.Groups)%wideTile == 0 {
-		return cut.time < 0.78*rival
+	// Their estimates are for a launch by itself. In a chain of layers they do better, but not on short sums whose channels leave tiles part empty.
+	const fewSteps = 4
+	if c.steps <= fewSteps && (c.InChannels/c.Groups|c.OutChannels/c.Groups)%wideTile != 0 {
+		return cut.time < 1.1*rival
 	}
-	return cut.time < 1.1*rival
+	return cut.time < 0.78*rival
 }
