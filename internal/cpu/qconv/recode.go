@@ -24,7 +24,7 @@ type recoder struct {
 var firstLanes = [2 * op.Lanes]int32{-1, -1, -1, -1, -1, -1, -1, -1}
 
 func planRecoding(m *host.Machine, d op.Recoding) *backend.Plan {
-	const taskBlocks = 2048
+	const leastBlocks, mostBlocks = 512, 2048 // in a task
 	k := chooseKernels(m.ISA)
 	r, kernels := &recoder{Recoding: d, unsigned: k.unsigned(d.Code, 0)}, k.toFloats
 	if d.ToCodes {
@@ -35,8 +35,9 @@ func planRecoding(m *host.Machine, d op.Recoding) *backend.Plan {
 	} else if d.Pools() {
 		kernels, r.taps = k.poolToFloats, op.RoundUp(d.Taps(), 2)
 	}
-	pixels, taskPixels := d.Out[0]*d.Out[1], op.CeilDiv(taskBlocks, op.CeilDiv(d.Channels, op.Lanes))
-	r.kernel, r.bandPixels, r.images = kernels[r.pixelBytes/op.Lanes], min(pixels, taskPixels), max(taskPixels/pixels, 1)
+	pixels, blocks := d.Out[0]*d.Out[1], op.CeilDiv(d.Channels, op.Lanes)
+	taskPixels := m.TileSize(d.N*pixels, leastBlocks/blocks, mostBlocks/blocks)
+	r.kernel, r.bandPixels, r.images = kernels[r.pixelBytes/op.Lanes], min(pixels, taskPixels), op.CeilDiv(taskPixels, pixels)
 	r.bands = op.CeilDiv(pixels, r.bandPixels)
 	task := host.Task(r.convert)
 	return &backend.Plan{Workspace: m.Threads * r.tapBytes(), Run: func(s backend.Stream, call *backend.Call) error {
