@@ -30,12 +30,10 @@ type blocking struct {
 	threads                              int // 1, or all of the machine's
 }
 
-// Cores with AMX have 2 MiB of L2 cache, which two threads may share. Storing the sums after each pass costs
-// more than a band that overflows the L1 cache does.
+// Cores with AMX have 48 KiB of L1 cache, for a pair of strips of one pass, and 2 MiB of L2.
 const (
-	mostPassSteps = 32
-	mostHeldBytes = 640 << 10
-	mostSumBytes  = 512 << 10
+	mostPassSteps = 18
+	mostHeldBytes = 1 << 20 // with the cell's sums, if they have to last for several slabs
 	mostHeldLines = 512
 )
 
@@ -61,12 +59,16 @@ func evenPart(n, most, unit int) int {
 
 // fit chooses the slabs and the passes, and reports whether a cell fits the caches.
 func (b *blocking) fit(stepUnit int) bool {
-	if b.heldLines() > mostHeldLines {
+	room, stepBytes := mostHeldBytes, op.RoundUp(b.heldLines(), Side)*StepBytes
+	if b.steps*stepBytes > room {
+		room -= b.rows.longest() * b.columns.longest() * wordBytes
+	}
+	if b.heldLines() > mostHeldLines || room < min(b.steps, 16)*stepBytes {
 		return false
 	}
-	b.slabSteps = evenPart(b.steps, mostHeldBytes/(op.RoundUp(b.heldLines(), Side)*StepBytes), stepUnit)
+	b.slabSteps = evenPart(b.steps, max(room/stepBytes, stepUnit), stepUnit)
 	b.passSteps = evenPart(b.slabSteps, mostPassSteps, stepUnit)
-	return b.slabSteps == b.steps || b.rows.longest()*b.columns.longest()*wordBytes <= mostSumBytes
+	return true
 }
 
 // chooseBlocking returns the blocking that should end soonest.
@@ -126,11 +128,11 @@ func cuts(length, unit, threads int) (all []axis) {
 // cycles estimates the time that a blocking takes.
 func (x *Product) cycles(b *blocking) float64 {
 	const (
-		multiplying = 30  // two tiles
+		multiplying = 20  // two tiles
 		loneStrip   = 8   // more for each of its tiles, as no load is shared
 		storing     = 60  // a tile of sums, after each pass
-		fetching    = 100 // a tile from beyond the L2 cache
-		writing     = 12  // a cache line of results
+		fetching    = 210 // a tile from beyond the L2 cache
+		writing     = 14  // a cache line of results
 		starting    = 400 // a pass
 		sharing     = 4000
 	)
@@ -144,7 +146,7 @@ func (x *Product) cycles(b *blocking) float64 {
 	work := steps*(tiles*multiplying+float64(rows%2*columns+columns%2*rows)*loneStrip) + passes*tiles*storing
 	// The passing operand is fetched during the work, but for its first band.
 	ahead := steps * float64(max(passing-b.bandLines()/Side, 0)) * fetching
-	cell := max(work, ahead) + min(work, ahead)/2 + steps*float64(min(passing, b.bandLines()/Side))*fetching
+	cell := max(work, ahead) + min(work, ahead)/3 + steps*float64(min(passing, b.bandLines()/Side))*fetching
 	cell += steps*float64(held*(heldCycles+fetching)+passing*passingCycles) + passes*float64(op.CeilDiv(passing, 2))*starting
 	rowBytes := b.columns.longest() * x.ResultSize
 	if b.columns.parts > 1 && rowBytes%StepBytes != 0 { // Two workers then write one cache line.
@@ -153,10 +155,10 @@ func (x *Product) cycles(b *blocking) float64 {
 	cell += float64(b.rows.longest()) * float64(op.CeilDiv(rowBytes, StepBytes)) * writing
 	total := float64(op.CeilDiv(x.Batches*b.slices.parts*b.rows.parts*b.columns.parts, b.threads)) * cell
 	if b.slices.parts > 1 {
-		total += sharing + float64(op.CeilDiv(x.Batches*op.CeilDiv(x.M, Side), b.threads)*op.CeilDiv(x.N, Side)*b.slices.parts)*2*fetching
+		total += sharing + float64(op.CeilDiv(x.Batches*op.CeilDiv(x.M, Side), b.threads)*op.CeilDiv(x.N, Side)*b.slices.parts)*fetching
 	}
 	if b.threads > 1 {
-		total += sharing + cell/2 // Threads run at unequal speeds, so the last cell is partly done alone.
+		total += sharing + cell/4 // Threads run at unequal speeds, so the last cell is partly done alone.
 	}
 	return total
 }

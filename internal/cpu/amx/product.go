@@ -48,7 +48,7 @@ func DenseResult(operand, columns, size int) func(Block) Region {
 func (x *Product) Pays() bool {
 	leastRows, leastDepth, leastWork := 8, 16, 1<<15
 	if !x.Type.IsFloat() {
-		leastRows, leastDepth, leastWork = 16, 128, 1<<20
+		leastRows, leastDepth, leastWork = 16, 64, 1<<20
 	}
 	if x.B.Cycles() == 0 {
 		leastRows /= 2
@@ -218,7 +218,7 @@ func (c *cell) piece(line, start int) Piece {
 	return p
 }
 
-// multiplyBand adds a band's products with the slab, in passes along K. With last, that completes its sums.
+// multiplyBand adds a band's products with the slab, in passes that each fit the L1 cache. With last, that completes its sums.
 func (c *cell) multiplyBand(line int, last bool) {
 	b, depth := c.band(line), c.passSteps*c.perStep
 	var result Region

@@ -32,6 +32,7 @@ type Source interface {
 // What it costs to pack a tile.
 const (
 	copyCycles      = 45
+	weaveCycles     = 120 // It reads short runs of many rows.
 	transposeCycles = 70
 )
 
@@ -139,10 +140,20 @@ func (t *tile) flip() {
 	}
 }
 
-// Load implements Source.
+// suitsTiles reports whether the matrix is an A whose rows the unit loads as fast as packed ones. They
+// must be whole cache lines apart, but not so far that a band crowds into one or two sets of the L1 cache.
+func (m *Matrix) suitsTiles() bool {
+	return !m.Columns && m.Element == m.size && m.Line%StepBytes == 0 && m.Line%2048 != 0
+}
+
+// Load implements Source. A piece of whole tiles may be read where it is.
 func (m *Matrix) Load(p Piece, room unsafe.Pointer) Tiles {
+	first := m.First(p.Call, p.Batch)
+	if m.suitsTiles() && uintptr(first)%StepBytes == 0 && p.Lines%Side == 0 && p.Depth*m.size%StepBytes == 0 {
+		return InRows(m.lines(first, &p, 0).First, m.Line)
+	}
 	to := InStrips(room, m.Steps(p.Depth))
-	m.pack(to, m.First(p.Call, p.Batch), &p)
+	m.pack(to, first, &p)
 	return to
 }
 
@@ -164,8 +175,14 @@ func (m *Matrix) Cycles() int {
 	switch {
 	case m.Element != m.size && m.Line != m.size:
 		return perElement * tileBytes / m.size
-	case m.Columns == (m.Element == m.size):
+	case m.Element != m.size && m.Columns:
+		return weaveCycles
+	case m.Element != m.size:
+		return weaveCycles + transposeCycles
+	case m.Columns:
 		return copyCycles + transposeCycles
+	case m.suitsTiles():
+		return copyCycles / 4
 	default:
 		return copyCycles
 	}

@@ -16,6 +16,7 @@ func TestAMX(t *testing.T) {
 			cases = append(cases, optest.AttentionCase(d))
 		}
 	}
+	cases = append(cases, optest.Case{Desc: optest.Attention(op.BFloat16, 1, 1, 20, 20, 16, true, false), Scalars: []float64{-0.2}})
 	cputest.CheckTiles(t, m, op.FamilyAttention, cases...)
 	cputest.NewRig(t, m, optest.Attention(op.BFloat16, 1, 2, 40, 40, 32, true, true), 0.25).CheckNoAllocation()
 }

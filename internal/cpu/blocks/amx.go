@@ -148,7 +148,8 @@ func (b widenedWeights) Region(p amx.Piece) amx.Region {
 	return r
 }
 
-func (widenedWeights) Cycles() int { return 220 }
+// Cycles is less than widening takes, as a tile's codes are quicker to fetch than the tile would be.
+func (widenedWeights) Cycles() int { return 90 }
 
 func (p *amxProduct) result(b amx.Block) amx.Region {
 	w, output := p.locate(b.Column)

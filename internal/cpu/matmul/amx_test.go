@@ -15,6 +15,7 @@ func TestAMX(t *testing.T) {
 		shaped(op.BFloat16, 35, 290, 77, optest.TransposeB, func(d *op.MatMul) { d.C.Type = op.Float32 }),
 		shaped(op.BFloat16, 49, 130, 1100, constant),
 		shaped(op.BFloat16, 19, 3, 33001, optest.Modes[2].Edit),
+		shaped(op.Uint8, 96, 70, 1344, constant),
 		shaped(op.Int8, 83, 79, 1103, optest.TransposeA),
 	} {
 		cases = append(cases, optest.Case{Desc: d})
