@@ -54,7 +54,7 @@ func (r Region) spreadOver(steps int) fetcher {
 	if r.Rows == 0 {
 		return fetcher{}
 	}
-	return fetcher{Region: r, perStep: min(op.CeilDiv(r.Bytes, max(steps/r.Rows, 1)), mostPerStep)}
+	return fetcher{Region: r, done: 0, perStep: min(op.CeilDiv(r.Bytes, max(steps/r.Rows, 1)), mostPerStep)}
 }
 
 // kernels has those for runs across and for runs down, each for blocks of 1×1, 1×2, 2×1 and 2×2 tiles.

@@ -44,7 +44,7 @@ func DenseResult(operand, columns, size int) func(Block) Region {
 	}
 }
 
-// Pays reports whether the matrix unit should beat the vector units. Those multiply bytes eight times as fast as bfloat16, so bytes need larger products.
+// Pays reports whether the matrix unit should beat the vector units. Those multiply bytes several times as fast as bfloat16, so bytes need larger products.
 func (x *Product) Pays() bool {
 	leastRows, leastDepth, leastWork := 8, 16, 1<<15
 	if !x.Type.IsFloat() {

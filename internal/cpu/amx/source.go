@@ -29,7 +29,7 @@ type Source interface {
 	Cycles() int
 }
 
-// What it costs to pack a tile.
+// These are the cycles that it takes to pack a tile.
 const (
 	copyCycles      = 45
 	weaveCycles     = 120 // It reads short runs of many rows.

@@ -35,7 +35,7 @@ type amxProduct struct {
 func planAMX(m *host.Machine, kernels *kernelSet, d op.BlockProduct) (*backend.Plan, error) {
 	switch {
 	case !d.Rounded:
-		return nil, backend.Refuse("needs leave to round the input")
+		return nil, backend.Refuse("needs an input that may be rounded")
 	case slices.ContainsFunc(d.W.Used(), func(part op.BlockPart) bool { return kernels.formats[part.Format].toTiles == nil }):
 		return nil, backend.Refuse("needs quantised weights")
 	case d.M == 0 || d.N() == 0 || d.W.Columns == 0:

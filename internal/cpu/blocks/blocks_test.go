@@ -46,6 +46,19 @@ func multiply(t *testing.T, m *host.Machine, d op.BlockProduct, a []float32, wei
 	return backend.Slice[float32](rig.Args[op.BlockC], d.M*d.N())
 }
 
+// exactProduct is multiply in float64, for all of a's rows.
+func exactProduct(w op.BlockMatrix, a []float32, weights []byte) []float64 {
+	f, columns, outputs := w.Parts[0].Format, w.Columns, w.Rows()
+	values, product := make([]float32, columns), make([]float64, len(a)/columns*outputs)
+	for output := range outputs {
+		f.Widen(values, weights[output*f.RowBytes(columns):])
+		for i, v := range a {
+			product[i/columns*outputs+output] += float64(v) * float64(values[i%columns])
+		}
+	}
+	return product
+}
+
 func distance(got []float32, want []float64) float64 {
 	var wrong, whole float64
 	for i, v := range got {
@@ -73,13 +86,8 @@ func TestEveryKernelIsAccurate(t *testing.T) {
 	}
 	for _, f := range blockformat.All() {
 		w := optest.Blocks(f, columns, outputs)
-		weights, values, want := optest.RandomBlocks(w, random), make([]float32, columns), make([]float64, mostRows*outputs)
-		for output := range outputs {
-			f.Widen(values, weights[output*f.RowBytes(columns):])
-			for i, v := range a {
-				want[i/columns*outputs+output] += float64(v) * float64(values[i%columns])
-			}
-		}
+		weights := optest.RandomBlocks(w, random)
+		want := exactProduct(w, a, weights)
 		t.Run(f.String(), func(t *testing.T) {
 			for _, m := range machines {
 				for _, rows := range []int{1, 3, 9, 16, mostRows} {

@@ -5,7 +5,7 @@ import (
 	. "github.com/mmcloughlin/avo/operand"
 	. "github.com/mmcloughlin/avo/reg"
 
-	. "github.com/tenon/tenon/internal/cpu/gen/vec"
+	"github.com/tenon/tenon/internal/cpu/gen/vec"
 )
 
 // The packers wait for memory, so they need only AVX2, and are tested where there is no AMX.
@@ -60,7 +60,7 @@ func packers() {
 func copyRuns() {
 	TEXT("copyRunsAVX2", NOSPLIT, "func(p move)")
 	Doc("copyRunsAVX2 copies count bytes, at least 16, from each row. The copies are toNext bytes apart.")
-	to, from, rows, last := LoadArg("to"), LoadArg("from"), LoadArg("rows"), LoadArg("count")
+	to, from, rows, last := vec.LoadArg("to"), vec.LoadArg("from"), vec.LoadArg("rows"), vec.LoadArg("count")
 	CMPQ(last, U8(vectorBytes))
 	JLT(LabelRef("narrow"))
 	for _, width := range []struct {
@@ -74,7 +74,7 @@ func copyRuns() {
 		}
 		Label(width.name)
 		SUBQ(bytes, last)
-		Repeat(width.name+"Row", rows, func() {
+		vec.Repeat(width.name+"Row", rows, func() {
 			XORL(at.As32(), at.As32())
 			Label(width.name + "Vector")
 			move(at)
@@ -82,18 +82,18 @@ func copyRuns() {
 			CMPQ(at, last)
 			JLT(LabelRef(width.name + "Vector"))
 			move(last) // It overlaps the one before.
-			ADDQ(Arg("fromRow"), from)
-			ADDQ(Arg("toNext"), to)
+			ADDQ(vec.Arg("fromRow"), from)
+			ADDQ(vec.Arg("toNext"), to)
 		})
-		End()
+		vec.End()
 	}
 }
 
 // eachPiece writes the loops of a kernel that makes each row of a tile from so many bytes of a group of rows.
 func eachPiece(group, bytes int, body func(from []Mem, to Mem)) {
-	row, fromRow, toRow, rows := LoadArg("from"), LoadArg("fromRow"), LoadArg("to"), LoadArg("rows")
-	Repeat("row", rows, func() {
-		at, to, count := GP64(), GP64(), LoadArg("count")
+	row, fromRow, toRow, rows := vec.LoadArg("from"), vec.LoadArg("fromRow"), vec.LoadArg("to"), vec.LoadArg("rows")
+	vec.Repeat("row", rows, func() {
+		at, to, count := GP64(), GP64(), vec.LoadArg("count")
 		var from []Mem
 		for range group {
 			start := GP64()
@@ -103,14 +103,14 @@ func eachPiece(group, bytes int, body func(from []Mem, to Mem)) {
 		}
 		XORL(at.As32(), at.As32())
 		MOVQ(toRow, to)
-		Repeat("piece", count, func() {
+		vec.Repeat("piece", count, func() {
 			body(from, Mem{Base: to})
 			ADDQ(U8(bytes), at)
-			ADDQ(Arg("toNext"), to)
+			ADDQ(vec.Arg("toNext"), to)
 		})
 		ADDQ(U8(rowBytes), toRow)
 	})
-	End()
+	vec.End()
 }
 
 func interleave(low, high func(...Op), x, y Register) (Register, Register) {
@@ -129,9 +129,9 @@ func transposeTiles() {
 	TEXT("transposeTilesAVX2", NOSPLIT, "func(p move)")
 	Doc("transposeTilesAVX2 transposes the 32-bit words of count tiles where they lie, from to on.")
 	const half = side / 2
-	tile, count, spare := LoadArg("to"), LoadArg("count"), AllocLocal(half*vectorBytes)
+	tile, count, spare := vec.LoadArg("to"), vec.LoadArg("count"), AllocLocal(half*vectorBytes)
 	quarter := func(i, j int) Mem { return Mem{Base: tile, Disp: i*half*rowBytes + j*vectorBytes} }
-	Repeat("tile", count, func() {
+	vec.Repeat("tile", count, func() {
 		transposeQuarter(quarter(0, 0), quarter(0, 0), rowBytes)
 		transposeQuarter(quarter(0, 1), spare, vectorBytes)
 		transposeQuarter(quarter(1, 0), quarter(0, 1), rowBytes)
@@ -143,7 +143,7 @@ func transposeTiles() {
 		}
 		ADDQ(U32(tileBytes), tile)
 	})
-	End()
+	vec.End()
 }
 
 // transposeQuarter transposes 8×8 words. Its loads put rows i and i+4 in one register, which saves a round of shuffles.

@@ -9,7 +9,7 @@ import (
 	. "github.com/mmcloughlin/avo/reg"
 
 	"github.com/tenon/tenon/internal/cpu/gen/encode"
-	. "github.com/tenon/tenon/internal/cpu/gen/vec"
+	"github.com/tenon/tenon/internal/cpu/gen/vec"
 )
 
 // Avo cannot see inside the encoded instructions, so these kernels pick all their registers themselves.
@@ -68,22 +68,22 @@ func tileShapes() Mem {
 func (k *kernel) write(shapes Mem) {
 	LEAQ(shapes, RAX)
 	emit(encode.LDTILECFG(RAX))
-	MOVQ(Arg("a", "Row"), k.a.row)
-	MOVQ(Arg("b", "Row"), k.b.row)
+	MOVQ(vec.Arg("a", "Row"), k.a.row)
+	MOVQ(vec.Arg("b", "Row"), k.b.row)
 
 	Label("block")
 	for _, o := range []operand{k.a, k.b} {
-		MOVQ(Arg(o.name, "First"), o.strips[0])
+		MOVQ(vec.Arg(o.name, "First"), o.strips[0])
 		if len(o.strips) > 1 {
-			MOVQ(Arg(o.name, "Strip"), o.strips[1])
+			MOVQ(vec.Arg(o.name, "Strip"), o.strips[1])
 			ADDQ(o.strips[0], o.strips[1])
 		}
-		advance(Arg(o.name, "First"), Arg(o.name+"Next"))
+		advance(vec.Arg(o.name, "First"), vec.Arg(o.name+"Next"))
 	}
-	CMPQ(Arg("from", "First"), U8(0))
+	CMPQ(vec.Arg("from", "First"), U8(0))
 	JEQ(LabelRef("clear"))
 	k.eachSum("from", func(t encode.Tile) { emit(encode.TILELOADD(R9, R10, t)) })
-	advance(Arg("from", "First"), Arg("fromNext"))
+	advance(vec.Arg("from", "First"), vec.Arg("fromNext"))
 	JMP(LabelRef("start"))
 	Label("clear")
 	for i := range k.a.strips {
@@ -93,15 +93,15 @@ func (k *kernel) write(shapes Mem) {
 	}
 
 	Label("start")
-	MOVQ(Arg("steps"), R8)
-	Repeat("step", R8, func() {
+	MOVQ(vec.Arg("steps"), R8)
+	vec.Repeat("step", R8, func() {
 		k.step()
 		prefetch(0)
 		prefetch(1)
 	})
 	k.eachSum("to", func(t encode.Tile) { emit(encode.TILESTORED(t, R9, R10)) })
-	advance(Arg("to", "First"), Arg("sumsNext"))
-	DECQ(Arg("blocks"))
+	advance(vec.Arg("to", "First"), vec.Arg("sumsNext"))
+	DECQ(vec.Arg("blocks"))
 	JNZ(LabelRef("block"))
 	emit(encode.TILERELEASE())
 	RET()
@@ -116,13 +116,13 @@ func sumTile(i, j int) encode.Tile { return encode.Tile(2*i + j) }
 
 // eachSum visits the tiles of sums, with each one's address in R9 and its rows' distance in R10.
 func (k *kernel) eachSum(field string, visit func(encode.Tile)) {
-	MOVQ(Arg(field, "Row"), R10)
+	MOVQ(vec.Arg(field, "Row"), R10)
 	for i := range k.a.strips {
 		if i == 0 {
-			MOVQ(Arg(field, "First"), R9)
+			MOVQ(vec.Arg(field, "First"), R9)
 		} else {
 			IMUL3Q(U8(side), R10, R9)
-			ADDQ(Arg(field, "First"), R9)
+			ADDQ(vec.Arg(field, "First"), R9)
 		}
 		for j := range k.b.strips {
 			if j > 0 {
@@ -154,7 +154,7 @@ func (k *kernel) step() {
 	}
 	for _, o := range []operand{k.a, k.b} {
 		for _, address := range o.strips {
-			ADDQ(Arg(o.name, "Step"), address)
+			ADDQ(vec.Arg(o.name, "Step"), address)
 		}
 	}
 }
