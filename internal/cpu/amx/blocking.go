@@ -158,7 +158,7 @@ func (x *Product) cycles(b *blocking) float64 {
 		total += sharing + float64(op.CeilDiv(x.Batches*op.CeilDiv(x.M, Side), b.threads)*op.CeilDiv(x.N, Side)*b.slices.parts)*fetching
 	}
 	if b.threads > 1 {
-		total += sharing + cell/4 // Threads run at unequal speeds, so the last cell is partly done alone.
+		total += sharing + cell/2 // Threads run at unequal speeds, so the last cell is partly done alone.
 	}
 	return total
 }
