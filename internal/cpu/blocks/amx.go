@@ -58,9 +58,12 @@ func planAMX(m *host.Machine, kernels *kernelSet, d op.BlockProduct) (*backend.P
 	p.inputAt, p.workerBytes = workspace.take(amx.Room(d.M, p.steps)), op.RoundUp(max(4*p.paddedLength, widest.Bytes(floatDepth)), 2*cacheLine)
 	p.workersAt = workspace.take(m.Threads * p.workerBytes)
 	p.preparedRows = op.CeilDiv(leastPreparedValues, p.paddedLength)
-	prepare := host.Task(p.roundRows)
+	prepare, leastRows := host.Task(p.roundRows), leastAMXRows
+	if m.Threads > 4 && x.N < 256*m.Threads { // Each thread then fetches all of A, twice as large as in bytes, for few outputs.
+		leastRows *= 4
+	}
 	return &backend.Plan{
-		Workspace: int(workspace), Passes: 1, Packing: backend.BlockPacking(p.panels, d.W, op.BlockW), Reluctant: d.M < leastAMXRows || !x.Pays(),
+		Workspace: int(workspace), Passes: 1, Packing: backend.BlockPacking(p.panels, d.W, op.BlockW), Reluctant: d.M < leastRows || !x.Pays(),
 		Run: func(s backend.Stream, call *backend.Call) error {
 			host.For(s, op.CeilDiv(d.M, p.preparedRows), prepare, call, 0)
 			return planned.Run(s, call)
