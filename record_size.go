@@ -44,7 +44,11 @@ func (s *Scope) charge(p *program, bytes int) {
 
 // bytes returns the memory that a program takes, with an instance for each stream that has replayed it, and at least one.
 func (p *program) bytes() int {
-	return p.heapBytes + p.uploadedBytes + (p.arenaBytes+p.bindingBytes)*max(len(p.instances), 1)
+	each := p.arenaBytes + p.bindingBytes
+	if p.mayRecordAgain() {
+		each += len(p.steps) * gpuStepBytes
+	}
+	return p.heapBytes + p.uploadedBytes + each*max(len(p.instances), 1)
 }
 
 // Bytes returns the memory that the graph takes, on the device and in Go's heap: its steps, its constants, and room

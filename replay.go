@@ -47,6 +47,7 @@ type instance struct {
 	arena           *storage
 	recording       backend.Recording
 	inputs, outputs []port
+	inPlace         *inPlaceRecording // nil on the CPU, and for a program that is recorded only once
 }
 
 // suits reports whether the program was recorded for the present gradients, frozen parameters and FindNaN.
@@ -131,7 +132,13 @@ func (s *Scope) refuseGapBeforeBackward(p *program) {
 func (s *Scope) runInstance(p *program, in *instance, inputs []*Tensor) {
 	for i, x := range inputs {
 		// The program could write a wrapped slice through another tensor.
-		if x.mem.wrapped && len(p.written) > 0 || !in.inputs[i].borrow(x) {
+		if !x.mem.wrapped || len(p.written) == 0 {
+			in.inputs[i].borrow(x)
+		}
+	}
+	recording := s.recordingFor(p, in)
+	for i, x := range inputs {
+		if !in.inputs[i].borrowed {
 			s.copyInto(in.inputs[i].Tensor, x)
 		}
 	}
@@ -149,7 +156,7 @@ func (s *Scope) runInstance(p *program, in *instance, inputs []*Tensor) {
 		mem.version++
 		s.markWritten(mem, r.dependence.gap)
 	}
-	err := in.recording.Replay()
+	err := recording.Replay()
 	if err == nil && endsEarlierGradient {
 		err = r.sync() // After a bad index a GPU skips the optimiser's step, and the gradient must then stay.
 	}
@@ -229,7 +236,9 @@ func (s *Scope) bind(p *program, in *instance) {
 	recording, err := s.run.recordSteps(p, steps)
 	s.checkInterruptible(err)
 	s.run.device.adoptRecording(recording)
-	in.recording = recording
+	if in.recording = recording; p.mayRecordAgain() {
+		in.inPlace = &inPlaceRecording{steps: steps, patience: leastPatience}
+	}
 }
 
 // recordSteps prepares a program's steps for replays on the run's stream.
@@ -267,6 +276,9 @@ func (s *Scope) checkInterruptible(err error) {
 func (p *program) free() {
 	for _, in := range p.instances {
 		p.device.closeRecording(in.recording)
+		if in.inPlace != nil {
+			p.device.closeRecording(in.inPlace.recording)
+		}
 		p.device.pool.Release(in.arena.block)
 	}
 	for _, h := range p.pinned {

@@ -62,3 +62,23 @@ func TestBuffersMustNotOverlap(t *testing.T) {
 		}
 	}
 }
+
+// A GPU records a graph again for addresses that repeat, and must leave that recording when they change.
+func TestReplaysInALoopReadTheirPresentInputs(t *testing.T) {
+	dt.EachScope(t, func(t *testing.T, s *scope) {
+		g := s.Capture(awkwardOutputs, s.Zeros(tenon.Float32, 3, 3), s.Zeros(tenon.Float32, 3, 3))
+		b, misaligned := dt.Random(s, 1, 3, 3), s.Slice(dt.Random(s, 2, 4, 3), 0, 1, 4)
+		for i := range uint64(150) {
+			s.Nested(func(s *scope) {
+				if i >= 30 && i < 80 || i == 120 {
+					s.Zeros(tenon.Float32, 3, 3) // It moves what follows.
+				}
+				a := dt.Random(s, i, 3, 3)
+				if i > 120 {
+					a = misaligned
+				}
+				allNear(t, s, "output", s.Replay(g, a, b), awkwardOutputs(s, a, b), 0)
+			})
+		}
+	})
+}
