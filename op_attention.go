@@ -7,7 +7,7 @@ import (
 )
 
 const attentionOptions = optCausal | optMask | optBias | optDropout | optAlpha | optAlgorithm | optPlainSoftmax |
-	optGuardedSoftmax | optScaleQueries
+	optGuardedSoftmax | optScaleQueries | optCheckOverflow
 
 // PlainSoftmax makes attention give just what a product, an addition, [Scope.Softmax]
 // and another product would. Nothing is hidden: a query whose scores are all −Inf
@@ -18,6 +18,12 @@ func PlainSoftmax() Option { return option{name: optPlainSoftmax} }
 // GuardedSoftmax is [PlainSoftmax] with weights that would be NaN replaced by zeros, as in PyTorch's exports.
 // A query with a score of NaN or +Inf, or with only −Inf, then gives zeros in each column whose values are all finite.
 func GuardedSoftmax() Option { return option{name: optGuardedSoftmax} }
+
+// CheckOverflow keeps [GuardedSoftmax] from hiding an overflow of float16. If the guard replaces the weights of a query while
+// that query or a key holds an infinity or a NaN, the scope ends with [ErrOverflow], on a GPU at the next wait. The CPU does
+// so even if the guard replaces nothing. The check is that of a fuse kernel's WithOverflowCheck, and stops when that one does.
+// It needs GuardedSoftmax, and does nothing for other types.
+func CheckOverflow() Option { return option{name: optCheckOverflow} }
 
 // ScaleQueries has attention multiply q by a factor before the product, where [Alpha] may come after it. That matters
 // only if the unscaled product would overflow. It needs [PlainSoftmax] or [GuardedSoftmax], and saves a pass on the CPU.
@@ -52,7 +58,7 @@ func Dropout(p float64, state *Tensor) Option {
 // have no effect on a query from which they are hidden, even if they hold NaN, as the unused part of a
 // cache may. A query that sees no key gives zeros.
 //
-// It also takes [Dropout], [PlainSoftmax], [GuardedSoftmax], [ScaleQueries], [Algorithm], and [Alpha] in place of 1 / √Dim.
+// It also takes [Dropout], [PlainSoftmax], [GuardedSoftmax], [CheckOverflow], [ScaleQueries], [Algorithm], and [Alpha] in place of 1 / √Dim.
 func (s *Scope) Attention(q, k, v *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("Attention", q, k, v)

@@ -155,3 +155,26 @@ func TestGuardedSoftmaxMatchesItsFormula(t *testing.T) {
 		dt.Near(t, s, "result", got, dt.Values(s, s.MatMul(weights, s.Unsqueeze(v, 2))), 1e-5)
 	})
 }
+
+func TestCheckOverflowSeesThroughTheGuard(t *testing.T) {
+	dt.Each(t, func(t *testing.T, dev *tenon.Device) {
+		for _, dim := range []int{5, 32} { // Only the second suits tensor cores.
+			attend := func(s *scope, query, key, mask float64) *tensor {
+				q, k := s.Full(tenon.Float16, query, 1, 1, 3, dim), s.Full(tenon.Float16, key, 1, 1, 70, dim)
+				return s.Attention(q, k, s.Full(tenon.Float16, 2, 1, 1, 70, dim), tenon.Mask(s.Full(tenon.Float32, mask)), tenon.GuardedSoftmax(), tenon.CheckOverflow())
+			}
+			for _, c := range [][2]float64{{math.Inf(1), 1}, {1, math.Inf(-1)}, {1, math.NaN()}} {
+				dt.Fails(t, dev, tenon.ErrOverflow, func(s *scope) { attend(s, c[0], c[1], 0) })
+			}
+			dt.Do(t, dev, func(s *scope) {
+				for _, mask := range []float64{math.Inf(-1), math.NaN()} {
+					dt.Equal(t, s, attend(s, 60000, 60000, mask), make([]float64, 3*dim)...)
+				}
+			})
+		}
+		dt.Fails(t, dev, tenon.ErrArgument, func(s *scope) {
+			x := s.Zeros(tenon.Float16, 1, 1, 1, 8)
+			s.Attention(x, x, x, tenon.CheckOverflow())
+		}, "GuardedSoftmax")
+	})
+}

@@ -16,8 +16,9 @@ type attention struct {
 	state                    *Tensor // a copy of dropout's, as the call found it
 	scalars                  []float64
 	algorithm                string
-	guardsAfter              bool // The kernel cannot guard its softmax, so other passes do.
 }
+
+var watchProgram = expr.Manner{Watched: true}.Compile(1, in0)
 
 func (s *Scope) newAttention(o *settings, q, k, v *Tensor, tracked bool) *attention {
 	guarded, onHost := o.has(optGuardedSoftmax), s.run.device.info.Host
@@ -26,12 +27,20 @@ func (s *Scope) newAttention(o *settings, q, k, v *Tensor, tracked bool) *attent
 	} else if o.has(optScaleQueries) && !onHost {
 		q = s.denseFeatures(s.elementwise(scaleProgram, []float64{o.queryScale}, q.layout.Type, q))
 	}
+	if o.has(optCheckOverflow) && !guarded {
+		s.fail(ErrArgument, "CheckOverflow needs GuardedSoftmax")
+	}
+	watched := o.has(optCheckOverflow) && q.layout.Type == op.Float16
+	if watched && onHost {
+		s.elementwise(watchProgram, nil, op.Float32, q)
+		s.elementwise(watchProgram, nil, op.Float32, k)
+	}
 	a := &attention{q: q, k: k, v: v, mask: o.mask, bias: o.bias, scalars: []float64{o.alpha}, algorithm: o.algorithm, Attention: op.Attention{
 		Type: q.layout.Type, Batch: q.Dim(0), Heads: q.Dim(1), KVHeads: k.Dim(1), Queries: q.Dim(2), Keys: k.Dim(2), Dim: q.Dim(3), ValueDim: v.Dim(3),
 		Q: headStrides(q), K: headStrides(k), V: headStrides(v), SaveLSE: tracked, Plain: guarded || o.has(optPlainSoftmax),
-		Guarded: guarded && onHost, ScalesQueries: o.has(optScaleQueries) && onHost,
+		Guarded: guarded, Watched: watched && !onHost, ScalesQueries: o.has(optScaleQueries) && onHost,
 	}}
-	if a.guardsAfter = guarded && !onHost; a.ScalesQueries {
+	if a.ScalesQueries {
 		a.scalars = append(a.scalars, o.queryScale)
 	}
 	if a.Plain && (o.has(optCausal) || a.mask != nil && a.mask.layout.Type == op.Bool) {
@@ -120,23 +129,7 @@ func (a *attention) forward(s *Scope, out *Tensor) {
 	}
 	args := arguments{algorithm: a.algorithm}
 	args.set(op.AttentionCorrection, a.correction, true)
-	if a.run(s, a.Attention, &args); a.guardsAfter {
-		a.guard(s)
-	}
-}
-
-// guardProgram keeps its first input, unless that is NaN.
-var guardProgram = expr.Compile(2, expr.Select(expr.Apply(expr.OpEqual, in0, in0), in0, in1))
-
-// guard replaces each NaN in the result by what weights of 0 give: 0, or NaN if that column of the values is not finite.
-func (a *attention) guard(s *Scope) {
-	zeroed := s.reduce(op.Sum, s.elementwise(scaleProgram, []float64{0}, a.Type, a.v), []int{2})
-	zeroed = s.unsqueeze(s.unsqueeze(zeroed, 2), 2)
-	grouped := s.alias(a.out, op.Layout{
-		Type: a.Type, Rank: 5, Shape: op.Dims{a.Batch, a.KVHeads, a.Group(), a.Queries, a.ValueDim},
-		Strides: op.Dims{a.Out.Batch, a.Out.Head * a.Group(), a.Out.Head, a.Out.Token, 1},
-	})
-	s.runMap(guardProgram, nil, grouped, zeroed, grouped)
+	a.run(s, a.Attention, &args)
 }
 
 func (a *attention) save(n *node) {

@@ -10,12 +10,15 @@ import (
 )
 
 // RMSNormed has [Scope.BlockLinear] apply [Scope.RMSNorm] to its input first, in the same pass and in float32.
+// [Scope.MatMul] and [Scope.Linear] take it too, and there the weight may be nil. They give what the two operators would, and on
+// Hopper a small layer of a half type, without that weight and without gradients, is one launch.
 func RMSNormed(weight *Tensor, epsilon float64) Option {
 	return option{optRMSNormed, func(s *settings) { s.inputNorm, s.inputEpsilon = weight, epsilon }}
 }
 
 // Gated makes [Scope.BlockLinear] a gated layer, such as SwiGLU. The matrix has two parts of equal size, and the result
 // is activation(x·firstᵀ) ⊙ (x·secondᵀ). Only an [Activation], [RMSNormed], [Exact], [OutputType] and [Algorithm] may go with it.
+// [Scope.Linear] takes it too, without OutputType, and so does [Scope.MatMul], where the parts are the two halves of b's columns.
 func Gated() Option { return option{name: optGated} }
 
 // Exact keeps [Scope.BlockLinear] from rounding its input, so that it is as accurate as [Scope.Linear] on the widened weights.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/tenon/tenon/internal/op"
+	"github.com/tenon/tenon/internal/tune"
 )
 
 const productOptions = optActivation | optResidual | optAlpha | optOutputType | optInto | optSave | optDerivative | optSum | optAlgorithm | optExpression
@@ -22,13 +23,13 @@ const productOptions = optActivation | optResidual | optAlpha | optOutputType | 
 // These options apply to each sum before it is rounded, in this order: [Alpha]; [Bias]; [Residual];
 // an [Activation] (with [Save]), a [Derivative] or an expression of package fuse; and [Into] or
 // [AddTo]. The bias has the type of an operand or of the result, and the residual that of a or of
-// the result. It also takes [SumA], [SumB], [OutputType] and [Algorithm].
+// the result. It also takes [SumA], [SumB], [OutputType], [Algorithm], [RMSNormed] and [Gated].
 //
 // The operands, the bias and the residual get gradients, each in its own type.
 func (s *Scope) MatMul(a, b *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("MatMul", a, b)
-	return s.endProduct(m, a, b, s.readOptions(options, productOptions|optBias))
+	return s.endProduct(m, a, b, s.readOptions(options, productOptions|layerOptions|optBias))
 }
 
 // Linear returns x·wᵀ + bias, as [..., Out], for x of [..., In], w of [Out, In], and a bias of
@@ -39,7 +40,7 @@ func (s *Scope) Linear(x, w, bias *Tensor, options ...Option) *Tensor {
 	defer s.takeTurn().end()
 	m := s.begin("Linear", x, w)
 	s.optional(bias)
-	o := s.readOptions(options, productOptions)
+	o := s.readOptions(options, productOptions|layerOptions)
 	o.bias = bias
 	s.needRank(w, "the weight", "[Out, In]", 2)
 	if x.Rank() == 0 || x.Dim(-1) != w.Dim(1) {
@@ -59,6 +60,8 @@ type product struct {
 	sumOf         op.SumOf
 	sumAccumulate bool
 	constB        bool
+	normed, gated bool
+	epsilon       float64 // of the norm
 	algorithm     string
 }
 
@@ -80,6 +83,9 @@ func (s *Scope) newProduct(a, b *Tensor, o *settings) (product, vectorAxes) {
 
 // endProduct runs a product with its options, and ends the operator that began at m.
 func (s *Scope) endProduct(m mark, a, b *Tensor, o *settings) *Tensor {
+	if o.has(layerOptions) {
+		return s.endLayer(m, a, b, o)
+	}
 	tracked := s.tracks(a, b, o.bias, o.residual) || o.into != nil && s.tracks(o.into)
 	p, v := s.newProduct(a, b, o)
 	full := s.productLayout(&p, o)
@@ -292,17 +298,18 @@ func (s *Scope) storeTracked(dst, y *Tensor, accumulate bool) *Tensor {
 	return dst
 }
 
-// runProduct launches a product, without the tape.
-func (s *Scope) runProduct(p *product) {
+// runProduct launches a product, without the tape. It reports false if that is normed or gated, and no algorithm is quick at it.
+func (s *Scope) runProduct(p *product) bool {
 	out := &p.c.layout
 	batch := out.Rank - 2
 	d := op.MatMul{
 		M: out.Shape[batch], N: out.Shape[batch+1], K: p.a.layout.Shape[p.a.Rank()-1], BatchRank: batch,
 		Epilogue: p.Epilogue, Sum: p.sumOf, SumAccumulate: p.sumAccumulate,
 		TF32: s.policy.TF32 && p.a.layout.Type == op.Float32, ConstB: p.constB && p.b.Len() > 0,
+		Normed: p.normed, Gated: p.gated, Epsilon: float32(p.epsilon),
 	}
 	copy(d.Batch[:], out.Shape[:batch])
-	d.A, d.B, d.C = s.matrix(&d, p.a, d.M, d.K), s.matrix(&d, p.b, d.K, d.N), s.matrix(&d, p.c, d.M, d.N)
+	d.A, d.B, d.C = s.matrix(&d, p.a, d.M, d.K), s.matrix(&d, p.b, d.K, d.Columns()), s.matrix(&d, p.c, d.M, d.N)
 	if p.HasBias {
 		d.BiasType = p.bias.layout.Type
 	}
@@ -323,7 +330,7 @@ func (s *Scope) runProduct(p *product) {
 		if p.sum != nil {
 			s.sumApart(p)
 		}
-		return
+		return true
 	}
 	a := arguments{algorithm: p.algorithm}
 	a.set(op.MatMulA, p.a, false)
@@ -334,7 +341,13 @@ func (s *Scope) runProduct(p *product) {
 	a.set(op.MatMulAux, p.aux, p.Aux == op.AuxSave)
 	a.set(op.MatMulSum, p.sum, true)
 	d.Misaligned = s.misaligned(&a)
+	if d.Normed || d.Gated {
+		if plan, err := tune.Lookup(s.run.device.planner, &d, s.policy.request(op.FamilyMatMul, p.algorithm)); err != nil || plan.Reluctant {
+			return false // The separate operators meet any real error again.
+		}
+	}
 	launch(s, &d, op.FamilyMatMul, &a, append([]float64{p.alpha}, p.scalars...)...)
+	return true
 }
 
 // matrix places t, broadcast to d's batch.

@@ -189,6 +189,7 @@ const (
 	optExact
 	optGuardedSoftmax
 	optScaleQueries
+	optCheckOverflow
 )
 
 var optionNames = [...]string{
@@ -199,7 +200,7 @@ var optionNames = [...]string{
 	"Exclusive", "Reverse", "Descending", "Smallest", "Interleaved", "Window", "SoftCap", "HeadsNormed", "Rotated", "Replacement",
 	"Shift", "Algorithm",
 	"an expression", "PlainSoftmax", "Dropout", "a reduction", "LabelSmoothing", "ClassWeights", "PositiveWeight", "IntoEach or AddToEach",
-	"RMSNormed", "Gated", "Exact", "GuardedSoftmax", "ScaleQueries",
+	"RMSNormed", "Gated", "Exact", "GuardedSoftmax", "ScaleQueries", "CheckOverflow",
 }
 
 func (set optionSet) String() string { return optionNames[bits.TrailingZeros64(uint64(set))] }

@@ -135,7 +135,7 @@ func (n *node) fixedType() op.DType {
 func (k *Kernel) Names() []string { return slices.Clone(k.names) }
 
 // WithFastMath returns the kernel with a GPU's quicker forms of division, sqrt,
-// exp, log, tanh, sigmoid, silu, gelu_tanh, sin, cos and tan in float32. They can be
+// exp, log, tanh, sigmoid, silu, gelu, gelu_tanh, sin, cos and tan in float32. They can be
 // off by 5e-4 of the result or of 1, and treat denormals as 0. A GPU may then also
 // round a product and the sum after it only once. The CPU is not affected.
 func (k *Kernel) WithFastMath() *Kernel {

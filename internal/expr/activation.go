@@ -30,7 +30,8 @@ func geluRow() Row {
 		Name: "gelu", Arity: 1,
 		Float: unary(func(x float64) float64 { return max(x, -saturated) * (math.Erf(x/math.Sqrt2)*0.5 + 0.5) }),
 		// fmax drops a NaN, but the gate hands it on.
-		CUDA: fmt.Sprintf("fmax(a, T(%v)) * (erf(a * T(%v)) * T(0.5) + T(0.5))", -saturated, 1/math.Sqrt2),
+		CUDA:     fmt.Sprintf("fmax(a, T(%v)) * (erf(a * T(%v)) * T(0.5) + T(0.5))", -saturated, 1/math.Sqrt2),
+		FastCUDA: "quick_gelu(a)",
 		CPU: gated(func(b *vector.Builder, x vector.Value) vector.Value {
 			return b.Do(vector.MulAdd, b.Erf(b.Do(vector.Mul, x, b.Const(1/math.Sqrt2))), b.Const(0.5), b.Const(0.5))
 		}),

@@ -18,7 +18,7 @@ type attentionProblem struct {
 	mask, bias                                 op.HeadStrides
 	maskKey, biasKey                           int
 	heads, group, queries, keys, dim, valueDim int32
-	diagonal, noteStride, plain, _             int32
+	diagonal, noteStride, plain, guarded       int32
 }
 
 func newAttentionProblem(d *op.Attention) (attentionProblem, error) {
@@ -35,7 +35,7 @@ func newAttentionProblem(d *op.Attention) (attentionProblem, error) {
 		q: d.Q, k: d.K, v: d.V, out: d.Out, dout: d.OutGrad, dq: d.QGrad, dk: d.KGrad, dv: d.VGrad,
 		mask: mask.strides, bias: bias.strides, maskKey: mask.keyStride, biasKey: bias.keyStride,
 		heads: int32(d.Heads), group: int32(d.Group()), queries: int32(d.Queries), keys: int32(d.Keys),
-		dim: int32(d.Dim), valueDim: int32(d.ValueDim), diagonal: int32(diagonal), plain: cFlag(d.Plain),
+		dim: int32(d.Dim), valueDim: int32(d.ValueDim), diagonal: int32(diagonal), plain: cFlag(d.Plain), guarded: cFlag(d.Guarded),
 	}, nil
 }
 
@@ -97,9 +97,13 @@ func attentionArguments(d *op.Attention, own ...any) []any {
 	return slices.Concat([]any{operand(op.AttentionQ), operand(op.AttentionK), operand(op.AttentionV), mask.at, bias.at}, own, last)
 }
 
-// attentionOutputs are the tensors that a forward kernel writes.
+// attentionOutputs are what a forward kernel writes.
 func attentionOutputs(d *op.Attention) []any {
-	return []any{operand(op.AttentionOut), operandIf(d.SaveLSE, op.AttentionLSE), operandIf(d.SaveCorrection, op.AttentionCorrection)}
+	var fault ref
+	if d.Watched {
+		fault = faultFlag
+	}
+	return []any{operand(op.AttentionOut), operandIf(d.SaveLSE, op.AttentionLSE), operandIf(d.SaveCorrection, op.AttentionCorrection), fault}
 }
 
 // A tiledAttention adds the kernels of attention_tiled.cu to a plan.

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/gpu/driver"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -16,6 +17,7 @@ type attentionShape struct {
 	// wgmma operand that a loop never changes, CUDA 13.0 reuses its registers.
 	held  bool
 	early bool // the keys' kernel starts a product before the last has ended
+	boxes bool // the copy engine brings the keys and the values of a forward pass
 }
 
 // attentionShapes has the shapes for the three kernels.
@@ -37,13 +39,13 @@ func paddedDim(d *op.Attention) int { return max(1<<ceilLog2(max(d.Dim, d.ValueD
 func chooseAttentionShapes(d *op.Attention, wgmma bool) attentionShapes {
 	switch wide := paddedDim(d) == attentionWidest; {
 	case wgmma && wide:
-		return attentionShapes{true, attentionShape{2, 1, 64, 4, false, true}, attentionShape{2, 1, 64, 4, false, true}, attentionShape{2, 1, 64, 4, false, false}}
+		return attentionShapes{true, attentionShape{2, 1, 64, 4, false, true, false}, attentionShape{2, 1, 64, 4, false, true, false}, attentionShape{2, 1, 64, 4, false, false, false}}
 	case wgmma:
-		return attentionShapes{true, attentionShape{2, 2, 64, 4, false, true}, attentionShape{1, 3, 64, 3, false, true}, attentionShape{1, 2, 64, 4, false, true}}
+		return attentionShapes{true, attentionShape{2, 2, 64, 4, false, true, false}, attentionShape{1, 3, 64, 3, false, true, false}, attentionShape{1, 2, 64, 4, false, true, false}}
 	case wide:
-		return attentionShapes{false, attentionShape{1, 2, 64, 2, true, true}, attentionShape{1, 2, 32, 2, false, true}, attentionShape{1, 2, 32, 2, false, true}}
+		return attentionShapes{false, attentionShape{1, 2, 64, 2, true, true, false}, attentionShape{1, 2, 32, 2, false, true, false}, attentionShape{1, 2, 32, 2, false, true, false}}
 	default:
-		return attentionShapes{false, attentionShape{1, 3, 64, 2, true, true}, attentionShape{1, 2, 64, 2, true, true}, attentionShape{1, 2, 64, 2, true, true}}
+		return attentionShapes{false, attentionShape{1, 3, 64, 2, true, true, false}, attentionShape{1, 2, 64, 2, true, true, false}, attentionShape{1, 2, 64, 2, true, true, false}}
 	}
 }
 
@@ -79,7 +81,37 @@ func tensorAttentionRefusal(arch int, d *op.Attention) error {
 }
 
 func planTensorAttention(b *builder, d op.Attention) error {
-	return chooseAttentionShapes(&d, b.Arch == 90).plan(b, d)
+	shapes := chooseAttentionShapes(&d, b.Arch == 90)
+	if shapes.wgmma && paddedDim(&d) < attentionWidest {
+		shapes.forward = narrowForwardShape(b.device, &d, shapes.forward)
+	}
+	return shapes.plan(b, d)
+}
+
+// narrowForwardShape adapts Hopper's usual shape for heads of up to 64. Blocks of one team spread a small problem
+// further, and leave registers for a longer step or for a mask. In a large problem the copies cost the most.
+func narrowForwardShape(dev *device, d *op.Attention, usual attentionShape) attentionShape {
+	operands := d.Operands()
+	mask, _ := addends(d)
+	switch teams := d.Batch * d.Heads * op.CeilDiv(d.Queries, attentionTeamRows); {
+	case d.Dropout || d.MaskType != op.Invalid && d.BiasType != op.Invalid:
+		return usual
+	case teams <= 2*dev.Multiprocessors && (mask.strides.Token == 0 || maskInPairs(d)): // Other masks would be slow to compile.
+		return attentionShape{teams: 1, blocks: 2, step: 128, stages: 3}
+	case teams <= 3*dev.Multiprocessors || maskInPairs(d):
+		return attentionShape{teams: 1, blocks: 3, step: 64, stages: 4}
+	case operands[op.AttentionK].RepeatsElements() || operands[op.AttentionV].RepeatsElements():
+		return usual
+	}
+	return attentionShape{teams: 2, blocks: 2, step: 64, stages: 5, boxes: true}
+}
+
+// maskInPairs reports whether a forward pass has a mask for each query, whose keys can be read two at a time.
+func maskInPairs(d *op.Attention) bool {
+	mask, _ := addends(d)
+	s := mask.strides
+	return !d.Backward && mask.dtype != op.Invalid && s.Token != 0 && d.Queries > 1 && mask.keyStride == 1 &&
+		(s.Batch|s.Head|s.Token|d.Keys)%2 == 0 && !d.Misaligned.Has(mask.at.index)
 }
 
 func (s attentionShapes) plan(b *builder, d op.Attention) error {
@@ -98,7 +130,7 @@ func (s attentionShapes) plan(b *builder, d op.Attention) error {
 		b.launch(k, g, attentionArguments(&d, append(tensors, p, schedule)...)...)
 	}
 	if !d.Backward {
-		launch("attention_forward", s.forward, false, attentionOutputs(&d)...)
+		launch("attention_forward", s.forward, false, append(attentionOutputs(&d), s.forward.tokenBoxes(&d, op.AttentionK), s.forward.tokenBoxes(&d, op.AttentionV))...)
 		return nil
 	}
 	grad, notes := operand(op.AttentionOutGrad), b.scratch(d.Batch*d.Heads*2*int(p.noteStride)*op.Float32.Size())
@@ -110,11 +142,29 @@ func (s attentionShapes) plan(b *builder, d op.Attention) error {
 	return nil
 }
 
+// tokenBoxes describes the keys or the values to the copy engine, if the kernel uses that.
+func (s attentionShape) tokenBoxes(d *op.Attention, tensor int) any {
+	if !s.boxes {
+		return unusedMap
+	}
+	o := d.Operands()[tensor]
+	boxes := &driver.Lattice{
+		Sizes: [5]uint64{1, 1, 1, 1, 1}, Strides: [4]uint64{16, 16, 16, 16},
+		Box: [5]uint32{uint32(paddedDim(d)), uint32(s.step), 1, 1, 1}, Steps: [5]uint32{1, 1, 1, 1, 1},
+	}
+	for i := range o.Rank {
+		if boxes.Sizes[i] = uint64(o.Shape[3-i]); i > 0 && o.Shape[3-i] > 1 {
+			boxes.Strides[i-1] = uint64(o.Strides[3-i] * d.Type.Size())
+		}
+	}
+	return tensorMap{operand(tensor), boxes}
+}
+
 func (s attentionShape) rows() int { return s.teams * attentionTeamRows }
 
 func (s attentionShape) sharedBytes(d *op.Attention, withNotes bool) int {
 	tokens := 2*s.stages*s.step + s.rows()*(1+oneIf(d.Backward))
-	return tokens*paddedDim(d)*d.Type.Size() + oneIf(withNotes)*s.stages*2*s.step*op.Float32.Size()
+	return tokens*paddedDim(d)*d.Type.Size() + oneIf(withNotes)*s.stages*2*s.step*op.Float32.Size() + oneIf(s.boxes)*s.stages*16
 }
 
 func (s attentionShape) defines(d *op.Attention, wgmma bool) defines {
@@ -125,8 +175,8 @@ func (s attentionShape) defines(d *op.Attention, wgmma bool) defines {
 	}
 	return defines{
 		"T": d.Type, "DIM": paddedDim(d), "WGMMA": wgmma,
-		"TEAMS": s.teams, "RESIDENT": s.blocks, "STEP": s.step, "STAGES": s.stages, "HELD": s.held, "EARLY": s.early,
-		"MASKED": masked, "MASK": maskType, "BY_KEY": masked && (mask.strides.Token == 0 || d.Queries == 1),
-		"BIASED": bias.dtype != op.Invalid, "BIAS": cmp.Or(bias.dtype, d.Type), "DROPOUT": d.Dropout,
+		"TEAMS": s.teams, "RESIDENT": s.blocks, "STEP": s.step, "STAGES": s.stages, "HELD": s.held, "EARLY": s.early, "BOXES": s.boxes,
+		"MASKED": masked, "MASK": maskType, "BY_KEY": masked && (mask.strides.Token == 0 || d.Queries == 1), "IN_PAIRS": wgmma && s.teams == 1 && maskInPairs(d),
+		"BIASED": bias.dtype != op.Invalid, "BIAS": cmp.Or(bias.dtype, d.Type), "DROPOUT": d.Dropout, "PLAIN": d.Plain,
 	}
 }

@@ -15,6 +15,13 @@ func padded(t op.DType, batch, tokens int) op.Attention {
 	return d
 }
 
+// largeAttention gives TestEveryKernelCompiles the forward kernel's shapes for large problems. They are too slow for the reference.
+func largeAttention() []op.Desc {
+	masked := padded(op.Float16, 64, 128)
+	masked.MaskStrides[2] = masked.Keys
+	return []op.Desc{padded(op.Float16, 64, 128), masked}
+}
+
 // ownAttentionCases reach each head size and kind of mask of the kernels for tensor cores.
 // Only a GPU compiles them: they would add many variants, and no new code, to TestEveryKernelCompiles.
 func ownAttentionCases() (cases []optest.Case) {
@@ -39,6 +46,15 @@ func ownAttentionCases() (cases []optest.Case) {
 		if !backward {
 			add(optest.Attention(op.Float16, 1, 2, 100, 900, 64, false, false), 6)
 		}
+	}
+	// These save nothing for a gradient, and the last has a mask that can be read in pairs.
+	for i, s := range [][3]int{{1, 1, 8}, {33, 500, 24}, {70, 131, 64}, {130, 200, 40}} {
+		d := optest.Attention(op.Float16, 2, 4, s[0], s[1], s[2], i == 1, false)
+		d.SaveLSE, d.KVHeads, d.Plain = false, 2, i == 3
+		if i > 1 {
+			d.MaskType, d.MaskStrides = []op.DType{op.Bool, op.Float16}[i-2], [4]int{d.Keys * d.Queries, 0, d.Keys, 1}
+		}
+		cases = append(cases, optest.AttentionCase(d))
 	}
 	// Large scores, and a mask that hides with the least float, leave a mean of the values.
 	huge := optest.AttentionCase(optest.Attention(op.Float16, 1, 1, 3, 200, 64, false, false))
@@ -75,6 +91,18 @@ func TestAttentionWithoutWgmma(t *testing.T) {
 			})
 		}
 	}
+}
+
+// On a GPU with one multiprocessor, small problems take the shapes that are meant for large ones.
+func TestAttentionWithManyBlocksEach(t *testing.T) {
+	small := openSmallHopper(t, 1)
+	var cases []optest.Case
+	for _, c := range append(optest.Cases(op.FamilyAttention), ownAttentionCases()...) {
+		if d := c.Desc.(op.Attention); !d.Backward && !d.Dropout && paddedDim(&d) < attentionWidest && tensorAttentionRefusal(small.Arch, &d) == nil {
+			cases = append(cases, c)
+		}
+	}
+	checkAll(t, onlyAlgorithms{small, "tensor-cores"}, cases)
 }
 
 func benchmarkedAttention() (problems []op.Desc) {

@@ -151,6 +151,9 @@ type tensorMap struct {
 	tiling driver.Boxes
 }
 
+// unusedMap is the argument for a tensorMap that the kernel does not read.
+var unusedMap any = [16]uint64{}
+
 // maxTensorMaps is the most that one kernel can take.
 const maxTensorMaps = 4
 

@@ -31,7 +31,7 @@ func problemsToCompile() (problems []op.Desc) {
 	for _, m := range slices.Concat(hugeMaps(), watchedMaps()) {
 		problems = append(problems, m)
 	}
-	return problems
+	return slices.Concat(problems, largeAttention(), tileProblems())
 }
 
 // planAll plans a problem with every algorithm, and checks that one takes it.
@@ -43,7 +43,8 @@ func planAll(t *testing.T, d *device, problem op.Desc) {
 			t.Errorf("sm_%d, %v, %s: %v", d.Arch, problem, a.Name, err)
 		}
 	}
-	if composed := problem.Family() == op.FamilyExcite && d.Arch != 90; !taken && !composed {
+	p, _ := problem.(op.MatMul)
+	if composed := (problem.Family() == op.FamilyExcite || p.Normed || p.Gated) && d.Arch != 90; !taken && !composed {
 		t.Errorf("sm_%d: no %s algorithm takes %v", d.Arch, problem.Family(), problem)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 func init() {
 	register(
+		algorithm("wgmma-tile", func(b *builder, d op.MatMul) error { return planTileProduct(b, newProduct(d)) }),
 		productAlgorithm("cublaslt", func(b *builder, p product) error {
 			b.reluctant = wgmmaPays(b.device, &p)
 			return ltChoice{}.plan(b, p)
@@ -35,9 +36,17 @@ type product struct {
 	refs [op.MatMulOperands]ref
 }
 
+func newProduct(d op.MatMul) product {
+	return product{d, [op.MatMulOperands]ref(operands(op.MatMulOperands))}
+}
+
+// productAlgorithm is for an algorithm that has neither a norm nor a gate.
 func productAlgorithm(name string, plan func(*builder, product) error) deviceAlgorithm {
 	return algorithm(name, func(b *builder, d op.MatMul) error {
-		return plan(b, product{d, [op.MatMulOperands]ref(operands(op.MatMulOperands))})
+		if d.Normed || d.Gated {
+			return backend.Refuse("cannot take in a norm or a gate")
+		}
+		return plan(b, newProduct(d))
 	})
 }
 

@@ -14,7 +14,7 @@ func (p *product) matrix(operand int) (m *op.Matrix, rows, cols int) {
 	case op.MatMulA:
 		return &p.A, p.M, p.K
 	case op.MatMulB:
-		return &p.B, p.K, p.N
+		return &p.B, p.K, p.Columns()
 	case op.MatMulC:
 		return &p.C, p.M, p.N
 	default:

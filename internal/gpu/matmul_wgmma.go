@@ -69,6 +69,16 @@ func (p *product) longEpilogue() bool {
 	return p.Custom != nil || p.Activation == op.GELU || p.Activation > op.ReLU && p.Aux == op.AuxGrad
 }
 
+// simpleEpilogue reports whether p's epilogue reads no more than a bias, and writes only a half type.
+func (p *product) simpleEpilogue() bool {
+	return p.C.Type.IsHalf() && !p.HasResidual && !p.Accumulate && p.Aux == op.AuxNone
+}
+
+// tilesEach is how many tiles of 128 by 128 there are for each multiprocessor.
+func (p *product) tilesEach(d *device) float64 {
+	return float64(p.Batches()*op.CeilDiv(p.M, wgmmaTileM)*wgmmaNarrow.across(p)) / float64(d.Multiprocessors)
+}
+
 // wgmmaPays reports whether our kernel beats cuBLASLt on p. It does where it
 // saves a pass or a slow epilogue, given tiles enough to hide its own behind
 // the next product. With a long K that saving is nothing beside the product.
@@ -76,9 +86,11 @@ func wgmmaPays(d *device, p *product) bool {
 	if wgmmaRefusal(d, p) != nil || p.K > 4096 {
 		return false
 	}
-	tilesEach := float64(p.Batches()*op.CeilDiv(p.M, wgmmaTileM)*wgmmaNarrow.across(p)) / float64(d.Multiprocessors)
+	tilesEach := p.tilesEach(d)
 	if p.longEpilogue() || p.Activation == op.GELUTanh {
 		return tilesEach >= 0.7
+	} else if p.simpleEpilogue() && p.K <= 1024 && tilesEach >= 6 {
+		return true
 	}
 	return (p.Aux != op.AuxNone || p.Activation == op.SiLU || p.Accumulate && p.C.Type == op.Float16) && tilesEach >= 2
 }
@@ -88,7 +100,11 @@ func wgmmaPays(d *device, p *product) bool {
 // leave more multiprocessors idle in the last round of tiles.
 func wgmmaShapes(d *device, p *product) [2]wgmmaShape {
 	duration := func(s wgmmaShape) int { return op.CeilDiv(s.tiles(p), s.clusters(d)) * s.tileN }
-	if p.longEpilogue() || duration(wgmmaNarrow) < duration(wgmmaWide) {
+	narrow := p.longEpilogue() || duration(wgmmaNarrow) < duration(wgmmaWide)
+	if p.simpleEpilogue() {
+		narrow = 16*duration(wgmmaNarrow) < 15*duration(wgmmaWide)
+	}
+	if narrow {
 		return [2]wgmmaShape{wgmmaNarrow, wgmmaWide}
 	}
 	return [2]wgmmaShape{wgmmaWide, wgmmaNarrow}
@@ -165,7 +181,7 @@ func (s wgmmaShape) launch(b *builder, p product) {
 		"COMPUTE": op.Float32, "PROGRAM": programCode(p.Program(), op.Float32, p.C.Type.IsHalf()),
 		"TC": p.C.Type, "TBIAS": cmp.Or(p.BiasType, p.C.Type), "TRESIDUAL": cmp.Or(p.Residual.Type, p.C.Type), "TAUX": cmp.Or(p.AuxType, p.C.Type),
 		"HAS_BIAS": p.HasBias, "HAS_RESIDUAL": p.HasResidual, "ACCUMULATES": p.Accumulate,
-		"READS_AUX": p.Aux == op.AuxGrad, "SAVES_AUX": p.Aux == op.AuxSave,
+		"SIMPLE": p.simpleEpilogue(), "READS_AUX": p.Aux == op.AuxGrad, "SAVES_AUX": p.Aux == op.AuxSave,
 		// With the exponential, the epilogue of a tanh GELU takes longer than the next tile's product.
 		"SIGMOID_FROM_TANH": oneIf(p.Activation == op.GELUTanh && p.Aux == op.AuxNone && p.C.Type.IsHalf()),
 	}}

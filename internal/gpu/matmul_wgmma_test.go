@@ -27,6 +27,9 @@ func wgmmaCases() (cases []optest.Case) {
 		if d.Activation != op.Identity {
 			d.Aux = op.AuxMode(i % 3)
 		}
+		if i%4 == 3 { // These take the simple epilogue.
+			d.C.Type, d.HasResidual, d.Accumulate, d.Aux = in, false, false, op.AuxNone
+		}
 		stored := func(t op.DType, rows, cols int, mayTranspose bool) op.Matrix {
 			m := op.RowMajor(t, op.RoundUp(cols, 8)+8*random.IntN(2))
 			if mayTranspose && oneIn(2) {
@@ -47,15 +50,18 @@ func wgmmaCases() (cases []optest.Case) {
 	return cases
 }
 
-// onlyWgmma hides the other algorithms.
-type onlyWgmma struct{ backend.Backend }
-
-func (b onlyWgmma) Algorithms(family op.Family) []backend.Algorithm {
-	return slices.DeleteFunc(b.Backend.Algorithms(family), func(a backend.Algorithm) bool { return !strings.HasPrefix(a.Name, "wgmma") })
+// onlyAlgorithms hides the algorithms whose names lack a prefix.
+type onlyAlgorithms struct {
+	backend.Backend
+	prefix string
 }
 
-// With two clusters, each warpgroup takes several tiles, and goes round the ring many times.
-func TestWgmmaWithManyTilesPerBlock(t *testing.T) {
+func (b onlyAlgorithms) Algorithms(family op.Family) []backend.Algorithm {
+	return slices.DeleteFunc(b.Backend.Algorithms(family), func(a backend.Algorithm) bool { return !strings.HasPrefix(a.Name, b.prefix) })
+}
+
+// openSmallHopper opens a GPU that plans as if it had only so many multiprocessors.
+func openSmallHopper(t *testing.T, multiprocessors int) *device {
 	if openGPU(t).Arch != 90 {
 		t.Skip("needs sm_90")
 	}
@@ -64,8 +70,13 @@ func TestWgmmaWithManyTilesPerBlock(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = small.Close() })
-	small.(*device).Multiprocessors = 4
-	checkAll(t, onlyWgmma{small}, wgmmaCases())
+	small.(*device).Multiprocessors = multiprocessors
+	return small.(*device)
+}
+
+// With two clusters, each warpgroup takes several tiles, and goes round the ring many times.
+func TestWgmmaWithManyTilesPerBlock(t *testing.T) {
+	checkAll(t, onlyAlgorithms{openSmallHopper(t, 4), "wgmma"}, wgmmaCases())
 }
 
 func TestWgmmaHeuristic(t *testing.T) {
@@ -76,7 +87,8 @@ func TestWgmmaHeuristic(t *testing.T) {
 		pays          bool
 		shape         wgmmaShape
 	}{
-		{8192, 3072, 768, modePlain, false, wgmmaWide},
+		{8192, 3072, 768, modePlain, true, wgmmaWide},
+		{8192, 3072, 3072, modePlain, false, wgmmaWide},
 		{8192, 3072, 768, modeGELU, true, wgmmaWide},
 		{8192, 3072, 768, modeGELUSave, true, wgmmaWide},
 		{8190, 3000, 760, modeReLUSave, true, wgmmaWide},

@@ -1,8 +1,27 @@
 package gpu
 
-import "github.com/tenon/tenon/internal/op"
+import (
+	"github.com/tenon/tenon/internal/backend"
+	"github.com/tenon/tenon/internal/op"
+)
 
-func init() { register(algorithm("rows", planNorm)) }
+func init() { register(algorithm("short-rows", planShortNorm), algorithm("rows", planNorm)) }
+
+func planShortNorm(b *builder, d op.Norm) error {
+	const vec, shortest, longest, threads = 8, 128, 1536, 128
+	if d.Backward || !d.Type.IsHalf() || d.Misaligned != 0 || d.Length%vec != 0 || d.Length < shortest || d.Length > longest {
+		return backend.Refuse("needs a forward pass over aligned rows of halves, whose length is a multiple of %d from %d to %d", vec, shortest, longest)
+	}
+	lanes := 32
+	if d.Length <= 512 && d.Rows > 8*b.Multiprocessors { // This keeps more of many short rows in flight.
+		lanes = 16
+	}
+	k := kernel{"norm_short.cu", "norm_short", defines{"T": d.Type, "W": d.WeightType, "LANES": lanes, "HELD": op.CeilDiv(d.Length, lanes*vec), "RMS": d.RMS}}
+	g := blocksOf(threads, lanes*d.Rows)
+	b.launch(k, g, operand(op.NormX), operandIf(d.Weight, op.NormWeight), operandIf(d.Bias, op.NormBias), operand(op.NormY),
+		d.Rows, d.Length, scalar{0, op.Float32}, cFlag(g.blocks[0] <= b.Multiprocessors))
+	return nil
+}
 
 const (
 	normGradThreads = 512 // as many as have registers for the sums of a multiprocessor

@@ -27,6 +27,13 @@ func ownNormCases() (cases []optest.Case) {
 		rms.RMS = true
 		add(rms, nil)
 	}
+	for i, length := range []int{136, 256, 384, 776, 1536} {
+		d := optest.LayerNorm([]op.DType{op.Float16, op.BFloat16}[i%2], 37+1100*(1-i%2), length, false)
+		if d.RMS, d.Bias, d.Weight = i == 2, i != 2, i != 1; i == 3 {
+			d.WeightType = op.Float32
+		}
+		cases = append(cases, optest.Case{Desc: d, Scalars: []float64{1e-5}})
+	}
 	return cases
 }
 

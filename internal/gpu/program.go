@@ -12,8 +12,8 @@ import (
 )
 
 // forHalves has the primitives that take their fast form for results that are rounded
-// to a half type. Their relative error, 1e-5 at most, is lost in that rounding.
-var forHalves = map[expr.Op]bool{expr.OpSigmoid: true, expr.OpSiLU: true, expr.OpGELUTanh: true}
+// to a half type. Their error, at most 4e-5 of the result or 1e-7, is lost in that rounding.
+var forHalves = map[expr.Op]bool{expr.OpSigmoid: true, expr.OpSiLU: true, expr.OpGELU: true, expr.OpGELUTanh: true}
 
 // hasSteps reports whether a user's program has a primitive that could turn the error of a fast form into a jump.
 func hasSteps(p *expr.Program) bool {

@@ -54,8 +54,11 @@ type Attention struct {
 	// It is for a forward pass with no causal rule, bool mask, bias, dropout or log-sum-exp.
 	Plain bool
 	// Guarded has a plain pass replace weights of NaN by zeros. ScalesQueries has it multiply
-	// Q by the second scalar before the product. Only the CPU is asked for either.
+	// Q by the second scalar before the product, and only the CPU is asked for that.
 	Guarded, ScalesQueries bool
+	// Watched has a guarded pass act as on an AlarmMet, if it replaces the weights of a query
+	// while that query or a key is not finite. Only a GPU is asked for it.
+	Watched bool
 	// SaveLSE has a forward pass write each query's log Σ exp(score), to the
 	// base e, as a dense [Batch, Heads, Queries] of the wide type.
 	SaveLSE bool
@@ -171,8 +174,8 @@ func (d Attention) Validate() error {
 	if d.Plain && (d.Causal || d.MaskType == Bool || d.BiasType != Invalid || d.Dropout || d.Backward || d.SaveLSE) {
 		return errors.New("a plain softmax cannot be causal, take a bool mask, a bias or dropout, or have a gradient")
 	}
-	if !d.Plain && (d.Guarded || d.ScalesQueries) {
-		return errors.New("only a plain softmax can be guarded, or scale its queries")
+	if !d.Plain && (d.Guarded || d.ScalesQueries) || d.Watched && !d.Guarded {
+		return errors.New("only a plain softmax can be guarded or scale its queries, and only a guarded one can be watched")
 	}
 	if d.Offset != 0 && !d.Causal {
 		return errors.New("only causal attention has an offset")
@@ -184,6 +187,6 @@ func (d Attention) String() string {
 	return fmt.Sprintf("%v[%d %d %d %d] over [%d %d %d]", d.Type, d.Batch, d.Heads, d.Queries, d.Dim, d.KVHeads, d.Keys, d.ValueDim) +
 		flag(d.Causal, "causal") + flag(d.Offset != 0, fmt.Sprint("offset ", d.Offset)) + flag(d.MaskType != Invalid, d.MaskType.String()+" mask") +
 		flag(d.BiasType != Invalid, d.BiasType.String()+" bias") + flag(d.HasBiasGrad(), "bias-grad") + flag(d.Dropout, "dropout") +
-		flag(d.Plain, "plain") + flag(d.Guarded, "guarded") + flag(d.ScalesQueries, "scaled-queries") +
+		flag(d.Plain, "plain") + flag(d.Guarded, "guarded") + flag(d.Watched, "watched") + flag(d.ScalesQueries, "scaled-queries") +
 		flag(d.Backward, "backward") + flag(d.Unordered, "unordered")
 }

@@ -45,6 +45,11 @@ type MatMul struct {
 	SumType       DType
 	SumAccumulate bool
 
+	// Normed divides each row of A by √(its mean square + Epsilon) first. Gated gives B 2·N columns, and multiplies the
+	// epilogue's result for column j by the sum for column N + j. Only a GPU is asked for either, and all its algorithms may refuse.
+	Normed, Gated bool
+	Epsilon       float32
+
 	// TF32 allows float32 inputs to be rounded to 10 bits of mantissa.
 	TF32 bool
 	// ConstB says that B will be met again unchanged, so a plan may ask for it packed.
@@ -91,7 +96,7 @@ func (d *MatMul) Normalize() {
 		d.foldBatchIntoRows()
 	}
 	d.A.tidy(d.M, d.K)
-	d.B.tidy(d.K, d.N)
+	d.B.tidy(d.K, d.Columns())
 	d.C.tidy(d.M, d.N)
 	if d.HasResidual {
 		d.Residual.tidy(d.M, d.N)
@@ -136,6 +141,14 @@ func (m *Matrix) tidy(rows, cols int) {
 func (d *MatMul) MixesTypes() bool {
 	a, b := d.A.Type, d.B.Type
 	return a == Float32 && b.IsHalf() || a.IsHalf() && b == Float32
+}
+
+// Columns is the width of B.
+func (d *MatMul) Columns() int {
+	if d.Gated {
+		return 2 * d.N
+	}
+	return d.N
 }
 
 // Batches is the number of products.
@@ -194,7 +207,7 @@ func (d MatMul) Operands() []Operand {
 	aux.Padding = (d.AuxStride() - d.N) * d.AuxType.Size()
 	return []Operand{
 		MatMulA:        operand("A", In, d.Layout(d.A, d.M, d.K)),
-		MatMulB:        operand("B", In, d.Layout(d.B, d.K, d.N)),
+		MatMulB:        operand("B", In, d.Layout(d.B, d.K, d.Columns())),
 		MatMulC:        operand("C", output(d.Accumulate), d.Layout(d.C, d.M, d.N)),
 		MatMulBias:     operand("bias", In, Dense(d.BiasType, d.N)),
 		MatMulResidual: operand("residual", In, d.Layout(d.Residual, d.M, d.N)),
@@ -272,5 +285,5 @@ func (d MatMul) String() string {
 	return fmt.Sprintf("%dx%dx%d %s%s %v", d.M, d.N, d.K, order(d.A), order(d.B), d.A.Type) +
 		flag(d.MixesTypes(), "by "+d.B.Type.String()) + flag(d.C.Type != d.A.Type, "to "+d.C.Type.String()) +
 		flag(d.BatchRank > 0, fmt.Sprint("batch ", d.Batch[:d.BatchRank])) + d.describe() +
-		[...]string{"", " sum-a", " sum-b"}[d.Sum] + flag(d.TF32, "tf32") + flag(d.ConstB, "constant")
+		[...]string{"", " sum-a", " sum-b"}[d.Sum] + flag(d.Normed, "normed") + flag(d.Gated, "gated") + flag(d.TF32, "tf32") + flag(d.ConstB, "constant")
 }

@@ -97,6 +97,13 @@ func attentionCases() []Case {
 		for _, operand := range []int{k, v} {
 			add("plain, with a NaN under -Inf", plain, values{mask: {0, -inf}, operand: slices.Concat(make([]float64, 64), slices.Repeat([]float64{nan}, 64))}, values{out: {nan}})
 		}
+		// The first query sees no key, the second has a score of NaN, and the third one of +Inf.
+		guarded, rows := plain, make([]float64, 4*plain.Keys)
+		guarded.Guarded, guarded.MaskType, guarded.MaskStrides = true, op.Float32, [4]int{0, 0, plain.Keys, 1}
+		copy(rows, slices.Repeat([]float64{-inf}, plain.Keys))
+		rows[plain.Keys+149], rows[2*plain.Keys+3], rows[3*plain.Keys+64] = nan, inf, -inf
+		add("guarded", guarded, values{mask: rows}, nil)
+		add("guarded, with a NaN among the values", guarded, values{mask: rows, v: append(slices.Repeat([]float64{1}, 63), nan)}, nil)
 		add("large scores", Attention(t, 1, 1, 3, 200, 64, false, false), values{q: {16}, k: {8}}, nil)
 	}
 	return slices.Concat(cases, attentionBiasCases(), attentionOutlierCases())

@@ -1,6 +1,10 @@
 package ref
 
-import "github.com/tenon/tenon/internal/op"
+import (
+	"math"
+
+	"github.com/tenon/tenon/internal/op"
+)
 
 func init() {
 	defineTotal(matmul)
@@ -8,21 +12,32 @@ func init() {
 
 func matmul(d op.MatMul, args [][]float64, scalars []float64) {
 	a, b, c, aux := args[op.MatMulA], args[op.MatMulB], args[op.MatMulC], args[op.MatMulAux]
-	sums := make([]float64, d.N)
+	sums := make([]float64, d.Columns())
 	for row := range d.Batches() * d.M {
 		clear(sums)
+		divisor := 1.0
+		if d.Normed {
+			squares := 0.0
+			for _, x := range a[row*d.K:][:d.K] {
+				squares += x * x
+			}
+			divisor = math.Sqrt(squares/float64(d.K) + float64(d.Epsilon))
+		}
 		for k := range d.K {
-			x := a[row*d.K+k]
-			for n, y := range b[(row/d.M*d.K+k)*d.N:][:d.N] {
+			x := a[row*d.K+k] / divisor
+			for n, y := range b[(row/d.M*d.K+k)*len(sums):][:len(sums)] {
 				sums[n] += x * y
 			}
 		}
-		for n, v := range sums {
+		for n, v := range sums[:d.N] {
 			i := row*d.N + n
 			if d.Scaled {
 				v *= scalars[0]
 			}
 			v = activateWithAux(d.Epilogue, withResidual(d.Epilogue, v+at(args[op.MatMulBias], n), at(args[op.MatMulResidual], i), scalars), aux, i)
+			if d.Gated {
+				v *= sums[d.N+n]
+			}
 			if d.Accumulate {
 				v += c[i]
 			}

@@ -20,7 +20,8 @@ func (m *TensorMap) Pointer() unsafe.Pointer {
 
 // Tiling describes a tensor of 16-bit elements, from its adjacent axis
 // outwards, and the box that one copy takes from it. A box lands in shared
-// memory in the 128-byte swizzle, with zeros for what lies outside the tensor.
+// memory with zeros for what lies outside the tensor: in the 64-byte swizzle
+// if it is 32 elements wide, and otherwise in the 128-byte one.
 type Tiling struct {
 	Sizes   [3]uint64
 	Strides [2]uint64 // in bytes, of the outer axes
@@ -38,7 +39,7 @@ type Boxes interface {
 }
 
 // A Lattice is a Tiling of five axes, whose box takes one element in each step
-// along them. A box that is 32 elements wide lands in the 64-byte swizzle.
+// along them.
 type Lattice struct {
 	Sizes      [5]uint64
 	Strides    [4]uint64
@@ -51,14 +52,17 @@ const (
 	MaxLatticeStep = 8
 )
 
-func (l *Lattice) encode(m *TensorMap, at Ptr) error {
-	var swizzle uintptr = tensorMapSwizzle128
-	if l.Box[0] == 32 {
-		swizzle = tensorMapSwizzle64
+func swizzleFor(width uint32) uintptr {
+	if width == 32 {
+		return tensorMapSwizzle64
 	}
+	return tensorMapSwizzle128
+}
+
+func (l *Lattice) encode(m *TensorMap, at Ptr) error {
 	err := cuTensorMapEncodeTiled.hot(uintptr(m.Pointer()), tensorMapUint16, uintptr(len(l.Sizes)), at,
 		heapAddress(unsafe.Pointer(&l.Sizes)), heapAddress(unsafe.Pointer(&l.Strides)), heapAddress(unsafe.Pointer(&l.Box)),
-		heapAddress(unsafe.Pointer(&l.Steps)), tensorMapNotInterleaved, swizzle, tensorMapFetch128, tensorMapFillZeros)
+		heapAddress(unsafe.Pointer(&l.Steps)), tensorMapNotInterleaved, swizzleFor(l.Box[0]), tensorMapFetch128, tensorMapFillZeros)
 	runtime.KeepAlive(m)
 	runtime.KeepAlive(l)
 	return err
@@ -67,7 +71,7 @@ func (l *Lattice) encode(m *TensorMap, at Ptr) error {
 func (t *Tiling) encode(m *TensorMap, at Ptr) error {
 	err := cuTensorMapEncodeTiled.hot(uintptr(m.Pointer()), tensorMapUint16, uintptr(len(t.Sizes)), at,
 		heapAddress(unsafe.Pointer(&t.Sizes)), heapAddress(unsafe.Pointer(&t.Strides)), heapAddress(unsafe.Pointer(&t.Box)),
-		heapAddress(unsafe.Pointer(&everyElement)), tensorMapNotInterleaved, tensorMapSwizzle128, tensorMapFetch128, tensorMapFillZeros)
+		heapAddress(unsafe.Pointer(&everyElement)), tensorMapNotInterleaved, swizzleFor(t.Box[0]), tensorMapFetch128, tensorMapFillZeros)
 	runtime.KeepAlive(m)
 	runtime.KeepAlive(t)
 	return err

@@ -19,6 +19,7 @@ struct Problem {
     int diagonal;     // query i sees the keys up to i + diagonal
     int note_stride;  // between the lists of notes that the kernel for dq leaves to that for dk and dv
     int plain;        // follow the formula literally, and hide nothing
+    int guarded;      // replace a plain softmax's weights of NaN by zeros
 
     // keys_seen counts the keys that the queries before end see.
     INLINE int keys_seen(int end) const { return max(min(min(end, queries) + diagonal, keys), 0); }

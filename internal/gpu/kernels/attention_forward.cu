@@ -1,6 +1,7 @@
 // Attention's forward pass on tensor cores.
 
-#include "attention_walk.cuh"
+#include "attention_boxes.cuh"
+#include "overlap.cuh"
 
 // A RunningSoftmax has a thread's two rows. Exponents are taken from a base that
 // follows the largest score only when that is HEADROOM powers of two ahead, so
@@ -50,15 +51,24 @@ struct RunningSoftmax {
 };
 
 ATTENTION_KERNEL attention_forward(const T* q, const T* k, const T* v, const MASK* mask, const BIAS* bias, T* out, float* lse,
-                                   float* correction, const __grid_constant__ Problem p, Schedule schedule, float scale, DROPOUT_PARAMETERS) {
-    await_earlier_kernels();
-    const Dropout dropout(DROPOUT_ARGUMENTS);
+                                   float* correction, Fault* fault, const __grid_constant__ TensorMap key_map, const __grid_constant__ TensorMap value_map,
+                                   const __grid_constant__ Problem p, Schedule schedule, float scale, DROPOUT_PARAMETERS) {
     const Totals totals = {lse, correction};
     const KeyWalk walk(schedule);
     const Job& job = walk.job;
     Owned queries = {own_tile(0, walk.team)};
-    Tokens(q, p.q, job.batch, job.head, p.queries, p.dim).fetch_own(queries, walk.top);
+    const Tokens query_tokens(q, p.q, job.batch, job.head, p.queries, p.dim);
+    settle(query_tokens.at(walk.top), k + p.k.at(job.batch, job.head / p.group, 0), v + p.v.at(job.batch, job.head / p.group, 0), mask + p.mask.at(job.batch, job.head, 0));
+    if (BOXES) BoxRing::prepare(key_map, value_map);
+    await_earlier_kernels();
+    const Dropout dropout(DROPOUT_ARGUMENTS);
+    query_tokens.fetch_own(queries, walk.top);
+#if BOXES
+    BoxRing ring(key_map, value_map, job.batch, job.head / p.group, walk.block_steps(p));
+#else
     auto ring = walk.ring(p, k, v);
+#endif
+    MaskTile<true> mask_tile(p, mask, bias, job.batch, job.head, walk.top, 0);
     ring.hold(queries);
 
     // A positive scale keeps the order of the dot products, so it can wait for the exponent's own multiplication.
@@ -67,7 +77,6 @@ ATTENTION_KERNEL attention_forward(const T* q, const T* k, const T* v, const MAS
     Sums<DIM> sums = {};
 #pragma unroll 1
     for (const int end = walk.team_steps(p); ring.step < end; ring.advance()) {
-        const MaskTile<true> mask_tile(p, mask, bias, job.batch, job.head, walk.top, ring.step * STEP);
         Sums<STEP> s;
         ring.await();
         start_dots(s, queries, stage_tile(ring.stage, 0));
@@ -76,6 +85,7 @@ ATTENTION_KERNEL attention_forward(const T* q, const T* k, const T* v, const MAS
         await_products<0>(s, sums);
         if (MASKED) {
             mask_tile.apply(s, scale);
+            mask_tile.move_to((ring.step + 1) * STEP);
         } else if (!scales_late) {
 #pragma unroll
             for (int i = 0; i < s.SIZE; i++) s[i] *= scale;
@@ -93,15 +103,21 @@ ATTENTION_KERNEL attention_forward(const T* q, const T* k, const T* v, const MAS
     ring.idle_until(ring.steps);
 
     float share[2];
+    u32 empty_rows = 0, nan_rows = 0;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         const float total = row_sum(softmax.total[half]);
         const int query = walk.top + own_row(half);
-        share[half] = total == 0 && !p.plain ? 0 : __fdividef(dropout.factor, total);
-        if (own_column() == 0 && query < p.queries) totals.write(p.row(job.batch, job.head, query), softmax.finite_base(half) * softmax.unit, total);
+        empty_rows |= u32(total == 0) << own_row(half), nan_rows |= u32(total != total) << own_row(half);
+        share[half] = total == 0 && (!PLAIN || p.guarded) ? 0 : __fdividef(dropout.factor, total);
+        if (!PLAIN && own_column() == 0 && query < p.queries) totals.write(p.row(job.batch, job.head, query), softmax.finite_base(half) * softmax.unit, total);
     }
     Tokens(out, p.out, job.batch, job.head, p.queries, p.value_dim).write(walk.top, sums, share[0], share[1]);
-    if (p.plain) return;
     const TensorRedo redo = {p, q, k, v, {p, mask, bias}, dropout, scale, job.batch, 0, DIM};
-    redo_rows(rows_with_nan(sums), walk.top, p.queries, [&](int query) { redo.result(out, totals, job.head, query); });
+    if constexpr (!PLAIN) {
+        redo_rows(rows_with_nan(sums), walk.top, p.queries, [&](int query) { redo.result(out, totals, job.head, query); });
+    } else if (p.guarded && walk.top < p.queries && __any_sync(~0u, empty_rows | nan_rows)) {  // The weights of an empty row were 0 already.
+        redo_rows(__reduce_or_sync(~0u, nan_rows), walk.top, p.queries, [&](int query) { redo.clear_weights(out, job.head, query); });
+        if (fault) redo.watch(fault, job.head, walk.top, min(16, p.queries - walk.top));
+    }
 }

@@ -96,6 +96,22 @@ template <int CHUNK, class Bias> struct Redo {
         });
     }
 
+    // clear_weights writes the output of a query whose weights the guard makes 0. That is NaN where a value is not finite.
+    INLINE void clear_weights(T* out, int head, int query) const {
+        mix(out + p.out.at(batch, head, query), p.value_dim, p.keys, [&](int key) { return Term{value_at(head, key), 0}; });
+    }
+
+    // watch reports an overflow if a key, or one of count queries, is not finite; see op.Attention.Watched.
+    INLINE void watch(Fault* fault, int head, int first_query, int count) const {
+        Real squares = 0;  // Those of float16 cannot overflow.
+#pragma unroll 1
+        for (int i = lane(); i < count + p.keys; i += 32) {
+            const T* token = i < count ? query_at(head, first_query + i) : key_at(head, i - count);
+            squares += dot(token, token, p.dim);
+        }
+        if (!(squares < INFINITY) && !*static_cast<volatile i64*>(&fault->report->non_finite_entered)) fault->raise(HALF_OVERFLOW, 0, 0);
+    }
+
     // A Backward is what the gradients also read. Each head's deltas begin a stride after those of the one before.
     struct Backward {
         const T* dout;

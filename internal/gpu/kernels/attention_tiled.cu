@@ -211,7 +211,7 @@ INLINE float exponential(float x) { return __expf(x); }
 
 #if !BACKWARD
 
-KERNEL(THREADS) attention_forward(SCORE_INPUTS, T* out, Real* lse, Real* correction,
+KERNEL(THREADS) attention_forward(SCORE_INPUTS, T* out, Real* lse, Real* correction, Fault* fault,
                                   const __grid_constant__ Problem p, Schedule schedule, SCORE_SETTINGS) {
     const Job job(schedule, true);
     const Scorer scorer = {p, mask, bias, mask_kind, bias_kind, scale};
@@ -242,17 +242,23 @@ KERNEL(THREADS) attention_forward(SCORE_INPUTS, T* out, Real* lse, Real* correct
         drop<true>(dropout, s);
         add_mix(sums, s, Tokens(v, p.v, job.batch, kv_head, first, end, p.value_dim));
     }
+    u32 guarded_rows = 0;
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {
         const Real sum = group_sum(total[i], LANES), share = 1 / sum;
+        guarded_rows |= u32(p.guarded && !(sum > 0)) << i;
 #pragma unroll
         for (int j = 0; j < VEC; j++) sums[i][j] = sum == 0 && !p.plain ? 0 : sums[i][j] * share;
         const int query = top + row_of(i);
         if (feature_of(0) == 0 && query < p.queries) Totals{lse, correction}.write(p.row(job.batch, job.head, query), largest[i], sum);
     }
     write(Tokens(out, p.out, job.batch, job.head, top, p.queries, p.value_dim), sums, 1);
-    if (p.plain) return;
-    redo_rows(rows_with_nan(sums), top, p.queries, [&](int query) { tiled_redo(scorer, dropout, q, k, v, job.batch).result(out, {}, job.head, query); });
+    redo_rows(p.plain ? guarded_rows : rows_with_nan(sums), top, p.queries, [&](int query) {
+        const TiledRedo redo = tiled_redo(scorer, dropout, q, k, v, job.batch);
+        if (!p.plain) return redo.result(out, {}, job.head, query);
+        redo.clear_weights(out, job.head, query);
+        if (same_type<T, f16> && fault) redo.watch(fault, job.head, query, 1);
+    });
 }
 
 #else

@@ -125,10 +125,12 @@ struct KeyWalk {
 
     INLINE int team_steps(const Problem& p) const { return team_top < p.queries ? (p.keys_seen(team_top + TEAM_ROWS) + STEP - 1) / STEP : 0; }
 
+    INLINE int block_steps(const Problem& p) const { return (p.keys_seen((job.tile + 1) * BLOCK_ROWS) + STEP - 1) / STEP; }
+
     INLINE auto ring(const Problem& p, const T* k, const T* v) const {
         const int kv_head = job.head / p.group;
         const Tokens keys(k, p.k, job.batch, kv_head, p.keys, p.dim), values(v, p.v, job.batch, kv_head, p.keys, p.value_dim);
-        return Ring((p.keys_seen((job.tile + 1) * BLOCK_ROWS) + STEP - 1) / STEP, [=, first = 0](u32 stage) mutable {
+        return Ring(block_steps(p), [=, first = 0](u32 stage) mutable {
             keys.fetch(stage_tile(stage, 0), first), values.fetch(stage_tile(stage, 1), first);
             first += STEP;
         });
@@ -146,7 +148,8 @@ struct KeyWalk {
 };
 
 // A MaskTile is the mask for a warp's scores, with the keys across or down. A
-// mask that is the same for all queries (BY_KEY) is small enough to read ahead.
+// mask that is the same for all queries (BY_KEY) is small enough to read ahead,
+// and so is one whose neighbouring keys can be read together (IN_PAIRS).
 // Positions beyond the mask read its edge. BIASED adds a second such tensor; a bias alone comes as the mask.
 template <bool KEYS_ACROSS> struct MaskTile {
     static constexpr int AHEAD_COUNT = KEYS_ACROSS ? STEP / 32 : 2;
@@ -155,9 +158,21 @@ template <bool KEYS_ACROSS> struct MaskTile {
     const BIAS* second;
     int top, left;
     MASK ahead[AHEAD_COUNT];
+    Word<2 * sizeof(MASK)> pairs[STEP / 4];
 
     INLINE MaskTile(const Problem& p, const MASK* all, const BIAS* bias, int batch, int head, int top, int left)
-        : p(p), mask(all + p.mask.at(batch, head, 0)), second(bias + p.bias.at(batch, head, 0)), top(top), left(left) {
+        : p(p), mask(all + p.mask.at(batch, head, 0)), second(bias + p.bias.at(batch, head, 0)), top(top) {
+        move_to(left);
+    }
+
+    // move_to starts the loads for the tile that begins at a column.
+    INLINE void move_to(int column) {
+        left = column;
+#pragma unroll
+        for (int i = 0; i < STEP / 4 * IN_PAIRS; i++) {
+            const MASK* row = mask + query_offset(top + own_row(i % 2));
+            pairs[i] = *reinterpret_cast<const Word<2 * sizeof(MASK)>*>(row + u32(min(left + i / 2 * 8 + own_column(), p.keys - 2)));
+        }
 #pragma unroll
         for (int i = 0; i < AHEAD_COUNT * BY_KEY; i++) ahead[i] = mask[key_offset(KEYS_ACROSS ? left + 32 * i + lane() : top + own_row(i))];
     }
@@ -180,7 +195,12 @@ template <bool KEYS_ACROSS> struct MaskTile {
 #pragma unroll
             for (int half = 0; half < 2; half++) {
                 const int row = top + own_row(half);
-                if constexpr (!BY_KEY && KEYS_ACROSS) bias[half] = bias_of((mask + query_offset(row))[key_offset(left + column)]);
+                if constexpr (IN_PAIRS) {
+                    MASK pair[2];
+                    memcpy(pair, &pairs[i / 4 * 2 + half], sizeof(pair));
+                    bias[half] = bias_of(pair[i % 2]);
+                }
+                if constexpr (!BY_KEY && !IN_PAIRS && KEYS_ACROSS) bias[half] = bias_of((mask + query_offset(row))[key_offset(left + column)]);
                 if constexpr (!BY_KEY && !KEYS_ACROSS) bias[half] = bias_of((mask + key_offset(row))[query_offset(left + column)]);
                 if constexpr (BY_KEY && !KEYS_ACROSS) bias[half] = bias_of(ahead[half]);
                 if constexpr (BIASED) bias[half] += KEYS_ACROSS ? second_at(row, left + column) : second_at(left + column, row);

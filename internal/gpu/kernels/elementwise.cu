@@ -4,6 +4,7 @@
 // INPUTS(X) and OUTPUTS(X) expand to X(slot, type, access) for each operand;
 // outputs take the slots from FIRST_OUTPUT to SLOTS. SCALARS(X) expands to X(i).
 // If the program is WATCHED, ALARM is the code of op.Map.Alarm.
+#include "overlap.cuh"
 #include "program.cuh"
 
 INLINE void program(const T* in, const T* scalars, T* out) { PROGRAM }
@@ -143,13 +144,14 @@ struct Space {
 
 #define POINTER(slot, S, ACCESS) data[slot] = data##slot;
 #define SCALAR(i) scalar##i,
-// A kernel that is not watched gets the fault only if it is guarded.
-#define OPEN_SPACE                                  \
-    if (!WATCHED && fault && fault->raised) return; \
-    void* data[SLOTS];                              \
-    INPUTS(POINTER) OUTPUTS(POINTER)                \
-    const T scalars[] = {SCALARS(SCALAR) 0};        \
+#define OPEN_SPACE                           \
+    void* data[SLOTS];                       \
+    INPUTS(POINTER) OUTPUTS(POINTER)         \
+    const T scalars[] = {SCALARS(SCALAR) 0}; \
     const Space space{shape, strides, data, scalars, fault};
+
+// A kernel that is not watched gets the fault only if it is guarded.
+INLINE bool is_stopped(const Fault* fault) { return !WATCHED && fault && fault->raised; }
 
 #if TILE == 0
 
@@ -176,10 +178,13 @@ INLINE void run(const Space& space, Index first, Index end) {
 constexpr bool MAY_HAVE_TAIL = VEC > 1 INPUTS(ALLOWS_TAIL) OUTPUTS(ALLOWS_TAIL);
 
 KERNEL(THREADS) elementwise(PARAMETERS, Index length) {
-    await_earlier_kernels();
     OPEN_SPACE
-    Index whole = length / VEC * VEC;
-    run(space, (Index(blockIdx.x) * THREADS * UNROLL + threadIdx.x) * VEC, whole);
+    const Index whole = length / VEC * VEC, first = (Index(blockIdx.x) * THREADS * UNROLL + threadIdx.x) * VEC;
+#define ADDRESS(slot, S, ACCESS) , static_cast<const S*>(data[slot]) + space.place<ACCESS>(slot, first)
+    settle(fault INPUTS(ADDRESS) OUTPUTS(ADDRESS));
+    await_earlier_kernels();
+    if (is_stopped(fault)) return;
+    run(space, first, whole);
     // The tail has plain code, which compiles sooner than vectors of one element.
     if constexpr (MAY_HAVE_TAIL) {
         Index i = whole + threadIdx.x;
@@ -211,6 +216,7 @@ template <class S, Access ACCESS> INLINE Vec<T, VEC> fetch(const Space& space, i
 // its columns, and everything else along its rows. VEC divides both axes.
 KERNEL(THREADS) elementwise(PARAMETERS, Divisor tiles_across, Divisor tiles_down) {
     await_earlier_kernels();
+    if (is_stopped(fault)) return;
     OPEN_SPACE
     constexpr int LANES = TILE / VEC, LINES = THREADS / LANES, STEPS = TILE / LINES;
     const Index rows = shape.at[RANK - 2].value, cols = shape.at[RANK - 1].value;

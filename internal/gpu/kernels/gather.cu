@@ -7,8 +7,8 @@ constexpr int THREADS = 256;
 typedef Word<WORD_BYTES> W;
 
 // A thread takes BATCH words of the output. Their indices, and then their values, are in flight together.
-KERNEL(THREADS) gather(const W* __restrict__ data, const void* __restrict__ indices, W* out, Fault* fault, Lookup lookup,
-                       Extent block, i64 words) {
+KERNEL(THREADS) gather(const W* data, const void* indices, W* out, Fault* fault, Lookup lookup, Extent block, i64 words) {
+    await_earlier_kernels();
     i64 first = i64(blockIdx.x) * (BATCH * THREADS) + threadIdx.x, starts[BATCH], positions[BATCH];
 #pragma unroll
     for (int b = 0; b < BATCH; b++) {
@@ -29,7 +29,7 @@ KERNEL(THREADS) gather(const W* __restrict__ data, const void* __restrict__ indi
 
 // For blocks of one word: a block of threads copies one outer position's data,
 // a whole number of vectors, to shared memory, where scattered reads are cheap.
-KERNEL(2 * THREADS) gather_staged(const uint4* __restrict__ data, const void* __restrict__ indices, W* out, Fault* fault,
+KERNEL(2 * THREADS) gather_staged(const uint4* data, const void* indices, W* out, Fault* fault,
                                   Lookup lookup, int vectors) {
     extern __shared__ uint4 staged[];
     data += i64(blockIdx.x) * vectors;

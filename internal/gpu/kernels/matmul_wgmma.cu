@@ -5,7 +5,7 @@
 // cores, the other runs its epilogue, which therefore costs almost no time.
 // The blocks of a cluster take tiles above each other, and share the copy of B.
 //
-// WGMMA is the instruction, on the array sums. PROGRAM is the epilogue's code.
+// WGMMA is the instruction, on the array sums. PROGRAM is the epilogue's code, and SIMPLE picks the SimpleEpilogue.
 #include "hopper.cuh"
 #include "program.cuh"
 
@@ -21,6 +21,7 @@ constexpr int CHUNKS_ACROSS = TILE_N / 64, CHUNKS = 4 * CHUNKS_ACROSS, ROW_STRID
 struct Shared {
     u8 stages[STAGES][STAGE_BYTES];
     float chunks[8][CHUNK_FLOATS];
+    float bias[2][TILE_N];  // for each group, if SIMPLE
     u64 full[STAGES], empty[STAGES];
 };
 static_assert(sizeof(Shared) + 1024 <= SHARED_BYTES, "the stages must fit, at their alignment");
@@ -246,8 +247,7 @@ struct Epilogue {
     INLINE void run(const Sums& sums, float* buffer, bool upper_half_only) const {
         Sides now = {}, next = {};
         fetch(next, 0);
-        // A product with the tanh GELU gains 3% when its epilogue is written out for every chunk.
-#pragma unroll (SIGMOID_FROM_TANH ? CHUNKS : 1)
+#pragma unroll 1
         for (int chunk = 0; chunk < CHUNKS; chunk++) {
             if (chunk == CHUNKS / 2 && upper_half_only) break;
             __syncwarp();
@@ -275,7 +275,7 @@ struct Epilogue {
         Sides now = {}, next = {};
         fetch(next, CHUNKS / 2);
         asm volatile("bar.sync 4, %0;" ::"n"(2 * GROUP) : "memory");
-#pragma unroll (SIGMOID_FROM_TANH ? 2 : 1)
+#pragma unroll 1
         for (int chunk = CHUNKS / 2; chunk < CHUNKS; chunk++) {
             now = next;
             fetch(next, min(chunk + 1, CHUNKS - 1));
@@ -285,7 +285,94 @@ struct Epilogue {
     }
 };
 
-INLINE void consume(Shared& shared, Epilogue epilogue, int group) {
+// A SimpleEpilogue reads only a bias, and gives a half type. It computes where the sums are, so that only rounded results cross shared memory.
+struct SimpleEpilogue : Epilogue {
+    static constexpr int HALF_FLOATS = TILE_N / 2;
+    TBIAS held[2];
+
+    INLINE void fetch_bias() {
+#pragma unroll
+        for (int i = 0; i < 2 * HAS_BIAS; i++) held[i] = bias[min(int(tile.left + threadIdx.x % GROUP + i * GROUP), p.n - 1)];
+    }
+
+    // share_bias is also the barrier after which no warp of the group reads a stage.
+    INLINE void share_bias(Shared& shared, int group) const {
+#pragma unroll
+        for (int i = 0; i < 2 * HAS_BIAS; i++) {
+            if (const int at = threadIdx.x % GROUP + i * GROUP; at < TILE_N) shared.bias[group][at] = widen(held[i]);
+        }
+        asm volatile("bar.sync %0, %1;" ::"r"(5 + group), "n"(GROUP) : "memory");
+    }
+
+    // finish_half takes 64 rows. A warp moves 16 rows by 64 columns at a time, whose pieces of 16 bytes are swizzled.
+    INLINE void finish_half(Shared& shared, const float (&sums)[HALF_FLOATS], const float* biases, int half) const {
+        const u32 lane = threadIdx.x % 32, buffer = shared_address(shared.chunks[threadIdx.x / 32]);
+        const int top = tile.top + half * 64 + threadIdx.x % GROUP / 32 * 16 + lane / 8, left = tile.left + lane % 8 * 8;
+        TC* const corner = at(c, p.c, top, left);
+#pragma unroll
+        for (int x = 0; x < TILE_N; x += 64) {
+#pragma unroll
+            for (int piece = 0; piece < 8; piece += 2) {
+                u32 w[4];
+#pragma unroll
+                for (int i = 0; i < 4; i++) {
+                    const Vec<float, 2> added = HAS_BIAS ? load<2>(biases + x + 8 * (piece + i / 2) + lane % 4 * 2) : Vec<float, 2>{};
+                    T pair[2];
+#pragma unroll
+                    for (int j = 0; j < 2; j++) {
+                        const T in[] = {sums[x / 2 + 4 * piece + 2 * i + j], added[j], 0, 0, 0};
+                        T out[2];
+                        PROGRAM
+                        pair[j] = out[0];
+                    }
+                    const Vec<TC, 2> rounded = convert_all<TC>(Vec<T, 2>{pair[0], pair[1]});
+                    memcpy(&w[i], &rounded, sizeof(w[i]));
+                }
+                store_matrices(buffer + lane % 16 * 128 + ((piece + lane / 16) ^ lane % 8) * 16, w);
+            }
+            __syncwarp();
+#pragma unroll
+            for (int y = 0; y < 16; y += 4) {
+                uint4 eight;
+                asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(eight.x), "=r"(eight.y), "=r"(eight.z), "=r"(eight.w)
+                             : "r"(buffer + (y + lane / 8) * 128 + (lane % 8 ^ (y + lane / 8) % 8) * 16));
+                if (top + y < p.m && left + x < p.n) *reinterpret_cast<uint4*>(corner + u64(y) * u32(p.c.row) + x) = eight;
+            }
+            __syncwarp();
+        }
+    }
+
+    // As in the general epilogue, the other group takes the lower half of a block's last tile.
+    static INLINE float4* handed(Shared& shared) { return reinterpret_cast<float4*>(shared.stages) + threadIdx.x % GROUP; }
+
+    INLINE void run(Shared& shared, Sums& sums, int group, bool last) const {
+        share_bias(shared, group);
+        if (last) {
+#pragma unroll
+            for (int i = 0; i < HALF_FLOATS; i += 4) handed(shared)[i / 4 * GROUP] = {sums[1][i], sums[1][i + 1], sums[1][i + 2], sums[1][i + 3]};
+            asm volatile("bar.arrive 4, %0;" ::"n"(2 * GROUP) : "memory");
+        }
+#pragma unroll 1
+        for (int half = 0; half < 2 - last; half++) {
+            finish_half(shared, sums[0], shared.bias[group], half);
+#pragma unroll
+            for (int i = 0; i < HALF_FLOATS; i++) sums[0][i] = sums[1][i];
+        }
+    }
+
+    INLINE void take_over(Shared& shared, int group) const {
+        float sums[HALF_FLOATS];
+        asm volatile("bar.sync 4, %0;" ::"n"(2 * GROUP) : "memory");
+#pragma unroll
+        for (int i = 0; i < HALF_FLOATS; i += 4) {
+            const float4 four = handed(shared)[i / 4 * GROUP];
+            sums[i] = four.x, sums[i + 1] = four.y, sums[i + 2] = four.z, sums[i + 3] = four.w;
+        }
+        finish_half(shared, sums, shared.bias[1 - group], 1);
+    }
+};
+
+INLINE void consume(Shared& shared, SimpleEpilogue epilogue, int group) {
     const Problem& p = epilogue.p;
     const u32 clusters = gridDim.x / CLUSTER;
     Ring ring;
@@ -296,6 +383,7 @@ INLINE void consume(Shared& shared, Epilogue epilogue, int group) {
         // The groups take turns, through barriers 1 and 2, so that neither is ever a lap ahead on the ring.
         if (index >= clusters) asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(2 * GROUP) : "memory");
         epilogue.tile = locate(p, index);
+        if (SIMPLE) epilogue.fetch_bias();
         u32 previous = 0;
         int step = 0;
 #pragma unroll 1
@@ -314,12 +402,20 @@ INLINE void consume(Shared& shared, Epilogue epilogue, int group) {
         release(shared, previous);
         ring.skip(p.k_steps);
         const bool last = index + clusters >= p.tiles;
+#if SIMPLE
+        epilogue.run(shared, sums, group, last);
+#else
         if (last) Epilogue::hand_over(shared, sums);
-        epilogue.run(sums, shared.chunks[threadIdx.x / 32], last);
+        epilogue.Epilogue::run(sums, shared.chunks[threadIdx.x / 32], last);
+#endif
     }
     if (index - clusters < p.tiles) {  // The other group has the last tile.
         epilogue.tile = locate(p, index - clusters);
-        epilogue.take_over(shared);
+#if SIMPLE
+        epilogue.take_over(shared, group);
+#else
+        epilogue.Epilogue::take_over(shared);
+#endif
     }
 }
 
@@ -339,12 +435,12 @@ matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ Tensor
     const int group = __shfl_sync(~0u, threadIdx.x / GROUP, 0);
     if (group == 2) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
-        if (threadIdx.x == 2 * GROUP) produce(shared, a, b, p);
+        if (__shfl_sync(~0u, threadIdx.x / 32, 0) == 2 * GROUP / 32 && is_elected()) produce(shared, a, b, p);
         __syncwarp();
         cluster_end();
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
-        consume(shared, Epilogue{p, c, bias, residual, aux, {alpha, first, second, third}}, group);
+        consume(shared, SimpleEpilogue{{p, c, bias, residual, aux, {alpha, first, second, third}}}, group);
         cluster_end();
     }
 }

@@ -39,6 +39,19 @@ INLINE float quick_cubic_sigmoid(float x, float cubic, float linear) {
     return sigmoid_of_scaled(x * (x * x * (cubic * SIGMOID_SCALE) + linear * SIGMOID_SCALE));
 }
 
+// quick_gelu is max(x, 0) - |x|·Φ(-|x|), with a fitted polynomial for log₂ Φ. From 14 on, that power is 0.
+INLINE float quick_gelu(float x) {
+    const float a = fmin(fabs(x), 14.0f);
+    float tail = ((((-3.86485735e-4f * a + 6.45519488e-3f) * a - 5.03009042e-2f) * a - 0.461369988f) * a - 1.15048189f) * a - 1;
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+#else
+    x = x < 0 ? 0 : x;
+#endif
+    return x - a * tail;
+}
+
 INLINE float quick_sqrt(float x) {
     asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;

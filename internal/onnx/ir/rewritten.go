@@ -19,6 +19,14 @@ const (
 // With x it gives x·cos + Concat(−second, first)·sin, and without it Concat(first·cos − second·sin, second·cos + first·sin).
 const Rotation = "Rotation"
 
+// Rotations is two Rotation nodes with the same tables. Its inputs are two sets of heads, cos, sin, and a value whose columns from the
+// attribute "start" to "middle", and from there to "stop", were reshaped and transposed into those heads. The halves of a head
+// are its features up to "half", and from there to "end". "whole" is 1 for the form of Rotation that has x.
+const Rotations = "Rotations"
+
+// GatedProduct is a MatMul with the option [tenon.Gated]. Its attribute "activation" is a [tenon.Activation].
+const GatedProduct = "GatedProduct"
+
 // SqueezeExcite is a squeeze-and-excitation block. Its inputs are x, and the filter and the bias, which may be absent, of each of two 1×1
 // convolutions. Its attribute "activation" is a [tenon.Activation], and "alpha" and "beta" are a HardSigmoid's, or 0 for a Sigmoid.
 const SqueezeExcite = "SqueezeExcite"

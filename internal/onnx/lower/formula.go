@@ -112,17 +112,21 @@ func (c *call) formula(t tenon.DType, text string, args ...*value) *value {
 }
 
 // epilogueHost returns which of two arguments is a pending product whose epilogue can read the other, as in a gated
-// feed-forward layer, or −1. A GPU's fastest products take no such epilogue, so there the other gets a pass of its own.
+// feed-forward layer, or −1. That pays in wide types on the CPU, and for the matrix products that WithHalf narrows on a GPU.
 func (c *call) epilogueHost(result *value, args []*value, variables int) int {
 	fits := func(v *value) bool { return v.dtype == result.dtype && slices.Equal(v.shape, result.shape) }
-	if len(args) != 2 || variables != 2 || args[0] == args[1] || !fits(args[0]) || !fits(args[1]) || isHalf(result.dtype) || c.device.Name() != "cpu" {
+	if len(args) != 2 || variables != 2 || args[0] == args[1] || !fits(args[0]) || !fits(args[1]) {
+		return -1
+	}
+	onCPU := c.device.Name() == "cpu"
+	if onCPU && isHalf(result.dtype) || !onCPU && !c.isNarrowed(result.dtype) {
 		return -1
 	}
 	for i, v := range slices.Backward(args) {
 		if f, ok := pendingAs[*formula](v); ok && f.product != nil && f.leaves == 1 && !f.leavesHalf {
 			v = f.product
 		}
-		if p, ok := pendingAs[*contraction](v); ok && fits(v) && p.residual == nil && p.b.pending == nil {
+		if p, ok := pendingAs[*contraction](v); ok && fits(v) && p.residual == nil && p.b.pending == nil && (onCPU || p.convolve == nil) {
 			return i
 		}
 	}
@@ -188,6 +192,9 @@ func (s *spelling) spell(v *value) string {
 }
 
 func (f *formula) compute(c *call, v *value) *tensor {
+	if y := c.wideProduct(v); y != nil {
+		return y
+	}
 	s := spelling{call: c}
 	if f.product != nil {
 		s.leaves = []*value{f.product}

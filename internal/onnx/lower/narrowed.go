@@ -44,11 +44,19 @@ func beforeWidening(v *value) *value {
 	return v
 }
 
-// reportOverflow ends the run if a narrowed value has overflowed.
-func (c *call) reportOverflow(values ...*value) {
-	for _, v := range values {
-		c.tensor(c.widen(v))
+// wideProduct returns v, or nil unless that widens a linear layer whose result is much larger than its input, as logits are.
+// The product then stores float32 itself. It cannot overflow, so the check moves to its input.
+func (c *call) wideProduct(v *value) *tensor {
+	const leastGrowth = 8
+	p, ok := pendingAs[*contraction](beforeWidening(v))
+	if !ok || p.convolve != nil || p.a.pending != nil || p.residual != nil || !p.b.constant || p.b.pending != nil || p.bias != nil && !p.bias.constant ||
+		v.len() < leastGrowth*p.a.len() || c.isTracked(p.a) || c.isTracked(p.b) {
+		return nil
 	}
+	if c.Half == tenon.Float16 {
+		c.tensor(c.widen(p.a))
+	}
+	return p.finish(c, tenon.OutputType(tenon.Float32))
 }
 
 // checkMask hands a mask on. If a row of it is all −∞, attention rightly gives NaN in float16. So that

@@ -112,3 +112,24 @@ func layerNorm(c *call) []*value {
 	t := c.elementType(c.integer("stash_type"))
 	return []*value{y, computed(c.as(mean, t)), computed(c.as(c.eval("1 / sqrt(variance + epsilon)", variance, c.epsilon()), t))}
 }
+
+// A normalized value is an RMS norm without a scale, which a linear layer can take in.
+type normalized struct {
+	x       *value
+	epsilon float64
+}
+
+func (n *normalized) operands() []*value { return []*value{n.x} }
+
+func (n *normalized) label() string { return "RMSNormalization" }
+
+func (n *normalized) compute(c *call, _ *value) *tensor {
+	return c.RMSNorm(c.tensor(n.x), nil, n.epsilon)
+}
+
+func (c *call) unscaledNorm(x *value) *value {
+	if !c.isNarrowed(x.dtype) || len(x.shape) == 0 {
+		return computed(c.RMSNorm(c.tensor(x), nil, c.epsilon()))
+	}
+	return &value{dtype: x.dtype, shape: x.shape, pending: &normalized{c.materialized(x), c.epsilon()}}
+}

@@ -50,7 +50,21 @@ func (p *contraction) finish(c *call, options ...tenon.Option) *tensor {
 	if bias != nil {
 		options = append(options, tenon.Bias(bias))
 	}
-	return c.MatMul(c.tensor(p.a), c.tensor(p.b), options...)
+	return c.product(p.a, c.tensor(p.b), options...)
+}
+
+// product is MatMul, which takes in a pending norm of a.
+func (c *call) product(a *value, b *tensor, options ...tenon.Option) *tensor {
+	if n, ok := pendingAs[*normalized](a); ok {
+		a, options = n.x, append(options, tenon.RMSNormed(nil, n.epsilon))
+	}
+	return c.MatMul(c.tensor(a), b, options...)
+}
+
+// gatedProduct computes [ir.GatedProduct].
+func gatedProduct(c *call) []*value {
+	c.productShape(c.input(0).shape, c.input(1).shape)
+	return allComputed(c.product(c.input(0), c.x(1), tenon.Gated(), tenon.Activation(c.integer("activation"))))
 }
 
 // isModerate reports whether a factor may be a product's alpha. Several such factors together stay far inside float32.
@@ -128,9 +142,14 @@ func (c *call) matMul(a, b *value) *value {
 	} else if y := c.attend(a, b); y != nil {
 		return y
 	}
-	a, first := c.unscaled(a)
+	name, first := c.op, 1.0
+	if n, ok := pendingAs[*normalized](a); ok && b.constant && b.pending == nil && len(b.shape) == 2 {
+		name = n.label() + "+" + name
+	} else {
+		a, first = c.unscaled(a)
+	}
 	b, second := c.unscaled(b)
-	p := &contraction{name: c.op, a: a, b: b, alpha: first * second, biasAxis: len(shape) - 1}
+	p := &contraction{name: name, a: a, b: b, alpha: first * second, biasAxis: len(shape) - 1}
 	if len(a.shape) == 1 || len(b.shape) == 1 {
 		p.biasAxis = -1
 	}

@@ -29,9 +29,34 @@ func rotaryEmbedding(c *call) *tensor {
 	return c.likeInput(c.Rotary(x, c.Unsqueeze(cos, 1), c.Unsqueeze(sin, 1), c.optionIf("interleaved", tenon.Interleaved())))
 }
 
-// rotation computes [ir.Rotation]. It gives the result an axis for its two halves, so that one elementwise pass can compute both.
-func rotation(c *call) *value {
-	first, second, cos, sin, x := c.input(0), c.input(1), c.input(2), c.input(3), c.optional(4)
+// rotations computes [ir.Rotations], as one rotation of all the heads if their shapes allow.
+func rotations(c *call) []*value {
+	cos, sin, half := c.materialized(c.input(2)), c.materialized(c.input(3)), c.integer("half")
+	rotate := func(x *tensor) *value {
+		var whole *value
+		if c.flag("whole") {
+			whole = computed(x)
+		}
+		cut := min(half, x.Dim(3))
+		return c.rotate(computed(c.Slice(x, 3, 0, cut)), computed(c.Slice(x, 3, cut, min(c.integer("end"), x.Dim(3)))), cos, sin, whole)
+	}
+	left, right, columns := c.x(0), c.x(1), c.x(4)
+	start, middle, stop, axis := c.integer("start"), c.integer("middle"), c.integer("stop"), c.integer("axis")
+	fits := func(x *tensor, width int) bool {
+		return width%(2*half) == 0 && slices.Equal(x.Shape(), []int{columns.Dim(0), width / (2 * half), columns.Dim(1), 2 * half})
+	}
+	forAllHeads := func(v *value) bool { return len(v.shape) < 3 || len(v.shape) <= 4 && v.shape[len(v.shape)-3] == 1 }
+	if columns.Rank() != 3 || stop > columns.Dim(2) || !fits(left, middle-start) || !fits(right, stop-middle) ||
+		!forAllHeads(cos) || !forAllHeads(sin) || axis != -1 && axis != 3 {
+		c.explain("the rotary embeddings of the queries and the keys take a pass each, as their shapes differ")
+		return []*value{rotate(left), rotate(right)}
+	}
+	heads := c.Reshape(c.Slice(columns, 2, start, stop), left.Dim(0), left.Dim(2), left.Dim(1)+right.Dim(1), 2*half)
+	return c.parts(c.tensor(rotate(c.Transpose(heads, 1, 2))), 1, []int{left.Dim(1), right.Dim(1)})
+}
+
+// rotate computes [ir.Rotation]. It gives the result an axis for its two halves, so that one elementwise pass can compute both.
+func (c *call) rotate(first, second, cos, sin, x *value) *value {
 	if !c.rotatesInOnePass(first, second, cos, sin, x) {
 		c.explain("the rotary embedding takes several passes, as it does not join two equal halves of floats along the last axis")
 		return c.rotationByNodes(first, second, cos, sin, x)

@@ -230,8 +230,9 @@ func (c *call) attend(a, values *value) (y *value) {
 				q, first = c.Scale(q, first), 1
 			}
 		case w.guarded:
-			c.reportOverflow(queries, keys) // The guard would hide it.
-			options = append(options, tenon.GuardedSoftmax())
+			if options = append(options, tenon.GuardedSoftmax()); c.isNarrowed(q.Type()) {
+				options = append(options, tenon.CheckOverflow())
+			}
 		default:
 			options = append(options, tenon.PlainSoftmax())
 		}

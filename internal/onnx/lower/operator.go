@@ -78,9 +78,15 @@ func (p *Program) operatorOf(n *ir.Node) operator {
 	case n.Variant == ir.WrittenOut:
 		o.compute = writtenOutActivation
 	case n.Variant == ir.Unscaled:
-		o.compute = func(c *call) []*value { return allComputed(c.RMSNorm(c.x(0), nil, c.epsilon())) }
+		o.compute = func(c *call) []*value { return []*value{c.unscaledNorm(c.input(0))} }
 	case n.Op == ir.Rotation:
-		o.compute = func(c *call) []*value { return []*value{rotation(c)} }
+		o.compute = func(c *call) []*value {
+			return []*value{c.rotate(c.input(0), c.input(1), c.input(2), c.input(3), c.optional(4))}
+		}
+	case n.Op == ir.Rotations:
+		o.compute = rotations
+	case n.Op == ir.GatedProduct:
+		o.compute = gatedProduct
 	case n.Op == ir.SqueezeExcite:
 		o.compute = squeezeExcite
 	case o.compute == nil:

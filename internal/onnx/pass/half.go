@@ -33,8 +33,8 @@ var halfRoles = func() map[string]halfRole {
 		"Attention": {true, []int{0, 1, 2, 4, 5}}, "Where": {data: []int{1, 2}}, "Pad": {data: []int{0, 2}}, "RotaryEmbedding": {data: []int{0, 1, 2}},
 	}
 	roles["GroupedMatMul"] = halfRole{true, []int{0, 1, 3}}
-	roles[ir.SqueezeExcite] = halfRole{leads: true}
-	roles[ir.Rotation] = halfRole{data: []int{0, 1, 4}}
+	roles[ir.Rotation], roles[ir.Rotations] = halfRole{data: []int{0, 1, 4}}, halfRole{data: []int{0, 1, 4}}
+	roles[ir.GatedProduct], roles[ir.SqueezeExcite] = halfRole{leads: true}, halfRole{leads: true}
 	const ms = "com.microsoft."
 	roles[ms+"Attention"], roles[ms+"MultiHeadAttention"] = halfRole{true, []int{0, 1, 2, 4}}, halfRole{true, []int{0, 1, 2, 3, 6, 7}}
 	roles[ms+"RotaryEmbedding"] = halfRole{data: []int{0, 2, 3}}

@@ -33,6 +33,9 @@ var passes = []struct {
 	{"merge projections", mergeProjections},
 	{"merge integer projections", mergeIntegerProjections},
 	{"merge block products", mergeBlockProducts},
+	{"pair rotary embeddings", pairRotations},
+	{"merge gated products", mergeGatedProducts},
+	{"fold norm scale", foldNormScales},
 	{"use half precision", useHalf},
 }
 

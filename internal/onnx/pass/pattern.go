@@ -68,6 +68,9 @@ func (m match) extend(p any, v *ir.Value) (match, bool) {
 	return m, false
 }
 
+// skipped is the reason for leaving a node that is not worth a mention, such as a needless one.
+const skipped = "skipped"
+
 // replace calls rewrite for each node that is the root of the pattern, has one output, and is not sensitive.
 // rewrite either changes the node and returns "", or returns its reason for leaving it.
 func (e *editor) replace(p pattern, rewrite func(n *ir.Node, m match) (reason string)) {
@@ -79,10 +82,10 @@ func (e *editor) replace(p pattern, rewrite func(n *ir.Node, m match) (reason st
 		case e.sensitive[n.Outputs[0]]:
 			e.outcome.decline(n.Name, roundingMatters)
 		default:
-			if reason := rewrite(n, m); reason != "" {
-				e.outcome.decline(n.Name, reason)
-			} else {
+			if reason := rewrite(n, m); reason == "" {
 				e.outcome.Applied++
+			} else if reason != skipped {
+				e.outcome.decline(n.Name, reason)
 			}
 		}
 	})
