@@ -1,13 +1,10 @@
 package gpu
 
 import (
-	"cmp"
 	"fmt"
 	"math"
-	"strings"
 
 	"github.com/tenon/tenon/internal/backend"
-	"github.com/tenon/tenon/internal/expr"
 	"github.com/tenon/tenon/internal/op"
 )
 
@@ -43,31 +40,6 @@ func byteCode(t op.DType) op.Code {
 		return op.CodeInt8
 	}
 	return op.CodeUint8
-}
-
-var keepValue = expr.Compile(2, expr.Input(0))
-
-// integerFinish returns the expression of the epilogue. It leaves out a last cast to bytes, which is slow, and which the store repeats.
-func integerFinish(d *op.IntegerConv) *expr.Program {
-	p := cmp.Or(d.Finish, keepValue)
-	if last := p.Code[p.Outputs[0]]; d.Y != op.Float32 && (last.Op == expr.OpUint8 || last.Op == expr.OpInt8) {
-		return &expr.Program{Inputs: p.Inputs, Scalars: p.Scalars, Code: p.Code, Outputs: last.Args[:1], Manner: p.Manner}
-	}
-	return p
-}
-
-// launchInteger adds a kernel that takes the input, its zero point, the packed filter, EPILOGUE_PARAMETERS and then the rest.
-func (b *builder) launchInteger(d *op.IntegerConv, k kernel, g grid, filter []any, rest ...any) {
-	finish, args := integerFinish(d), append([]any{operand(op.IntegerX), operandIf(d.ReadsZero, op.IntegerZero)}, filter...)
-	var scalars strings.Builder
-	for i := range finish.Scalars {
-		fmt.Fprintf(&scalars, "X(%d) ", i)
-		args = append(args, scalar{i, op.Float32})
-	}
-	ds := k.defines
-	ds["COMPUTE"], ds["PROGRAM"], ds["SCALARS(X)"], ds["READS_OTHER"] = op.Float32, programCode(finish, op.Float32, false), scalars.String(), d.Other != op.Invalid
-	args = append(args, operand(op.IntegerY), operand(op.IntegerScale), operandIf(d.Bias != op.Invalid, op.IntegerBias), operandIf(d.Other != op.Invalid, op.IntegerOther))
-	b.launch(k, g, append(args, rest...)...)
 }
 
 // integerFilter mirrors integer_pack.cu's Filter.

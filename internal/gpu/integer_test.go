@@ -23,6 +23,17 @@ func ownIntegerCases() (cases []optest.Case) {
 		c.Scalars = []float64{0.5}
 		cases = append(cases, c)
 	}
+	// The quotients are at ties, which a product with the reciprocal can miss.
+	ties := optest.Integer(1, 16, 512, 1, optest.Square(1, 1, 1, 0))
+	ties.Bias, ties.Y = op.Int32, op.Uint8
+	for _, divisor := range []float64{14, 82, 110} {
+		ties.Finish = expr.Compile(2, expr.Input(0).Div(expr.Const(divisor)).Then(expr.OpRound).Then(expr.OpUint8))
+		halves := make([]float64, ties.OutChannels)
+		for i := range halves {
+			halves[i] = float64(i) * divisor / 2
+		}
+		cases = append(cases, optest.Case{Desc: ties, Inputs: map[int][]float64{op.IntegerX: {0}, op.IntegerScale: {1}, op.IntegerBias: halves}})
+	}
 	return cases
 }
 

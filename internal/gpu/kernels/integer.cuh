@@ -5,6 +5,14 @@
 #include "program.cuh"
 #include "quantized.cuh"
 
+// divide_by_constant is a / b without branches, for a positive b of moderate size. The correction makes it round
+// as division does (Markstein), unless the quotient is near the ends of float's range.
+INLINE float divide_by_constant(float a, float b) {
+    const float reciprocal = 1 / b, rough = __fmul_rn(a, reciprocal);
+    const float corrected = fmaf(fmaf(-b, rough, a), reciprocal, rough);
+    return fabsf(corrected) > 0 ? corrected : rough;  // Zeros keep their sign, and infinities do not become NaN.
+}
+
 INLINE void program(const T* in, const T* scalars, T* out) { PROGRAM }
 
 enum Element { ABSENT, FLOATS, UNSIGNED_BYTES, SIGNED_BYTES, INTS };

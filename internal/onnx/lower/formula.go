@@ -81,6 +81,10 @@ func (c *call) formula(t tenon.DType, text string, args ...*value) *value {
 			f.args[i], f.leaves, variables = c.materialized(arg), f.leaves+1, variables-1
 			continue
 		}
+		inline := arg.len() == result.len()
+		if _, isCodes := activationCodes(arg); isCodes && !inline && c.device.Name() != "cpu" {
+			arg, inline = c.unfused(arg), true // A launch costs more than dequantising a broadcast value at each use.
+		}
 		if d, ok := pendingAs[*dequantized](arg); ok && !d.codes.constant {
 			arg = d.formula(c, arg)
 		}
@@ -90,7 +94,7 @@ func (c *call) formula(t tenon.DType, text string, args ...*value) *value {
 		_, isProduct := pendingAs[*contraction](arg)
 		_, isLayer := pendingAs[*integerLayer](arg)
 		switch {
-		case isFormula && arg.len() == result.len() && (alone || inner.product == nil) && inner.inFloat64 == f.inFloat64 &&
+		case isFormula && inline && (alone || inner.product == nil) && inner.inFloat64 == f.inFloat64 &&
 			f.nodes+inner.nodes <= maxFormulaNodes && f.leaves+inner.leaves+variables <= maxFormulaLeaves:
 			f.nodes, f.leaves, f.product = f.nodes+inner.nodes, f.leaves+inner.leaves, cmp.Or(f.product, inner.product)
 			f.leavesHalf = f.leavesHalf || inner.leavesHalf
