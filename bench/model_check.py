@@ -13,10 +13,11 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from model_rows import MODEL_GROUPS
+from model_rows import MODEL_GROUPS, ModelRow
 
 Arrays = dict[str, np.ndarray]
 WINDOW = 1024
+DRAWS = 8  # of the input, for a chaotic model
 
 
 def run(model: Path | bytes, inputs: Arrays) -> Arrays:
@@ -24,16 +25,20 @@ def run(model: Path | bytes, inputs: Arrays) -> Arrays:
     return {port.name: array for port, array in zip(session.get_outputs(), session.run(None, inputs), strict=True)}
 
 
-def outputs(folder: Path, name: str) -> Arrays:
-    return run(folder / f"{name}.onnx", dict(np.load(folder / f"{name}.npz")))
+def run_tenon(tenon: str, model: Path, inputs: Arrays) -> Arrays:
+    with tempfile.TemporaryDirectory() as scratch:
+        np.savez(f"{scratch}/in.npz", allow_pickle=False, **inputs)
+        command = [tenon, "run", str(model), "--device=cpu", f"--input={scratch}/in.npz", f"--output={scratch}/out.npz"]
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        return dict(np.load(f"{scratch}/out.npz"))
 
 
-def around_stft(folder: Path, name: str, tenon: str) -> tuple[Arrays, Arrays]:
+def around_stft(path: Path, inputs: Arrays, tenon: str) -> tuple[Arrays, Arrays]:
     """Returns tenon's and ONNX Runtime's outputs for a model in which both go on from ONNX Runtime's magnitudes and phases.
 
     The STFT's input and result are further outputs, so all is checked but its angles.
     """
-    model, inputs = onnx.load(folder / f"{name}.onnx"), dict(np.load(folder / f"{name}.npz"))
+    model = onnx.load(path)
     (stft,) = (node for node in model.graph.node if node.op_type == "STFT")
     reached = set(stft.output)
     for node in model.graph.node:  # The first Concat after the transform joins the magnitudes and the phases.
@@ -45,14 +50,11 @@ def around_stft(folder: Path, name: str, tenon: str) -> tuple[Arrays, Arrays]:
     ports = stft.input[0], stft.output[0], features
     model.graph.output.extend(onnx.helper.make_tensor_value_info(port, onnx.TensorProto.FLOAT, None) for port in ports)
     theirs = run(model.SerializeToString(), inputs)
-    inputs[features], node.output[0] = theirs.pop(features), "unused"
+    node.output[0] = "unused"
     model.graph.input.append(model.graph.output.pop())
     with tempfile.TemporaryDirectory() as scratch:
         onnx.save(model, f"{scratch}/model.onnx")
-        np.savez(f"{scratch}/in.npz", **inputs)
-        command = [tenon, "run", f"{scratch}/model.onnx", "--device=cpu", f"--input={scratch}/in.npz", f"--output={scratch}/out.npz"]
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-        return dict(np.load(f"{scratch}/out.npz")), theirs
+        return run_tenon(tenon, Path(scratch, "model.onnx"), inputs | {features: theirs.pop(features)}), theirs
 
 
 def spectrogram(sound: np.ndarray) -> np.ndarray:
@@ -72,15 +74,24 @@ def distance(got: np.ndarray, want: np.ndarray) -> float:
     return float(np.linalg.norm(got.astype(np.float64) - want) / np.linalg.norm(want.astype(np.float64)))
 
 
+def distances(folder: Path, row: ModelRow, inputs: Arrays, got: Arrays, tenon: str) -> list[float]:
+    """Returns tenon's distance and, for a quantised model, ONNX Runtime's. Each is that of the worst output."""
+    model = folder / f"{row.name}.onnx"
+    got, reference = around_stft(model, inputs, tenon) if row.takes_phases else (got, run(folder / f"{row.original or row.name}.onnx", inputs))
+    view = np.asarray if not row.sound else spectrum if row.original else spectrogram
+    sides = [got, run(model, inputs)] if row.original else [got]
+    return [max(distance(view(side[port]), view(want)) for port, want in reference.items()) for side in sides]
+
+
 def main(folder: Path, name: str, ours: Path, tenon: str) -> None:
     (row,) = (row for groups in MODEL_GROUPS.values() for group in groups for row in group.rows if row.name == name)
-    got, reference = around_stft(folder, name, tenon) if row.takes_phases else (dict(np.load(ours)), outputs(folder, row.original or name))
-    view = np.asarray if not row.sound else spectrum if row.original else spectrogram
-
-    def worst(found: Arrays) -> float:
-        return max(distance(view(found[port]), view(want)) for port, want in reference.items())
-
-    print(json.dumps({"error": worst(got), "peer_error": worst(outputs(folder, name)) if row.original else None}))
+    inputs, random = dict(np.load(folder / f"{name}.npz")), np.random.default_rng(1)
+    found = [distances(folder, row, inputs, dict(np.load(ours)), tenon)]
+    while row.shuffled_input and len(found) < DRAWS:
+        other = inputs | {row.shuffled_input: random.permutation(inputs[row.shuffled_input], axis=1)}
+        found.append(distances(folder, row, other, run_tenon(tenon, folder / f"{name}.onnx", other), tenon))
+    error, *peer_error = np.mean(found, 0).tolist()
+    print(json.dumps({"error": error, "peer_error": peer_error[0] if peer_error else None}))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ class ModelRow:
     sound: bool = False
     # It takes the angles of an STFT's bins, which jump by 2π with the last bit. Even ONNX Runtime's own optimiser changes the sound.
     takes_phases: bool = False
+    # The model is chaotic, so one distance is largely chance. It is averaged over several orders of this input's values.
+    shuffled_input: str = ""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ BYTE_ROWS = (
 CONTRIB_ROWS = (
     ModelRow("minilm-optimized", "MiniLM through the transformer optimiser"),
     ModelRow("minilm-int4", "MiniLM with 4-bit weights in blocks of 32", "minilm"),
-    ModelRow("kokoro-int8", "Kokoro's published model_quantized.onnx", "kokoro", sound=True),
+    ModelRow("kokoro-int8", "Kokoro's published model_quantized.onnx", "kokoro", sound=True, shuffled_input="style"),
 )
 
 

@@ -1,6 +1,7 @@
 package onnx_test
 
 import (
+	"errors"
 	"runtime"
 	"testing"
 
@@ -16,11 +17,34 @@ func goHeapBytes() int {
 	return int(stats.HeapAlloc)
 }
 
+// holdBallast returns a model that has given a large output, and so holds the ballast that all models share.
+func holdBallast(t *testing.T) *onnx.Model {
+	var g graph
+	g.Output("y", g.Op("Relu", nil, g.Input("x", f32, -1)), f32, -1)
+	model := parse(t, devicetest.Open(t, "cpu"), g.Model(17))
+	must(model.Run(t.Context(), arrays{"x": filled(1, 1<<16)}))(t)
+	return model
+}
+
+func TestModelsShareOneBallastUntilTheyClose(t *testing.T) {
+	const ballast, slack = 16 << 20, 1 << 20
+	before := goHeapBytes()
+	first, second := holdBallast(t), holdBallast(t)
+	if grown := goHeapBytes() - before; grown > ballast+slack {
+		t.Errorf("two models hold %d bytes of the heap", grown)
+	}
+	must(0, errors.Join(first.Close(), second.Close()))(t)
+	if left := goHeapBytes() - before; left > slack {
+		t.Errorf("two closed models hold %d bytes of the heap", left)
+	}
+}
+
 func TestRecordingsStayWithinTheirLimit(t *testing.T) {
 	const hidden, limit = 4, 4 << 20
 	var g graph
 	weights := g.Constant(filled(0.1, 1, 4*hidden, hidden))
 	g.Output("y", g.Op("LSTM", attributes{"hidden_size": hidden}, g.Input("x", f32, -1, 1, hidden), weights, weights), f32, -1, 1, 1, hidden)
+	holdBallast(t)
 	devicetest.Each(t, func(t *testing.T, dev *tenon.Device) {
 		model := parse(t, dev, g.Model(17), onnx.WithReplayLimit(limit))
 		must(model.Run(t.Context(), arrays{"x": filled(1, 1, 1, hidden)}))(t)

@@ -40,10 +40,10 @@ func isFusibleMatrix(c *ir.Constant) bool {
 }
 
 func builtInActivation(n *ir.Node) (a tenon.Activation, ok bool) {
-	switch {
-	case n.Op == "Relu":
+	switch n.Op {
+	case "Relu":
 		return tenon.ReLU, true
-	case n.Op == "Swish":
+	case "Swish":
 		return tenon.SiLU, n.Variant == ir.WrittenOut || n.Float("alpha") == 1
 	}
 	a, ok = map[string]tenon.Activation{"none": tenon.GELU, "tanh": tenon.GELUTanh}[n.Attributes.Text("approximate", "none")]
