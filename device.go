@@ -142,6 +142,9 @@ func (d *Device) Name() string { return d.info.Name }
 // Description names the hardware and, for the CPU, the instruction set and the threads.
 func (d *Device) Description() string { return d.info.Description }
 
+// Threads is how many threads the CPU's operators may use. It is 0 for a GPU.
+func (d *Device) Threads() int { return d.info.Threads }
+
 // WhyNotGPU says why "auto" took the CPU. It is nil for any other device.
 func (d *Device) WhyNotGPU() error { return d.whyNotGPU }
 

@@ -120,24 +120,39 @@ func TestBernoulliFollowsItsProbability(t *testing.T) {
 	})
 }
 
-// The graph is PyTorch's export of the angles of an STFT. The signal's first and middle bins are negative.
-func TestPhasesOfRealBins(t *testing.T) {
+// phasesOf runs PyTorch's export of the angles of an STFT, on one frame.
+func phasesOf(t *testing.T, dev *tenon.Device, signal []float32) []float64 {
+	var g graph
+	length := len(signal)
+	number := func(v float32) string { return g.Constant(onnxbuild.Scalar(v)) }
+	bins := g.Op("STFT", nil, g.Input("x", f32, 1, length, 1), g.Constant(onnxbuild.Scalar(length)))
+	part := func(i int) string {
+		return g.Op("Gather", attributes{"axis": 3}, bins, g.Constant(onnxbuild.Scalar(i)))
+	}
+	re, im := part(0), part(1)
+	angle := g.Op("Atan", nil, g.Op("Div", nil, im, re))
+	turned := g.Op("Where", nil, g.Op("Greater", nil, im, number(0)), g.Op("Add", nil, angle, number(math.Pi)), g.Op("Sub", nil, angle, number(math.Pi)))
+	g.Output("y", g.Op("Where", nil, g.Op("Less", nil, re, number(0)), turned, angle), f32, 1, 1, length/2+1)
+	return tenon.Values[float64](must(parse(t, dev, g.Model(17)).Run(t.Context(), arrays{"x": tenon.NewArray(signal, 1, length, 1)}))(t)["y"])
+}
+
+func TestPhasesOfNegativeRealBins(t *testing.T) {
 	devicetest.Each(t, func(t *testing.T, dev *tenon.Device) {
 		for length, first := range map[int]float64{20: math.Pi, 16: -math.Pi} {
-			var g graph
-			number := func(v float32) string { return g.Constant(onnxbuild.Scalar(v)) }
-			bins := g.Op("STFT", nil, g.Input("x", f32, 1, length, 1), g.Constant(onnxbuild.Scalar(length)))
-			part := func(i int) string {
-				return g.Op("Gather", attributes{"axis": 3}, bins, g.Constant(onnxbuild.Scalar(i)))
-			}
-			re, im := part(0), part(1)
-			angle := g.Op("Atan", nil, g.Op("Div", nil, im, re))
-			turned := g.Op("Where", nil, g.Op("Greater", nil, im, number(0)), g.Op("Add", nil, angle, number(math.Pi)), g.Op("Sub", nil, angle, number(math.Pi)))
-			g.Output("y", g.Op("Where", nil, g.Op("Less", nil, re, number(0)), turned, angle), f32, 1, 1, length/2+1)
-			signal := slices.Repeat([]float32{-0.3, -0.1}, length/2)
-			got := tenon.Values[float64](must(parse(t, dev, g.Model(17)).Run(t.Context(), arrays{"x": tenon.NewArray(signal, 1, length, 1)}))(t)["y"])
+			got := phasesOf(t, dev, slices.Repeat([]float32{-0.3, -0.1}, length/2))
 			if math.Abs(got[0]-first) > 1e-6 || math.Abs(got[length/2]+math.Pi) > 1e-6 {
 				t.Errorf("%d samples: the first and the middle bin have the phases %v and %v, want %v and −π", length, got[0], got[length/2], first)
+			}
+		}
+	})
+}
+
+// One NaN among a voice's phases spreads to all of its sound.
+func TestARealBinOfZeroHasAPhase(t *testing.T) {
+	devicetest.Each(t, func(t *testing.T, dev *tenon.Device) {
+		for bin, start := range map[int][]float32{0: {1, 0, 0, -1}, 10: {1, 0, 0, 1}} {
+			if got := phasesOf(t, dev, append(start, make([]float32, 16)...))[bin]; !(math.Abs(math.Abs(got)-math.Pi/2) < 1e-6) {
+				t.Errorf("bin %d has the phase %v, want ±π/2", bin, got)
 			}
 		}
 	})

@@ -195,8 +195,18 @@ func (s *spelling) spell(v *value) string {
 	return "t" + strconv.Itoa(s.definitions)
 }
 
+// epilogue returns the spelt formula as an option for the product that is its first leaf. last names its result.
+func (s *spelling) epilogue(f *formula, last string) tenon.Option {
+	if activation, plain := activations[f.text]; plain && f.nodes == 1 {
+		return activation
+	}
+	return s.kernel(s.text.String()+last, len(s.leaves)).Epilogue(table(s.call, len(s.leaves)-1, func(i int) any { return s.tensor(s.leaves[1+i]) })...)
+}
+
 func (f *formula) compute(c *call, v *value) *tensor {
 	if y := c.wideProduct(v); y != nil {
+		return y
+	} else if y := c.inBands(v); y != nil {
 		return y
 	}
 	s := spelling{call: c}
@@ -211,13 +221,7 @@ func (f *formula) compute(c *call, v *value) *tensor {
 		return y
 	}
 	if p, ok := pendingAs[*contraction](s.leaves[0]); ok && s.leaves[0].dtype == v.dtype && !f.leavesHalf {
-		var tail tenon.Option
-		if activation, plain := activations[f.text]; plain && f.nodes == 1 {
-			tail = activation
-		} else {
-			tail = c.kernel(s.text.String()+last, len(s.leaves)).Epilogue(table(c, len(s.leaves)-1, func(i int) any { return c.tensor(s.leaves[1+i]) })...)
-		}
-		return c.Reshape(p.finish(c, tail), v.shape...)
+		return c.Reshape(p.finish(c, s.epilogue(f, last)), v.shape...)
 	}
 	operands, watched := make([]*tensor, len(s.leaves)), c.isNarrowed(v.dtype)
 	for i, leaf := range s.leaves {

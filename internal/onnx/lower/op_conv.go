@@ -49,15 +49,24 @@ func conv(c *call) *value {
 	} else if len(win.size) == 3 {
 		return computed(c.Conv3D(c.x(0), c.x(1), c.biasVector(), win.options(c.groups())...))
 	}
-	return c.pendingConv(shape, []convolver{(*tenon.Scope).Conv1D, (*tenon.Scope).Conv2D}[len(win.size)-1], win.options(c.groups()))
+	p := c.newConv([]convolver{(*tenon.Scope).Conv1D, (*tenon.Scope).Conv2D}[len(win.size)-1], win.options(c.groups()))
+	p.window, p.groups = &win, c.integer("group")
+	return c.pendingConv(p, shape)
 }
 
 type convolver = func(s *tenon.Scope, x, w, bias *tensor, options ...tenon.Option) *tensor
 
-func (c *call) pendingConv(shape []int, convolve convolver, options []tenon.Option) *value {
-	return &value{dtype: c.input(0).dtype, shape: shape, pending: &contraction{
-		name: c.op, a: c.channelsLast(c.input(0)), b: c.materialized(c.input(1)), bias: c.materialized(c.optional(2)), biasAxis: 1, convolve: convolve, options: options,
-	}}
+func (c *call) newConv(convolve convolver, options []tenon.Option) *contraction {
+	return &contraction{name: c.op, a: c.input(0), b: c.materialized(c.input(1)), bias: c.materialized(c.optional(2)), biasAxis: 1, convolve: convolve, options: options}
+}
+
+func (c *call) pendingConv(p *contraction, shape []int) *value {
+	if c.continuesChain(p) {
+		p.name = p.a.pending.label() + "+" + p.name
+	} else {
+		p.a = c.channelsLast(p.a)
+	}
+	return &value{dtype: p.a.dtype, shape: shape, pending: p}
 }
 
 // channelsLast computes a convolution's input if it is pending. A formula is written in the layout that the convolution reads, which saves a copy.
@@ -122,7 +131,7 @@ func convTranspose(c *call) *value {
 	if direct && axes == 3 {
 		return computed(c.ConvTranspose3D(c.x(0), c.x(1), c.biasVector(), win.options(c.groups(), tenon.OutputPadding(extra...))...))
 	} else if direct {
-		return c.pendingConv(shape, kinds[axes-1], win.options(c.groups(), tenon.OutputPadding(extra...)))
+		return c.pendingConv(c.newConv(kinds[axes-1], win.options(c.groups(), tenon.OutputPadding(extra...))), shape)
 	}
 	before, after := make([]int, axes+2), make([]int, axes+2)
 	for i := range axes {

@@ -16,6 +16,9 @@ type contraction struct {
 	// convolve is nil for a matrix product.
 	convolve func(s *tenon.Scope, x, w, bias *tensor, options ...tenon.Option) *tensor
 	options  []tenon.Option
+	// These are set for a convolution that is not transposed.
+	window *window
+	groups int
 }
 
 func init() {
@@ -27,14 +30,25 @@ func (p *contraction) operands() []*value { return []*value{p.a, p.b, p.bias, p.
 
 func (p *contraction) label() string { return p.name }
 
-func (p *contraction) compute(c *call, _ *value) *tensor { return p.finish(c) }
+func (p *contraction) compute(c *call, v *value) *tensor {
+	if y := c.inBands(v); y != nil {
+		return y
+	}
+	return p.finish(c)
+}
+
+// biasVector returns the bias with one axis, or nil.
+func (p *contraction) biasVector(c *call) *tensor {
+	bias := c.tensor(p.bias)
+	if bias != nil && bias.Rank() != 1 {
+		return c.Reshape(bias, p.bias.len())
+	}
+	return bias
+}
 
 func (p *contraction) finish(c *call, options ...tenon.Option) *tensor {
 	options = append(options, p.options...)
-	bias := c.tensor(p.bias)
-	if bias != nil && bias.Rank() != 1 {
-		bias = c.Reshape(bias, p.bias.len())
-	}
+	bias := p.biasVector(c)
 	if p.residual != nil {
 		options = append(options, tenon.Residual(c.tensor(p.residual)))
 	}

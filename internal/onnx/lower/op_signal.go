@@ -59,23 +59,21 @@ func (c *call) transform(x *tensor, length, bins int, sign float64) *tensor {
 	return c.Reshape(c.MatMul(rows, c.Reshape(basis, samples*parts, 2*bins)), append(shape[:len(shape)-2], bins, 2)...)
 }
 
-// settleRealBins fixes the imaginary parts of the first and the middle bin, which are zero for a real signal. basis is [Samples, 1, Bins, 2].
+// settleRealBins sets the imaginary parts of the first and the middle bin, which are zero for a real signal. basis is [Samples, 1, Bins, 2].
 //
-// Exporters write atan2 out in a form that gives a negative real number the phase −π, where PyTorch gives π. So the sign of
-// a rounding error in these bins moves a phase by 2π. They are made exact, with one exception. Unless the length is a power
-// of two, ONNX Runtime's error gives the first bin the phase π, as in training. A tiny multiple of the real part does so here.
+// Exporters write atan2 out as a quotient and a test of signs. An exact zero gives a negative bin the phase −π, where PyTorch gives π,
+// and it gives NaN if the real part rounds to zero too. ONNX Runtime's rounding errors avoid both, and published models rely on that.
+// So these parts get errors of the same signs, below the rounding of a float64. Its first bin is exact if the length is a power of two.
 func (c *call) settleRealBins(basis *tensor, length int) {
-	setImaginary := func(bin int, factor float64) {
-		column := c.Slice(basis, 2, bin, bin+1)
-		c.Copy(c.Slice(column, 3, 1, 2), c.Scale(c.Slice(column, 3, 0, 1), factor))
-	}
+	const tiny = 0x1p-54
+	part := func(bin, side int) *tensor { return c.Slice(c.Slice(basis, 2, bin, bin+1), 3, side, side+1) }
 	if length%2 == 0 {
-		setImaginary(length/2, 0)
+		c.Copy(part(length/2, 1), c.Scale(part(0, 0), tiny))
 	}
 	if length&(length-1) == 0 {
-		setImaginary(0, 0)
+		c.Copy(part(0, 1), c.Scale(part(0, 0), 0))
 	} else {
-		setImaginary(0, -0x1p-54) // This is below the rounding of a float64.
+		c.Copy(part(0, 1), c.eval("tiny * (second / 1024 - first)", tiny, part(1, 0), part(0, 0)))
 	}
 }
 

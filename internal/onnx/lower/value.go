@@ -66,6 +66,8 @@ func (c *call) unfused(v *value) *value {
 
 func (v *value) len() int { return product(v.shape) }
 
+func (v *value) bytes() int { return v.len() * v.dtype.Size() }
+
 // number returns the one element of a value that the host knows.
 func (v *value) number() (float64, bool) {
 	if v == nil || v.array == nil || v.len() != 1 {
