@@ -17,7 +17,7 @@ from model_rows import MODEL_GROUPS, ModelRow
 
 Arrays = dict[str, np.ndarray]
 WINDOW = 1024
-DRAWS = 8  # of the input, for a chaotic model
+DRAWS = 24  # of the input, for a chaotic model
 
 
 def run(model: Path | bytes, inputs: Arrays) -> Arrays:

@@ -52,29 +52,42 @@ func (c *call) transform(x *tensor, length, bins int, sign float64) *tensor {
 	shape, samples, parts := x.Shape(), x.Dim(-2), x.Dim(-1)
 	basis := c.eval(summedAs(x.Type()).String()+"(cos(2 * pi * (sign_ * mod(sample * bin, length) / length + (part - side) / 4)))",
 		sign, c.along(c.positions(samples), 0, 4), c.along(c.positions(bins), 2, 4), length, c.along(c.positions(parts), 1, 4), c.positions(2))
+	var offsets *tensor
 	if parts == 1 && samples > 0 {
-		c.settleRealBins(basis, length)
+		offsets = c.settleRealBins(basis, length)
 	}
 	rows := c.Reshape(c.widened(x), product(shape[:len(shape)-2]), samples*parts)
-	return c.Reshape(c.MatMul(rows, c.Reshape(basis, samples*parts, 2*bins)), append(shape[:len(shape)-2], bins, 2)...)
+	y := c.MatMul(rows, c.Reshape(basis, samples*parts, 2*bins))
+	if offsets != nil { // Silence stays exactly zero.
+		y = c.eval("y + where(peak > 0, offset, 0)", y, c.Unsqueeze(c.Max(c.eval("abs(x)", c.Detach(rows)), 1), 1), offsets)
+	}
+	return c.Reshape(y, append(shape[:len(shape)-2], bins, 2)...)
 }
 
-// settleRealBins sets the imaginary parts of the first and the middle bin, which are zero for a real signal. basis is [Samples, 1, Bins, 2].
+// settleRealBins clears the imaginary parts of the first and the middle bin, which are zero for a real signal.
+// basis is [Samples, 1, Bins, 2]. It returns offsets that give those parts the type's smallest normal number instead.
 //
-// Exporters write atan2 out as a quotient and a test of signs. An exact zero gives a negative bin the phase −π, where PyTorch gives π,
-// and it gives NaN if the real part rounds to zero too. ONNX Runtime's rounding errors avoid both, and published models rely on that.
-// So these parts get errors of the same signs, below the rounding of a float64. Its first bin is exact if the length is a power of two.
-func (c *call) settleRealBins(basis *tensor, length int) {
-	const tiny = 0x1p-54
-	part := func(bin, side int) *tensor { return c.Slice(c.Slice(basis, 2, bin, bin+1), 3, side, side+1) }
+// Exporters write atan2 out as a quotient and a test of signs. With an exact zero, that is NaN if the real part rounds to zero too.
+// An offset is negative, which gives a negative bin the phase −π, as a zero does. It is positive only where ONNX Runtime's
+// rounding gives the phase π, as PyTorch does, and published models rely on that: in the first bin, if the length is no power of two.
+func (c *call) settleRealBins(basis *tensor, length int) *tensor {
+	tiny, offsets := 0x1p-126, make([]float64, 2*basis.Dim(2))
+	if basis.Type() == tenon.Float64 {
+		tiny = 0x1p-1022
+	}
+	settle := func(bin int, imaginary float64) {
+		c.Copy(c.Slice(c.Slice(basis, 2, bin, bin+1), 3, 1, 2), c.Zeros(basis.Type()))
+		offsets[2*bin+1] = imaginary
+	}
 	if length%2 == 0 {
-		c.Copy(part(length/2, 1), c.Scale(part(0, 0), tiny))
+		settle(length/2, -tiny)
 	}
 	if length&(length-1) == 0 {
-		c.Copy(part(0, 1), c.Scale(part(0, 0), 0))
+		settle(0, -tiny)
 	} else {
-		c.Copy(part(0, 1), c.eval("tiny * (second / 1024 - first)", tiny, part(1, 0), part(0, 0)))
+		settle(0, tiny)
 	}
+	return c.as(tenon.Constant(c.Scope, tenon.NewArray(offsets)), basis.Type())
 }
 
 func dft(c *call) *tensor {

@@ -42,7 +42,7 @@ func foldNormScales(e *editor) {
 // scaleRows multiplies each row of a matrix by its factor. It reports whether the results lie well within float16's range.
 func scaleRows(matrix, factors *ir.Constant) (tenon.Array, bool) {
 	const leastMean, mostMean = 0x1p-12, 0x1p4
-	values, total := slices.Clone(tenon.Values[float32](matrix.Array)), 0.0
+	values, total := tenon.Values[float32](matrix.Array), 0.0
 	for row, factor := range tenon.Values[float32](factors.Array) {
 		line := values[row*matrix.Shape[1]:][:matrix.Shape[1]]
 		for i := range line {
